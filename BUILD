@@ -1,0 +1,34 @@
+# Targets that are not public are visible to these groups. They follow the one
+# direction that dependencies may take:
+#   tools -> faults -> verbs_sim -> transport/{verbs,platform}
+
+package_group(
+    name = "project",
+    packages = ["//..."],
+)
+
+package_group(
+    name = "tools_and_tests",
+    packages = [
+        "//tests/...",
+        "//tools/...",
+    ],
+)
+
+package_group(
+    name = "faults_and_above",
+    includes = [":tools_and_tests"],
+    packages = ["//faults/..."],
+)
+
+package_group(
+    name = "simulator_and_above",
+    includes = [":faults_and_above"],
+    packages = ["//verbs_sim/..."],
+)
+
+package_group(
+    name = "transport_and_tests",
+    includes = [":tools_and_tests"],
+    packages = ["//transport/..."],
+)

@@ -1,0 +1,5 @@
+workspace(name = "faultline")
+
+load("//tools/build:deps.bzl", "faultline_dependencies")
+
+faultline_dependencies()

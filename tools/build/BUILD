@@ -1,0 +1,1 @@
+# Starlark and scripts of the build itself.

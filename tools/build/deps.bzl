@@ -1,0 +1,53 @@
+"""Faultline's dependencies, all taken from the system."""
+
+load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
+load(":rule_shims.bzl", "RULE_SHIMS", "rule_shim")
+load(":system_libraries.bzl", "system_library")
+
+_ABSEIL = {
+    "algorithm:container": "algorithm_container",
+    "base:base": "base",
+    "base:core_headers": "core_headers",
+    "cleanup:cleanup": "cleanup",
+    "container:btree": "btree",
+    "container:flat_hash_map": "flat_hash_map",
+    "container:flat_hash_set": "flat_hash_set",
+    "container:inlined_vector": "inlined_vector",
+    "container:node_hash_map": "node_hash_map",
+    "debugging:stacktrace": "stacktrace",
+    "debugging:symbolize": "symbolize",
+    "flags:flag": "flags",
+    "flags:parse": "flags_parse",
+    "flags:usage": "flags_usage",
+    "functional:any_invocable": "any_invocable",
+    "functional:function_ref": "function_ref",
+    "hash:hash": "hash",
+    "numeric:int128": "int128",
+    "status:status": "status",
+    "status:statusor": "statusor",
+    "strings:cord": "cord",
+    "strings:str_format": "str_format",
+    "strings:strings": "strings",
+    "synchronization:synchronization": "synchronization",
+    "time:time": "time",
+    "types:span": "span",
+}
+
+# Repository, Debian package, targets.
+SYSTEM_LIBRARIES = [
+    ("com_github_google_benchmark", "libbenchmark-dev", {":benchmark": "benchmark"}),
+    ("com_google_absl", "libabsl-dev", {"absl/" + label: "absl_" + module for label, module in _ABSEIL.items()}),
+    ("com_google_googletest", "libgmock-dev", {":gtest": "gmock", ":gtest_main": "gmock_main"}),
+    ("jsoncpp", "libjsoncpp-dev", {":jsoncpp": "jsoncpp"}),
+    ("openssl", "libssl-dev", {":crypto": "libcrypto"}),
+    ("rdma_cm", "librdmacm-dev", {":headers": "headers:librdmacm", ":rdmacm": "librdmacm"}),
+    ("rdma_core", "libibverbs-dev", {":headers": "headers:libibverbs", ":ibverbs": "libibverbs"}),
+    ("zlib", "zlib1g-dev", {":zlib": "zlib"}),
+]
+
+def faultline_dependencies():
+    """Defines each repository that the workspace has not defined already."""
+    for name, files in RULE_SHIMS.items():
+        maybe(rule_shim, name = name, files = files)
+    for name, debian_package, targets in SYSTEM_LIBRARIES:
+        maybe(system_library, name = name, debian_package = debian_package, targets = targets)

@@ -1,0 +1,52 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+package(default_visibility = ["//:project"])
+
+cc_library(
+    name = "verbs",
+    srcs = [
+        "names.cc",
+        "verb_status.cc",
+    ],
+    hdrs = [
+        "handle.h",
+        "names.h",
+        "trace_event.h",
+        "verb.h",
+        "verb_list.h",
+        "verb_status.h",
+        "verbs.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:cord",
+        "@com_google_absl//absl/types:span",
+        "@rdma_core//:headers",
+    ],
+)
+
+cc_library(
+    name = "mock",
+    testonly = True,
+    srcs = ["mock_verbs.cc"],
+    hdrs = ["mock_verbs.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":verbs",
+        "@com_google_googletest//:gtest",
+    ],
+)
+
+cc_test(
+    name = "verbs_test",
+    size = "small",
+    srcs = ["verbs_test.cc"],
+    deps = [
+        ":mock",
+        ":verbs",
+        "@com_google_googletest//:gtest_main",
+    ],
+)
