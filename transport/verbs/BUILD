@@ -50,3 +50,22 @@ cc_test(
         "@com_google_googletest//:gtest_main",
     ],
 )
+
+cc_library(
+    name = "hardware",
+    srcs = [
+        "hardware.cc",
+        "hardware_extended.cc",
+        "hardware_extended.h",
+    ],
+    hdrs = ["hardware.h"],
+    linkopts = ["-ldl"],
+    deps = [
+        ":verbs",
+        "@com_google_absl//absl/container:inlined_vector",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/types:span",
+    ],
+)

@@ -1,0 +1,41 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+package(default_visibility = ["//:tools_and_tests"])
+
+cc_library(
+    name = "command",
+    srcs = ["command.cc"],
+    hdrs = ["command.h"],
+    deps = [
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:str_format",
+        "@com_google_absl//absl/time",
+        "@com_google_absl//absl/types:span",
+    ],
+)
+
+cc_library(
+    name = "main",
+    srcs = [
+        "commands.h",
+        "main.cc",
+    ],
+    deps = [
+        ":command",
+        "//transport/platform",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:str_format",
+    ],
+)
+
+cc_test(
+    name = "command_test",
+    size = "small",
+    srcs = ["command_test.cc"],
+    deps = [
+        ":command",
+        "@com_google_googletest//:gtest_main",
+    ],
+)

@@ -1,0 +1,27 @@
+// The commands of the `faultline` tool. Each is defined in a file of its own.
+#ifndef FAULTLINE_TOOLS_CLI_COMMANDS_H_
+#define FAULTLINE_TOOLS_CLI_COMMANDS_H_
+
+#include "tools/cli/command.h"
+
+// In the order that --help lists them. X(Check) stands for CheckCommand().
+// clang-format off
+#define FAULTLINE_COMMANDS(X) \
+  /* Plans. */ \
+  \
+  /* Stock programs. */ \
+  \
+  /* Incidents. */ \
+  \
+  /* This machine. */
+// clang-format on
+
+namespace faultline::cli {
+
+#define FAULTLINE_DECLARE(Name) Command Name##Command();
+FAULTLINE_COMMANDS(FAULTLINE_DECLARE)
+#undef FAULTLINE_DECLARE
+
+}  // namespace faultline::cli
+
+#endif  // FAULTLINE_TOOLS_CLI_COMMANDS_H_

@@ -1,0 +1,70 @@
+// The `faultline` tool: finds the command and hands over.
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "tools/cli/commands.h"
+#include "transport/platform/version.h"
+
+namespace faultline::cli {
+namespace {
+
+std::vector<Command> AllCommands() {
+#define FAULTLINE_MAKE(Name) Name##Command(),
+  return {FAULTLINE_COMMANDS(FAULTLINE_MAKE)};
+#undef FAULTLINE_MAKE
+}
+
+void PrintOverview(std::FILE* out) {
+  absl::FPrintF(
+      out,
+      "Faultline tests the error paths of RDMA code on a simulated NIC.\n\n");
+  for (const Command& command : AllCommands()) {
+    absl::FPrintF(out, "  %-22s %s\n", command.name, command.summary);
+  }
+  absl::FPrintF(out,
+                "\n'faultline COMMAND --help' gives flags and an example.\n"
+                "Exit status: 0 clean, 1 a finding, 2 bad usage or input.\n");
+}
+
+int Main(std::vector<std::string> words) {
+  if (words.empty()) {
+    PrintOverview(stderr);
+    return kExitBadInput;
+  }
+  if (words[0] == "help" && words.size() > 1) words = {words[1], "--help"};
+  if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
+    PrintOverview(stdout);
+    return kExitClean;
+  }
+  if (words[0] == "--version") {
+    absl::PrintF("faultline %s\n", kVersion);
+    return kExitClean;
+  }
+  for (const Command& command : AllCommands()) {
+    if (command.name == absl::StrCat("faultline ", words[0])) {
+      return Execute(command, absl::MakeConstSpan(words).subspan(1));
+    }
+  }
+  absl::FPrintF(stderr,
+                "faultline: unknown command '%s'; see 'faultline --help'\n",
+                words[0]);
+  return kExitBadInput;
+}
+
+}  // namespace
+}  // namespace faultline::cli
+
+int main(int argc, char** argv) {
+  // `bazel run` starts us elsewhere, yet relative paths mean the user's folder.
+  if (const char* const folder = std::getenv("BUILD_WORKING_DIRECTORY")) {
+    if (chdir(folder) != 0) std::perror(folder);
+    unsetenv("BUILD_WORKING_DIRECTORY");
+  }
+  return faultline::cli::Main({argv + 1, argv + argc});
+}
