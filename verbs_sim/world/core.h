@@ -1,0 +1,68 @@
+// What the NICs and the platforms of one world share.
+#ifndef FAULTLINE_VERBS_SIM_WORLD_CORE_H_
+#define FAULTLINE_VERBS_SIM_WORLD_CORE_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+#include "transport/verbs/trace_event.h"
+#include "verbs_sim/world/choices.h"
+#include "verbs_sim/world/descriptors.h"
+#include "verbs_sim/world/finding.h"
+#include "verbs_sim/world/options.h"
+#include "verbs_sim/world/origin.h"
+#include "verbs_sim/world/scheduler.h"
+#include "verbs_sim/world/types.h"
+
+namespace faultline::sim {
+
+// One thread uses a core. It outlives everything that is built on it.
+class Core {
+ public:
+  explicit Core(const WorldOptions& options = {});
+  Core(const Core&) = delete;
+  Core& operator=(const Core&) = delete;
+  ~Core();
+
+  const WorldOptions& options() const { return options_; }
+  Nanos now() const { return scheduler_.now(); }
+  Scheduler& scheduler() { return scheduler_; }
+  Choices& choices() { return choices_; }
+  Descriptors& descriptors() { return descriptors_; }
+
+  HostId AddHost(absl::string_view name);
+  HostId FindHost(absl::string_view name) const;  // Or kNoHost.
+  const std::string& HostName(HostId host) const;
+
+  // Logs and traces a finding, with the time and the faults before it.
+  void Report(Finding finding);
+  const std::vector<Finding>& findings() const { return findings_; }
+  // Remembers an injected fault, for later findings to list.
+  void NoteFault(std::string description);
+
+  // Ask before building the fields of an event.
+  bool tracing() const { return options_.trace != nullptr; }
+  void Trace(HostId host, absl::string_view kind,
+             absl::Span<const TraceField> fields);
+
+  // The calling code. Allocates nothing unless stacks are captured.
+  Origin Here();
+  // "by client/main at 12us". The same in every build.
+  std::string Describe(const Origin& origin) const;
+  // Indented lines for Finding::details; empty if no stack was captured.
+  std::string StackOf(const Origin& origin) const;
+
+ private:
+  WorldOptions options_;
+  Choices choices_;
+  Scheduler scheduler_;
+  Descriptors descriptors_;
+  std::vector<Finding> findings_;
+};
+
+}  // namespace faultline::sim
+
+#endif  // FAULTLINE_VERBS_SIM_WORLD_CORE_H_
