@@ -1,0 +1,67 @@
+// A plan installed on a simulated World.
+//
+//   auto run = AppliedPlan::Create(plan, world_options);
+//   sim::World& world = (*run)->world();
+//   ... run the scenario ...
+//   for (auto& message : UnfiredRules(plan, (*run)->log())) ...
+#ifndef FAULTLINE_FAULTS_APPLY_APPLY_H_
+#define FAULTLINE_FAULTS_APPLY_APPLY_H_
+
+#include <cstddef>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "faults/inject/fault_log.h"
+#include "faults/inject/injector.h"
+#include "faults/plan/parse.h"
+#include "faults/plan/placement.h"
+#include "faults/plan/plan.h"
+
+namespace faultline::sim {
+class Host;
+class World;
+struct WorldOptions;
+}  // namespace faultline::sim
+
+namespace faultline::faults {
+
+struct ApplyOptions {
+  // kSimulator stacks an injecting table on each host, below any layer that is
+  // added to the world later. kRunner stacks none, and applies only the rules
+  // that are not IsClientRule.
+  Target target = Target::kSimulator;
+  bool log_sites = false;
+  size_t max_sites = 1'000'000;
+  InjectorObserver* observer = nullptr;  // Not owned.
+};
+
+// Owns the world. Call it from wherever the world may be called.
+class AppliedPlan {
+ public:
+  // Makes a world from `world_options`, which the plan's seed, device and
+  // settings override. Faults go to the world's trace, and its findings name
+  // the faults before them.
+  static absl::StatusOr<std::unique_ptr<AppliedPlan>> Create(
+      Plan plan, sim::WorldOptions world_options, ApplyOptions options = {});
+  virtual ~AppliedPlan() = default;
+
+  virtual sim::World& world() = 0;
+  virtual Injector& injector() = 0;
+  FaultLog log() { return injector().log(); }
+
+  // No rule fires from now on. Hung calls go on, held completions land, ports
+  // come up, partitions heal and dead devices come back; a crashed host stays
+  // down. A destroy that was refused no longer excuses a leak.
+  virtual void StopFaults() = 0;
+
+  // A fault point in code that runs on `host`: whether it must fail now.
+  virtual bool Point(sim::Host& host, absl::string_view name) = 0;
+};
+
+// Makes the parser check `device` and `set` lines against the simulator.
+ParseOptions SimulatorChecks();
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_APPLY_APPLY_H_

@@ -1,0 +1,72 @@
+// What a plan did in one run, and what else it could have done.
+#ifndef FAULTLINE_FAULTS_INJECT_FAULT_LOG_H_
+#define FAULTLINE_FAULTS_INJECT_FAULT_LOG_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "faults/plan/placement.h"
+#include "faults/plan/plan.h"
+
+namespace faultline::faults {
+
+// An occurrence that a rule could have hit.
+struct Site {
+  // Hits exactly this occurrence, once given an effect that suits `stage`. It
+  // has host= (and process=, under `run`), nth=, and what tells like sites from
+  // unlike: to= for modify_qp, opcode= for post_send, queue= and opcode= for a
+  // completion, kind= for a packet or bootstrap, type= for an event, name= for
+  // a point. A request that makes no completion unless it fails has
+  // kind=unsignaled.
+  Rule rule;
+  Stage stage = Stage::kCall;
+  absl::Duration time;   // Since the start of the run.
+  int chain_length = 0;  // For a post: how many requests it had.
+  std::string peer;      // The host at the other end, if known.
+};
+
+// One hit of a rule that is not an `expect`.
+struct Firing {
+  size_t rule = 0;  // An index into Plan::rules.
+  std::string host;
+  int process = 0;     // Its number under `run`; otherwise 0.
+  uint64_t match = 0;  // The nth= that would hit the same occurrence.
+  absl::Duration time;
+  std::string object;       // "qp2", if the occurrence had one.
+  size_t sites_before = 0;  // Sites logged by then, the one that was hit too.
+};
+
+struct FaultLog {
+  static constexpr size_t kMaxFirings = 100'000;
+
+  std::vector<uint64_t> hits;   // For each rule: times fired, or times met.
+  std::vector<Firing> firings;  // In order; the first kMaxFirings.
+  std::vector<Site> sites;      // In order; only if asked for.
+  uint64_t sites_omitted = 0;   // Beyond InjectorOptions::max_sites.
+};
+
+// A rule with host= and nth= that repeats only `firing`.
+Rule ExplicitRule(const Plan& plan, const Firing& firing);
+
+// `plan` with each rule replaced by an explicit one for each of its firings.
+// Its seed, device, settings and expectations stay. Chances are not drawn from
+// the world's choices, so the result repeats the run exactly.
+Plan ExplicitPlan(const Plan& plan, const FaultLog& log);
+
+// A message for each rule that had to fire and did not.
+std::vector<std::string> UnfiredRules(const Plan& plan, const FaultLog& log);
+
+// A message for each `expect` that was not met.
+std::vector<std::string> UnmetExpectations(const Plan& plan,
+                                           const FaultLog& log);
+
+// The faults so far, for a finding: "at 12us on client/qp1: destroy_qp
+// host=client nth=1 -> EBUSY". A long list keeps its first and last few.
+std::vector<std::string> DescribeFirings(const Plan& plan, const FaultLog& log);
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_INJECT_FAULT_LOG_H_

@@ -1,0 +1,135 @@
+// Decides which rule of a plan hits each occurrence, and keeps the log. It
+// causes no fault itself: InjectingVerbs and faults/apply do.
+#ifndef FAULTLINE_FAULTS_INJECT_INJECTOR_H_
+#define FAULTLINE_FAULTS_INJECT_INJECTOR_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+#include "faults/inject/fault_log.h"
+#include "faults/inject/occurrence.h"
+#include "faults/plan/placement.h"
+#include "faults/plan/plan.h"
+#include "transport/platform/platform.h"
+#include "transport/verbs/trace_event.h"
+
+namespace faultline::faults {
+
+// Hears of each thing as it is logged, on the thread that caused it and before
+// the fault takes effect, with no lock held. A client of `faultline run` passes
+// these on, so that they outlive its crash.
+class InjectorObserver {
+ public:
+  virtual ~InjectorObserver() = default;
+  virtual void OnSite(const Site& /*site*/) {}
+  virtual void OnFiring(const Firing& /*firing*/) {}
+  // The first time that an `expect` is met.
+  virtual void OnMet(size_t /*rule*/) {}
+};
+
+struct InjectorOptions {
+  Target target = Target::kHardware;
+  // For Target::kRunner: whether this is a client process or the runner.
+  bool client = false;
+  // For p=, unless the plan has a seed.
+  uint64_t seed = 0;
+  // The time since the start of the run. Called with no lock held. By default,
+  // real time since the injector was made.
+  std::function<absl::Duration()> clock = {};
+  bool log_sites = false;
+  size_t max_sites = 1'000'000;
+  // Neither is owned. The sink gets a "fault" event for each firing.
+  TraceSink* trace = nullptr;
+  InjectorObserver* observer = nullptr;
+};
+
+// Whoever counts matches separately: a host, or under `run` a process.
+struct PartyName {
+  std::string host = "host0";
+  int process = 0;           // From 1 under `run`.
+  std::string program = {};  // The last part of argv[0].
+};
+enum class Party : uint32_t {};
+
+// Any thread may call. No lock is held while other code runs.
+class Injector {
+ public:
+  // Fails as CheckPlan does.
+  static absl::StatusOr<std::unique_ptr<Injector>> Create(
+      Plan plan, InjectorOptions options = {});
+  ~Injector();
+
+  const Plan& plan() const;
+  Target target() const;
+  absl::Duration Now() const;
+
+  // The same name gives the same party.
+  Party AddParty(const PartyName& name);
+
+  // False if nothing at `stage`, or no call of `verb`, can matter, so that the
+  // caller need not describe it. Takes no lock.
+  bool Wants(Stage stage) const { return (stages_ >> Bit(stage) & 1) != 0; }
+  bool Wants(Verb verb) const { return (verbs_ >> Bit(verb) & 1) != 0; }
+
+  // Counts `occurrence`, and returns the rule that hits it, if any. The rule
+  // lives as long as the injector, and the caller must carry out its effect.
+  const Rule* Match(Party party, const Occurrence& occurrence);
+
+  // Tells `expect` rules how an occurrence that no fault hit turned out: kPass,
+  // kErrno with the errno, or kStatus with the status.
+  void Observe(Party party, const Occurrence& occurrence, Action outcome,
+               int code = 0);
+
+  // A fault point in the user's code: whether `point name=NAME -> fail` hits.
+  // `delay` and `hang` wait on `platform`.
+  bool Point(Party party, Platform& platform, absl::string_view name);
+
+  // Carries out the waiting that `rule` asks of a call, and returns the errno
+  // that the call must fail with, or 0. A hang lasts until Stop.
+  int Stall(const Rule& rule, Platform& platform);
+
+  // When `moment` is or will be, once the rule that it names has fired.
+  std::optional<absl::Duration> TimeOf(const Moment& moment) const;
+
+  // Log what happened elsewhere: in another process, or on a timer. A firing
+  // marks its rule's moment. The observer is told, but not the trace.
+  void AddSite(Site site);
+  void AddFiring(Firing firing);
+  void AddMet(size_t rule);
+  // Marks a moment that passed in another process, and logs nothing.
+  void MarkMoment(size_t rule, absl::Duration time);
+  // Logs and traces that the `at` rule fires now on `host`.
+  void FireTimed(size_t rule, absl::string_view host);
+
+  // No rule fires and no site is logged from now on. Hung and delayed calls go
+  // on, and what InjectingVerbs holds back comes out.
+  void Stop();
+  bool stopped() const;
+
+  FaultLog log() const;
+
+ private:
+  class Impl;
+
+  template <typename Enum>
+  static constexpr unsigned Bit(Enum value) {
+    return static_cast<unsigned>(value);
+  }
+
+  explicit Injector(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+  uint32_t stages_ = 0;
+  uint64_t verbs_ = 0;
+};
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_INJECT_INJECTOR_H_
