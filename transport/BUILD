@@ -1,0 +1,22 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:transport_and_tests"])
+
+# The public headers that the control plane shares with //transport.
+cc_library(
+    name = "options",
+    hdrs = [
+        "counters.h",
+        "devices.h",
+        "options.h",
+        "peer.h",
+    ],
+    deps = [
+        "//transport/platform",
+        "@com_google_absl//absl/functional:function_ref",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+    ],
+)

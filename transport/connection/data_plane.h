@@ -1,0 +1,158 @@
+// The seam between the connection manager, which makes and destroys queue
+// pairs, and the data plane, which posts to them and polls.
+//
+// An endpoint has one connection at a time, and a new one after each reconnect.
+// The manager calls the data plane only from inside its Open, Poll and
+// Link::Established. Every other call on the manager or a Link just takes note,
+// so the data plane may make it from anywhere, these callbacks included.
+#ifndef FAULTLINE_TRANSPORT_CONNECTION_DATA_PLANE_H_
+#define FAULTLINE_TRANSPORT_CONNECTION_DATA_PLANE_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+#include "transport/counters.h"
+#include "transport/device/device.h"
+#include "transport/device/resource.h"
+#include "transport/peer.h"
+
+namespace faultline::internal {
+
+inline constexpr size_t kMaxLanes = 16;
+// For each of the data plane's two strings in a handshake.
+inline constexpr size_t kMaxParameterBytes = 1024;
+
+// The QP that one lane needs. It holds its queues until it is destroyed.
+struct QpSpec {
+  Shared<ibv_cq> send_cq;
+  Shared<ibv_cq> recv_cq;
+  Shared<ibv_srq> srq;  // May be empty.
+  // The inline size is a wish: it is lowered if the device refuses it.
+  ibv_qp_cap cap = {};
+  // REMOTE_ATOMIC is dropped on a device without atomics.
+  unsigned int access = 0;
+  int service_level = -1;  // -1 means the context's.
+};
+
+struct LaneQp {
+  ibv_qp* qp = nullptr;
+  ibv_qp_cap cap = {};  // What the device granted.
+};
+
+// What the handshake settled.
+struct Agreement {
+  // The same on both ends, and new for each connection.
+  uint32_t epoch = 0;
+  // The peer's Admission::parameters. Untrusted.
+  absl::string_view peer_parameters;
+  // The smaller of both ports' limits.
+  uint32_t max_message_bytes = 0;
+  bool peer_has_atomics = false;
+};
+
+// The manager's side of one connection. Valid for as long as its Traffic.
+class Link {
+ public:
+  virtual EndpointId endpoint() const = 0;
+  virtual Device& device() const = 0;
+  virtual const std::shared_ptr<EndpointCounters>& counters() const = 0;
+
+  // A successful receive completed before Start: the peer is ready, and its
+  // last handshake message is late. Returns whether Start has now been called.
+  virtual bool Established() = 0;
+  // Only the first cause counts. A fault on a port that is down becomes local.
+  virtual void Fail(absl::Status cause, FaultSide side) = 0;
+  // The peer said goodbye. BeginClose follows, unless it has been called.
+  virtual void PeerClosing() = 0;
+  // Answers BeginClose: nothing is outstanding, and the goodbye is through.
+  virtual void CloseFinished() = 0;
+  // Answers Stop: every posted request has completed.
+  virtual void Drained() = 0;
+
+ protected:
+  ~Link() = default;
+};
+
+// The data plane's side of one connection. The order of calls is
+//   [Prepost [Start [BeginClose]]] Stop Abandon Quiesced destructor,
+// and the last four always come, unless a QP can never be destroyed. If the
+// manager is destroyed before Quiesced, this object is leaked on purpose.
+class Traffic {
+ public:
+  virtual ~Traffic() = default;
+
+  // The QPs are in INIT, one for each QpSpec: post receives. The pointers are
+  // valid until Stop returns. An error fails this attempt to connect.
+  virtual absl::Status Prepost(absl::Span<const LaneQp> lanes) = 0;
+  // Both ends can receive, and this one may send. An error fails the attempt.
+  virtual absl::Status Start(const Agreement& agreement) = 0;
+
+  // Any number that changes with every successful completion.
+  virtual uint64_t Activity() const = 0;
+  // Posts a small signalled request, so that Activity changes if the peer
+  // lives. Best if the peer sees a receive for it: see Link::Established.
+  virtual void SendProbe() = 0;
+
+  // Refuse new work, finish the rest, say goodbye, and call CloseFinished. The
+  // manager keeps the deadline.
+  virtual void BeginClose() = 0;
+  // Never post again. `cause` is OK after a graceful close. The QPs go to ERR
+  // next; call Drained when the flush is complete, at once if nothing is
+  // posted. The manager waits for that no longer than drain_timeout.
+  virtual void Stop(const absl::Status& cause) = 0;
+  // The drain is over or given up, and the QPs are about to be destroyed. Give
+  // every operation that lacks one its result, but keep its buffers.
+  virtual void Abandon() = 0;
+  // No NIC can reach this connection's buffers any more. Its completions may
+  // still be in the CQs.
+  virtual void Quiesced() = 0;
+};
+
+struct Admission {
+  // Destroying it gives back the CQ room and buffers.
+  std::unique_ptr<Traffic> traffic;
+  // Both ends must arrive at the same number, from 1 to kMaxLanes.
+  std::vector<QpSpec> lanes;
+  // Becomes the peer's Agreement::peer_parameters.
+  std::string parameters;
+};
+
+class DataPlane {
+ public:
+  // Make CQs and pools here, or in the first Admit. After an error DeviceDown
+  // is not called; the device is closed, and opened again later.
+  virtual absl::Status DeviceUp(Device& device) = 0;
+  // Drop every Shared object of the device, and do not poll or post there
+  // again. All its connections have had Stop. The reference stays valid while
+  // one of their Traffic objects lives. Also called at shutdown.
+  virtual void DeviceDown(Device& device, const absl::Status& cause) = 0;
+
+  // What a peer needs to negotiate lanes with this context.
+  virtual std::string Describe() const = 0;
+  // Reserves all that a connection will need, before its QPs exist.
+  // `peer_description` is the peer's Describe(), and untrusted. An error with
+  // kInvalidArgument or kFailedPrecondition is final; others are tried again.
+  virtual absl::StatusOr<Admission> Admit(
+      Link& link, absl::string_view peer_description) = 0;
+
+  // The endpoint's state changed. Admit may name an accepted endpoint that has
+  // not been announced: that is done when it is first kReady, after Start, and
+  // never if it does not get there. After kClosed or kFailed the manager
+  // forgets the id, though the last Traffic may still await Quiesced.
+  virtual void EndpointChanged(EndpointId id, const EndpointInfo& info) = 0;
+
+ protected:
+  ~DataPlane() = default;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_CONNECTION_DATA_PLANE_H_

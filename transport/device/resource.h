@@ -1,0 +1,77 @@
+// Shared ownership of a verbs object, ending in the reaper.
+#ifndef FAULTLINE_TRANSPORT_DEVICE_RESOURCE_H_
+#define FAULTLINE_TRANSPORT_DEVICE_RESOURCE_H_
+
+#include <functional>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "transport/verbs/verb.h"
+
+namespace faultline::internal {
+
+// Whether the kernel has taken a device's objects away; shared by all of them.
+struct DeviceFate {
+  bool dead = false;
+  // A destroy failed as it would on a dead device, so it is worth a look.
+  bool suspect = false;
+};
+
+// One verbs object. When its last reference is dropped, the reaper destroys it
+// on a blocking-work thread, trying again for as long as that fails. It keeps
+// what it holds until it is really gone, so a parent is never destroyed before
+// its child, nor memory freed under a region. For the context's owner only.
+class Resource {
+ public:
+  // Called inside Poll, with the error of each failed destroy and at last with
+  // OK, when the object is gone. Never called after the manager is destroyed.
+  using Observer = std::function<void(const absl::Status&)>;
+
+  Resource(Verb destroy, void* object, std::shared_ptr<DeviceFate> fate)
+      : destroy_(destroy), object_(object), fate_(std::move(fate)) {}
+
+  void* object() const { return object_; }
+
+  // Keeps `anything` (memory, another resource) until the object is gone: for
+  // ever, if it never goes.
+  void Hold(std::shared_ptr<const void> anything) {
+    held_.push_back(std::move(anything));
+  }
+  void Observe(Observer observer) { observer_ = std::move(observer); }
+
+ private:
+  friend class Reaper;
+
+  Verb destroy_;
+  void* object_;
+  std::shared_ptr<DeviceFate> fate_;
+  std::vector<std::shared_ptr<const void>> held_;
+  Observer observer_;
+  int failures_ = 0;
+};
+
+// A typed, copyable reference to a Resource. May outlive the manager.
+template <typename Object>
+class Shared {
+ public:
+  Shared() = default;
+  explicit Shared(std::shared_ptr<Resource> resource)
+      : resource_(std::move(resource)) {}
+
+  Object* get() const {
+    return resource_ ? static_cast<Object*>(resource_->object()) : nullptr;
+  }
+  Object* operator->() const { return get(); }
+  explicit operator bool() const { return resource_ != nullptr; }
+  const std::shared_ptr<Resource>& resource() const { return resource_; }
+  void reset() { resource_.reset(); }
+
+ private:
+  std::shared_ptr<Resource> resource_;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_DEVICE_RESOURCE_H_
