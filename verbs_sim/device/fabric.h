@@ -1,0 +1,152 @@
+// The simulated NICs of a world, and the network between them.
+#ifndef FAULTLINE_VERBS_SIM_DEVICE_FABRIC_H_
+#define FAULTLINE_VERBS_SIM_DEVICE_FABRIC_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "transport/verbs/verbs.h"
+#include "verbs_sim/device/fault_points.h"
+#include "verbs_sim/device/memory.h"
+#include "verbs_sim/device/object_info.h"
+#include "verbs_sim/profile/profile.h"
+#include "verbs_sim/world/types.h"
+
+namespace faultline::sim {
+
+class Core;
+class Network;
+
+// Some of a host's ports: an empty device, or port 0, means all of them.
+struct PortScope {
+  HostId host = kNoHost;
+  absl::string_view device;
+  int port = 0;
+};
+
+struct PortInfo {
+  HostId host = kNoHost;
+  std::string device;
+  int port = 0;
+  uint16_t lid = 0;  // 0 on RoCE.
+  // In host byte order: AddressOf(host) for a host's first port, 10.1.x.y for
+  // its second, and so on.
+  uint32_t ipv4 = 0;
+  ibv_gid gid = {};   // Made from that address on RoCE.
+  int gid_index = 0;  // Where `gid` is now.
+  bool active = false;
+};
+
+// How a NIC could still touch some bytes. Each is empty, or says how in words.
+struct Reach {
+  // A posted request that can still run names them.
+  std::string posted;
+  // A live key offers them to the peer of a QP that still answers.
+  std::string remote;
+
+  bool any() const { return !posted.empty() || !remote.empty(); }
+};
+
+struct FabricCounters {
+  uint64_t whole_messages = 0;  // Those that travelled as one event.
+  uint64_t packets = 0;
+  uint64_t packets_lost = 0;  // To a fault, a dead link or a partition.
+  uint64_t retransmissions = 0;
+  uint64_t rnr_naks = 0;
+  uint64_t refusals = 0;
+};
+
+// One thread uses a fabric and its tables. `core` must outlive it. No method
+// waits, so all may be called from an event.
+class Fabric {
+ public:
+  explicit Fabric(Core& core);
+  Fabric(const Fabric&) = delete;
+  Fabric& operator=(const Fabric&) = delete;
+  ~Fabric();
+
+  // ---- Hosts and processes.
+
+  // Call in the order of their ids. A host's devices are made when first used.
+  void AddHost(HostId host);
+  // The table of the host's first process, which uses LocalMemory().
+  Verbs& verbs(HostId host);
+  // Another process on `host`. `memory` must last until EndProcess. The table
+  // lasts as long as the fabric.
+  Verbs& AddProcess(HostId host, absl::string_view name, Memory& memory);
+  // Reclaims its objects as the kernel would; its peers hear nothing. First
+  // reports them as leaks, if asked. Its verbs then fail with EIO.
+  void EndProcess(Verbs& process, bool report_leaks);
+  // The process freed or unmapped this range. From now on, DMA to it through a
+  // region that already exists is a finding, whatever is mapped there later.
+  void NoteUnmapped(Verbs& process, uint64_t address, uint64_t length);
+
+  // ---- Profiles. Shape, such as `devices`, is fixed once a host is used.
+
+  // The base for every host. Whatever Set says applies on top of it.
+  void SetProfile(const Profile& profile);
+  // An empty host or device means all. The host need not exist yet.
+  absl::Status Set(absl::string_view key, absl::string_view value,
+                   absl::string_view host = {}, absl::string_view device = {});
+  uint64_t LockedMemoryLimit(HostId host);
+
+  // ---- Faults. An action fails if its scope names no device or port.
+
+  // Not owned; null for none.
+  void SetFaultPoints(FaultPoints* points);
+  void ReleaseCompletions(uint64_t hold);
+
+  absl::Status PortDown(const PortScope& scope);
+  absl::Status PortUp(const PortScope& scope);
+  // Moves the port's address to slot `index` of its GID table, or if that is
+  // negative to the first free one. QPs that use the old slot fall silent.
+  absl::Status MoveGid(const PortScope& scope, int index);
+  // The device leaves the list. Its contexts get DEVICE_FATAL and no further
+  // completion, and their verbs fail with EIO.
+  absl::Status KillDevice(const PortScope& scope);
+  // It returns as a new device of the same name; old contexts stay dead.
+  absl::Status ReviveDevice(const PortScope& scope);
+  // One way: packets from `from` to `to` are lost.
+  void Partition(HostId from, HostId to);
+  void Heal(HostId from, HostId to);
+  // Its NICs fall silent, and what it holds is no leak.
+  void Crash(HostId host);
+
+  // ---- Queries.
+
+  // Reports each live object, unless it is excused (see FaultPoints), is on a
+  // crashed host, or went with a dead device.
+  void ReportLeaks();
+  // In the order in which they were made; of every host for kNoHost.
+  std::vector<ObjectInfo> LiveObjects(HostId host = kNoHost) const;
+  // Also answers for a recently destroyed handle.
+  std::optional<ObjectInfo> Identify(const void* handle) const;
+  // Why the host's latest refused verb or failed request was so, in words.
+  const std::string& LastRefusal(HostId host) const;
+  // Of the host's first process. Takes time in proportion to its objects.
+  Reach Reachable(HostId host, const void* address, size_t length) const;
+  const FabricCounters& counters() const;
+
+  std::vector<PortInfo> Ports(HostId host);
+  // The host that `address` leads to, or kNoHost.
+  HostId HostAt(const ibv_ah_attr& address) const;
+  // A file of a simulated device, under /sys/class/infiniband.
+  std::optional<std::string> ReadSystemFile(HostId host,
+                                            absl::string_view path);
+
+ private:
+  std::unique_ptr<Network> network_;
+};
+
+}  // namespace faultline::sim
+
+#endif  // FAULTLINE_VERBS_SIM_DEVICE_FABRIC_H_

@@ -1,0 +1,35 @@
+// A verbs object of the simulator, as tests and faults see it.
+#ifndef FAULTLINE_VERBS_SIM_DEVICE_OBJECT_INFO_H_
+#define FAULTLINE_VERBS_SIM_DEVICE_OBJECT_INFO_H_
+
+#include <cstdint>
+#include <string>
+
+namespace faultline::sim {
+
+enum class ObjectKind : uint8_t {
+  kContext,
+  kPd,
+  kMr,
+  kMw,
+  kChannel,
+  kCq,
+  kSrq,
+  kQp,
+  kAh,
+};
+inline constexpr int kObjectKinds = 9;
+
+struct ObjectInfo {
+  ObjectKind kind = ObjectKind::kContext;
+  int ordinal = 0;   // The K of qpK.
+  std::string name;  // "client/qp2"
+  std::string host;
+  std::string process;
+  std::string device;
+  const void* handle = nullptr;  // The ibv_qp*, ibv_cq*, ...
+};
+
+}  // namespace faultline::sim
+
+#endif  // FAULTLINE_VERBS_SIM_DEVICE_OBJECT_INFO_H_

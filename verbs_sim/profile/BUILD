@@ -1,0 +1,22 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:simulator_and_above"])
+
+cc_library(
+    name = "profile",
+    srcs = [
+        "built_in.h",
+        "profile.cc",
+        "profile_file.cc",
+    ],
+    hdrs = [
+        "profile.h",
+        "settings.h",
+    ],
+    deps = [
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/types:span",
+    ],
+)

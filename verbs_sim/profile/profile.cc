@@ -1,0 +1,197 @@
+#include "verbs_sim/profile/profile.h"
+
+#include <bit>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/types/span.h"
+
+namespace faultline::sim {
+namespace {
+
+constexpr uint64_t kUnlimited = Profile::kUnlimited;
+
+enum class Unit { kCount, kBytes, kNanoseconds, kMtu };
+
+struct Suffix {
+  absl::string_view text;
+  uint64_t scale;
+};
+
+// Largest first, so that printing takes the first that divides.
+absl::Span<const Suffix> SuffixesOf(Unit unit) {
+  static constexpr Suffix kSizes[] = {
+      {"TiB", uint64_t{1} << 40}, {"GiB", 1 << 30}, {"MiB", 1 << 20},
+      {"KiB", 1 << 10},           {"", 1},          {"B", 1}};
+  static constexpr Suffix kTimes[] = {
+      {"s", 1'000'000'000}, {"ms", 1'000'000}, {"us", 1'000}, {"ns", 1}};
+  static constexpr Suffix kPlain[] = {{"", 1}};
+  if (unit == Unit::kBytes) return kSizes;
+  if (unit == Unit::kNanoseconds) return kTimes;
+  return kPlain;
+}
+
+std::optional<uint64_t> ParseNumber(absl::string_view text, Unit unit) {
+  if (absl::EqualsIgnoreCase(text, "unlimited")) return kUnlimited;
+  uint64_t number = 0;
+  if (absl::StartsWithIgnoreCase(text, "0x")) {
+    if (!absl::SimpleHexAtoi(text, &number)) return std::nullopt;
+    return number;
+  }
+  const absl::string_view digits =
+      text.substr(0, text.find_first_not_of("0123456789"));
+  if (!absl::SimpleAtoi(digits, &number)) return std::nullopt;
+  for (const Suffix& suffix : SuffixesOf(unit)) {
+    if (absl::EqualsIgnoreCase(text.substr(digits.size()), suffix.text) &&
+        number <= kUnlimited / suffix.scale) {
+      return number * suffix.scale;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string FormatNumber(uint64_t number, Unit unit) {
+  if (number == kUnlimited) return "unlimited";
+  for (const Suffix& suffix : SuffixesOf(unit)) {
+    if (number >= suffix.scale && number % suffix.scale == 0) {
+      return absl::StrCat(number / suffix.scale, suffix.text);
+    }
+  }
+  return "0";
+}
+
+// "(kAtOnce, kNever)" gives at_once and never.
+std::vector<std::string> WordsOf(absl::string_view enumerators) {
+  std::vector<std::string> words;
+  for (absl::string_view name : absl::StrSplit(
+           enumerators, absl::ByAnyChar("(), "), absl::SkipEmpty())) {
+    std::string& word = words.emplace_back();
+    for (const char letter : name.substr(1)) {
+      if (absl::ascii_isupper(letter) && !word.empty()) word += '_';
+      word += absl::ascii_tolower(letter);
+    }
+  }
+  return words;
+}
+
+// A flag or a choice is stored as the position of its word.
+struct Setting {
+  SettingInfo info;
+  uint64_t (*get)(const Profile&);
+  void (*set)(Profile&, uint64_t);
+  Unit unit = Unit::kCount;
+  uint64_t least = 0;
+  uint64_t most = 0;
+};
+
+template <auto kField>
+uint64_t GetField(const Profile& profile) {
+  return static_cast<uint64_t>(profile.*kField);
+}
+
+template <auto kField>
+void SetField(Profile& profile, uint64_t value) {
+  auto& field = profile.*kField;
+  field = static_cast<std::remove_reference_t<decltype(field)>>(value);
+}
+
+const std::vector<Setting>& Settings() {
+#define FAULTLINE_ACCESS(name) \
+  GetField<&Profile::name>, SetField<&Profile::name>
+#define FAULTLINE_NUMBER(name, unit, initial, least, most, help) \
+  {{#name, help, {}}, FAULTLINE_ACCESS(name), Unit::unit, least, most},
+#define FAULTLINE_FLAG(name, initial, help) \
+  {{#name, help, WordsOf("kOff, kOn")}, FAULTLINE_ACCESS(name)},
+#define FAULTLINE_CHOICE(name, Enum, enumerators, help) \
+  {{#name, help, WordsOf(#enumerators)}, FAULTLINE_ACCESS(name)},
+  static const auto& settings = *new std::vector<Setting>{
+      FAULTLINE_SETTINGS(FAULTLINE_NUMBER, FAULTLINE_FLAG, FAULTLINE_CHOICE)};
+#undef FAULTLINE_CHOICE
+#undef FAULTLINE_FLAG
+#undef FAULTLINE_NUMBER
+#undef FAULTLINE_ACCESS
+  return settings;
+}
+
+const Setting* FindSetting(absl::string_view key) {
+  for (const Setting& setting : Settings()) {
+    if (absl::EqualsIgnoreCase(setting.info.key, key)) return &setting;
+  }
+  return nullptr;
+}
+
+std::optional<uint64_t> ParseValue(const Setting& setting,
+                                   absl::string_view text) {
+  const std::vector<std::string>& words = setting.info.words;
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (absl::EqualsIgnoreCase(words[i], text)) return i;
+  }
+  if (!words.empty()) return std::nullopt;
+  const std::optional<uint64_t> number = ParseNumber(text, setting.unit);
+  if (!number || *number < setting.least || *number > setting.most ||
+      (setting.unit == Unit::kMtu && !std::has_single_bit(*number))) {
+    return std::nullopt;
+  }
+  return number;
+}
+
+std::string ValidValues(const Setting& setting) {
+  if (!setting.info.words.empty()) {
+    return absl::StrCat("one of ", absl::StrJoin(setting.info.words, ", "));
+  }
+  return absl::StrCat(setting.unit == Unit::kMtu ? "a power of two " : "",
+                      "from ", FormatNumber(setting.least, setting.unit),
+                      " to ", FormatNumber(setting.most, setting.unit));
+}
+
+std::string Quote(absl::string_view text) {
+  return absl::StrCat("'", absl::CHexEscape(text.substr(0, 64)), "'");
+}
+
+}  // namespace
+
+absl::Status Profile::Set(absl::string_view key, absl::string_view value) {
+  const Setting* setting = FindSetting(key);
+  if (setting == nullptr) {
+    return absl::NotFoundError(
+        absl::StrCat(Quote(key), " is not a setting of a profile"));
+  }
+  const std::optional<uint64_t> parsed = ParseValue(*setting, value);
+  if (!parsed) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(setting->info.key, " must be ", ValidValues(*setting),
+                     ", not ", Quote(value)));
+  }
+  setting->set(*this, *parsed);
+  return absl::OkStatus();
+}
+
+std::string Profile::Get(absl::string_view key) const {
+  const Setting* setting = FindSetting(key);
+  if (setting == nullptr) return "";
+  const uint64_t value = setting->get(*this);
+  return setting->info.words.empty() ? FormatNumber(value, setting->unit)
+                                     : setting->info.words[value];
+}
+
+const std::vector<SettingInfo>& AllSettings() {
+  static const auto& all = *[] {
+    auto* infos = new std::vector<SettingInfo>;
+    for (const Setting& setting : Settings()) infos->push_back(setting.info);
+    return infos;
+  }();
+  return all;
+}
+
+}  // namespace faultline::sim

@@ -1,0 +1,133 @@
+// Profile files, and the built-in profiles, which are written the same way.
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "verbs_sim/profile/built_in.h"
+#include "verbs_sim/profile/profile.h"
+
+namespace faultline::sim {
+namespace {
+
+constexpr size_t kMaxFileBytes = 64 << 10;
+
+const Profile* FindBuiltIn(absl::string_view name) {
+  if (absl::EqualsIgnoreCase(name, "strict")) {
+    static constexpr Profile kStrict;
+    return &kStrict;
+  }
+  if (absl::EqualsIgnoreCase(name, "rxe")) {
+    static const Profile rxe = ParseProfile(kRxeProfile, name).value();
+    return &rxe;
+  }
+  if (absl::EqualsIgnoreCase(name, "mlx5")) {
+    static const Profile mlx5 = ParseProfile(kMlx5Profile, name).value();
+    return &mlx5;
+  }
+  return nullptr;
+}
+
+std::string BuiltInNames() { return absl::StrJoin(kBuiltInProfiles, ", "); }
+
+class ProfileReader {
+ public:
+  absl::Status ReadLine(const std::vector<absl::string_view>& words) {
+    if (words[0] == "faultline-profile") {
+      if (words.size() == 2 && words[1] == "1") return absl::OkStatus();
+      return absl::InvalidArgumentError(
+          "this release reads only 'faultline-profile 1'");
+    }
+    if (words[0] == "base") return ReadBase(words);
+    changed_ = true;
+    for (const absl::string_view word : words) {
+      if (!absl::StrContains(word, '=')) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("expected KEY=VALUE, not '",
+                         absl::CHexEscape(word.substr(0, 64)), "'"));
+      }
+      const std::pair<absl::string_view, absl::string_view> setting =
+          absl::StrSplit(word, absl::MaxSplits('=', 1));
+      absl::Status status = profile_.Set(setting.first, setting.second);
+      if (!status.ok()) return status;
+    }
+    return absl::OkStatus();
+  }
+
+  const Profile& profile() const { return profile_; }
+
+ private:
+  absl::Status ReadBase(const std::vector<absl::string_view>& words) {
+    if (std::exchange(changed_, true)) {
+      return absl::InvalidArgumentError(
+          "'base' must come once, before every setting");
+    }
+    const Profile* base = words.size() == 2 ? FindBuiltIn(words[1]) : nullptr;
+    if (base == nullptr) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("'base' takes one of ", BuiltInNames()));
+    }
+    profile_ = *base;
+    return absl::OkStatus();
+  }
+
+  Profile profile_;
+  bool changed_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<Profile> ParseProfile(absl::string_view text,
+                                     absl::string_view file) {
+  if (text.size() > kMaxFileBytes) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        file, ": a profile may have at most ", kMaxFileBytes >> 10, " KiB"));
+  }
+  absl::ConsumePrefix(&text, "\xef\xbb\xbf");
+  ProfileReader reader;
+  int number = 0;
+  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+    ++number;
+    const std::vector<absl::string_view> words =
+        absl::StrSplit(line.substr(0, line.find('#')), absl::ByAnyChar(" \t\r"),
+                       absl::SkipEmpty());
+    if (words.empty()) continue;
+    if (const absl::Status status = reader.ReadLine(words); !status.ok()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(file, ":", number, ": ", status.message()));
+    }
+  }
+  return reader.profile();
+}
+
+absl::StatusOr<Profile> LoadProfile(absl::string_view name_or_path) {
+  if (const Profile* built_in = FindBuiltIn(name_or_path)) return *built_in;
+  const std::string path(name_or_path);
+  std::string text;
+  std::FILE* file = std::fopen(path.c_str(), "rbe");
+  int error = file == nullptr ? errno : 0;
+  if (file != nullptr) {
+    text.resize(kMaxFileBytes + 1);
+    text.resize(std::fread(text.data(), 1, text.size(), file));
+    if (std::ferror(file) != 0) error = errno;
+    std::fclose(file);
+  }
+  if (error != 0) {
+    return absl::NotFoundError(absl::StrCat(
+        "'", absl::CHexEscape(path), "' is neither a built-in profile (",
+        BuiltInNames(), ") nor a readable file: ", std::strerror(error)));
+  }
+  return ParseProfile(text, path);
+}
+
+}  // namespace faultline::sim

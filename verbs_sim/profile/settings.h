@@ -1,0 +1,107 @@
+// The one list of a profile's limits, budgets and switches. A row gives the
+// type, the name, the value under `strict` and a line of help; the field of
+// Profile, its `set` key and its parser all follow from it.
+#ifndef FAULTLINE_VERBS_SIM_PROFILE_SETTINGS_H_
+#define FAULTLINE_VERBS_SIM_PROFILE_SETTINGS_H_
+
+// NUMBER(name, unit, default, least, most, help)
+// FLAG(name, default, help)
+// CHOICE(name, Enum, (enumerators), help): the first is the default, and
+// kFooBar
+//   is spelt foo_bar.
+// clang-format off
+#define FAULTLINE_SETTINGS(NUMBER, FLAG, CHOICE) \
+  /* The shape of a host. */ \
+  NUMBER(devices, kCount, 1, 0, 16, "devices on a host: sim0, sim1, ...") \
+  NUMBER(ports, kCount, 1, 1, 4, "ports on a device") \
+  CHOICE(link_layer, LinkLayer, (kEthernet, kInfiniband), "RoCE or InfiniBand addressing") \
+  NUMBER(mtu, kMtu, 1024, 256, 4096, "a port's active MTU") \
+  NUMBER(gid_table_len, kCount, 16, 4, 1024, "slots in a port's GID table") \
+  FLAG(roce_v1_gids, false, "list each address as RoCE v1 too, in slots 2 and 3") \
+  NUMBER(vendor_id, kCount, 0xfa17, 0, 0xffffff, "reported by query_device") \
+  NUMBER(vendor_part_id, kCount, 0, 0, 0xffffffff, "reported by query_device") \
+  NUMBER(latency, kNanoseconds, 1000, 1, 60000000000, "one-way delay of a packet") \
+  NUMBER(bandwidth, kBytes, 12500000000, 1000, 1000000000000, "bytes that a port sends in a second") \
+  /* Limits that the device advertises. */ \
+  NUMBER(max_qp, kCount, 131072, 0, 0xfff000, "QPs") \
+  NUMBER(max_qp_wr, kCount, 16384, 1, 1 << 20, "depth of a send or receive queue") \
+  NUMBER(max_sge, kCount, 16, 1, 64, "scatter or gather entries in a request") \
+  NUMBER(max_inline_data, kBytes, 512, 0, 4096, "bytes of an inline request") \
+  NUMBER(max_cq, kCount, 1 << 20, 0, 1 << 24, "CQs") \
+  NUMBER(max_cqe, kCount, (1 << 22) - 1, 1, 1 << 24, "entries in a CQ") \
+  NUMBER(max_pd, kCount, 1 << 20, 0, 1 << 24, "protection domains") \
+  NUMBER(max_mr, kCount, 1 << 20, 0, 1 << 22, "memory regions") \
+  NUMBER(max_mr_size, kBytes, kUnlimited, 1, kUnlimited, "bytes in a region") \
+  NUMBER(max_mw, kCount, 1 << 20, 0, 1 << 22, "memory windows; 0 if unsupported") \
+  NUMBER(max_ah, kCount, 1 << 20, 0, 0x7fffffff, "address handles") \
+  NUMBER(max_srq, kCount, 1 << 16, 0, 1 << 24, "SRQs; 0 if unsupported") \
+  NUMBER(max_srq_wr, kCount, 32767, 1, 1 << 20, "depth of an SRQ") \
+  NUMBER(max_qp_rd_atom, kCount, 16, 0, 255, "reads and atomics that a QP serves at once") \
+  NUMBER(max_qp_init_rd_atom, kCount, 16, 0, 255, "reads and atomics that a QP has outstanding") \
+  NUMBER(max_msg_sz, kBytes, 1 << 30, 256, 0x80000000, "bytes in a message") \
+  NUMBER(max_mcast_grp, kCount, 8192, 0, 1 << 24, "multicast groups") \
+  NUMBER(max_mcast_qp_attach, kCount, 56, 1, 1 << 16, "QPs in a multicast group") \
+  NUMBER(comp_vectors, kCount, 4, 1, 1024, "completion vectors") \
+  /* Budgets, which nothing advertises. */ \
+  NUMBER(memlock, kBytes, kUnlimited, 0, kUnlimited, "bytes that a process may pin, in regions and queues") \
+  NUMBER(key_budget, kCount, kUnlimited, 0, kUnlimited, "memory keys; EAGAIN beyond it") \
+  NUMBER(qp_budget, kCount, kUnlimited, 0, kUnlimited, "QPs; ENOMEM beyond it") \
+  /* Features. */ \
+  FLAG(atomics, true, "atomic operations are supported") \
+  FLAG(resize_cq, true, "resize_cq is supported") \
+  FLAG(rereg_mr, true, "rereg_mr is supported") \
+  FLAG(timestamps, true, "extended CQs can carry timestamps") \
+  FLAG(device_memory, true, "GPU memory and dma-bufs can be registered") \
+  /* Calls. */ \
+  CHOICE(error_convention, ErrorConvention, (kPositive, kMinusOne, kNegative), "how a verb that should return an errno reports it") \
+  FLAG(stale_errno, true, "such a verb leaves errno as it was") \
+  FLAG(check_attributes, true, "modify_qp refuses a path MTU, P_Key index, QP number, counter or responder depth that is out of range") \
+  FLAG(reset_from_error, true, "a QP in ERR can be reset and used again") \
+  FLAG(reuse_qp_numbers, true, "a new QP takes the number most recently freed") \
+  FLAG(same_keys, false, "a region's lkey and rkey are equal") \
+  CHOICE(queue_depth, QueueDepth, (kExact, kPowerOfTwo, kHiddenSlack), "a queue's depth: as asked; rounded up and reported; or 2^n-1 and not reported") \
+  FLAG(round_cq_size, false, "a CQ holds 2^n-1 entries") \
+  FLAG(inline_shares_sges, false, "inline room and gather entries are granted as one space") \
+  CHOICE(destroy_srq_in_use, DestroySrqInUse, (kBusy, kSucceeds), "destroy_srq with QPs attached") \
+  NUMBER(dealloc_pd_einval_every, kCount, 0, 0, kUnlimited, "every Nth dealloc_pd gives EINVAL; 0 for never") \
+  FLAG(allow_disassoc_destroy, false, "destroys succeed on a dead device, as with RDMAV_ALLOW_DISASSOC_DESTROY") \
+  /* Posting. */ \
+  CHOICE(send_before_rts, SendBeforeRts, (kRefuse, kRefuseButQueue, kAccept), "post_send in RESET, INIT or RTR") \
+  CHOICE(recv_in_reset, RecvInReset, (kRefuse, kAccept), "post_recv in RESET") \
+  FLAG(rts_resumes_sends, true, "queued sends start at the move to RTS, not at the next post") \
+  CHOICE(send_in_error, SendInError, (kFlush, kLose, kRefuse), "post_send in ERR") \
+  CHOICE(recv_in_error, RecvInError, (kFlush, kDefer, kLose, kRefuse), "post_recv in ERR; defer flushes at the next move to ERR") \
+  FLAG(bad_wr_on_state_error, true, "a post refused for the QP's state sets bad_wr") \
+  CHOICE(oversized_post, OversizedPost, (kEinval, kEnomem), "too many entries, or too much inline data") \
+  CHOICE(bad_opcode, BadOpcode, (kRefuse, kComplete), "an opcode that the QP lacks: EINVAL, or LOC_QP_OP_ERR") \
+  CHOICE(bad_atomic, BadAtomic, (kComplete, kRefuse), "a misaligned or short atomic: an error completion, or EINVAL") \
+  CHOICE(send_slots, SendSlots, (kPolled, kFinished), "when a send queue's slot is free again") \
+  /* The wire. */ \
+  FLAG(retry_7_is_endless, false, "a retry_cnt of 7 never gives up") \
+  FLAG(check_packet_length, true, "a responder refuses packets cut for another path MTU") \
+  FLAG(check_read_depth, true, "a responder refuses more reads than max_dest_rd_atomic") \
+  CHOICE(read_depth_zero, ReadDepthZero, (kStall, kOne), "a read with max_rd_atomic 0") \
+  CHOICE(ud_above_mtu, UdAboveMtu, (kError, kDrop), "a datagram longer than the MTU") \
+  FLAG(send_error_state, true, "a send error puts a UC or UD QP in SQE, not ERR") \
+  /* Completions and events. */ \
+  CHOICE(wcs_at_destroy, WcsAtDestroy, (kRemove, kKeep, kFlush), "a destroyed QP's completions; flush adds one for each queued request") \
+  CHOICE(wcs_at_reset, WcsAtReset, (kRemove, kKeep), "a reset QP's completions") \
+  CHOICE(flush, Flush, (kAtOnce, kChunks, kNever), "when a QP in ERR flushes its requests") \
+  NUMBER(flush_chunk, kCount, 4, 1, 1 << 20, "requests in each chunk of a flush") \
+  NUMBER(flush_interval, kNanoseconds, 100000, 1, 60000000000, "time between those chunks") \
+  FLAG(junk_in_error_wcs, true, "the undefined fields of an error completion hold junk") \
+  FLAG(vendor_errors, false, "vendor_err carries mlx5's syndromes") \
+  CHOICE(local_errors, LocalErrors, (kSpecific, kOperation), "a bad lkey or short receive: its own status, or LOC_QP_OP_ERR") \
+  CHOICE(imm_access_error, ImmAccessError, (kLocal, kRemote), "the receive of a refused write with immediate: LOC_ACCESS_ERR or REM_ACCESS_ERR") \
+  FLAG(grh_flag_when_connected, false, "RC and UC receives set IBV_WC_GRH") \
+  FLAG(imm_flag_on_sends, false, "send completions set IBV_WC_WITH_IMM") \
+  CHOICE(cq_overrun, CqOverrun, (kFatal, kContinue), "a full CQ: it and its QPs fail, or the entry is lost") \
+  FLAG(last_wqe_event, true, "QP_LAST_WQE_REACHED is sent") \
+  FLAG(responder_events, true, "QP_ACCESS_ERR, QP_REQ_ERR and COMM_EST are sent") \
+  FLAG(unasked_drain_event, false, "SQ_DRAINED is sent without en_sqd_async_notify") \
+  /* The simulator itself. */ \
+  FLAG(check_buffers, true, "look for buffer-in-flight") \
+  FLAG(whole_messages, true, "a message that no fault can touch travels as one event")
+// clang-format on
+
+#endif  // FAULTLINE_VERBS_SIM_PROFILE_SETTINGS_H_
