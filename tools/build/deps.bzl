@@ -34,7 +34,7 @@ _ABSEIL = {
 }
 
 # Repository, Debian package, targets.
-SYSTEM_LIBRARIES = [
+_SYSTEM_LIBRARIES = [
     ("com_github_google_benchmark", "libbenchmark-dev", {":benchmark": "benchmark"}),
     ("com_google_absl", "libabsl-dev", {"absl/" + label: "absl_" + module for label, module in _ABSEIL.items()}),
     ("com_google_googletest", "libgmock-dev", {":gtest": "gmock", ":gtest_main": "gmock_main"}),
@@ -45,9 +45,13 @@ SYSTEM_LIBRARIES = [
     ("zlib", "zlib1g-dev", {":zlib": "zlib"}),
 ]
 
+def faultline_system_libraries():
+    """Defines each library that the workspace has not defined already."""
+    for name, debian_package, targets in _SYSTEM_LIBRARIES:
+        maybe(system_library, name = name, debian_package = debian_package, targets = targets)
+
 def faultline_dependencies():
-    """Defines each repository that the workspace has not defined already."""
+    """For WORKSPACE: the libraries, and stand-ins for rule sets not defined already."""
     for name, files in RULE_SHIMS.items():
         maybe(rule_shim, name = name, files = files)
-    for name, debian_package, targets in SYSTEM_LIBRARIES:
-        maybe(system_library, name = name, debian_package = debian_package, targets = targets)
+    faultline_system_libraries()

@@ -60,7 +60,7 @@ need_bazel() {
   if [[ -x $cache/bazel-$version/bin/bazel-real ]] || have micromamba; then
     need_from_conda "bazel-$version" bazel-real "bazel=$version"
     need_launcher
-  elif ! have bazelisk && [[ ! -x /usr/bin/bazel-real ]]; then
+  elif ! have bazelisk && [[ ! -x /usr/bin/bazel-4 ]]; then
     say "Bazel $version needs micromamba or Bazelisk; taking Debian's Bazel 4 in its place"
     need_packages bazel-bootstrap
   fi
