@@ -1,0 +1,68 @@
+// How far a search goes.
+#ifndef FAULTLINE_FAULTS_SEARCH_OPTIONS_H_
+#define FAULTLINE_FAULTS_SEARCH_OPTIONS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+#include "faults/plan/plan.h"
+#include "faults/search/fault_kind.h"
+
+namespace faultline::faults {
+
+struct WorkerOptions {
+  int jobs = 0;  // Worker processes; 0 is one for each core.
+  bool process_per_cell = false;
+  // A cell that uses this much CPU time, or six times this much real time, is
+  // killed as a `hang`.
+  absl::Duration cell_timeout = absl::Seconds(10);
+};
+
+struct SearchProgress {
+  absl::string_view phase;  // "single faults", "pairs", ...
+  uint64_t done = 0;
+  uint64_t total = 0;  // 0 when the phase ends by time.
+  size_t failures = 0;
+};
+
+struct SearchOptions {
+  // Its seed, device, settings and rules are part of every cell.
+  Plan base = {};
+  FaultKinds kinds = FaultKinds::Default();
+  // Sites for which this is false get no faults. Null keeps all.
+  std::function<bool(const Rule& site)> site_filter = {};
+
+  int depth = 2;  // 1 for single faults; 2 adds pairs.
+  // Of like sites, such as the posts of a loop, at most this many are tried.
+  size_t samples_per_site = 6;
+  // Beyond these budgets cells are sampled, evenly over sites and faults.
+  size_t max_singles = 2000;
+  size_t max_pairs = 500;
+
+  // Random runs, each with its own faults and order, from `first_seed` on.
+  uint64_t seeds = 200;
+  uint64_t first_seed = 1;
+  // If not zero, random runs go on for this long, whatever `seeds` says.
+  absl::Duration soak = absl::ZeroDuration();
+
+  // One cell in this many is run twice more, and the traces compared. 0 for a
+  // subject that does not promise the same trace.
+  size_t repeat_every = 100;
+  // Runs spent on shrinking each distinct failure.
+  size_t max_shrink_runs = 200;
+
+  // This search takes share `shard` of `shards` of the cells.
+  int shard = 0;
+  int shards = 1;
+
+  WorkerOptions workers = {};
+  // Called about ten times a second, in the calling process.
+  std::function<void(const SearchProgress&)> progress = {};
+};
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_SEARCH_OPTIONS_H_

@@ -1,0 +1,90 @@
+// What a search tried and found.
+#ifndef FAULTLINE_FAULTS_SEARCH_RESULT_H_
+#define FAULTLINE_FAULTS_SEARCH_RESULT_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "faults/plan/plan.h"
+#include "faults/search/fault_kind.h"
+#include "verbs_sim/world/finding.h"
+
+namespace faultline::faults {
+
+enum class Outcome : uint8_t {
+  kRecovered,
+  kFailedCleanly,
+  kFinding,
+  kNotReached,  // No finding, but a fault of the cell never fired.
+};
+
+// Cells, by outcome.
+struct Tally {
+  void Add(Outcome outcome);
+  Tally& operator+=(const Tally& other);
+  uint64_t total() const {
+    return recovered + failed_cleanly + findings + not_reached;
+  }
+
+  uint64_t recovered = 0;
+  uint64_t failed_cleanly = 0;
+  uint64_t findings = 0;
+  uint64_t not_reached = 0;
+};
+
+// The cells with a finding that look like one bug.
+struct Failure {
+  Plan plan;                           // Shrunk.
+  std::vector<sim::Finding> findings;  // Of a run of `plan`.
+  uint64_t cells = 0;
+  // False if the plan did not fail again in a fresh process; it is then as it
+  // was first run.
+  bool reproduced = true;
+};
+
+// One fault at the like sites of a row.
+struct FaultTally {
+  FaultKind kind = FaultKind::kCallError;
+  Tally tally;
+  std::vector<size_t> failures;  // Indices into SearchResult::failures.
+};
+
+// Like sites: those that differ only in nth=.
+struct SiteRow {
+  std::string site;          // "modify_qp host=client to=RTR".
+  std::string where;         // "modify_qp".
+  uint64_t occurrences = 0;  // The most in any run whose sites were listed.
+  uint64_t tried = 0;        // How many of them a cell of the sweep aimed at.
+  bool only_after_fault = false;  // The run without faults never gets here.
+  // By fault ("EINVAL"). A pair is counted under its second fault.
+  std::map<std::string, FaultTally> singles;
+  std::map<std::string, FaultTally> pairs;
+};
+
+struct PhaseResult {
+  Tally tally;
+  uint64_t possible = 0;  // Cells that a search with no budget would have run.
+};
+
+struct SearchResult {
+  Tally total() const;
+
+  PhaseResult singles;
+  PhaseResult pairs;
+  PhaseResult random;
+  uint64_t repeated = 0;  // Cells run again and compared.
+  std::vector<SiteRow> rows;
+  std::vector<Failure> failures;
+  // Times that a fault fired, by FaultKind.
+  std::array<uint64_t, kFaultKindCount> fired = {};
+  absl::Duration elapsed;
+};
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_SEARCH_RESULT_H_

@@ -1,0 +1,45 @@
+// What a search needs of the thing that it searches: run this plan, and say
+// what happened.
+#ifndef FAULTLINE_FAULTS_SEARCH_SUBJECT_H_
+#define FAULTLINE_FAULTS_SEARCH_SUBJECT_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "faults/inject/fault_log.h"
+#include "faults/plan/plan.h"
+#include "verbs_sim/world/finding.h"
+
+namespace faultline::faults {
+
+struct RunOptions {
+  bool log_sites = false;  // Fill in FaultLog::sites.
+  bool trace = false;      // Fill in RunResult::trace.
+};
+
+struct RunResult {
+  // In order. The first says how the run failed.
+  std::vector<sim::Finding> findings;
+  // Why the subject gave up on its job; empty if it did the job.
+  std::string clean_failure;
+  FaultLog log;
+  // One event a line. Two runs of one plan must give the same text.
+  std::string trace;
+};
+
+class Subject {
+ public:
+  virtual ~Subject() = default;
+
+  // Called in forked worker processes, so nothing that it changes reaches the
+  // caller of the search. What it prints is kept only if the worker dies. An
+  // error means that the plan could not be run at all, and ends the search. A
+  // rule that does not fire is no error and no finding.
+  virtual absl::StatusOr<RunResult> Run(const Plan& plan,
+                                        const RunOptions& options) = 0;
+};
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_SEARCH_SUBJECT_H_
