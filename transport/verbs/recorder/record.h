@@ -1,0 +1,115 @@
+// One call, completion or event as the recorder holds it, and its trace lines.
+#ifndef FAULTLINE_TRANSPORT_VERBS_RECORDER_RECORD_H_
+#define FAULTLINE_TRANSPORT_VERBS_RECORDER_RECORD_H_
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/string_view.h"
+#include "transport/verbs/names.h"
+#include "transport/verbs/trace_event.h"
+#include "transport/verbs/verb.h"
+
+namespace faultline::internal {
+
+// An object is always of a later kind than those that it holds.
+enum class ObjectKind : uint8_t {
+  kNone,
+  kContext,
+  kPd,
+  kChannel,
+  kCq,
+  kMr,
+  kSrq,
+  kAh,
+  kQp,
+  kMw,
+};
+inline constexpr size_t kObjectKinds = 10;
+
+// "qp", as in object names and field keys.
+const char* KindName(ObjectKind kind);
+
+struct ObjectId {
+  ObjectKind kind = ObjectKind::kNone;
+  int64_t number = 0;  // From 1; 0 for a handle that the recorder never saw.
+
+  auto operator<=>(const ObjectId&) const = default;
+};
+
+// Whether a successful `verb` ends the life of its first argument.
+bool IsDestroy(Verb verb);
+// Whether `verb` is called for each operation, not for each connection.
+bool IsDataPath(Verb verb);
+
+struct Argument {
+  const char* key = nullptr;  // A literal.
+  // For an object: its address, until ObjectTable turns that into its number.
+  int64_t value = 0;
+  const NameTable* names = nullptr;
+  ObjectKind kind = ObjectKind::kNone;
+};
+
+// The arguments of a call, or its results. Allocates only for a text, or for
+// more values than any data-path call has.
+struct Arguments {
+  void Add(const char* key, int64_t value) { values.push_back({key, value}); }
+  void AddName(const char* key, const NameTable& names, int value) {
+    values.push_back({key, value, &names});
+  }
+  // Ignores null.
+  void AddObject(const char* key, ObjectKind kind, const void* address);
+  void AddObject(const char* key, ObjectId id) {
+    values.push_back({key, id.number, nullptr, id.kind});
+  }
+  // The first object, once numbered.
+  ObjectId FirstObject() const;
+  int64_t ValueOr(absl::string_view key, int64_t otherwise) const;
+
+  absl::InlinedVector<Argument, 6> values;
+  const char* text_key = nullptr;
+  std::string text;
+};
+
+struct Record {
+  enum class Type : uint8_t { kCall, kCompletion, kEvent };
+
+  Type type = Type::kCall;
+  Verb verb = Verb::kPollCq;
+  bool returned = false;
+  int error = 0;
+  int64_t serial = 0;  // Orders all records.
+  int64_t number = 0;  // The `call` or `op` field.
+  int64_t nth = 0;
+  int64_t begin_ns = 0;
+  int64_t end_ns = 0;
+  ObjectId made;
+  Arguments arguments;
+  Arguments results;
+};
+
+// Turns records into trace events. Neither allocates nor locks once made.
+class RecordPrinter {
+ public:
+  // Longer host names are cut short.
+  static constexpr size_t kMaxHostLength = 128;
+
+  RecordPrinter(absl::string_view host, int process);
+
+  // A "call", "completion" or "event" line.
+  void PrintBegin(const Record& record, TraceSink& sink) const;
+  void PrintReturn(const Record& record, TraceSink& sink) const;
+
+  const std::string& host() const { return host_; }
+
+ private:
+  std::string host_;
+  int process_;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_VERBS_RECORDER_RECORD_H_

@@ -1,0 +1,220 @@
+#include "transport/verbs/recorder/recording_verbs.h"
+
+#include <cerrno>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include "transport/verbs/recorder/describe.h"
+
+namespace faultline::internal {
+namespace {
+
+// Callers see only what the table below does to errno.
+class ErrnoKeeper {
+ public:
+  ErrnoKeeper() = default;
+  ErrnoKeeper(const ErrnoKeeper&) = delete;
+  ErrnoKeeper& operator=(const ErrnoKeeper&) = delete;
+  ~ErrnoKeeper() { errno = saved_; }
+
+ private:
+  const int saved_ = errno;
+};
+
+template <typename Result>
+ObjectTable::Object ObjectIn(Result result) {
+  ObjectTable::Object object{.id = {kKindOf<Result>}};
+  if constexpr (kKindOf<Result> != ObjectKind::kNone) {
+    object.address = reinterpret_cast<intptr_t>(result);
+  }
+  if constexpr (kKindOf<Result> == ObjectKind::kQp) {
+    if (result != nullptr) object.qpn = result->qp_num;
+  }
+  return object;
+}
+
+}  // namespace
+
+// One call of one verb, on its way through the layer.
+template <Verb kVerb, auto kMethod>
+struct RecordingVerbs::Call {
+  template <typename... Parameters>
+  auto operator()(Parameters... parameters) {
+    if constexpr (InfoOf(kVerb).family == Verb::kPollCq) {
+      return Poll(parameters...);
+    } else {
+      Record record{.verb = kVerb};
+      (AddIfObject(record.arguments, parameters), ...);
+      Describe(Of<kVerb>(), record.arguments, parameters...);
+      layer.Begin(record);
+      return Finish(record, parameters...);
+    }
+  }
+
+  template <typename... Parameters>
+  auto Finish(Record& record, Parameters... parameters) {
+    Verbs& below = layer.below();
+    if constexpr (std::is_void_v<decltype((below.*kMethod)(parameters...))>) {
+      (below.*kMethod)(parameters...);
+      layer.Return(record, {});
+    } else {
+      const auto result = (below.*kMethod)(parameters...);
+      record.error = ErrnoOf(kVerb, result);
+      if (record.error == 0) {
+        DescribeOutputs(Of<kVerb>(), record.results, parameters...);
+      }
+      layer.Return(record, ObjectIn(result));
+      if constexpr (kVerb == Verb::kGetAsyncEvent) {
+        if (record.error == 0) Event(parameters...);
+      }
+      return result;
+    }
+  }
+
+  void Event(ibv_context* context, ibv_async_event* event) {
+    layer.RecordEvent(context, *event);
+  }
+
+  int Poll(ibv_cq* cq, int max_entries, ibv_wc* wc) {
+    const int result = layer.below().PollCq(cq, max_entries, wc);
+    for (int i = 0; i < result; ++i) layer.RecordCompletion(cq, wc[i]);
+    return layer.RecordPoll(kVerb, cq, result);
+  }
+
+  int Poll(ibv_cq_ex* cq, ibv_wc* wc, WcTimes* times) {
+    const int result = layer.below().StartPoll(cq, wc, times);
+    if (result == 0) layer.RecordCompletion(cq, *wc);
+    return layer.RecordPoll(kVerb, cq, result);
+  }
+
+  RecordingVerbs& layer;
+};
+
+#define FAULTLINE_RECORD(Method, name, family, convention, Result, params, \
+                         args)                                             \
+  Result RecordingVerbs::Method params {                                   \
+    return Call<Verb::k##Method, &Verbs::Method>{*this} args;              \
+  }
+FAULTLINE_VERB_LIST(FAULTLINE_RECORD)
+#undef FAULTLINE_RECORD
+
+void RecordingVerbs::Stamp(Record& record) {
+  record.serial = ++records_;
+  record.begin_ns = NowNs();
+}
+
+void RecordingVerbs::Begin(Record& record) {
+  const ErrnoKeeper keeper;
+  const std::lock_guard lock(mutex_);
+  Stamp(record);
+  objects_.Number(record.arguments, ObjectTable::kNow);
+  if (!IsDataPath(record.verb)) {
+    record.number = ++calls_;
+    record.nth =
+        ++calls_of_family_[static_cast<size_t>(InfoOf(record.verb).family)];
+  } else if (record.number == 0) {
+    record.number = NextOperation();
+  }
+  const auto* object = objects_.Find(record.arguments.FirstObject());
+  if (object != nullptr && IsDestroy(record.verb)) {
+    // A destroy waits for these to be 0, and a flight recorder may have
+    // dropped the calls that would tell.
+    if (object->unacked_cq_events != 0) {
+      record.arguments.Add("unacked_cq_events", object->unacked_cq_events);
+    }
+    if (object->unacked_async_events != 0) {
+      record.arguments.Add("unacked_async_events",
+                           object->unacked_async_events);
+    }
+  }
+  OnBegin(record);
+}
+
+void RecordingVerbs::Return(Record& record, const ObjectTable::Object& made) {
+  const ErrnoKeeper keeper;
+  const std::lock_guard lock(mutex_);
+  record.returned = true;
+  record.end_ns = NowNs();
+  objects_.Number(record.results, ObjectTable::kNow);
+  const ObjectId subject = record.arguments.FirstObject();
+  if (made.address != 0) {
+    ObjectTable::Object object = made;
+    object.made_at = Operations();
+    record.made = objects_.Add(object, subject);
+    if (made.id.kind == ObjectKind::kQp) record.results.Add("qpn", made.qpn);
+  }
+  if (record.error == 0) CountEvents(record);
+  if (record.error == 0 && IsDestroy(record.verb)) objects_.Retire(subject);
+  OnReturn(record);
+  while (const std::optional<ObjectId> id = objects_.ForgetOne(gone_objects_)) {
+    OnForgotten(*id);
+  }
+}
+
+void RecordingVerbs::CountEvents(const Record& record) {
+  const bool got_cq_event = record.verb == Verb::kGetCqEvent;
+  ObjectTable::Object* object = objects_.Find(
+      (got_cq_event ? record.results : record.arguments).FirstObject());
+  if (object == nullptr) return;
+  if (got_cq_event) {
+    ++object->unacked_cq_events;
+  } else if (record.verb == Verb::kAckCqEvents) {
+    object->unacked_cq_events -= record.arguments.ValueOr("count", 0);
+  } else if (record.verb == Verb::kAckAsyncEvent) {
+    --object->unacked_async_events;
+  } else if (record.type == Record::Type::kEvent &&
+             object->id.kind != ObjectKind::kContext) {
+    ++object->unacked_async_events;
+  }
+}
+
+void RecordingVerbs::RecordFailure(Record record, int error) {
+  Begin(record);
+  record.error = error;
+  Return(record, {});
+}
+
+int RecordingVerbs::RecordPoll(Verb verb, const void* cq, int result) {
+  if (const int error = ErrnoOf(verb, result); error != 0) {
+    Record record{.verb = verb};
+    record.arguments.AddObject("cq", ObjectKind::kCq, cq);
+    RecordFailure(std::move(record), error);
+  }
+  return result;
+}
+
+Record RecordingVerbs::CompletionRecord(const void* cq, const ibv_wc& wc,
+                                        uint64_t when) const {
+  Record record{.type = Record::Type::kCompletion};
+  Arguments& arguments = record.arguments;
+  arguments.AddObject("cq", ObjectKind::kCq, cq);
+  objects_.Number(arguments, when);
+  arguments.AddObject("qp",
+                      objects_.QpOf(arguments.FirstObject(), wc.qp_num, when));
+  DescribeCompletion(wc, arguments);
+  return record;
+}
+
+void RecordingVerbs::RecordCompletion(const void* cq, const ibv_wc& wc) {
+  const ErrnoKeeper keeper;
+  const std::lock_guard lock(mutex_);
+  Record record = CompletionRecord(cq, wc, ObjectTable::kNow);
+  Stamp(record);
+  OnBegin(record);
+}
+
+void RecordingVerbs::RecordEvent(ibv_context* context,
+                                 const ibv_async_event& event) {
+  const ErrnoKeeper keeper;
+  Record record{.type = Record::Type::kEvent, .verb = Verb::kGetAsyncEvent};
+  DescribeEvent(event, record.arguments);
+  AddIfObject(record.arguments, context);
+  const std::lock_guard lock(mutex_);
+  Stamp(record);
+  objects_.Number(record.arguments, ObjectTable::kNow);
+  CountEvents(record);
+  OnBegin(record);
+}
+
+}  // namespace faultline::internal
