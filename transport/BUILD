@@ -20,3 +20,43 @@ cc_library(
         "@com_google_absl//absl/time",
     ],
 )
+
+# The public headers that the data plane shares with //transport.
+cc_library(
+    name = "types",
+    hdrs = [
+        "lanes.h",
+        "memory.h",
+        "operation.h",
+    ],
+    deps = [
+        ":options",
+        "@com_google_absl//absl/functional:any_invocable",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+        "@com_google_absl//absl/types:span",
+    ],
+)
+
+cc_library(
+    name = "transport",
+    hdrs = [
+        "endpoint.h",
+        "transport.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":options",
+        ":types",
+        "//transport/platform",
+        "@com_google_absl//absl/functional:any_invocable",
+        "@com_google_absl//absl/functional:function_ref",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+        "@com_google_absl//absl/types:span",
+    ],
+)

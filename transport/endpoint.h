@@ -1,0 +1,114 @@
+// The operations towards one peer.
+#ifndef FAULTLINE_TRANSPORT_ENDPOINT_H_
+#define FAULTLINE_TRANSPORT_ENDPOINT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "transport/counters.h"
+#include "transport/memory.h"
+#include "transport/operation.h"
+#include "transport/peer.h"
+
+namespace faultline {
+namespace internal {
+struct Peer;
+}  // namespace internal
+
+// A copyable handle, for the context's owner only. Dropping it closes nothing.
+// It may outlive its connection and its context; operations are then refused.
+//
+// Buffers belong to the transport until they are released (see operation.h).
+// A send or put with a null callback is *injected* instead: its payload, at
+// most inject_limit() bytes of host memory, is copied before the call returns,
+// and Flush tells how it went.
+class Endpoint {
+ public:
+  // No endpoint: every operation is refused.
+  Endpoint();
+
+  // A tagged message. Done means that the peer's NIC has it. Messages from one
+  // endpoint match in the order that they were sent.
+  absl::Status Send(uint64_t tag, ConstBuffer data, Callback&& done,
+                    const OperationOptions& options = {});
+  // Takes the first message from this peer with that tag.
+  absl::StatusOr<ReceiveId> Receive(uint64_t tag, Buffer buffer,
+                                    Callback&& done,
+                                    const OperationOptions& options = {});
+  // Done means that the bytes are in the peer's region, from `offset` on.
+  absl::Status Put(ConstBuffer data, const RemoteKey& key, uint64_t offset,
+                   Callback&& done, const OperationOptions& options = {});
+  absl::Status Get(Buffer buffer, const RemoteKey& key, uint64_t offset,
+                   Callback&& done, const OperationOptions& options = {});
+  // Finishes outstanding work and says goodbye, for up to `timeout` or the
+  // context's close_timeout; zero is abrupt. Does not block. Drops the peer's
+  // messages that no receive has matched.
+  void Close(std::optional<absl::Duration> timeout = std::nullopt);
+
+  // Blocking forms, which make progress until the result. Not for callbacks.
+  Completion SendAndWait(uint64_t tag, ConstBuffer data,
+                         const OperationOptions& options = {});
+  Completion ReceiveAndWait(uint64_t tag, Buffer buffer,
+                            const OperationOptions& options = {});
+
+  // One message from several pieces.
+  absl::Status SendGather(uint64_t tag, absl::Span<const ConstBuffer> pieces,
+                          Callback&& done,
+                          const OperationOptions& options = {});
+  // At most inject_limit() bytes, for the peer's handler of that number.
+  absl::Status SendActive(uint8_t handler, ConstBuffer data, Callback&& done,
+                          const OperationOptions& options = {});
+
+  // A put that then completes the peer's oldest ExpectNotification.
+  absl::Status PutAndNotify(ConstBuffer data, const RemoteKey& key,
+                            uint64_t offset, uint32_t cookie, Callback&& done,
+                            const OperationOptions& options = {});
+  // Takes the peer's next notification. If that has another cookie, this fails
+  // with kDataLoss, and so does the connection.
+  absl::StatusOr<ReceiveId> ExpectNotification(
+      uint32_t cookie, Callback&& done, const OperationOptions& options = {});
+  // The same with no data, on the barrier lane.
+  absl::Status Signal(uint32_t cookie, Callback&& done,
+                      const OperationOptions& options = {});
+  absl::StatusOr<ReceiveId> ExpectSignal(uint32_t cookie, Callback&& done,
+                                         const OperationOptions& options = {});
+
+  // Atomics on an aligned 64-bit word. Add may have a null callback.
+  absl::Status Add(const RemoteKey& key, uint64_t offset, uint64_t amount,
+                   Callback&& done, const OperationOptions& options = {});
+  absl::Status FetchAdd(const RemoteKey& key, uint64_t offset, uint64_t amount,
+                        Callback&& done, const OperationOptions& options = {});
+  absl::Status CompareSwap(const RemoteKey& key, uint64_t offset,
+                           uint64_t expected, uint64_t desired, Callback&& done,
+                           const OperationOptions& options = {});
+
+  // Done when every earlier one-sided operation, signal and eager message has
+  // reached the peer. Fails if one that was injected may have been lost.
+  absl::Status Flush(Callback&& done, const OperationOptions& options = {});
+
+  EndpointId id() const;
+  const EndpointInfo& info() const;
+  // Any thread may read them. Null for no endpoint.
+  std::shared_ptr<const EndpointCounters> counters() const;
+  // The largest eager message. 0 unless the endpoint is ready.
+  size_t inject_limit() const;
+
+ private:
+  friend class Context;
+
+  explicit Endpoint(std::shared_ptr<internal::Peer> peer)
+      : peer_(std::move(peer)) {}
+
+  std::shared_ptr<internal::Peer> peer_;
+};
+
+}  // namespace faultline
+
+#endif  // FAULTLINE_TRANSPORT_ENDPOINT_H_
