@@ -50,9 +50,9 @@ class Host {
   Verbs& verbs();
   Platform& platform() const { return *platform_; }
 
-  // Stops the host for good. Its tasks are never resumed or unwound, its NICs
-  // fall silent and its streams are reset. What it held is no leak. Does not
-  // return to a task of this host.
+  // Stops the host for good. Its tasks are never resumed or unwound, and its
+  // NICs and streams fall silent. What it held is no leak. Does not return to a
+  // task of this host.
   void Crash();
   bool crashed() const { return crashed_; }
 
@@ -64,6 +64,7 @@ class Host {
   std::string name_;
   int id_;
   bool crashed_ = false;
+  int tasks_made_ = 0;
   std::unique_ptr<Platform> platform_;
   Verbs* top_ = nullptr;
   std::vector<std::unique_ptr<Verbs>> layers_;
@@ -81,6 +82,10 @@ class World {
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   ~World();
+
+  // The world of the calling task; outside every task, the newest on this
+  // thread. Null if there is none.
+  static World* Current();
 
   // The host of that name, which is made when it is first named.
   Host& host(absl::string_view name);

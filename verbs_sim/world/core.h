@@ -2,10 +2,14 @@
 #ifndef FAULTLINE_VERBS_SIM_WORLD_CORE_H_
 #define FAULTLINE_VERBS_SIM_WORLD_CORE_H_
 
+#include <cstdint>
+#include <deque>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "transport/verbs/trace_event.h"
@@ -35,11 +39,13 @@ class Core {
 
   HostId AddHost(absl::string_view name);
   HostId FindHost(absl::string_view name) const;  // Or kNoHost.
-  const std::string& HostName(HostId host) const;
+  const std::string& HostName(HostId host) const { return host_names_[host]; }
+  int host_count() const { return static_cast<int>(host_names_.size()); }
 
   // Logs and traces a finding, with the time and the faults before it.
   void Report(Finding finding);
   const std::vector<Finding>& findings() const { return findings_; }
+  void OnFinding(std::function<void(const Finding&)> observer);
   // Remembers an injected fault, for later findings to list.
   void NoteFault(std::string description);
 
@@ -60,7 +66,17 @@ class Core {
   Choices choices_;
   Scheduler scheduler_;
   Descriptors descriptors_;
+
+  std::deque<std::string> host_names_;
+  absl::flat_hash_map<absl::string_view, HostId> host_ids_;
+
   std::vector<Finding> findings_;
+  std::vector<std::function<void(const Finding&)>> finding_observers_;
+  std::vector<std::string> faults_;
+  int64_t faults_left_out_ = 0;
+
+  std::map<std::vector<void*>, uint32_t> stack_numbers_;
+  std::vector<const std::vector<void*>*> stacks_;
 };
 
 }  // namespace faultline::sim

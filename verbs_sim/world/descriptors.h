@@ -4,9 +4,13 @@
 
 #include <poll.h>
 
+#include <cstddef>
 #include <functional>
+#include <memory>
 #include <string>
+#include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "verbs_sim/world/types.h"
@@ -15,6 +19,14 @@ namespace faultline::sim {
 
 class Core;
 
+// What stands behind a descriptor, and is destroyed when that is closed.
+class Resource {
+ public:
+  virtual ~Resource() = default;
+};
+
+// Readiness is level-triggered. Numbers are reused at once, as the kernel's
+// are; those that are not descriptors of the process are far above any that is.
 class Descriptors {
  public:
   explicit Descriptors(Core& core);
@@ -26,18 +38,64 @@ class Descriptors {
   // is a descriptor of the process too if the world's options say so. Returns
   // -1 and sets errno when the process has none left.
   int OpenForVerbs(std::string name);
+  // For the platform of `host`.
+  int Open(HostId host, std::string name);
   void Close(int fd);
+  bool IsOpen(int fd) const { return Find(fd) != nullptr; }
 
-  // Level-triggered. Wakes whoever waits.
-  void SetReadable(int fd, bool readable);
+  void Attach(int fd, std::unique_ptr<Resource> resource);
+  // Null unless `fd` is open and has a T attached.
+  template <typename T>
+  T* Get(int fd) const {
+    return dynamic_cast<T*>(ResourceOf(fd));
+  }
 
+  // Both wake whoever waits. `events` is a mask of POLLIN, POLLOUT and so on.
+  void SetReadable(int fd, bool readable) {
+    SetReady(fd, readable ? POLLIN : 0);
+  }
+  void SetReady(int fd, int events);
+  // Calls `observer` at each SetReadable(fd, true), even if `fd` already was,
+  // and whenever a descriptor ceases to be readable.
+  void OnReadable(std::function<void(int fd, bool readable)> observer);
+
+  bool SetNonBlocking(int fd);
   // What a read(2) of `fd` does before it takes an event. Returns 0 once `fd`
   // is readable, EAGAIN if it is non-blocking and is not, EBADF if it was
   // closed, or EDEADLK after a hang. Other code may run meanwhile.
   int AwaitReadable(int fd);
 
+  // As poll(2), without waiting.
+  int Look(absl::Span<pollfd> fds) const;
+  // As poll(2), for code on `host`; -1 after a hang. With no `purpose`, a hang
+  // names the descriptors.
+  int Wait(HostId host, absl::Span<pollfd> fds, Nanos deadline,
+           absl::string_view purpose);
+
+  // As Platform's pollers. Watch returns 0 or an errno.
+  int OpenPoller(HostId host);
+  int Watch(int poller, int fd, int events);
+  int Ready(int poller, absl::Span<pollfd> fds);
+
  private:
+  struct Entry;
+  struct Membership;
+  struct Poller;
+
+  Entry* Find(int fd) const;
+  Resource* ResourceOf(int fd) const;
+  Entry& NewEntry(HostId host, std::string name);
+  void Update(Entry& entry, int events);
+  void UpdateMembership(Entry& member, Membership& membership);
+  void Unwatch(Entry& member, Entry& poller);
+  bool Reaches(const Entry& member, const Entry& poller) const;
+  std::string Names(absl::Span<const pollfd> fds) const;
+
   Core& core_;
+  std::vector<std::unique_ptr<Entry>> entries_;  // Closed ones too.
+  std::vector<Entry*> closed_;
+  absl::flat_hash_map<int, Entry*> real_;
+  std::function<void(int, bool)> observer_;
 };
 
 }  // namespace faultline::sim

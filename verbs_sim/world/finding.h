@@ -35,7 +35,8 @@ struct Finding {
   std::string message;  // The same in every build: no address or symbol.
   std::string details;  // Stacks and the like. Never part of a trace.
   int64_t time_ns = 0;
-  std::vector<std::string> faults;  // The latest faults before it, in order.
+  std::vector<std::string>
+      faults;  // Those before it: the first and the latest.
 
   // "faultline: KIND: ...", on several lines, with no final newline.
   std::string ToString() const;

@@ -18,6 +18,10 @@ struct WorldOptions {
   // A run that goes on past this much virtual time is a `hang`.
   absl::Duration time_limit = absl::Minutes(10);
 
+  // So is one that takes more steps (verb calls and events) than this, which
+  // catches a loop that never waits. 0 for no limit.
+  int64_t step_limit = 0;
+
   // Whether objects that are alive at the end are a `leak`.
   bool check_leaks = true;
 

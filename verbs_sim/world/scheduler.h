@@ -3,7 +3,9 @@
 #define FAULTLINE_VERBS_SIM_WORLD_SCHEDULER_H_
 
 #include <cstdint>
+#include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -11,7 +13,6 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/string_view.h"
-#include "verbs_sim/world/choices.h"
 #include "verbs_sim/world/event_queue.h"
 #include "verbs_sim/world/types.h"
 
@@ -28,12 +29,22 @@ enum class WaitResult : uint8_t {
   kHang,
 };
 
+enum class TaskRole : uint8_t {
+  kForeground,  // The run goes on until it ends.
+  kBackground,  // Need not end.
+  kThread,      // Need not end, but is given time to.
+};
+
+// Completes "waits for ...". Called only to report a hang.
+using Purpose = absl::FunctionRef<std::string()>;
+using Condition = absl::FunctionRef<bool()>;
+
 // One thread uses a scheduler. Code runs in a task, in an event, or outside
 // both; a wait outside both runs the world until it ends.
 //
-// Step, Idle, Block and Sleep let other code run, which may destroy anything:
-// look handles up after them, not before. Inside an event, or with an external
-// clock, they return at once. They all preserve errno.
+// Step, Glance, Idle and the waits let other code run, which may destroy
+// anything: look handles up after them, not before. Inside an event, or with an
+// external clock, they return at once. They all preserve errno.
 class Scheduler {
  public:
   explicit Scheduler(Core& core);
@@ -41,6 +52,10 @@ class Scheduler {
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler();
 
+  // The scheduler whose tasks last ran on this thread, while it lasts.
+  static Scheduler* OfThisThread();
+
+  Core& core() const { return core_; }
   Nanos now() const { return now_; }
 
   // Events. A time in the past means now. Setting a pending timer moves it.
@@ -62,27 +77,125 @@ class Scheduler {
   // False means as WaitResult::kHang: fail the poll with EDEADLK.
   bool Idle(HostId host, absl::string_view what);
 
+  // Call before a look that is no reason to wait in itself, as at the clock. A
+  // long run of them is a busy loop, and idles.
+  void Glance(HostId host, absl::string_view what);
+
   // Call when code that polls on `host` has something new to see, such as a
   // completion or an event. Cheap when nobody polls.
   void Notify(HostId host);
 
-  // Waits for Wake(current_task()), or the deadline. `purpose` completes
-  // "waits for ...", and must outlive the call. Wake-ups may be spurious.
+  // Waits for Wake(current_task()), or the deadline. `purpose` must outlive the
+  // call. Wake-ups may be spurious.
   WaitResult Block(Nanos deadline, absl::string_view purpose);
+  WaitResult Block(Nanos deadline, Purpose purpose);
   void Wake(Task& task);
   WaitResult Sleep(Nanos duration, absl::string_view purpose);
+  // Waits until `condition`, which is asked before each move of the clock.
+  WaitResult Await(Condition condition, Nanos deadline,
+                   absl::string_view purpose);
+  // As Sleep, but also moves an external clock, and outside a task does not
+  // count towards the time limit.
+  void RunUntil(Nanos time);
 
-  // Code outside every task counts as one more, on kNoHost.
+  // Whether a wait would really wait.
+  bool can_wait() const { return waits_barred_ == 0; }
+
+  // Code outside every task counts as one more, on kNoHost. So does an event.
   Task& current_task() const { return *current_; }
+  HostId current_host() const;
+  bool in_task() const { return current_ != outside_.get(); }
+  bool has_tasks() const { return !tasks_.empty(); }
+  // A number for the current task's name, which outlives the task.
+  uint32_t current_task_name() const;
+  const std::string& TaskName(uint32_t name) const { return *names_[name]; }
+
+  // The task is called HOST/NAME.
+  void Spawn(HostId host, absl::string_view name, TaskRole role,
+             std::function<void()> body);
+  // Never resumes the tasks of `host`, nor starts any. Does not return to one
+  // of them.
+  void Abandon(HostId host);
+  // Waits for the foreground tasks. False if the run has hung.
+  bool Join();
+  // Lets what is in flight arrive, and gives threads time to end.
+  void Settle();
+  // Abandons every task, drops every event from At, and bars waits. Call while
+  // what their closures own can still be destroyed.
+  void Shutdown();
 
  private:
+  class Action;
+  struct HostActivity {
+    Nanos last_news = 0;
+    bool abandoned = false;
+    std::vector<Task*> pollers;
+  };
+
+  // tasks.cc: the life of a task.
+  static void RunTask(void* task);
+  uint32_t InternName(std::string name);
+  void Retire(Task& task);
+  void AbandonTask(Task& task);
+  void Resume(Task& next);
+
+  // scheduler.cc: who runs next.
+  int StepsInATurn() const;
   void TakeTurns();
+  WaitResult Wait(Nanos deadline, const Purpose& purpose);
+  void PassTurn();
+  Task& ChooseNext();
+  void FireDueEvents();
+  bool WakeSatisfied();
+  HostActivity& ActivityOf(HostId host);
+
+  // hang.cc: when nobody can.
+  enum class HangCause : uint8_t { kDeadlock, kTimeLimit, kStepLimit };
+  void Hang(HangCause cause);
+  void ReportHang(HangCause cause);
+  void RenewLimits();
 
   Core& core_;
   Nanos now_ = 0;
   int steps_left_ = 0;
+  int waits_barred_ = 0;
   EventQueue events_;
-  Task* current_ = nullptr;
+  std::vector<std::unique_ptr<Action>> actions_;
+  std::vector<Action*> spare_actions_;
+
+  std::unique_ptr<Task> outside_;
+  Task* current_;
+  std::map<uint64_t, std::unique_ptr<Task>> tasks_;  // By number.
+  std::deque<std::unique_ptr<Task>> ended_;
+  uint64_t tasks_made_ = 0;
+  int foreground_tasks_ = 0;
+  int threads_ = 0;
+  std::map<std::string, uint32_t> name_numbers_;
+  std::vector<const std::string*> names_;
+
+  std::vector<Task*> runnable_;  // The queue starts at first_runnable_.
+  size_t first_runnable_ = 0;
+  std::vector<Task*> awaiting_;
+  std::vector<HostActivity> activity_;
+  Nanos last_news_ = 0;  // On any host.
+
+  Nanos time_limit_ = kNever;
+  int64_t steps_to_limit_ = 0;
+  bool joining_ = false;
+  bool hung_ = false;
+  int hangs_survived_ = 0;
+};
+
+// A closure from At.
+class Scheduler::Action final : public Timer {
+ public:
+  explicit Action(Scheduler& scheduler) : scheduler_(scheduler) {}
+  void Fire() override;
+
+  absl::AnyInvocable<void()> closure;
+
+ private:
+  Scheduler& scheduler_;
 };
 
 }  // namespace faultline::sim

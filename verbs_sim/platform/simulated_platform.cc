@@ -1,0 +1,164 @@
+#include "verbs_sim/platform/simulated_platform.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+
+namespace faultline::sim {
+namespace {
+
+// Saturates: the infinite future is kNever.
+Nanos ToNanos(absl::Time time) { return absl::ToUnixNanos(time); }
+
+class Alarm final : public Resource, public Timer {
+ public:
+  Alarm(Core& core, int fd) : core_(core), fd_(fd) {}
+
+  void Set(Nanos time) {
+    const bool due = time <= core_.now();
+    if (due || time == kNever) {
+      Cancel();
+    } else {
+      core_.scheduler().Set(*this, time);
+    }
+    core_.descriptors().SetReadable(fd_, due);
+  }
+
+ private:
+  void Fire() override { core_.descriptors().SetReadable(fd_, true); }
+
+  Core& core_;
+  const int fd_;
+};
+
+class SimulatedPlatform final : public Platform {
+ public:
+  SimulatedPlatform(Core& core, Fabric& fabric, BootstrapNetwork& network,
+                    HostId host)
+      : core_(core), fabric_(fabric), network_(network), host_(host) {}
+
+  absl::Time Now() override {
+    Glance("the clock");
+    return absl::FromUnixNanos(core_.now());
+  }
+
+  uint64_t Random() override { return core_.choices().Bits(); }
+
+  int Wait(absl::Span<pollfd> fds, absl::Time deadline,
+           absl::string_view purpose) override {
+    return std::max(
+        0, core_.descriptors().Wait(host_, fds, ToNanos(deadline), purpose));
+  }
+
+  absl::Status SetNonBlocking(int fd) override {
+    if (core_.descriptors().SetNonBlocking(fd)) return absl::OkStatus();
+    return absl::ErrnoToStatus(EBADF, "fcntl");
+  }
+
+  void Close(int fd) override { network_.Close(fd); }
+
+  absl::StatusOr<int> CreateAlarm() override {
+    const int fd = core_.descriptors().Open(host_, "an alarm");
+    core_.descriptors().Attach(fd, std::make_unique<Alarm>(core_, fd));
+    return fd;
+  }
+
+  void SetAlarm(int alarm, absl::Time time) override {
+    if (Alarm* const found = core_.descriptors().Get<Alarm>(alarm)) {
+      found->Set(ToNanos(time));
+    }
+  }
+
+  absl::StatusOr<int> CreatePoller() override {
+    return core_.descriptors().OpenPoller(host_);
+  }
+
+  absl::Status Watch(int poller, int fd, int events) override {
+    const int error = core_.descriptors().Watch(poller, fd, events);
+    return error == 0 ? absl::OkStatus()
+                      : absl::ErrnoToStatus(error, "epoll_ctl");
+  }
+
+  int Ready(int poller, absl::Span<pollfd> fds) override {
+    Glance("a descriptor");
+    return core_.descriptors().Ready(poller, fds);
+  }
+
+  absl::StatusOr<std::string> Resolve(absl::string_view address) override {
+    return network_.Resolve(address);
+  }
+
+  absl::StatusOr<int> Listen(absl::string_view address) override {
+    return network_.Listen(host_, address);
+  }
+
+  absl::StatusOr<int> Accept(int listener) override {
+    Glance("a connection");
+    return network_.Accept(listener);
+  }
+
+  absl::StatusOr<int> Connect(absl::string_view address) override {
+    return network_.Connect(host_, address);
+  }
+
+  absl::StatusOr<size_t> Read(int stream, absl::Span<char> buffer) override {
+    Glance("bytes on a stream");
+    return network_.Read(stream, buffer);
+  }
+
+  absl::StatusOr<size_t> Write(int stream, absl::string_view bytes) override {
+    Glance("room on a stream");
+    return network_.Write(stream, bytes);
+  }
+
+  absl::StatusOr<std::string> LocalAddress(int socket) override {
+    return network_.LocalAddress(socket);
+  }
+
+  absl::StatusOr<std::string> PeerAddress(int stream) override {
+    return network_.PeerAddress(stream);
+  }
+
+  absl::Status StartThread(absl::string_view name,
+                           std::function<void()> body) override {
+    core_.scheduler().Spawn(host_, name, TaskRole::kThread, std::move(body));
+    return absl::OkStatus();
+  }
+
+  uint64_t ProcessGeneration() override { return 0; }
+
+  uint64_t LockedMemoryLimit() override {
+    return fabric_.LockedMemoryLimit(host_);
+  }
+
+  absl::StatusOr<std::string> ReadSystemFile(absl::string_view path) override {
+    std::optional<std::string> text = fabric_.ReadSystemFile(host_, path);
+    if (!text.has_value()) return absl::ErrnoToStatus(ENOENT, path);
+    return *std::move(text);
+  }
+
+ private:
+  void Glance(absl::string_view what) { core_.scheduler().Glance(host_, what); }
+
+  Core& core_;
+  Fabric& fabric_;
+  BootstrapNetwork& network_;
+  const HostId host_;
+};
+
+}  // namespace
+
+std::unique_ptr<Platform> NewSimulatedPlatform(Core& core, Fabric& fabric,
+                                               BootstrapNetwork& network,
+                                               HostId host) {
+  return std::make_unique<SimulatedPlatform>(core, fabric, network, host);
+}
+
+}  // namespace faultline::sim

@@ -1,0 +1,196 @@
+#include "verbs_sim/world.h"
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/platform/bootstrap_network.h"
+#include "verbs_sim/platform/simulated_platform.h"
+#include "verbs_sim/world/core.h"
+
+namespace faultline::sim {
+namespace {
+
+thread_local World* newest_world = nullptr;
+
+}  // namespace
+
+struct World::State {
+  explicit State(const WorldOptions& options)
+      : core(options), fabric(core), network(core) {}
+
+  void Spawn(Host& host, TaskRole role, std::function<void(Host&)> body) {
+    const int number = ++host.tasks_made_;
+    core.scheduler().Spawn(host.id(), absl::StrCat("task", number), role,
+                           [&host, body = std::move(body)] { body(host); });
+  }
+
+  Core core;
+  Fabric fabric;
+  BootstrapNetwork network;
+  std::vector<std::unique_ptr<Host>> owned_hosts;
+  std::vector<Host*> hosts;
+  std::vector<Layer> layers;
+  std::vector<std::function<void(Host&)>> host_observers;
+  std::vector<std::function<void()>> checks;
+  bool finished = false;
+  World* older = nullptr;  // On this thread.
+};
+
+Host::Host(World& world, absl::string_view name, int id)
+    : world_(world), name_(name), id_(id) {}
+
+Verbs& Host::verbs() {
+  World::State& state = *world_.state_;
+  if (top_ == nullptr) top_ = &state.fabric.verbs(id_);
+  while (layers_applied_ < state.layers.size()) {
+    if (auto layer = state.layers[layers_applied_++](*this, *top_)) {
+      top_ = layers_.emplace_back(std::move(layer)).get();
+    }
+  }
+  return *top_;
+}
+
+void Host::Crash() {
+  if (std::exchange(crashed_, true)) return;
+  World::State& state = *world_.state_;
+  state.fabric.Crash(id_);
+  state.network.Crash(id_);
+  state.core.scheduler().Abandon(id_);
+}
+
+World::World(const WorldOptions& options)
+    : state_(std::make_unique<State>(options)) {
+  state_->older = std::exchange(newest_world, this);
+}
+
+World::~World() {
+  // Closures may own verbs objects, and a layer may use those below it.
+  state_->core.scheduler().Shutdown();
+  state_->checks.clear();
+  for (Host* host : state_->hosts) {
+    while (!host->layers_.empty()) host->layers_.pop_back();
+  }
+  World** link = &newest_world;
+  while (*link != nullptr && *link != this) link = &(*link)->state_->older;
+  if (*link == this) *link = state_->older;
+}
+
+World* World::Current() {
+  for (World* world = newest_world; world != nullptr;
+       world = world->state_->older) {
+    if (world->state_->core.scheduler().in_task()) return world;
+  }
+  return newest_world;
+}
+
+Host& World::host(absl::string_view name) {
+  if (Host* const known = FindHost(name)) return *known;
+  State& state = *state_;
+  const HostId id = state.core.AddHost(name);
+  state.fabric.AddHost(id);
+  Host& host = *state.owned_hosts.emplace_back(new Host(*this, name, id));
+  host.platform_ =
+      NewSimulatedPlatform(state.core, state.fabric, state.network, id);
+  state.hosts.push_back(&host);
+  for (const auto& observer : state.host_observers) observer(host);
+  return host;
+}
+
+Host* World::FindHost(absl::string_view name) const {
+  const HostId id = state_->core.FindHost(name);
+  return id == kNoHost ? nullptr : state_->hosts[id];
+}
+
+absl::Span<Host* const> World::hosts() const { return state_->hosts; }
+
+Host* World::current_host() const {
+  const HostId id = state_->core.scheduler().current_host();
+  return id == kNoHost ? nullptr : state_->hosts[id];
+}
+
+void World::Run(absl::string_view host, std::function<void(Host&)> body) {
+  state_->Spawn(this->host(host), TaskRole::kForeground, std::move(body));
+}
+
+void World::RunInBackground(absl::string_view host,
+                            std::function<void(Host&)> body) {
+  state_->Spawn(this->host(host), TaskRole::kBackground, std::move(body));
+}
+
+void World::At(absl::Duration time, std::function<void()> action) {
+  state_->core.scheduler().At(absl::ToInt64Nanoseconds(time),
+                              std::move(action));
+}
+
+void World::AtEnd(std::function<void()> check) {
+  state_->checks.push_back(std::move(check));
+}
+
+bool World::Join() { return state_->core.scheduler().Join(); }
+
+const std::vector<Finding>& World::Finish() {
+  State& state = *state_;
+  if (std::exchange(state.finished, true) || !Join()) return findings();
+  state.core.scheduler().Settle();
+  // A check may add checks and tasks.
+  for (size_t i = 0; i < state.checks.size(); ++i) {
+    std::exchange(state.checks[i], nullptr)();
+  }
+  if (!Join()) return findings();
+  state.core.scheduler().Settle();
+  if (state.core.options().check_leaks) state.fabric.ReportLeaks();
+  return findings();
+}
+
+absl::Duration World::now() const {
+  return absl::Nanoseconds(state_->core.now());
+}
+
+void World::RunUntil(absl::Duration time) {
+  state_->core.scheduler().RunUntil(absl::ToInt64Nanoseconds(time));
+}
+
+bool World::Await(const std::function<bool()>& condition,
+                  absl::string_view purpose) {
+  return state_->core.scheduler().Await(condition, kNever, purpose) ==
+         WaitResult::kWoken;
+}
+
+const std::vector<Finding>& World::findings() const {
+  return state_->core.findings();
+}
+
+void World::Report(Finding finding) { state_->core.Report(std::move(finding)); }
+
+void World::OnFinding(std::function<void(const Finding&)> observer) {
+  state_->core.OnFinding(std::move(observer));
+}
+
+void World::AddLayer(Layer layer) {
+  state_->layers.push_back(std::move(layer));
+}
+
+void World::OnHost(std::function<void(Host&)> observer) {
+  for (size_t i = 0; i < state_->hosts.size(); ++i) observer(*state_->hosts[i]);
+  state_->host_observers.push_back(std::move(observer));
+}
+
+void World::SetBootstrapFaults(BootstrapFaults* faults) {
+  state_->network.SetFaults(faults);
+}
+
+void World::NoteFault(std::string description) {
+  state_->core.NoteFault(std::move(description));
+}
+
+Core& World::core() { return state_->core; }
+
+Fabric& World::fabric() { return state_->fabric; }
+
+}  // namespace faultline::sim
