@@ -20,3 +20,9 @@ cc_library(
         "@com_google_absl//absl/time",
     ],
 )
+
+cc_library(
+    name = "html_text",
+    hdrs = ["html_text.h"],
+    deps = ["@com_google_absl//absl/strings"],
+)

@@ -1,0 +1,106 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:faults_and_above"])
+
+cc_library(
+    name = "reader",
+    srcs = [
+        "flat_json.cc",
+        "flat_json.h",
+        "recording.cc",
+        "trace.cc",
+    ],
+    hdrs = [
+        "recording.h",
+        "trace.h",
+    ],
+    deps = [
+        "//transport/verbs",
+        "//transport/verbs/recorder:record",
+        "//transport/verbs/recorder:trace_writer",
+        "@com_google_absl//absl/cleanup",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/types:span",
+        "@rdma_core//:headers",
+    ],
+)
+
+cc_library(
+    name = "diagnosis",
+    srcs = [
+        "call_player.cc",
+        "call_player.h",
+        "diagnosis.cc",
+        "replay.cc",
+        "stand_in.cc",
+        "traffic.cc",
+        "traffic.h",
+        "wording.cc",
+    ],
+    hdrs = [
+        "diagnosis.h",
+        "replay.h",
+        "stand_in.h",
+        "wording.h",
+    ],
+    deps = [
+        ":reader",
+        "//faults/plan",
+        "//transport/verbs",
+        "//transport/verbs/recorder:record",
+        "//verbs_sim",
+        "//verbs_sim/device",
+        "//verbs_sim/profile",
+        "//verbs_sim/world",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:str_format",
+        "@rdma_core//:headers",
+    ],
+)
+
+cc_library(
+    name = "to_plan",
+    srcs = [
+        "call_positions.cc",
+        "call_positions.h",
+        "to_plan.cc",
+    ],
+    hdrs = ["to_plan.h"],
+    deps = [
+        ":diagnosis",
+        ":reader",
+        "//faults/plan",
+        "//transport/verbs",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+        "@rdma_core//:headers",
+    ],
+)
+
+cc_library(
+    name = "report",
+    srcs = [
+        "pcap.cc",
+        "story.cc",
+        "timeline.cc",
+    ],
+    hdrs = [
+        "pcap.h",
+        "story.h",
+        "timeline.h",
+    ],
+    deps = [
+        ":diagnosis",
+        ":reader",
+        "//faults/report:html_text",
+        "//transport/verbs",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:str_format",
+    ],
+)

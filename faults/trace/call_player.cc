@@ -1,0 +1,294 @@
+#include "faults/trace/call_player.h"
+
+#include <arpa/inet.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <string>
+#include <type_traits>
+
+#include "transport/verbs/names.h"
+#include "transport/verbs/recorder/qp_attribute_fields.h"
+#include "transport/verbs/verb.h"
+#include "verbs_sim/device/fabric.h"
+
+namespace faultline::faults {
+namespace {
+
+using internal::ObjectKind;
+
+// A larger region is replayed at this size.
+constexpr size_t kMaxRegionBytes = size_t{1} << 30;
+constexpr uint32_t kAnyQkey = 0x11111111;
+
+// A trace may hold a number that the enum lacks, as the program's call did.
+template <typename Enum>
+void PutNumber(Enum& field, int number) {
+  static_assert(sizeof(Enum) == sizeof(number));
+  std::memcpy(&field, &number, sizeof(number));
+}
+
+}  // namespace
+
+CallPlayer::CallPlayer(const Recording& recording, const StandIn& stand_in,
+                       sim::Host& peer)
+    : recording_(recording),
+      stand_in_(stand_in),
+      peer_(peer),
+      twins_(recording.objects().size()) {
+  for (size_t bytes = kMaxRegionBytes; bytes >= 4096; bytes /= 2) {
+    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED) continue;
+    memory_ = memory;
+    memory_bytes_ = bytes;
+    break;
+  }
+}
+
+CallPlayer::~CallPlayer() {
+  if (memory_ != nullptr) munmap(memory_, memory_bytes_);
+}
+
+template <typename Object>
+Object* CallPlayer::Twin(absl::string_view key, ObjectKind kind) {
+  const RecordedObject* object = recording_.ObjectIn(*call_->begin, key);
+  if (object == nullptr || !object->is(kind)) return nullptr;
+  return static_cast<Object*>(twins_[object->index]);
+}
+
+ibv_context* CallPlayer::context() {
+  return Twin<ibv_context>("context", ObjectKind::kContext);
+}
+ibv_pd* CallPlayer::pd() { return Twin<ibv_pd>("pd", ObjectKind::kPd); }
+ibv_cq* CallPlayer::cq(absl::string_view key) {
+  return Twin<ibv_cq>(key, ObjectKind::kCq);
+}
+ibv_comp_channel* CallPlayer::channel() {
+  return Twin<ibv_comp_channel>("channel", ObjectKind::kChannel);
+}
+ibv_srq* CallPlayer::srq() { return Twin<ibv_srq>("srq", ObjectKind::kSrq); }
+ibv_qp* CallPlayer::qp() { return Twin<ibv_qp>("qp", ObjectKind::kQp); }
+ibv_mr* CallPlayer::mr() { return Twin<ibv_mr>("mr", ObjectKind::kMr); }
+
+template <typename Result>
+int CallPlayer::Outcome(Result result) {
+  if constexpr (std::is_pointer_v<Result>) {
+    if (call_->made != nullptr) twins_[call_->made->index] = result;
+  }
+  return ErrnoOf(call_->verb, result);
+}
+
+std::optional<int> CallPlayer::Play(const RecordedCall& call, sim::Host& host) {
+  call_ = &call;
+  host_ = &host;
+  verbs_ = &host.verbs();
+  if (call.verb == Verb::kOpenDevice) {
+    if (call.made == nullptr) return std::nullopt;
+    return OpenDevice();
+  }
+  if (!HasTwins()) return std::nullopt;
+  if (internal::IsDestroy(call.verb)) return PlayDestroy();
+  if (internal::IsDataPath(call.verb)) return PlayPost();
+  const std::optional<int> created = PlayCreate();
+  return created ? created : PlayChange();
+}
+
+void CallPlayer::FailQp(const RecordedObject& qp, sim::Host& host) {
+  if (twins_[qp.index] == nullptr) return;
+  ibv_qp_attr attr = {.qp_state = IBV_QPS_ERR};
+  host.verbs().ModifyQp(static_cast<ibv_qp*>(twins_[qp.index]), &attr,
+                        IBV_QP_STATE);
+}
+
+bool CallPlayer::HasTwins() {
+  if (call_->subject == nullptr) return false;
+  for (const TraceField& field : call_->begin->fields) {
+    const RecordedObject* object =
+        recording_.ObjectIn(*call_->begin, field.key);
+    if (object != nullptr && twins_[object->index] == nullptr) return false;
+  }
+  return true;
+}
+
+std::optional<int> CallPlayer::PlayCreate() {
+  switch (call_->family()) {
+    case Verb::kAllocPd:
+      return Outcome(verbs_->AllocPd(context()));
+    case Verb::kRegMr:
+      return RegisterMemory();
+    case Verb::kAllocMw:
+      return Outcome(verbs_->AllocMw(pd(), Number("type") == IBV_MW_TYPE_2
+                                               ? IBV_MW_TYPE_2
+                                               : IBV_MW_TYPE_1));
+    case Verb::kCreateCompChannel:
+      return Outcome(verbs_->CreateCompChannel(context()));
+    case Verb::kCreateCq:
+      // The stand-in may have fewer vectors than a device that accepted this.
+      return Outcome(
+          verbs_->CreateCq(context(), Number("cqe"), nullptr, channel(),
+                           call_->succeeded() ? 0 : Number("comp_vector")));
+    case Verb::kCreateSrq: {
+      ibv_srq_init_attr attr = {
+          .attr = {Number<uint32_t>("max_wr"), Number<uint32_t>("max_sge")}};
+      return Outcome(verbs_->CreateSrq(pd(), &attr));
+    }
+    case Verb::kCreateQp:
+      return CreateQp();
+    case Verb::kCreateAh: {
+      ibv_ah_attr address = Address();
+      return Outcome(verbs_->CreateAh(pd(), &address));
+    }
+    default:
+      return std::nullopt;
+  }
+}
+
+std::optional<int> CallPlayer::PlayDestroy() {
+  switch (call_->verb) {
+    case Verb::kCloseDevice:
+      return Outcome(verbs_->CloseDevice(context()));
+    case Verb::kDeallocPd:
+      return Outcome(verbs_->DeallocPd(pd()));
+    case Verb::kDeregMr:
+      return Outcome(verbs_->DeregMr(mr()));
+    case Verb::kDeallocMw:
+      return Outcome(verbs_->DeallocMw(Twin<ibv_mw>("mw", ObjectKind::kMw)));
+    case Verb::kDestroyCompChannel:
+      return Outcome(verbs_->DestroyCompChannel(channel()));
+    case Verb::kDestroyCq:
+      return Outcome(verbs_->DestroyCq(cq()));
+    case Verb::kDestroySrq:
+      return Outcome(verbs_->DestroySrq(srq()));
+    case Verb::kDestroyQp:
+      return Outcome(verbs_->DestroyQp(qp()));
+    case Verb::kDestroyAh:
+      return Outcome(verbs_->DestroyAh(Twin<ibv_ah>("ah", ObjectKind::kAh)));
+    default:
+      return std::nullopt;
+  }
+}
+
+std::optional<int> CallPlayer::PlayChange() {
+  switch (call_->verb) {
+    case Verb::kModifyQp:
+      return ModifyQp();
+    case Verb::kResizeCq:
+      return Outcome(verbs_->ResizeCq(cq(), Number("cqe")));
+    case Verb::kModifySrq: {
+      ibv_srq_attr attr = {.max_wr = Number<uint32_t>("max_wr"),
+                           .srq_limit = Number<uint32_t>("srq_limit")};
+      return Outcome(verbs_->ModifySrq(srq(), &attr, Number("mask")));
+    }
+    case Verb::kAttachMcast:
+    case Verb::kDetachMcast: {
+      const ibv_gid gid = RecordedGid();
+      const auto lid = Number<uint16_t>("dlid");
+      return Outcome(call_->verb == Verb::kAttachMcast
+                         ? verbs_->AttachMcast(qp(), &gid, lid)
+                         : verbs_->DetachMcast(qp(), &gid, lid));
+    }
+    default:
+      return std::nullopt;
+  }
+}
+
+// Traffic is not replayed. An empty request is posted only to ask why a post
+// failed, or to show a post on a destroyed QP.
+std::optional<int> CallPlayer::PlayPost() {
+  const bool alive = call_->subject->AliveAt(call_->last_line());
+  const int state = call_->subject->StateAt(*call_->begin);
+  if (alive && (call_->succeeded() || state == IBV_QPS_RTS))
+    return std::nullopt;
+  if (call_->family() == Verb::kPostSend) {
+    ibv_send_wr request = {.opcode = IBV_WR_SEND};
+    ibv_send_wr* bad = nullptr;
+    return Outcome(verbs_->PostSend(qp(), &request, &bad));
+  }
+  if (call_->verb != Verb::kPostRecv) return std::nullopt;
+  ibv_recv_wr request = {};
+  ibv_recv_wr* bad = nullptr;
+  return Outcome(verbs_->PostRecv(qp(), &request, &bad));
+}
+
+int CallPlayer::OpenDevice() {
+  const std::string name = stand_in_.DeviceOf(*call_->made);
+  int count = 0;
+  ibv_device** list = verbs_->GetDeviceList(&count);
+  if (list == nullptr) return ENODEV;
+  int error = ENODEV;
+  for (int i = 0; i < count; ++i) {
+    if (name == list[i]->name) error = Outcome(verbs_->OpenDevice(list[i]));
+  }
+  verbs_->FreeDeviceList(list);
+  return error;
+}
+
+int CallPlayer::RegisterMemory() {
+  const size_t length = std::min(Number<size_t>("length"), memory_bytes_);
+  // Paging changes nothing about set-up and teardown, and is not simulated.
+  const int ignored =
+      call_->succeeded() ? IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB : 0;
+  return Outcome(
+      verbs_->RegMr(pd(), memory_, length, Number("access") & ~ignored));
+}
+
+int CallPlayer::CreateQp() {
+  ibv_qp_init_attr attr = {
+      .send_cq = cq("send_cq"),
+      .recv_cq = cq("recv_cq"),
+      .srq = srq(),
+      .cap = {Number<uint32_t>("max_send_wr"), Number<uint32_t>("max_recv_wr"),
+              Number<uint32_t>("max_send_sge"),
+              Number<uint32_t>("max_recv_sge"),
+              Number<uint32_t>("max_inline_data")},
+      .sq_sig_all = Number("sq_sig_all")};
+  PutNumber(attr.qp_type,
+            call_->begin->Named("type", kQpTypeNames).value_or(0));
+  return Outcome(verbs_->CreateQp(pd(), &attr));
+}
+
+int CallPlayer::ModifyQp() {
+  ibv_qp_attr attr = {.qkey = kAnyQkey};
+  PutNumber(attr.qp_state,
+            call_->begin->Named("to", kQpStateNames).value_or(0));
+  for (const internal::QpAttributeField& field : internal::kQpAttributeFields) {
+    field.Set(attr, call_->begin->Number(field.key));
+  }
+  if ((Number("mask") & IBV_QP_AV) != 0) attr.ah_attr = Address();
+  return Outcome(verbs_->ModifyQp(qp(), &attr, Number("mask")));
+}
+
+ibv_gid CallPlayer::RecordedGid() const {
+  ibv_gid gid = {};
+  inet_pton(AF_INET6, std::string(call_->begin->Text("dgid")).c_str(), gid.raw);
+  return gid;
+}
+
+// The recorded GIDs, LIDs and GID indexes belong to another network.
+ibv_ah_attr CallPlayer::Address() {
+  ibv_ah_attr address = {
+      .grh = {.dgid = RecordedGid(), .hop_limit = Number<uint8_t>("hop_limit")},
+      .dlid = Number<uint16_t>("dlid"),
+      .sl = Number<uint8_t>("sl"),
+      .is_global = Number<uint8_t>("is_global"),
+      .port_num = Number<uint8_t>("ah_port")};
+  sim::Fabric& fabric = peer_.world().fabric();
+  const std::string device = stand_in_.DeviceOf(*call_->subject);
+  for (const sim::PortInfo& port : fabric.Ports(host_->id())) {
+    if (port.device == device && port.port == address.port_num) {
+      address.grh.sgid_index = static_cast<uint8_t>(port.gid_index);
+    }
+  }
+  const bool is_multicast = address.grh.dgid.raw[0] == 0xff;
+  const std::vector<sim::PortInfo> far = fabric.Ports(peer_.id());
+  if (!is_multicast && !far.empty()) {
+    address.grh.dgid = far.front().gid;
+    if (far.front().lid != 0) address.dlid = far.front().lid;
+  }
+  return address;
+}
+
+}  // namespace faultline::faults

@@ -1,0 +1,239 @@
+#include "faults/trace/diagnosis.h"
+
+#include <infiniband/verbs.h>
+
+#include <map>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "faults/trace/traffic.h"
+#include "faults/trace/wording.h"
+#include "transport/verbs/names.h"
+
+namespace faultline::faults {
+namespace {
+
+using Kind = Verdict::Kind;
+
+// A call that succeeds after this long has stalled its thread.
+constexpr int64_t kSlowCallNs = 1'000'000'000;
+
+std::string Because(std::string outcome, absl::string_view reason) {
+  if (!reason.empty()) absl::StrAppend(&outcome, " because ", reason);
+  return outcome;
+}
+
+class StepFinder {
+ public:
+  StepFinder(const Recording& recording, Diagnosis& diagnosis)
+      : recording_(recording), diagnosis_(diagnosis), traffic_(recording) {
+    for (const RecordedCall& call : recording.calls()) {
+      if (diagnosis.replay.verdicts[call.index].kind == Kind::kInjected) {
+        told_by_call_.insert(call.fault);
+      }
+    }
+  }
+
+  void Add(const TraceLine& line) {
+    if (const RecordedCall* call = recording_.CallEndingAt(line)) {
+      AddCall(*call);
+    } else if (line.kind == "completion") {
+      AddCompletion(line);
+    } else if (line.kind == "event") {
+      AddEvent(line);
+    } else if (line.kind == "fault") {
+      AddFault(line);
+    } else if (line.kind == "finding") {
+      const std::string text = absl::StrCat("finding: ", line.Text("finding"),
+                                            ": ", line.Text("message"));
+      Keep({.line = &line,
+            .object = recording_.ObjectIn(line, "object"),
+            .text = text},
+           text);
+    } else if (line.kind == "qp_state" && line.Has("reason")) {
+      AddStateChange(line);
+    }
+    traffic_.Add(line);
+  }
+
+ private:
+  // Adds `step`, or counts it as a repeat of an earlier one that is `alike`.
+  void Keep(Step step, absl::string_view alike) {
+    step.actor = recording_.ActorOf(*step.line);
+    // The simulator's own trace names every cause in a "fault" line.
+    if (recording_.simulation() != nullptr && step.kind == Kind::kCause) {
+      step.kind = Kind::kConsequence;
+    }
+    const std::string key =
+        absl::StrCat(step.line->host, "\n", step.line->Number("process"), "\n",
+                     step.object == nullptr ? "" : step.object->name, "\n",
+                     static_cast<int>(step.kind), alike);
+    const auto [it, is_new] = known_.emplace(key, diagnosis_.steps.size());
+    if (is_new) return diagnosis_.steps.push_back(std::move(step));
+    Step& first = diagnosis_.steps[it->second];
+    ++first.times;
+    first.calls.insert(first.calls.end(), step.calls.begin(), step.calls.end());
+  }
+
+  void AddCall(const RecordedCall& call) {
+    Verdict verdict = diagnosis_.replay.verdicts[call.index];
+    std::string text;
+    if (verdict.kind == Kind::kFine) {
+      text = Oddity(call, verdict);
+      if (text.empty()) return;
+    } else if (verdict.kind == Kind::kInjected) {
+      text = absl::StrCat(OutcomeText(call), ", by the rule ",
+                          call.fault->Text("rule"));
+    } else if (call.succeeded() && verdict.kind == Kind::kCause) {
+      text = absl::StrCat(OutcomeText(call), ", yet the QP stayed in RTS");
+    } else {
+      const std::string reason = Reason(call, verdict);
+      text = Because(OutcomeText(call), reason);
+    }
+    Keep({.kind = verdict.kind,
+          .line = &call.last_line(),
+          .object = call.subject,
+          .calls = {&call},
+          .text = std::move(text)},
+         absl::StrCat(CallText(call), call.end == nullptr ? -1 : call.error));
+  }
+
+  // What is wrong with a call that the replay had nothing to say about.
+  std::string Oddity(const RecordedCall& call, Verdict& verdict) const {
+    if (call.reads_events()) return "";
+    verdict.kind = Kind::kConsequence;
+    if (call.end == nullptr) return OutcomeText(call);
+    if (call.subject != nullptr && !call.subject->AliveAt(*call.begin)) {
+      return absl::StrCat(OutcomeText(call), ", although ",
+                          ExplainByLives(call));
+    }
+    const int64_t took_ns = call.end->time_ns - call.begin->time_ns;
+    if (took_ns < kSlowCallNs || call.fault != nullptr) return "";
+    if (!call.has_unacked_events()) verdict.kind = Kind::kCause;
+    return absl::StrCat(OutcomeText(call), ", but only after ",
+                        TimeText(took_ns));
+  }
+
+  std::string Reason(const RecordedCall& call, Verdict& verdict) {
+    if (std::string full = traffic_.ExplainPost(call); !full.empty()) {
+      verdict.kind = Kind::kConsequence;
+      return full;
+    }
+    if (verdict.kind == Kind::kConsequence || call.refusal != nullptr) {
+      if (std::string lives = ExplainByLives(call); !lives.empty())
+        return lives;
+    }
+    if (call.refusal == nullptr) return verdict.reason;
+    return std::string(call.refusal->Text("reason"));
+  }
+
+  void AddCompletion(const TraceLine& line) {
+    const int status =
+        line.Named("status", kWcStatusNames).value_or(IBV_WC_SUCCESS);
+    if (status == IBV_WC_SUCCESS) return;
+    Step step{.line = &line, .object = recording_.ObjectIn(line, "qp")};
+    const std::string qp = step.object != nullptr
+                               ? step.object->name
+                               : absl::StrCat("QP number ", line.Number("qpn"));
+    if (status == IBV_WC_WR_FLUSH_ERR) {
+      step.text = absl::StrCat("a request of ", qp, " was flushed");
+      return Keep(step, step.text);
+    }
+    std::string reason;
+    if (step.object != nullptr) {
+      reason = traffic_.ExplainCompletion(*step.object, line);
+      step.is_receive = traffic_.IsReceive(*step.object, status);
+      const Traffic::Qp& queues = traffic_.of(*step.object);
+      step.completions_before =
+          (step.is_receive ? queues.recv : queues.send).completed;
+    }
+    if (reason.empty() && !completions_injected_) step.kind = Kind::kCause;
+    std::string text = absl::StrCat("a request of ", qp, " failed with ",
+                                    kWcStatusNames.Name(status));
+    if (const int64_t vendor = line.Number("vendor_err"); vendor != 0) {
+      absl::StrAppendFormat(&text, " (vendor error %#x)", vendor);
+    }
+    step.text = Because(text, reason);
+    Keep(std::move(step), text);
+  }
+
+  void AddEvent(const TraceLine& line) {
+    const absl::string_view type = line.Text("type");
+    if (type.empty() || type == "COMM_EST" || type == "SQ_DRAINED" ||
+        type == "SRQ_LIMIT_REACHED" || type == "QP_LAST_WQE_REACHED") {
+      return;
+    }
+    Step step{.line = &line, .text = absl::StrCat("event ", type)};
+    for (const absl::string_view key : {"qp", "cq", "srq", "context"}) {
+      if (step.object == nullptr) step.object = recording_.ObjectIn(line, key);
+    }
+    if (line.Has("port")) {
+      absl::StrAppend(&step.text, " on port ", line.Number("port"));
+    } else if (step.object != nullptr) {
+      absl::StrAppend(&step.text, " on ", step.object->name);
+    }
+    const bool of_device = step.object == nullptr ||
+                           step.object->is(internal::ObjectKind::kContext);
+    if (of_device) step.kind = Kind::kCause;
+    // The order of a port's ups and downs matters, so they are never merged.
+    Keep(std::move(step), absl::StrCat(type, of_device ? line.number : 0));
+  }
+
+  void AddFault(const TraceLine& line) {
+    const std::optional<Rule> rule = RuleOf(&line);
+    if (rule && rule->effect.action == Action::kPass) return;
+    completions_injected_ |= rule && rule->effect.action == Action::kStatus;
+    if (told_by_call_.contains(&line)) return;
+    Step step{.kind = Kind::kInjected,
+              .line = &line,
+              .object = recording_.ObjectIn(line, "object"),
+              .text = absl::StrCat("the rule ", line.Text("rule"), " fired")};
+    if (step.object != nullptr) {
+      absl::StrAppend(&step.text, " on ", step.object->name);
+    }
+    Keep(std::move(step), line.Text("rule"));
+  }
+
+  void AddStateChange(const TraceLine& line) {
+    const absl::string_view qp = line.Text("qp");
+    const std::string text =
+        Because(absl::StrCat(qp.substr(qp.rfind('/') + 1), " went from ",
+                             line.Text("from"), " to ", line.Text("to")),
+                line.Text("reason"));
+    Keep({.line = &line,
+          .object = recording_.ObjectIn(line, "qp"),
+          .text = text},
+         text);
+  }
+
+  const Recording& recording_;
+  Diagnosis& diagnosis_;
+  Traffic traffic_;
+  std::set<const TraceLine*> told_by_call_;
+  std::map<std::string, size_t> known_;
+  bool completions_injected_ = false;
+};
+
+}  // namespace
+
+const Step* Diagnosis::first_cause() const {
+  for (const Step& step : steps) {
+    if (step.is_cause()) return &step;
+  }
+  return steps.empty() ? nullptr : &steps.front();
+}
+
+absl::StatusOr<Diagnosis> Diagnose(const Recording& recording,
+                                   absl::string_view profile) {
+  absl::StatusOr<Replay> replay = ReplayCalls(recording, profile);
+  if (!replay.ok()) return replay.status();
+  Diagnosis diagnosis{*std::move(replay)};
+  StepFinder finder(recording, diagnosis);
+  for (const TraceLine& line : recording.trace().lines) finder.Add(line);
+  return diagnosis;
+}
+
+}  // namespace faultline::faults

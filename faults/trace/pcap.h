@@ -1,0 +1,22 @@
+// The packets of a simulated run as a RoCEv2 capture.
+#ifndef FAULTLINE_FAULTS_TRACE_PCAP_H_
+#define FAULTLINE_FAULTS_TRACE_PCAP_H_
+
+#include <cstddef>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "faults/trace/trace.h"
+
+namespace faultline::faults {
+
+inline constexpr size_t kMaxCapturedPackets = 2'000'000;
+
+// The bytes of a pcap file, with each packet as it left its sender, lost later
+// or not. A trace has no payload, address, key or immediate: a packet with a
+// payload is captured up to it, and those fields are zero.
+absl::StatusOr<std::string> PacketCapture(const Trace& trace);
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_TRACE_PCAP_H_

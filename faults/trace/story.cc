@@ -1,0 +1,168 @@
+#include "faults/trace/story.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "faults/trace/wording.h"
+#include "transport/verbs/names.h"
+
+namespace faultline::faults {
+namespace {
+
+constexpr size_t kLinesInSection = 40;
+
+void AddSection(absl::string_view title, const std::vector<std::string>& lines,
+                std::string& out) {
+  if (lines.empty()) return;
+  absl::StrAppend(&out, "\n", title, "\n");
+  for (size_t i = 0; i < std::min(lines.size(), kLinesInSection); ++i) {
+    absl::StrAppend(&out, "  ",
+                    absl::StrReplaceAll(lines[i], {{"\n", "\n      "}}), "\n");
+  }
+  if (lines.size() > kLinesInSection) {
+    absl::StrAppend(&out, "  and ", lines.size() - kLinesInSection, " more\n");
+  }
+}
+
+std::string StepLine(const Step& step) {
+  const std::string who(step.actor != nullptr ? step.actor->label
+                                              : step.line->host);
+  return absl::StrFormat("%10s  %s%s", TimeText(step.line->time_ns),
+                         who.empty() ? "" : who + ": ", StepText(step));
+}
+
+std::vector<std::string> Survivors(const Recording& recording) {
+  std::vector<std::string> lines;
+  for (const RecordedObject& object : recording.objects()) {
+    if (object.destroyed_by != nullptr) continue;
+    // What a running program still uses is no news.
+    if (object.destroys.empty() && object.context().destroyed_by == nullptr) {
+      continue;
+    }
+    lines.push_back(
+        absl::StrCat(object.actor->label, ": ",
+                     WhyAlive(object, recording.trace().lines.back())));
+  }
+  return lines;
+}
+
+std::vector<std::string> Waits(const Recording& recording) {
+  std::vector<std::string> lines;
+  for (const RecordedCall& call : recording.calls()) {
+    if (call.end != nullptr || !call.reads_events()) continue;
+    lines.push_back(absl::StrCat(call.actor->label, ": ", CallText(call), ", ",
+                                 PlaceOf(call), ", since ",
+                                 TimeText(call.begin->time_ns)));
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::vector<std::string> Summary(const Recording& recording) {
+  const Trace& trace = recording.trace();
+  int64_t end_ns = 0;
+  size_t completions = 0;
+  for (const TraceLine& line : trace.lines) {
+    end_ns = std::max(end_ns, line.time_ns);
+    if (line.kind == "completion") ++completions;
+  }
+  const auto alive =
+      std::count_if(recording.objects().begin(), recording.objects().end(),
+                    [](const RecordedObject& object) {
+                      return object.destroyed_by == nullptr;
+                    });
+  std::vector<std::string> lines = {absl::StrCat(
+      trace.source, ": ", CountOf(recording.actors().size(), "process", "es"),
+      ", ", CountOf(recording.calls().size(), "call"), " and ",
+      CountOf(completions, "completion"), " in ", TimeText(end_ns), "; ",
+      CountOf(recording.objects().size(), "object"), ", ", alive,
+      " never destroyed.")};
+  if (!recording.reason().empty()) {
+    lines.push_back(
+        absl::StrCat("Written by a flight recorder: ", recording.reason()));
+  }
+  if (recording.has_gaps()) {
+    lines.emplace_back("The recorder had dropped older records.");
+  }
+  if (trace.cut_off) {
+    lines.emplace_back(
+        "The trace is cut off; it was read to its last whole line.");
+  }
+  return lines;
+}
+
+std::string StepText(const Step& step) {
+  if (step.times == 1) return step.text;
+  return absl::StrCat(step.text, " (", step.times, " times)");
+}
+
+std::string TellStory(const Recording& recording, const Diagnosis& diagnosis) {
+  std::string out = absl::StrJoin(Summary(recording), "\n") + "\n";
+  const Step* first = diagnosis.first_cause();
+  if (first == nullptr) {
+    out += "\nNo call, completion or event in it went wrong.\n";
+  } else {
+    std::vector<std::string> before;
+    std::vector<std::string> after;
+    for (const Step& step : diagnosis.steps) {
+      if (&step == first) continue;
+      (&step < first ? before : after)
+          .push_back(StepLine(step) +
+                     (step.is_cause() ? " [another cause]" : ""));
+    }
+    AddSection(first->is_cause() ? "First cause"
+                                 : "First cause (in the program's own calls)",
+               {StepLine(*first)}, out);
+    AddSection("Then", after, out);
+    AddSection("Before it, from the program's own calls", before, out);
+  }
+  AddSection("Left behind", Survivors(recording), out);
+  AddSection("Still waiting for an event", Waits(recording), out);
+  return Printable(out);
+}
+
+std::string TellReplay(const Recording& recording, const Diagnosis& diagnosis) {
+  const Replay& replay = diagnosis.replay;
+  std::string out = absl::StrCat(
+      absl::StrJoin(Summary(recording), "\n"), "\nReplayed ",
+      CountOf(replay.calls_played, "call"), " of set-up and teardown on the ",
+      replay.stand_in.plan.device, " profile.\n");
+  std::vector<std::string> causes;
+  std::vector<std::string> followed;
+  std::vector<std::string> unplayed;
+  for (const Step& step : diagnosis.steps) {
+    const RecordedCall* call =
+        step.calls.empty() ? nullptr : step.calls.front();
+    const bool played =
+        call != nullptr && !call->has_unacked_events() &&
+        replay.verdicts[call->index].kind == Verdict::Kind::kConsequence;
+    (step.is_cause() ? causes
+     : played        ? followed
+                     : unplayed)
+        .push_back(StepLine(step));
+  }
+  AddSection("Causes, taken from the trace", causes, out);
+  AddSection("The simulator then did the same by itself", followed, out);
+  AddSection("Explained by the trace, and not replayed", unplayed, out);
+  if (const auto& difference = replay.first_difference) {
+    absl::StrAppend(
+        &out, "\nThe replay first differs at line ",
+        difference->call->begin->number, ", on ",
+        difference->call->actor->label,
+        ":\n  recorded:   ", OutcomeText(*difference->call),
+        "\n  simulated:  ", kErrnoNames.Name(difference->error), " because ",
+        difference->reason,
+        "\nAnother profile (--device) may be nearer to that NIC.\n");
+  } else {
+    out += "\nEvery replayed call ended as it was recorded.\n";
+  }
+  return Printable(out);
+}
+
+}  // namespace faultline::faults
