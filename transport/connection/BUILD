@@ -4,6 +4,17 @@ package(default_visibility = ["//:transport_and_tests"])
 
 cc_library(
     name = "connection",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "*_test.cc",
+            "data_plane.h",
+            "manager.h",
+        ],
+    ),
     hdrs = [
         "data_plane.h",
         "manager.h",
@@ -11,10 +22,15 @@ cc_library(
     deps = [
         "//transport:options",
         "//transport/device",
+        "//transport/handshake",
         "//transport/platform",
+        "//transport/platform:socket_address",
+        "//transport/verbs",
+        "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:str_format",
         "@com_google_absl//absl/time",
         "@com_google_absl//absl/types:span",
     ],

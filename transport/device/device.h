@@ -36,7 +36,7 @@ struct DeviceFacts {
 // context's owner only.
 class Device {
  public:
-  // Takes over `context` and `pd`.
+  // Takes over `context`, and `pd` unless that is null.
   Device(Reaper& reaper, int index, DeviceFacts facts, ibv_context* context,
          ibv_pd* pd);
 
@@ -60,7 +60,8 @@ class Device {
   Shared<ibv_qp> Adopt(ibv_qp* qp);
 
   std::vector<DeviceFacts::Port>& ports() { return facts_.ports; }
-  DeviceFate& fate() { return *fate_; }
+  const std::shared_ptr<DeviceFate>& fate() const { return fate_; }
+  Resource& context_resource() const { return *context_.resource(); }
 
  private:
   template <typename Object>

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -14,9 +15,8 @@ namespace faultline::internal {
 
 // Whether the kernel has taken a device's objects away; shared by all of them.
 struct DeviceFate {
+  std::string name;
   bool dead = false;
-  // A destroy failed as it would on a dead device, so it is worth a look.
-  bool suspect = false;
 };
 
 // One verbs object. When its last reference is dropped, the reaper destroys it
@@ -40,6 +40,10 @@ class Resource {
     held_.push_back(std::move(anything));
   }
   void Observe(Observer observer) { observer_ = std::move(observer); }
+  // Calls `action` once, inside Poll, just before the first destroy.
+  void BeforeDestroy(std::function<void()> action) {
+    before_destroy_ = std::move(action);
+  }
 
  private:
   friend class Reaper;
@@ -49,7 +53,7 @@ class Resource {
   std::shared_ptr<DeviceFate> fate_;
   std::vector<std::shared_ptr<const void>> held_;
   Observer observer_;
-  int failures_ = 0;
+  std::function<void()> before_destroy_;
 };
 
 // A typed, copyable reference to a Resource. May outlive the manager.

@@ -1,0 +1,189 @@
+// One set of connected QPs, from admission until the last of them is gone.
+#ifndef FAULTLINE_TRANSPORT_CONNECTION_CONNECTION_H_
+#define FAULTLINE_TRANSPORT_CONNECTION_CONNECTION_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "transport/connection/data_plane.h"
+#include "transport/connection/keepalive.h"
+#include "transport/connection/queue_pairs.h"
+#include "transport/connection/state.h"
+#include "transport/device/device_set.h"
+#include "transport/device/environment.h"
+#include "transport/device/event_loop.h"
+#include "transport/device/retired_identities.h"
+
+namespace faultline::internal {
+
+class Registry;
+
+// A QP in RESET, which a later connection with the same needs can use.
+struct SpareQp {
+  Shared<ibv_qp> qp;
+  ibv_qp_init_attr request = {};
+  ibv_qp_cap granted = {};
+};
+
+// The endpoint, as its connections see it. It is woken at every change.
+class ConnectionOwner : public Actor {
+ public:
+  using Actor::Actor;
+  // Data from the peer has overtaken its Confirm.
+  virtual void PeerIsReady() = 0;
+};
+
+// The registry keeps it until it is kGone, so it outlives an owner that has
+// lost interest. Set-up is in connection.cc and teardown in teardown.cc.
+class Connection final : public Link, public Actor {
+ public:
+  // How far a connection in kConnecting has come.
+  enum class SetUp : uint8_t { kPreparing, kPrepared, kActivating, kActive };
+
+  struct RemoteLane {
+    uint32_t qp_number = 0;
+    uint32_t send_psn = 0;
+    uint32_t receive_psn = 0;
+  };
+
+  Connection(Registry& registry, uint64_t id, LocalPort port,
+             EndpointId endpoint, std::shared_ptr<EndpointCounters> counters);
+  ~Connection() override;
+
+  // Reserves what the connection will need, and starts to make its QPs. After
+  // an error nothing is reserved, and the connection can simply be destroyed.
+  absl::Status Admit(absl::string_view peer_description,
+                     const std::optional<PortAddress>& peer,
+                     std::vector<SpareQp> spares);
+  // Once kPrepared; `lanes` has an entry for each.
+  void Activate(const PortAddress& peer, uint8_t peer_read_depth,
+                absl::Span<const RemoteLane> lanes);
+  // Once kActive. Leads to kReady, or fails the connection.
+  void Start(const Agreement& agreement);
+  void Probe();
+
+  // Graceful until `deadline`, if it is ready.
+  void Close(absl::Time deadline);
+  // Fails it and stops its traffic, both before returning.
+  void StopNow(absl::Status cause, FaultSide side);
+  // The same, when its device is going down and no flush will be polled.
+  void DeviceDown(absl::Status cause);
+  void HandleEvent(ibv_event_type type);
+
+  // Null to let go.
+  void set_owner(ConnectionOwner* owner) { owner_ = owner; }
+  // Asks that the QPs become spares in place of being destroyed.
+  void set_rearm(bool rearm) { rearm_ = rearm; }
+  std::vector<SpareQp> TakeSpares() { return std::move(spares_); }
+
+  ConnectionState state() const { return state_; }
+  SetUp set_up() const { return set_up_; }
+  // The first failure; OK if there has been none.
+  const absl::Status& cause() const { return cause_; }
+  FaultSide fault_side() const { return fault_side_; }
+  // Whether it ended, or is ending, because either end closed it.
+  bool closed() const { return close_deadline_.has_value(); }
+  // Whether anything completed on it. Known from kDraining on.
+  bool carried_traffic() const { return carried_traffic_; }
+  // Until kGone.
+  const LocalPort& port() const { return port_; }
+
+  // These are valid in kPrepared, kActive and kReady.
+  const QueuePairs& queue_pairs() const { return *qps_; }
+  const std::string& parameters() const { return parameters_; }
+  bool AllowsPsn(size_t lane, Direction direction, uint32_t psn) const;
+
+  // Link.
+  EndpointId endpoint() const override { return endpoint_; }
+  Device& device() const override { return *port_.device; }
+  const std::shared_ptr<EndpointCounters>& counters() const override {
+    return counters_;
+  }
+  bool Established() override;
+  void Fail(absl::Status cause, FaultSide side) override;
+  void PeerClosing() override;
+  void CloseFinished() override;
+  void Drained() override;
+
+ private:
+  // How far the drain has come.
+  enum class Drain : uint8_t { kNotBegun, kHalting, kFlushing };
+
+  struct Lane {
+    QpSpec spec;
+    Shared<ibv_qp> qp;
+    RetiredIdentities::Slot retired_slot;
+    // Why its destroy last failed.
+    absl::Status refusal;
+  };
+
+  void Step() override;
+  void MoveTo(ConnectionState state);
+  void Call(WorkKind kind, absl::Status (QueuePairs::*method)());
+  // The result of the last Call, once.
+  std::optional<absl::Status> TakeResult();
+  std::string Where() const;
+
+  void PlanLane(QpSpec spec, std::vector<SpareQp>& spares);
+  void AdoptNewQps();
+  void StepConnecting();
+  void FinishPreparing();
+  void StepReady();
+
+  void StepClosing();
+  void StopTraffic();
+  void StepDraining();
+  bool DrainIsOver();
+  void StepResetting();
+  void StepDestroying();
+  void RetireIdentities();
+  void ReleaseQps();
+  void Finish();
+
+  Registry& registry_;
+  Environment& env_;
+  const uint64_t id_;
+  const EndpointId endpoint_;
+  const std::shared_ptr<EndpointCounters> counters_;
+  LocalPort port_;
+  RetiredIdentities& retired_;
+  ConnectionOwner* owner_ = nullptr;
+
+  ConnectionState state_ = ConnectionState::kConnecting;
+  SetUp set_up_ = SetUp::kPreparing;
+  Drain drain_ = Drain::kNotBegun;
+  absl::Status cause_;
+  FaultSide fault_side_ = FaultSide::kNone;
+
+  std::unique_ptr<Traffic> traffic_;
+  std::string parameters_;
+  std::vector<Lane> lanes_;
+  // Not to be touched while blocked().
+  std::shared_ptr<QueuePairs> qps_;
+  std::shared_ptr<absl::Status> result_;
+  std::vector<SpareQp> spares_;
+
+  Keepalive keepalive_;
+  uint64_t activity_at_start_ = 0;
+  std::optional<absl::Time> close_deadline_;
+  // When the present step of teardown is given up.
+  absl::Time deadline_ = absl::InfiniteFuture();
+  int last_wqe_events_due_ = 0;
+  int qps_with_reaper_ = 0;
+  bool goodbye_done_ = false;
+  bool flushed_ = false;
+  bool carried_traffic_ = false;
+  bool rearm_ = false;
+  bool identities_retired_ = false;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_CONNECTION_CONNECTION_H_

@@ -1,0 +1,138 @@
+#include "transport/connection/directory.h"
+
+#include "absl/status/status.h"
+
+namespace faultline::internal {
+
+EndpointControl& Directory::Add(EndpointControl::Plan plan) {
+  const EndpointId id{++last_id_};
+  Entry& entry = entries_[id];
+  entry.endpoint =
+      std::make_unique<EndpointControl>(*this, id, std::move(plan));
+  return *entry.endpoint;
+}
+
+EndpointControl* Directory::Find(EndpointId id) const {
+  const auto found = entries_.find(id);
+  return found == entries_.end() ? nullptr : found->second.endpoint.get();
+}
+
+EndpointControl& Directory::Share(const std::string& address,
+                                  absl::Time deadline,
+                                  const std::string& greeting) {
+  const auto found = by_address_.find(address);
+  if (found != by_address_.end()) {
+    if (!found->second->closing()) return *found->second;
+    Unlist(*found->second);
+  }
+  EndpointControl& endpoint = Add({.address = address,
+                                   .deadline = deadline,
+                                   .greeting = greeting,
+                                   .shared = true});
+  NoteAddress(address, endpoint);
+  return endpoint;
+}
+
+void Directory::Route(std::unique_ptr<Attempt> attempt,
+                      std::string peer_address) {
+  const Offer& offer = attempt->offer();
+  const Origin origin(attempt->peer_instance(), offer.endpoint);
+  if (const auto known = by_origin_.find(origin); known != by_origin_.end()) {
+    EndpointControl& endpoint = *known->second;
+    if (offer.attempt <= endpoint.attempt_number()) {
+      env().counters->handshakes_rejected.Add();
+      return attempt->Abort(
+          {.cause = absl::AbortedError("a later attempt has been made")});
+    }
+    if (endpoint.TakesAnotherAttempt()) {
+      return endpoint.Answer(std::move(attempt));
+    }
+    endpoint.Supersede();
+    Unlist(endpoint);
+  }
+  // A context that dials itself has both ends of the endpoint.
+  const bool shared = offer.shared && origin.first != self_.instance;
+  if (shared && !MakeWayFor(*attempt)) {
+    return attempt->Abort({.cause = absl::AlreadyExistsError(
+                               "the two contexts have an endpoint already")});
+  }
+  EndpointControl& endpoint = Add({.role = EndpointControl::Role::kAcceptor,
+                                   .address = std::move(peer_address),
+                                   .shared = shared});
+  entries_.at(endpoint.id()).origin = origin;
+  by_origin_[origin] = &endpoint;
+  if (shared) Claim(origin.first, endpoint);
+  endpoint.Answer(std::move(attempt));
+}
+
+bool Directory::MakeWayFor(const Attempt& attempt) {
+  EndpointControl* const holder = SharedWith(attempt.peer_instance());
+  if (holder == nullptr) return true;
+  if (holder->state() == EndpointState::kReady) {
+    // Either this handshake is stale, or the peer has lost the connection.
+    holder->Probe();
+    return false;
+  }
+  if (holder->plan().role == EndpointControl::Role::kAcceptor) {
+    holder->Supersede();
+    Unlist(*holder);
+    return true;
+  }
+  const bool ours_wins = holder->state() == EndpointState::kReconnecting ||
+                         (!attempt.offer().reconnecting &&
+                          self_.instance < attempt.peer_instance());
+  if (ours_wins) return false;
+  holder->Yield();
+  Unclaim(*holder);
+  return true;
+}
+
+void Directory::CloseAll(absl::Time deadline) {
+  for (const auto& [id, entry] : entries_) entry.endpoint->Close(deadline);
+}
+
+EndpointControl* Directory::SharedWith(uint64_t instance) const {
+  const auto found = by_claim_.find(instance);
+  return found == by_claim_.end() || found->second->closing() ? nullptr
+                                                              : found->second;
+}
+
+bool Directory::Claim(uint64_t instance, EndpointControl& endpoint) {
+  const EndpointControl* const holder = SharedWith(instance);
+  if (holder != nullptr) return holder == &endpoint;
+  if (const auto closing = by_claim_.find(instance);
+      closing != by_claim_.end()) {
+    Unclaim(*closing->second);
+  }
+  // A peer that has restarted has a new instance number.
+  Unclaim(endpoint);
+  entries_.at(endpoint.id()).claim = instance;
+  by_claim_[instance] = &endpoint;
+  return true;
+}
+
+void Directory::Unclaim(const EndpointControl& endpoint) {
+  std::optional<uint64_t>& claim = entries_.at(endpoint.id()).claim;
+  if (claim.has_value()) by_claim_.erase(*claim);
+  claim.reset();
+}
+
+void Directory::NoteAddress(const std::string& address,
+                            EndpointControl& endpoint) {
+  if (by_address_.emplace(address, &endpoint).second) {
+    entries_.at(endpoint.id()).addresses.push_back(address);
+  }
+}
+
+void Directory::Unlist(const EndpointControl& endpoint) {
+  Unclaim(endpoint);
+  Entry& entry = entries_.at(endpoint.id());
+  if (entry.origin.has_value()) by_origin_.erase(*entry.origin);
+  entry.origin.reset();
+  for (const std::string& address : entry.addresses) by_address_.erase(address);
+  entry.addresses.clear();
+}
+
+void Directory::Remove(EndpointId id) { entries_.erase(id); }
+
+}  // namespace faultline::internal

@@ -1,0 +1,77 @@
+// A context's endpoints, and which of them an incoming handshake belongs to.
+#ifndef FAULTLINE_TRANSPORT_CONNECTION_DIRECTORY_H_
+#define FAULTLINE_TRANSPORT_CONNECTION_DIRECTORY_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "transport/connection/attempt.h"
+#include "transport/connection/endpoint_control.h"
+#include "transport/connection/registry.h"
+#include "transport/peer.h"
+
+namespace faultline::internal {
+
+// Two contexts share at most one endpoint made by ConnectMany. On each end, one
+// endpoint at a time holds the claim to be that one; when two connects cross,
+// the context with the lower instance number keeps its own.
+class Directory {
+ public:
+  Directory(Registry& registry, Introduction self)
+      : registry_(registry), self_(std::move(self)) {}
+
+  Environment& env() { return registry_.env(); }
+  Registry& registry() { return registry_; }
+  const Introduction& self() const { return self_; }
+  bool empty() const { return entries_.empty(); }
+
+  EndpointControl& Add(EndpointControl::Plan plan);
+  EndpointControl* Find(EndpointId id) const;
+  // The shared endpoint for `address`, which is dialled if there is none.
+  EndpointControl& Share(const std::string& address, absl::Time deadline,
+                         const std::string& greeting);
+  // Hands an attempt that needs a connection to its endpoint, or refuses it.
+  void Route(std::unique_ptr<Attempt> attempt, std::string peer_address);
+  void CloseAll(absl::Time deadline);
+
+  // For endpoints.
+  EndpointControl* SharedWith(uint64_t instance) const;
+  bool Claim(uint64_t instance, EndpointControl& endpoint);
+  void Unclaim(const EndpointControl& endpoint);
+  void NoteAddress(const std::string& address, EndpointControl& endpoint);
+  // Nothing new is led to `endpoint` after this.
+  void Unlist(const EndpointControl& endpoint);
+  void Remove(EndpointId id);
+
+ private:
+  // The dialer's instance, and its id for the endpoint.
+  using Origin = std::pair<uint64_t, uint64_t>;
+
+  struct Entry {
+    std::unique_ptr<EndpointControl> endpoint;
+    // Its keys in the three indexes.
+    std::optional<Origin> origin;
+    std::optional<uint64_t> claim;
+    std::vector<std::string> addresses;
+  };
+
+  bool MakeWayFor(const Attempt& attempt);
+
+  Registry& registry_;
+  const Introduction self_;
+  uint64_t last_id_ = 0;
+  std::map<Origin, EndpointControl*> by_origin_;
+  std::map<uint64_t, EndpointControl*> by_claim_;
+  std::map<std::string, EndpointControl*> by_address_;
+  std::map<EndpointId, Entry> entries_;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_CONNECTION_DIRECTORY_H_

@@ -1,0 +1,227 @@
+// EndpointControl while it is connecting or reconnecting.
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "transport/connection/directory.h"
+#include "transport/connection/endpoint_control.h"
+#include "transport/handshake/wire.h"
+
+namespace faultline::internal {
+namespace {
+
+AttemptFailure CrossedConnect() {
+  return {.cause = absl::AlreadyExistsError(
+              "the two contexts have another endpoint under way"),
+          .vague = true};
+}
+
+absl::Status GivenUpByPeer() {
+  return absl::AbortedError("the peer has given this connection up");
+}
+
+}  // namespace
+
+void EndpointControl::Carry(HandshakeChannel channel) {
+  std::optional<Offer> offer;
+  if (channel.initiator) offer = NextOffer();
+  attempt_ = std::make_unique<Attempt>(
+      env_, directory_.self(),
+      std::make_unique<Wire>(env_, std::move(channel.send)), std::move(offer),
+      plan_.deadline);
+}
+
+absl::Status EndpointControl::Deliver(absl::string_view bytes) {
+  if (plan_.role != Role::kCarried) {
+    return absl::FailedPreconditionError(
+        "this endpoint's handshake goes over TCP");
+  }
+  // The connection can be ready before the last message arrives.
+  if (attempt_ == nullptr) return absl::OkStatus();
+  Wake();
+  return attempt_->wire().Deliver(bytes);
+}
+
+void EndpointControl::Answer(std::unique_ptr<Attempt> attempt) {
+  if (info_.state == EndpointState::kReady) {
+    connection_->StopNow(GivenUpByPeer(), FaultSide::kPeer);
+    ConnectionFailed();
+  }
+  LetGoOfConnection(GivenUpByPeer());
+  attempt_number_ = attempt->offer().attempt;
+  attempt_ = std::move(attempt);
+  attempt_->wire().Await(*this);
+  Wake();
+}
+
+bool EndpointControl::TakesAnotherAttempt() const {
+  if (closing()) return false;
+  return info_.state != EndpointState::kReady ||
+         (env_.options.reconnect_timeout > absl::ZeroDuration() &&
+          !connection_->closed());
+}
+
+void EndpointControl::Supersede() {
+  if (info_.state == EndpointState::kReady) {
+    return connection_->Fail(GivenUpByPeer(), FaultSide::kPeer);
+  }
+  End(EndpointState::kFailed,
+      info_.status.ok() ? GivenUpByPeer() : info_.status, FaultSide::kPeer);
+}
+
+void EndpointControl::Yield() {
+  if (attempt_ == nullptr) return;
+  attempt_->Abort(CrossedConnect());
+  Wake();
+}
+
+void EndpointControl::StepConnecting() {
+  if (closing()) {
+    return End(EndpointState::kClosed, absl::OkStatus(), FaultSide::kNone);
+  }
+  if (attempt_ != nullptr) return AdvanceAttempt();
+  if (JoinSharedEndpoint()) return;
+  if (Reached(plan_.deadline)) return GiveUp();
+  if (plan_.role == Role::kDialer && !blocked() && Reached(retry_at_)) Dial();
+}
+
+bool EndpointControl::JoinSharedEndpoint() {
+  if (!plan_.shared || plan_.announced || !peer_instance_.has_value()) {
+    return false;
+  }
+  EndpointControl* const holder = directory_.SharedWith(*peer_instance_);
+  if (holder == nullptr || holder->state() != EndpointState::kReady) {
+    return false;
+  }
+  TellWaiters(holder->id());
+  End(EndpointState::kClosed, absl::OkStatus(), FaultSide::kNone);
+  directory_.NoteAddress(plan_.address, *holder);
+  return true;
+}
+
+Offer EndpointControl::NextOffer() {
+  Offer offer;
+  offer.endpoint = static_cast<uint64_t>(id_);
+  offer.attempt = ++attempt_number_;
+  offer.shared = plan_.shared;
+  offer.reconnecting = info_.state == EndpointState::kReconnecting;
+  // Like ports first (0-0, 1-1), and then the crossed pairs.
+  const auto ports = static_cast<uint32_t>(
+      std::max<size_t>(directory_.registry().devices().Ports().size(), 1));
+  offer.port_turn = port_turn_ % ports + port_turn_ / ports;
+  offer.greeting = plan_.greeting;
+  return offer;
+}
+
+void EndpointControl::Dial() {
+  absl::StatusOr<int> stream = -1;
+  if (resolved_ == nullptr) {
+    stream = env_.platform.Connect(plan_.address);
+    if (absl::IsInvalidArgument(stream.status())) {
+      resolved_ = std::make_shared<absl::StatusOr<std::string>>();
+      return RunBlocking(
+          WorkKind::kSetUp,
+          [&platform = env_.platform, address = plan_.address,
+           out = resolved_] { *out = platform.Resolve(address); });
+    }
+  } else if (resolved_->ok()) {
+    stream = env_.platform.Connect(**resolved_);
+  } else {
+    stream = std::exchange(resolved_, nullptr)->status();
+  }
+  if (!stream.ok()) {
+    return AttemptFailed({.cause = stream.status(), .vague = true});
+  }
+  attempt_ = std::make_unique<Attempt>(
+      env_, directory_.self(), std::make_unique<Wire>(env_, *stream),
+      NextOffer(),
+      std::min(plan_.deadline, Now() + env_.options.handshake_timeout));
+  AdvanceAttempt();
+}
+
+void EndpointControl::AdvanceAttempt() {
+  switch (attempt_->Advance(*this)) {
+    case Attempt::Progress::kWaiting:
+      return;
+    case Attempt::Progress::kNeedsConnection:
+      return ProvideConnection();
+    case Attempt::Progress::kDone:
+      return BecomeReady();
+    case Attempt::Progress::kFailed:
+      return AttemptFailed(attempt_->failure());
+  }
+}
+
+void EndpointControl::ProvideConnection() {
+  if (plan_.shared && plan_.role == Role::kDialer) {
+    peer_instance_ = attempt_->peer_instance();
+    if (JoinSharedEndpoint()) return;
+    if (!directory_.Claim(*peer_instance_, *this)) return Yield();
+  }
+  if (!PreviousIsSettled()) return;
+
+  const std::vector<LocalPort> ports = directory_.registry().devices().Ports();
+  absl::StatusOr<std::shared_ptr<Connection>> admitted =
+      absl::UnavailableError("no RDMA device is up");
+  if (!ports.empty()) {
+    const Offer& offer = attempt_->offer();
+    const bool dialer = attempt_->dialer();
+    admitted = directory_.registry().Admit(
+        {.port = ports[(dialer ? port_turn_ : offer.port_turn) % ports.size()],
+         .endpoint = id_,
+         .counters = counters_,
+         .peer_description = attempt_->peer_description(),
+         .peer = dialer ? std::nullopt : std::optional(offer.side.address),
+         .spares =
+             previous_ ? previous_->TakeSpares() : std::vector<SpareQp>()});
+  }
+  if (!admitted.ok()) {
+    attempt_->Abort(
+        {.cause = admitted.status(),
+         .side = FaultSide::kLocal,
+         .attempts = AttemptsWorth(admitted.status(), ports.size())});
+    return Wake();
+  }
+  if (previous_ != nullptr)
+    std::exchange(previous_, nullptr)->set_owner(nullptr);
+  connection_ = *std::move(admitted);
+  connection_->set_owner(this);
+  attempt_->Attach(*connection_, ports.size());
+}
+
+bool EndpointControl::PreviousIsSettled() {
+  return previous_ == nullptr ||
+         previous_->state() > ConnectionState::kResetting;
+}
+
+void EndpointControl::AttemptFailed(AttemptFailure failure) {
+  LetGoOfConnection(failure.cause);
+  ++failed_attempts_;
+  if (!failure.vague || failure.side == FaultSide::kLocal) ++port_turn_;
+  const bool reconnecting = info_.state == EndpointState::kReconnecting;
+  // While reconnecting, even a refusal may be part of the outage.
+  const bool hopeless = !reconnecting && failure.attempts != 0 &&
+                        ++lasting_failures_ >= failure.attempts;
+  if (first_failure_.cause.ok() || hopeless ||
+      (first_failure_.vague && !failure.vague)) {
+    first_failure_ = std::move(failure);
+  }
+
+  if (plan_.role == Role::kAcceptor && !reconnecting) {
+    // Nobody has heard of it, and the dialer's next attempt makes another.
+    return End(EndpointState::kFailed, first_failure_.cause,
+               first_failure_.side);
+  }
+  if (hopeless || plan_.role == Role::kCarried) return GiveUp();
+  if (plan_.role == Role::kDialer) {
+    if (!reconnecting) directory_.Unclaim(*this);
+    counters_->connect_retries.Add();
+    env_.counters->connect_retries.Add();
+    // From half the pause to all of it, so that peers do not retry in step.
+    const auto share = static_cast<int64_t>(128 + env_.platform.Random() % 128);
+    retry_at_ = Now() + backoff_.Next() * share / 256;
+  }
+  Wake();
+}
+
+}  // namespace faultline::internal

@@ -1,0 +1,136 @@
+// One endpoint's succession of attempts and connections.
+#ifndef FAULTLINE_TRANSPORT_CONNECTION_ENDPOINT_CONTROL_H_
+#define FAULTLINE_TRANSPORT_CONNECTION_ENDPOINT_CONTROL_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+#include "transport/connection/attempt.h"
+#include "transport/connection/connection.h"
+#include "transport/counters.h"
+#include "transport/device/backoff.h"
+#include "transport/device/environment.h"
+#include "transport/peer.h"
+
+namespace faultline::internal {
+
+class Directory;
+
+// The end that dialled makes every attempt, reconnects included; the other end
+// only answers. The directory owns it, and removes it when it has ended.
+class EndpointControl final : public ConnectionOwner {
+ public:
+  enum class Role : uint8_t { kDialer, kAcceptor, kCarried };
+
+  struct Plan {
+    Role role = Role::kDialer;
+    std::string address;
+    // For its first connection.
+    absl::Time deadline = absl::InfiniteFuture();
+    std::string greeting = {};
+    // Whether it is the one endpoint that the two contexts share.
+    bool shared = false;
+    // Whether the user has its id already, and so hears of every change.
+    bool announced = false;
+  };
+
+  // Gets the endpoint that is ready, which for a shared one may be another.
+  using Waiter = std::function<void(const absl::StatusOr<EndpointId>&)>;
+
+  EndpointControl(Directory& directory, EndpointId id, Plan plan);
+  ~EndpointControl() override;
+
+  // For kCarried, once.
+  void Carry(HandshakeChannel channel);
+  absl::Status Deliver(absl::string_view bytes);
+  // For kAcceptor: an attempt that needs a connection. It takes the place of
+  // any earlier attempt or connection, which the peer has given up.
+  void Answer(std::unique_ptr<Attempt> attempt);
+  // Whether Answer may be called again.
+  bool TakesAnotherAttempt() const;
+  // Fails it, since the peer has given it up.
+  void Supersede();
+  // Gives up the attempt in hand, in favour of the peer's.
+  void Yield();
+  // The peer acts as if this endpoint were gone; finds out whether it is.
+  void Probe();
+  void Close(absl::Time deadline);
+  // Called once, when it is next ready or has ended.
+  void AddWaiter(Waiter waiter);
+
+  EndpointId id() const { return id_; }
+  const Plan& plan() const { return plan_; }
+  EndpointState state() const { return info_.state; }
+  bool closing() const { return close_deadline_.has_value(); }
+  // The latest attempt that the dialer has made.
+  uint32_t attempt_number() const { return attempt_number_; }
+  const std::shared_ptr<EndpointCounters>& counters() const {
+    return counters_;
+  }
+
+ private:
+  void Step() override;
+  void PeerIsReady() override;
+
+  void StepConnecting();
+  void StepConnected();
+  void StepClosing();
+
+  void Dial();
+  bool JoinSharedEndpoint();
+  void AdvanceAttempt();
+  void ProvideConnection();
+  bool PreviousIsSettled();
+  void BecomeReady();
+  void AttemptFailed(AttemptFailure failure);
+  void ConnectionFailed();
+  void GiveUp();
+
+  Offer NextOffer();
+  void LetGoOfConnection(const absl::Status& cause);
+  void CountFailure(FaultSide side);
+  void Announce(EndpointState state);
+  void End(EndpointState state, absl::Status status, FaultSide side);
+  void TellWaiters(const absl::StatusOr<EndpointId>& result);
+
+  Directory& directory_;
+  Environment& env_;
+  const EndpointId id_;
+  Plan plan_;
+  EndpointInfo info_;
+  const std::shared_ptr<EndpointCounters> counters_;
+  std::vector<Waiter> waiters_;
+  std::optional<absl::Time> close_deadline_;
+
+  // `attempt_` points to `connection_`, so it goes first.
+  std::shared_ptr<Connection> connection_;
+  std::unique_ptr<Attempt> attempt_;
+  // A failed connection, until its operations have their results and its QPs
+  // are re-armed or given up.
+  std::shared_ptr<Connection> previous_;
+  absl::Time ready_at_;
+
+  std::optional<uint64_t> peer_instance_;
+  std::shared_ptr<absl::StatusOr<std::string>> resolved_;
+  uint32_t attempt_number_ = 0;
+  // Counts through the pairs of local and remote ports.
+  uint32_t port_turn_ = 0;
+  Backoff backoff_;
+  absl::Time retry_at_ = absl::InfinitePast();
+  // Since it was last ready.
+  AttemptFailure first_failure_;
+  int failed_attempts_ = 0;
+  int lasting_failures_ = 0;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_CONNECTION_ENDPOINT_CONTROL_H_

@@ -1,0 +1,245 @@
+#include "transport/connection/manager.h"
+
+#include <poll.h>
+
+#include <cstdint>
+#include <map>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "transport/connection/batch.h"
+#include "transport/connection/directory.h"
+#include "transport/connection/listener.h"
+#include "transport/connection/registry.h"
+#include "transport/device/environment.h"
+#include "transport/device/settings.h"
+#include "transport/platform/socket_address.h"
+
+namespace faultline::internal {
+namespace {
+
+class Manager final : public ConnectionManager {
+ public:
+  Manager(Environment env, DataPlane& data_plane)
+      : env_(std::move(env)),
+        registry_(env_, data_plane),
+        directory_(registry_, {.instance = env_.platform.Random(),
+                               .description = data_plane.Describe()}) {}
+
+  absl::Status OpenDevices() {
+    absl::Status opened = registry_.devices().Open();
+    if (opened.ok()) return opened;
+    // Nobody will have this manager to poll, so the rollback happens here.
+    Shutdown(absl::ZeroDuration());
+    const absl::Time deadline =
+        env_.platform.Now() + env_.options.destroy_timeout;
+    for (Poll(); !IsShutDown() && env_.platform.Now() < deadline; Poll()) {
+      pollfd ready = {.fd = fd(), .events = POLLIN, .revents = 0};
+      env_.platform.Wait({&ready, 1}, deadline, "a failed open to roll back");
+    }
+    if (!IsShutDown()) env_.Log(LogLevel::kError, Leftovers().message());
+    return opened;
+  }
+
+  int fd() const override { return env_.loop->fd(); }
+  absl::Time next_deadline() const override {
+    return env_.loop->next_deadline();
+  }
+  void Poll() override { env_.loop->Run(); }
+
+  absl::StatusOr<std::string> Listen(absl::string_view address) override {
+    if (absl::Status open = CheckOpen(); !open.ok()) return open;
+    const absl::StatusOr<int> socket = env_.platform.Listen(address);
+    if (!socket.ok()) return socket.status();
+    auto listener = std::make_unique<Listener>(directory_, *socket);
+    if (absl::Status started = listener->Start(); !started.ok()) return started;
+    absl::StatusOr<std::string> bound = env_.platform.LocalAddress(*socket);
+    if (bound.ok()) listeners_.push_back(std::move(listener));
+    return bound;
+  }
+
+  void StopListening() override { listeners_.clear(); }
+
+  absl::StatusOr<EndpointId> Connect(absl::string_view address,
+                                     const ConnectOptions& options) override {
+    absl::Status status = CheckConnect(options);
+    status.Update(SplitAddress(address).status());
+    if (!status.ok()) return status;
+    return directory_
+        .Add({.address = std::string(address),
+              .deadline = Deadline(options, 0),
+              .greeting = options.greeting,
+              .announced = true})
+        .id();
+  }
+
+  void ConnectMany(std::vector<std::string> addresses,
+                   const ConnectOptions& options, ManyDone done) override {
+    const uint64_t number = ++last_batch_;
+    const auto batch = std::make_shared<Batch>(
+        directory_, Deadline(options, addresses.size()),
+        [this, number,
+         done = std::move(done)](std::vector<PeerResult> results) {
+          batches_.erase(number);
+          absl::Status summary = Summarize(results);
+          if (done) done(std::move(results), std::move(summary));
+        });
+    batches_.emplace(number, batch);
+    for (std::string& address : addresses) {
+      absl::Status status = CheckConnect(options);
+      status.Update(SplitAddress(address).status());
+      if (status.ok()) {
+        batch->Add(std::move(address), options.greeting);
+      } else {
+        batch->AddRefused(std::move(address), std::move(status));
+      }
+    }
+  }
+
+  absl::StatusOr<EndpointId> ConnectOver(
+      HandshakeChannel channel, const ConnectOptions& options) override {
+    if (absl::Status valid = CheckConnect(options); !valid.ok()) return valid;
+    if (!channel.send) {
+      return absl::InvalidArgumentError("the channel has no send function");
+    }
+    EndpointControl& endpoint =
+        directory_.Add({.role = EndpointControl::Role::kCarried,
+                        .address = channel.peer_name,
+                        .deadline = Deadline(options, 0),
+                        .greeting = options.greeting,
+                        .announced = true});
+    endpoint.Carry(std::move(channel));
+    return endpoint.id();
+  }
+
+  absl::Status DeliverHandshake(EndpointId id,
+                                absl::string_view bytes) override {
+    if (absl::Status open = CheckOpen(); !open.ok()) return open;
+    EndpointControl* const endpoint = directory_.Find(id);
+    if (endpoint == nullptr) {
+      return absl::NotFoundError("the endpoint has closed or failed");
+    }
+    return endpoint->Deliver(bytes);
+  }
+
+  void Close(EndpointId id, std::optional<absl::Duration> timeout) override {
+    if (EndpointControl* const endpoint = directory_.Find(id)) {
+      endpoint->Close(env_.platform.Now() +
+                      timeout.value_or(env_.options.close_timeout));
+    }
+  }
+
+  std::shared_ptr<EndpointCounters> counters(EndpointId id) const override {
+    const EndpointControl* const endpoint = directory_.Find(id);
+    return endpoint == nullptr ? nullptr : endpoint->counters();
+  }
+  const std::shared_ptr<ContextCounters>& counters() const override {
+    return env_.counters;
+  }
+
+  void FailDevice(Device& device, absl::Status cause) override {
+    registry_.devices().Fail(device, std::move(cause));
+  }
+
+  absl::Status SetJobKeys(JobKeys keys) override {
+    absl::Status valid = CheckSettings(keys);
+    if (valid.ok()) env_.options.job_keys = std::move(keys);
+    return valid;
+  }
+
+  void Log(LogLevel level, absl::string_view message) override {
+    env_.Log(level, message);
+  }
+
+  void Shutdown(absl::Duration timeout) override {
+    shutting_down_ = true;
+    StopListening();
+    directory_.CloseAll(env_.platform.Now() + timeout);
+    registry_.CloseDevicesWhenDrained();
+    registry_.devices().reaper().RetryNow();
+  }
+
+  bool IsShutDown() const override {
+    return shutting_down_ && registry_.devices().closed() &&
+           registry_.empty() && directory_.empty() && batches_.empty();
+  }
+
+  absl::Status Leftovers() const override {
+    const ContextCounters& counters = *env_.counters;
+    if (counters.live_objects.value() == 0) return absl::OkStatus();
+    const std::string oldest = registry_.devices().reaper().DescribeOldest();
+    return absl::UnavailableError(absl::StrCat(
+        counters.live_objects.value(), " verbs objects are left, with ",
+        counters.poisoned_connections.value(), " poisoned connections",
+        oldest.empty() ? "" : ": ", oldest));
+  }
+
+  bool Inherited() const override { return env_.loop->inherited(); }
+
+ private:
+  absl::Status CheckOpen() const {
+    if (Inherited()) {
+      return absl::FailedPreconditionError(
+          "the context was opened before a fork; open another in the child");
+    }
+    return shutting_down_
+               ? absl::FailedPreconditionError("the context is closed")
+               : absl::OkStatus();
+  }
+
+  absl::Status CheckConnect(const ConnectOptions& options) const {
+    if (options.greeting.size() > kMaxHandshakeText) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("greeting has ", options.greeting.size(),
+                       " bytes; the limit is ", kMaxHandshakeText));
+    }
+    return CheckOpen();
+  }
+
+  absl::Time Deadline(const ConnectOptions& options, size_t peers) {
+    return env_.platform.Now() +
+           options.timeout.value_or(env_.options.connect_timeout +
+                                    env_.options.connect_timeout_per_peer *
+                                        static_cast<int64_t>(peers));
+  }
+
+  Environment env_;
+  Registry registry_;
+  Directory directory_;
+  std::vector<std::unique_ptr<Listener>> listeners_;
+  uint64_t last_batch_ = 0;
+  std::map<uint64_t, std::shared_ptr<Batch>> batches_;
+  bool shutting_down_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ConnectionManager>> ConnectionManager::Open(
+    const Backend& backend, const NetworkOptions& network,
+    const ConnectionOptions& connections, const Hooks& hooks,
+    DataPlane& data_plane) {
+  if (backend.verbs == nullptr || backend.platform == nullptr) {
+    return absl::InvalidArgumentError("the backend lacks verbs or a platform");
+  }
+  absl::Status status = CheckSettings(network);
+  status.Update(CheckSettings(connections));
+  if (!status.ok()) return status;
+  absl::StatusOr<std::unique_ptr<EventLoop>> loop =
+      EventLoop::Create(*backend.platform, connections.blocking_threads);
+  if (!loop.ok()) return loop.status();
+
+  auto manager = std::make_unique<Manager>(
+      Environment{.verbs = *backend.verbs,
+                  .platform = *backend.platform,
+                  .loop = *std::move(loop),
+                  .network = std::make_shared<NetworkOptions>(network),
+                  .options = connections,
+                  .hooks = hooks,
+                  .counters = std::make_shared<ContextCounters>()},
+      data_plane);
+  status = manager->OpenDevices();
+  if (!status.ok()) return status;
+  return manager;
+}
+
+}  // namespace faultline::internal

@@ -1,0 +1,79 @@
+#include "transport/connection/registry.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace faultline::internal {
+
+Registry::Registry(Environment& env, DataPlane& data_plane)
+    : env_(env), data_plane_(data_plane), devices_(env, *this) {}
+
+absl::StatusOr<std::shared_ptr<Connection>> Registry::Admit(Request request) {
+  if (std::cmp_greater_equal(connections_.size(),
+                             env_.options.max_connections)) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "max_connections is ", env_.options.max_connections,
+        ", and that many exist, of which ",
+        env_.counters->poisoned_connections.value(), " are poisoned"));
+  }
+  const uint64_t id = ++last_id_;
+  auto connection = std::make_shared<Connection>(
+      *this, id, std::move(request.port), request.endpoint,
+      std::move(request.counters));
+  absl::Status admitted = connection->Admit(
+      request.peer_description, request.peer, std::move(request.spares));
+  if (!admitted.ok()) return admitted;
+  connections_.emplace(id, connection);
+  ++undrained_;
+  env_.counters->live_connections.Add();
+  return connection;
+}
+
+void Registry::CloseDevicesWhenDrained() {
+  closing_ = true;
+  if (undrained_ == 0) devices_.Close();
+}
+
+RetiredIdentities& Registry::retired(const Device& device) {
+  return retired_
+      .try_emplace(device.index(), *env_.loop, env_.options.packet_lifetime,
+                   env_.counters->retired_identities)
+      .first->second;
+}
+
+void Registry::RouteEvents(const ibv_qp* qp, Connection* connection) {
+  if (connection == nullptr) {
+    by_qp_.erase(qp);
+  } else {
+    by_qp_[qp] = connection;
+  }
+}
+
+void Registry::NoteDrained() {
+  if (--undrained_ == 0 && closing_) devices_.Close();
+}
+
+void Registry::Remove(uint64_t id) {
+  if (connections_.erase(id) != 0) env_.counters->live_connections.Add(-1);
+}
+
+absl::Status Registry::DeviceUp(Device& device) {
+  return data_plane_.DeviceUp(device);
+}
+
+void Registry::DeviceDown(Device& device, const absl::Status& cause) {
+  for (const auto& [id, connection] : connections_) {
+    if (connection->port().device.get() == &device) {
+      connection->DeviceDown(cause);
+    }
+  }
+  data_plane_.DeviceDown(device, cause);
+}
+
+void Registry::QpEvent(const ibv_qp* qp, ibv_event_type type) {
+  const auto found = by_qp_.find(qp);
+  if (found != by_qp_.end()) found->second->HandleEvent(type);
+}
+
+}  // namespace faultline::internal

@@ -1,0 +1,74 @@
+// Every connection of a context that is not yet gone.
+#ifndef FAULTLINE_TRANSPORT_CONNECTION_REGISTRY_H_
+#define FAULTLINE_TRANSPORT_CONNECTION_REGISTRY_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "transport/connection/connection.h"
+#include "transport/connection/data_plane.h"
+#include "transport/device/device_set.h"
+#include "transport/device/environment.h"
+#include "transport/device/retired_identities.h"
+
+namespace faultline::internal {
+
+// Also owns the devices, and passes their news on. For the context's owner
+// only.
+class Registry final : private DeviceSet::Observer {
+ public:
+  struct Request {
+    LocalPort port;
+    EndpointId endpoint{};
+    std::shared_ptr<EndpointCounters> counters;
+    absl::string_view peer_description;
+    std::optional<PortAddress> peer;
+    std::vector<SpareQp> spares;
+  };
+
+  Registry(Environment& env, DataPlane& data_plane);
+
+  absl::StatusOr<std::shared_ptr<Connection>> Admit(Request request);
+  // Closes the devices as soon as no connection needs its CQs polled.
+  void CloseDevicesWhenDrained();
+  bool empty() const { return connections_.empty(); }
+
+  Environment& env() { return env_; }
+  DataPlane& data_plane() { return data_plane_; }
+  DeviceSet& devices() { return devices_; }
+  const DeviceSet& devices() const { return devices_; }
+
+  // For connections.
+  RetiredIdentities& retired(const Device& device);
+  // A null `connection` ends the routing.
+  void RouteEvents(const ibv_qp* qp, Connection* connection);
+  void NoteDrained();
+  void Remove(uint64_t id);
+
+ private:
+  absl::Status DeviceUp(Device& device) override;
+  void DeviceDown(Device& device, const absl::Status& cause) override;
+  void QpEvent(const ibv_qp* qp, ibv_event_type type) override;
+
+  Environment& env_;
+  DataPlane& data_plane_;
+  DeviceSet devices_;
+  // By Device::index, so a table outlasts its device's death and return.
+  std::map<int, RetiredIdentities> retired_;
+  // Never iterated.
+  absl::flat_hash_map<const ibv_qp*, Connection*> by_qp_;
+  uint64_t last_id_ = 0;
+  int undrained_ = 0;
+  bool closing_ = false;
+  std::map<uint64_t, std::shared_ptr<Connection>> connections_;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_CONNECTION_REGISTRY_H_

@@ -1,0 +1,156 @@
+#include "transport/device/event_loop.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "absl/types/span.h"
+
+namespace faultline::internal {
+namespace {
+
+// Bounds how long one Run keeps the data path waiting.
+constexpr int kStepsPerRun = 256;
+constexpr absl::Duration kThreadRetryPause = absl::Milliseconds(10);
+constexpr int64_t kAtOnce = std::numeric_limits<int64_t>::min();
+
+}  // namespace
+
+Actor::~Actor() {
+  if (turn_) loop_.turns_.erase(*turn_);
+  if (job_ != 0) loop_.jobs_.erase(job_);
+}
+
+void Actor::WakeAt(absl::Time time) { loop_.Schedule(*this, time); }
+
+absl::Time Actor::Now() const { return loop_.platform_.Now(); }
+
+bool Actor::Reached(absl::Time time) {
+  if (time <= Now()) return true;
+  WakeAt(time);
+  return false;
+}
+
+void Actor::RunBlocking(WorkKind kind, std::function<void()> work) {
+  job_ = ++loop_.last_number_;
+  loop_.jobs_.emplace(job_, this);
+  loop_.pool_->Add(kind, job_, std::move(work));
+  loop_.StartThreads();
+}
+
+absl::StatusOr<std::unique_ptr<EventLoop>> EventLoop::Create(
+    Platform& platform, int threads_per_kind) {
+  std::unique_ptr<EventLoop> loop(new EventLoop(platform));
+  const absl::StatusOr<int> poller = platform.CreatePoller();
+  if (!poller.ok()) return poller.status();
+  loop->poller_ = *poller;
+  const absl::StatusOr<int> timer = platform.CreateAlarm();
+  if (!timer.ok()) return timer.status();
+  loop->timer_ = *timer;
+  const absl::StatusOr<int> alarm = platform.CreateAlarm();
+  if (!alarm.ok()) return alarm.status();
+  loop->pool_ =
+      std::make_shared<BlockingPool>(platform, *alarm, threads_per_kind);
+  for (const int fd : {*timer, *alarm}) {
+    const absl::Status watched = platform.Watch(*poller, fd, POLLIN);
+    if (!watched.ok()) return watched;
+  }
+  return loop;
+}
+
+EventLoop::~EventLoop() {
+  // In a forked child, a thread that is not there may hold the pool's lock.
+  if (pool_ != nullptr && !inherited()) pool_->DropQueued();
+  if (timer_ >= 0) platform_.Close(timer_);
+  if (poller_ >= 0) platform_.Close(poller_);
+}
+
+absl::Time EventLoop::next_deadline() const {
+  return pool_->has_finished() ? absl::InfinitePast() : timer_set_to_;
+}
+
+absl::Status EventLoop::Watch(int fd, int events, Actor& actor) {
+  absl::Status watched = platform_.Watch(poller_, fd, events);
+  if (watched.ok()) watchers_[fd] = &actor;
+  return watched;
+}
+
+void EventLoop::Unwatch(int fd) {
+  if (watchers_.erase(fd) == 0 || inherited()) return;
+  platform_.Watch(poller_, fd, 0).IgnoreError();
+}
+
+void EventLoop::Schedule(Actor& actor, absl::Time time) {
+  if (time == absl::InfiniteFuture()) return;
+  const int64_t nanoseconds =
+      time == absl::InfinitePast() ? kAtOnce : absl::ToUnixNanos(time);
+  if (actor.turn_) {
+    if ((*actor.turn_)->first.first <= nanoseconds) return;
+    turns_.erase(*actor.turn_);
+  }
+  actor.turn_ =
+      turns_.emplace(Actor::Turn(nanoseconds, ++last_number_), &actor).first;
+  if (!running_) SetTimer();
+}
+
+void EventLoop::SetTimer() {
+  absl::Time time = retry_threads_at_;
+  if (!turns_.empty()) {
+    const int64_t first = turns_.begin()->first.first;
+    // One more, since a deadline may have a part of a nanosecond.
+    time =
+        first == kAtOnce
+            ? absl::InfinitePast()
+            : std::min(time, absl::FromUnixNanos(first) + absl::Nanoseconds(1));
+  }
+  if (time == timer_set_to_ || inherited()) return;
+  timer_set_to_ = time;
+  platform_.SetAlarm(timer_, time);
+}
+
+void EventLoop::StartThreads() {
+  retry_threads_at_ = pool_->StartThreads()
+                          ? absl::InfiniteFuture()
+                          : platform_.Now() + kThreadRetryPause;
+}
+
+void EventLoop::WakeReadyActors() {
+  std::array<pollfd, 64> ready;
+  const int count = platform_.Ready(poller_, absl::MakeSpan(ready));
+  bool jobs_finished = pool_->has_finished();
+  for (int i = 0; i < count; ++i) {
+    jobs_finished |= ready[i].fd == pool_->alarm();
+    const auto watcher = watchers_.find(ready[i].fd);
+    if (watcher != watchers_.end()) watcher->second->Wake();
+  }
+  if (!jobs_finished) return;
+  for (const uint64_t job : pool_->TakeFinished()) {
+    const auto waiter = jobs_.extract(job);
+    if (waiter.empty()) continue;
+    waiter.mapped()->job_ = 0;
+    waiter.mapped()->Wake();
+  }
+}
+
+void EventLoop::Run() {
+  if (running_ || inherited()) return;
+  running_ = true;
+  WakeReadyActors();
+  const absl::Time now = platform_.Now();
+  if (retry_threads_at_ <= now) StartThreads();
+  const int64_t now_ns = absl::ToUnixNanos(now);
+  for (int steps = 0; steps < kStepsPerRun && !turns_.empty(); ++steps) {
+    const auto first = turns_.begin();
+    if (first->first.first >= now_ns) break;
+    Actor& actor = *first->second;
+    turns_.erase(first);
+    actor.turn_.reset();
+    actor.Step();
+  }
+  running_ = false;
+  SetTimer();
+}
+
+}  // namespace faultline::internal

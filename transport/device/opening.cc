@@ -1,0 +1,143 @@
+#include "transport/device/opening.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "transport/device/path.h"
+#include "transport/verbs/verb_status.h"
+
+namespace faultline::internal {
+namespace {
+
+absl::Status ForEachDevice(
+    Verbs& verbs,
+    absl::FunctionRef<void(ibv_device*, absl::string_view name)> visit) {
+  int count = 0;
+  ibv_device** list = verbs.GetDeviceList(&count);
+  if (list == nullptr) {
+    return VerbStatus(Verb::kGetDeviceList,
+                      ErrnoOf(Verb::kGetDeviceList, list));
+  }
+  absl::Status status;
+  for (int i = 0; i < count && status.ok(); ++i) {
+    const char* name = verbs.GetDeviceName(list[i]);
+    status =
+        VerbStatus(Verb::kGetDeviceName, ErrnoOf(Verb::kGetDeviceName, name));
+    if (status.ok()) visit(list[i], name);
+  }
+  verbs.FreeDeviceList(list);
+  return status;
+}
+
+absl::Status OpenContext(Verbs& verbs, Opening& opening) {
+  absl::Status opened = absl::NotFoundError("the device is gone");
+  absl::Status listed =
+      ForEachDevice(verbs, [&](ibv_device* device, absl::string_view name) {
+        if (name != opening.facts.name || opening.context != nullptr) return;
+        if (device->transport_type == IBV_TRANSPORT_IWARP) {
+          opened = absl::UnimplementedError(
+              "it is an iWARP device; InfiniBand or RoCE is needed");
+          return;
+        }
+        opening.context = verbs.OpenDevice(device);
+        opened = VerbStatus(Verb::kOpenDevice,
+                            ErrnoOf(Verb::kOpenDevice, opening.context));
+      });
+  return opening.context != nullptr || listed.ok() ? opened : listed;
+}
+
+// Fills in `facts.ports`, and returns why none of them can be used.
+absl::Status SurveyPorts(Verbs& verbs, const NetworkOptions& options,
+                         Opening& opening) {
+  DeviceFacts& facts = opening.facts;
+  absl::Status problem;
+  for (int number = 1; number <= facts.attr.phys_port_cnt; ++number) {
+    if (options.port != 0 && number != options.port) continue;
+    const auto port = static_cast<uint8_t>(number);
+    const absl::StatusOr<Path> path =
+        PortQuery(verbs, opening.context, port).ChoosePath(options, {});
+    facts.ports.push_back({.number = port, .usable = path.ok()});
+    problem.Update(
+        Annotate(path.status(), absl::StrCat(facts.name, " port ", number)));
+    if (path.ok() &&
+        (facts.max_message_bytes == 0 ||
+         path->address.max_message_bytes < facts.max_message_bytes)) {
+      facts.max_message_bytes = path->address.max_message_bytes;
+    }
+  }
+  if (facts.max_message_bytes != 0) return absl::OkStatus();
+  // Each connection settles its own limit, once a port is up.
+  facts.max_message_bytes = uint32_t{1} << 30;
+  return problem;
+}
+
+absl::Status OpenInto(Verbs& verbs, const NetworkOptions& options,
+                      Opening& opening) {
+  if (absl::Status opened = OpenContext(verbs, opening); !opened.ok()) {
+    return opened;
+  }
+  ibv_device_attr& attr = opening.facts.attr;
+  const int error =
+      ErrnoOf(Verb::kQueryDevice, verbs.QueryDevice(opening.context, &attr));
+  if (error != 0) return VerbStatus(Verb::kQueryDevice, error);
+  if (std::max(options.port, 1) > attr.phys_port_cnt) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("port ", std::max(options.port, 1),
+                     " is above its number of ports, ", attr.phys_port_cnt));
+  }
+  opening.ports = SurveyPorts(verbs, options, opening);
+  opening.pd = verbs.AllocPd(opening.context);
+  return VerbStatus(Verb::kAllocPd, ErrnoOf(Verb::kAllocPd, opening.pd));
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> SelectDevices(
+    Verbs& verbs, const NetworkOptions& options) {
+  std::vector<std::string> present;
+  const absl::Status listed = ForEachDevice(
+      verbs,
+      [&](ibv_device*, absl::string_view name) { present.emplace_back(name); });
+  if (!listed.ok()) return Annotate(listed, "no RDMA device");
+  if (present.empty()) {
+    return absl::NotFoundError(
+        "no RDMA device: libibverbs lists none; is its driver loaded?");
+  }
+  if (options.devices.empty()) return present;
+
+  std::vector<std::string> selected;
+  for (const std::string& name : options.devices) {
+    if (std::count(present.begin(), present.end(), name) == 0) {
+      return absl::NotFoundError(
+          absl::StrCat("devices names \"", absl::CHexEscape(name),
+                       "\", but this host has ", absl::StrJoin(present, ", ")));
+    }
+    if (std::count(selected.begin(), selected.end(), name) == 0) {
+      selected.push_back(name);
+    }
+  }
+  return selected;
+}
+
+bool IsUnlisted(Verbs& verbs, absl::string_view name) {
+  bool found = false;
+  const absl::Status listed = ForEachDevice(
+      verbs,
+      [&](ibv_device*, absl::string_view other) { found |= other == name; });
+  return listed.ok() && !found;
+}
+
+Opening OpenNamedDevice(Verbs& verbs, const std::string& name,
+                        const NetworkOptions& options) {
+  Opening opening;
+  opening.facts.name = name;
+  opening.status = Annotate(OpenInto(verbs, options, opening), name);
+  return opening;
+}
+
+}  // namespace faultline::internal

@@ -1,0 +1,43 @@
+// Finding and opening devices. Every function may block, on any thread.
+#ifndef FAULTLINE_TRANSPORT_DEVICE_OPENING_H_
+#define FAULTLINE_TRANSPORT_DEVICE_OPENING_H_
+
+#include <infiniband/verbs.h>
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "transport/device/device.h"
+#include "transport/options.h"
+#include "transport/verbs/verbs.h"
+
+namespace faultline::internal {
+
+// The devices that `options` ask for, best first. It is kNotFound if there is
+// none, or if one that is named is missing.
+absl::StatusOr<std::vector<std::string>> SelectDevices(
+    Verbs& verbs, const NetworkOptions& options);
+
+// Whether the device list can be read, and lacks `name`.
+bool IsUnlisted(Verbs& verbs, absl::string_view name);
+
+struct Opening {
+  // Whatever `status` is, the caller must see to those that are not null.
+  ibv_context* context = nullptr;
+  ibv_pd* pd = nullptr;
+  DeviceFacts facts;
+  // Why the device cannot be used at all.
+  absl::Status status;
+  // Why no port can be used at present; OK if one can.
+  absl::Status ports;
+};
+
+Opening OpenNamedDevice(Verbs& verbs, const std::string& name,
+                        const NetworkOptions& options);
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_DEVICE_OPENING_H_

@@ -1,0 +1,76 @@
+// One end's address on the fabric, and how it is chosen.
+#ifndef FAULTLINE_TRANSPORT_DEVICE_PATH_H_
+#define FAULTLINE_TRANSPORT_DEVICE_PATH_H_
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "transport/options.h"
+#include "transport/verbs/verbs.h"
+
+namespace faultline::internal {
+
+using Gid = std::array<uint8_t, 16>;
+
+// What a peer must know to reach a port.
+struct PortAddress {
+  Gid gid = {};
+  ibv_gid_type gid_type = IBV_GID_TYPE_IB;
+  uint16_t lid = 0;
+  ibv_mtu mtu = IBV_MTU_256;
+  uint32_t max_message_bytes = 0;
+};
+
+struct Path {
+  PortAddress address;
+  // Valid only for the moment: a GID can move.
+  int gid_index = 0;
+  bool needs_grh = false;
+};
+
+struct Subnet {
+  // Reads "10.1.0.0/16" or "fd00::/64".
+  static std::optional<Subnet> Parse(absl::string_view text);
+  bool Contains(const Gid& gid) const;
+
+  Gid prefix = {};
+  int bits = 0;
+};
+
+inline int MtuBytes(ibv_mtu mtu) { return 128 << mtu; }
+Gid ToGid(const ibv_gid& gid);
+std::string FormatGid(const Gid& gid);
+
+// One port of an open device. Asks the device afresh in each call, so any of
+// them may block. Any thread may call.
+class PortQuery {
+ public:
+  PortQuery(Verbs& verbs, ibv_context* context, uint8_t port)
+      : verbs_(verbs), context_(context), port_(port) {}
+
+  absl::StatusOr<ibv_port_attr> Attributes() const;
+  absl::StatusOr<std::vector<ibv_gid_entry>> Gids() const;
+
+  // The best address that `options` allow and that can talk to `peer`, if there
+  // is one yet. A setting that the port cannot meet is kInvalidArgument.
+  absl::StatusOr<Path> ChoosePath(const NetworkOptions& options,
+                                  const std::optional<PortAddress>& peer) const;
+  // Where `address` is in the GID table now.
+  absl::StatusOr<int> FindGidIndex(const PortAddress& address) const;
+
+ private:
+  Verbs& verbs_;
+  ibv_context* context_;
+  uint8_t port_;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_DEVICE_PATH_H_

@@ -1,0 +1,27 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:transport_and_tests"])
+
+cc_library(
+    name = "handshake",
+    srcs = [
+        "conversation.cc",
+        "messages.cc",
+        "wire.cc",
+    ],
+    hdrs = [
+        "codec.h",
+        "conversation.h",
+        "messages.h",
+        "wire.h",
+    ],
+    deps = [
+        "//transport:options",
+        "//transport/device",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/types:span",
+        "@openssl//:crypto",
+    ],
+)

@@ -1,0 +1,78 @@
+#include "transport/handshake/wire.h"
+
+#include <poll.h>
+
+#include <array>
+#include <utility>
+
+#include "absl/types/span.h"
+
+namespace faultline::internal {
+
+Wire::Wire(Environment& env, int stream)
+    : env_(env), stream_(stream), conversation_(env.options.job_keys) {}
+
+Wire::Wire(Environment& env, Carrier carrier)
+    : env_(env),
+      carrier_(std::move(carrier)),
+      conversation_(env.options.job_keys) {}
+
+Wire::~Wire() { End(absl::CancelledError()); }
+
+void Wire::Send(Message message) {
+  const std::string frame = conversation_.Frame(std::move(message));
+  if (carrier_) return carrier_(frame);
+  unsent_ += frame;
+  Flush();
+}
+
+absl::Status Wire::Deliver(absl::string_view bytes) {
+  overflow_.Update(conversation_.Feed(bytes));
+  return overflow_;
+}
+
+absl::StatusOr<std::optional<Message>> Wire::Receive() {
+  // Reading first gets a refusal that was sent just before the peer hung up.
+  Fill();
+  Flush();
+  if (!overflow_.ok()) return overflow_;
+  return conversation_.Next();
+}
+
+void Wire::Await(Actor& actor) {
+  const int events = flushed() ? POLLIN : POLLIN | POLLOUT;
+  if (stream_ < 0 || (watcher_ == &actor && watched_events_ == events)) return;
+  watcher_ = &actor;
+  watched_events_ = events;
+  const absl::Status watched = env_.loop->Watch(stream_, events, actor);
+  if (watched.ok()) return;
+  End(watched);
+  actor.Wake();
+}
+
+void Wire::Flush() {
+  if (stream_ < 0 || flushed()) return;
+  const absl::StatusOr<size_t> written = env_.platform.Write(stream_, unsent_);
+  if (!written.ok()) return End(written.status());
+  unsent_.erase(0, *written);
+}
+
+void Wire::Fill() {
+  if (stream_ < 0) return;
+  std::array<char, 4096> buffer;
+  const absl::StatusOr<size_t> read =
+      env_.platform.Read(stream_, absl::MakeSpan(buffer));
+  if (!read.ok()) return End(read.status());
+  Deliver({buffer.data(), *read}).IgnoreError();
+}
+
+void Wire::End(const absl::Status& why) {
+  if (stream_ < 0) return;
+  ended_ = absl::IsOutOfRange(why)
+               ? absl::UnavailableError("the peer hung up during the handshake")
+               : why;
+  env_.loop->Unwatch(stream_);
+  env_.platform.Close(std::exchange(stream_, -1));
+}
+
+}  // namespace faultline::internal
