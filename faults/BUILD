@@ -14,3 +14,13 @@ cc_library(
         "@com_google_googletest//:gtest",
     ],
 )
+
+# Plans, and the table that injects them over any backend.
+cc_library(
+    name = "faults",
+    hdrs = ["faults.h"],
+    deps = [
+        "//faults/inject",
+        "//faults/plan",
+    ],
+)

@@ -4,10 +4,25 @@ package(default_visibility = ["//:faults_and_above"])
 
 cc_library(
     name = "apply",
+    srcs = [
+        "apply.cc",
+        "fault_points.cc",
+        "fault_points.h",
+        "timed_actions.cc",
+        "timed_actions.h",
+    ],
     hdrs = ["apply.h"],
     deps = [
         "//faults/inject",
         "//faults/plan",
+        "//transport/verbs",
+        "//verbs_sim",
+        "//verbs_sim/device",
+        "//verbs_sim/profile",
+        "//verbs_sim/world",
+        "@com_google_absl//absl/container:flat_hash_map",
+        "@com_google_absl//absl/container:flat_hash_set",
+        "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
     ],

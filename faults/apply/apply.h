@@ -57,6 +57,14 @@ class AppliedPlan {
 
   // A fault point in code that runs on `host`: whether it must fail now.
   virtual bool Point(sim::Host& host, absl::string_view name) = 0;
+
+  // For Target::kRunner. Says who the process is that Fabric::AddProcess was
+  // given `fabric_name` for, which no other live process may share.
+  virtual Party AddProcess(absl::string_view fabric_name,
+                           const PartyName& name) = 0;
+  // For Target::kRunner: a client's LayerOptions::excuse_leak, with the
+  // simulator's handle for the object.
+  virtual void ExcuseLeak(const void* handle, bool excused) = 0;
 };
 
 // Makes the parser check `device` and `set` lines against the simulator.

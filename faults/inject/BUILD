@@ -2,21 +2,46 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 
 package(default_visibility = ["//:faults_and_above"])
 
+# Needs no simulator, so that a staging build can inject faults on hardware.
 cc_library(
     name = "inject",
+    srcs = [
+        "call.h",
+        "call_faults.cc",
+        "call_faults.h",
+        "completion_faults.cc",
+        "completion_faults.h",
+        "event_faults.cc",
+        "event_faults.h",
+        "fault_log.cc",
+        "injecting_verbs.cc",
+        "injector.cc",
+        "layer_state.h",
+        "lies.cc",
+        "lies.h",
+        "matching.cc",
+        "matching.h",
+        "object_book.cc",
+        "object_book.h",
+        "site_counter.cc",
+        "site_counter.h",
+        "stalls.cc",
+        "stalls.h",
+    ],
     hdrs = [
         "fault_log.h",
         "injecting_verbs.h",
         "injector.h",
         "occurrence.h",
     ],
-    visibility = ["//visibility:public"],
     deps = [
         "//faults/plan",
         "//transport/platform",
         "//transport/verbs",
+        "@com_google_absl//absl/functional:function_ref",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/time",
+        "@com_google_absl//absl/types:span",
     ],
 )

@@ -26,6 +26,7 @@ struct Site {
   absl::Duration time;   // Since the start of the run.
   int chain_length = 0;  // For a post: how many requests it had.
   std::string peer;      // The host at the other end, if known.
+  bool failed = false;   // An error completion, which takes no lie.
 };
 
 // One hit of a rule that is not an `expect`.
@@ -63,8 +64,10 @@ std::vector<std::string> UnfiredRules(const Plan& plan, const FaultLog& log);
 std::vector<std::string> UnmetExpectations(const Plan& plan,
                                            const FaultLog& log);
 
-// The faults so far, for a finding: "at 12us on client/qp1: destroy_qp
-// host=client nth=1 -> EBUSY". A long list keeps its first and last few.
+// "at 12us on client/qp1: destroy_qp host=client nth=1 -> EBUSY".
+std::string DescribeFiring(const Plan& plan, const Firing& firing);
+
+// The faults so far, for a finding. A long list keeps its first and last few.
 std::vector<std::string> DescribeFirings(const Plan& plan, const FaultLog& log);
 
 }  // namespace faultline::faults

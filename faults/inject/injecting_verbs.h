@@ -39,6 +39,10 @@ class InjectingVerbs : public ForwardingVerbs {
 
   virtual Party party() const = 0;
 
+  // Whether the plan is the reason that this object is still alive, or would
+  // refuse for good to destroy it.
+  virtual bool Excuses(const void* handle) = 0;
+
  protected:
   using ForwardingVerbs::ForwardingVerbs;
 };

@@ -82,17 +82,21 @@ class Injector {
   // lives as long as the injector, and the caller must carry out its effect.
   const Rule* Match(Party party, const Occurrence& occurrence);
 
-  // Tells `expect` rules how an occurrence that no fault hit turned out: kPass,
-  // kErrno with the errno, or kStatus with the status.
+  // Tells `expect` rules how an occurrence turned out: kPass, kErrno with the
+  // errno, or kStatus with the status. Pass kIgnore if a fault decided that.
   void Observe(Party party, const Occurrence& occurrence, Action outcome,
                int code = 0);
+
+  // Whether a rule would refuse or hang this call now and every time after.
+  bool RefusesForGood(Party party, const Occurrence& call) const;
 
   // A fault point in the user's code: whether `point name=NAME -> fail` hits.
   // `delay` and `hang` wait on `platform`.
   bool Point(Party party, Platform& platform, absl::string_view name);
 
   // Carries out the waiting that `rule` asks of a call, and returns the errno
-  // that the call must fail with, or 0. A hang lasts until Stop.
+  // that the call must fail with, or 0. A hang lasts until Stop; where the
+  // simulator reports that it can never end, the errno is EDEADLK.
   int Stall(const Rule& rule, Platform& platform);
 
   // When `moment` is or will be, once the rule that it names has fired.

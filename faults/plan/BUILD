@@ -4,6 +4,20 @@ package(default_visibility = ["//:faults_and_above"])
 
 cc_library(
     name = "plan",
+    srcs = [
+        "cm_names.cc",
+        "errnos.cc",
+        "flaws.cc",
+        "flaws.h",
+        "format.cc",
+        "parse.cc",
+        "placement.cc",
+        "rule_parser.cc",
+        "rule_parser.h",
+        "utf16.cc",
+        "vocabulary.cc",
+        "words.cc",
+    ],
     hdrs = [
         "cm_names.h",
         "errnos.h",
@@ -11,9 +25,13 @@ cc_library(
         "parse.h",
         "placement.h",
         "plan.h",
+        "utf16.h",
+        "vocabulary.h",
+        "words.h",
     ],
     deps = [
         "//transport/verbs",
+        "@com_google_absl//absl/cleanup",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

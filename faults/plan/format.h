@@ -14,13 +14,14 @@ std::string FormatPlan(const Plan& plan);
 
 // One line, with no comment and no newline.
 std::string FormatRule(const Rule& rule);
+std::string FormatSetting(const Setting& setting);
 
 // The parts of a rule.
 std::string FormatWhere(Where where);  // "modify_qp"
 // "host=a to=RTR"; empty if nothing is selected.
 std::string FormatSelectors(Where where, const Selectors& select);
-std::string FormatEffect(const Effect& effect);       // "EIO gone"
-std::string FormatDuration(absl::Duration duration);  // "1500us"
+std::string FormatEffect(const Effect& effect);   // "EIO gone"
+std::string FormatTime(absl::Duration duration);  // "1500us"
 
 }  // namespace faultline::faults
 

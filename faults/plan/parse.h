@@ -18,10 +18,11 @@ namespace faultline::faults {
 inline constexpr size_t kMaxPlanBytes = size_t{1} << 20;
 
 // Profiles belong to the simulator, so only a caller that links it can check
-// `device` and `set` lines: see SimulatorChecks in faults/apply/apply.h.
+// `device` and `set` lines: see SimulatorChecks in faults/apply/apply.h. A
+// check may respell what it accepts, and returns kNotFound for an unknown key.
 struct ParseOptions {
-  std::function<absl::Status(absl::string_view device)> check_device;
-  std::function<absl::Status(const Setting& setting)> check_setting;
+  std::function<absl::Status(std::string& device)> check_device;
+  std::function<absl::Status(Setting& setting)> check_setting;
 };
 
 absl::StatusOr<Plan> ParsePlan(absl::string_view text,

@@ -40,6 +40,10 @@ Stage StageOf(const Rule& rule, Target target);
 // that a rule has the same index everywhere.
 bool IsClientRule(const Rule& rule);
 
+constexpr bool IsClientStage(Stage stage) {
+  return stage == Stage::kCall || stage == Stage::kPoll;
+}
+
 // Refuses, by rule and with the reason, a plan that cannot work on `target`, or
 // that the parser would not have accepted.
 absl::Status CheckPlan(const Plan& plan, Target target);

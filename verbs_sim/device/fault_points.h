@@ -66,6 +66,12 @@ struct PacketFate {
   absl::Duration delay;  // Later packets overtake it.
 };
 
+struct EventSite {
+  QpSite at;   // Its qp and port are 0 if the event concerns none.
+  int cq = 0;  // Likewise.
+  ibv_event_type type = IBV_EVENT_DEVICE_FATAL;
+};
+
 // Called from inside the simulator, so a method must not call a verb or an
 // action; it may schedule one. The defaults inject nothing.
 class FaultPoints {
@@ -94,6 +100,9 @@ class FaultPoints {
   virtual CompletionFate OnCompletion(const WorkSite&, ibv_wc_status) {
     return {};
   }
+
+  // Each asynchronous event, as it is raised on a context.
+  virtual PacketFate OnEvent(const EventSite&) { return {}; }
 
   // Whether the plan refuses for good to destroy this object. Then neither it
   // nor anything that it holds is a leak.

@@ -1,0 +1,283 @@
+#include "faults/apply/apply.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "faults/apply/fault_points.h"
+#include "faults/apply/timed_actions.h"
+#include "faults/inject/injecting_verbs.h"
+#include "faults/plan/format.h"
+#include "faults/plan/words.h"
+#include "transport/verbs/verb_status.h"
+#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/profile/profile.h"
+#include "verbs_sim/world.h"
+#include "verbs_sim/world/core.h"
+
+namespace faultline::faults {
+namespace {
+
+class Installation final : public AppliedPlan, private InjectorObserver {
+ public:
+  Installation(const sim::WorldOptions& world_options,
+               InjectorObserver* observer)
+      : observer_(observer),
+        world_(std::make_unique<sim::World>(world_options)) {}
+
+  // What the world's tasks and closures own may call verbs as they go.
+  ~Installation() override {
+    if (injector_ != nullptr) injector_->Stop();
+    world_.reset();
+  }
+
+  absl::Status Install(Plan plan, const ApplyOptions& options) {
+    // Not through world_, which is null while the world is destroyed.
+    sim::Core& core = world_->core();
+    absl::StatusOr<std::unique_ptr<Injector>> injector = Injector::Create(
+        std::move(plan),
+        {.target = options.target,
+         .seed = core.options().seed,
+         .clock = [&core] { return absl::Nanoseconds(core.now()); },
+         .log_sites = options.log_sites,
+         .max_sites = options.max_sites,
+         .trace = core.options().trace,
+         .observer = this});
+    if (!injector.ok()) return injector.status();
+    injector_ = *std::move(injector);
+    if (absl::Status status = SetUpDevices(); !status.ok()) return status;
+    points_ = std::make_unique<PlanFaultPoints>(*injector_);
+    timed_ = std::make_unique<TimedActions>(*world_, *injector_);
+    if (injector_->plan().rules.empty() && !options.log_sites) {
+      return absl::OkStatus();
+    }
+    Connect();
+    Reach("", absl::ZeroDuration(), /*may_act=*/true);
+    return absl::OkStatus();
+  }
+
+  sim::World& world() override { return *world_; }
+  Injector& injector() override { return *injector_; }
+
+  void StopFaults() override {
+    injector_->Stop();
+    for (size_t i = 0; i < rules().size(); ++i) {
+      if (rules()[i].effect.action == Action::kHold) Release(i);
+    }
+    timed_->UndoAll();
+  }
+
+  bool Point(sim::Host& host, absl::string_view name) override {
+    return injector_->Wants(Stage::kPoint) &&
+           injector_->Point(points_->PartyOf(host.name()), host.platform(),
+                            name);
+  }
+
+  Party AddProcess(absl::string_view fabric_name,
+                   const PartyName& name) override {
+    return points_->AddProcess(fabric_name, name);
+  }
+
+  void ExcuseLeak(const void* handle, bool excused) override {
+    points_->ExcuseLeak(handle, excused);
+  }
+
+ private:
+  const std::vector<Rule>& rules() const { return injector_->plan().rules; }
+
+  absl::Status SetUpDevices() {
+    const Plan& plan = injector_->plan();
+    sim::Fabric& fabric = world_->fabric();
+    if (!plan.device.empty()) {
+      const absl::StatusOr<sim::Profile> profile =
+          sim::LoadProfile(plan.device);
+      if (!profile.ok()) return profile.status();
+      fabric.SetProfile(*profile);
+    }
+    for (const Setting& setting : plan.settings) {
+      const absl::Status status =
+          fabric.Set(setting.key, setting.value, setting.host, setting.dev);
+      if (!status.ok()) return Annotate(status, FormatSetting(setting));
+    }
+    if (world_->core().tracing()) TraceSetUp();
+    return absl::OkStatus();
+  }
+
+  void TraceSetUp() {
+    const Plan& plan = injector_->plan();
+    const sim::WorldOptions& options = world_->core().options();
+    std::vector<TraceField> run = {
+        {"seed", static_cast<int64_t>(options.seed)}};
+    if (!plan.device.empty()) {
+      run.push_back({"device", absl::string_view(plan.device)});
+    }
+    options.trace->Write({.host = {}, .kind = "run", .fields = run});
+    for (const Setting& setting : plan.settings) {
+      const std::string line = FormatSetting(setting);
+      const std::array<TraceField, 1> fields = {
+          {{"line", absl::string_view(line)}}};
+      options.trace->Write({.host = {}, .kind = "setting", .fields = fields});
+    }
+  }
+
+  void Connect() {
+    world_->fabric().SetFaultPoints(points_.get());
+    if (injector_->Wants(Stage::kBootstrap)) {
+      world_->SetBootstrapFaults(points_.get());
+    }
+    if (injector_->Wants(Stage::kFinding)) {
+      world_->OnFinding(
+          [this](const sim::Finding& finding) { points_->OnFinding(finding); });
+    }
+    world_->OnHost([this](sim::Host& host) { timed_->OnNewHost(host); });
+    if (injector_->Wants(Stage::kCall) || injector_->Wants(Stage::kPoll)) {
+      world_->AddLayer([this](sim::Host& host, Verbs& below) {
+        return MakeLayer(host, below);
+      });
+    }
+  }
+
+  std::unique_ptr<Verbs> MakeLayer(sim::Host& host, Verbs& below) {
+    const auto peer_of = [&world = host.world()](const ibv_ah_attr& address) {
+      const sim::HostId peer = world.fabric().HostAt(address);
+      return peer == sim::kNoHost ? "" : world.hosts()[peer]->name();
+    };
+    std::unique_ptr<InjectingVerbs> layer = InjectingVerbs::Create(
+        *injector_, {&below, &host.platform()},
+        {.party = {.host = host.name()}, .peer_of = peer_of});
+    points_->AddLayer(host.name(), *layer);
+    return layer;
+  }
+
+  void OnSite(const Site& site) override {
+    if (observer_ != nullptr) observer_->OnSite(site);
+  }
+
+  void OnMet(size_t rule) override {
+    if (observer_ != nullptr) observer_->OnMet(rule);
+  }
+
+  void OnFiring(const Firing& firing) override {
+    const Rule& rule = rules()[firing.rule];
+    if (rule.effect.action != Action::kPass) {
+      world_->NoteFault(DescribeFiring(injector_->plan(), firing));
+    }
+    if (observer_ != nullptr) observer_->OnFiring(firing);
+    if (rule.name.empty() ||
+        std::count(reached_.begin(), reached_.end(), firing.rule) != 0) {
+      return;
+    }
+    reached_.push_back(firing.rule);
+    // The other stages are inside the NIC, which must not be entered again.
+    const Stage stage = StageOf(rule, injector_->target());
+    Reach(rule.name, firing.time,
+          IsClientStage(stage) || stage == Stage::kPoint);
+  }
+
+  // Starts what waits for the moment `name`. With `may_act`, what is due at
+  // once happens before this returns, and so just before the call that marked
+  // it.
+  void Reach(const std::string& name, absl::Duration time, bool may_act) {
+    const auto waits = [&](size_t i) -> const Moment* {
+      const Rule& rule = rules()[i];
+      const Moment* moment = nullptr;
+      if (rule.where.noun == Noun::kAt) moment = &rule.at;
+      if (rule.effect.action == Action::kHold) moment = &rule.effect.until;
+      return moment != nullptr && moment->name == name ? moment : nullptr;
+    };
+    std::optional<size_t> last;  // It does not return, so all else comes first.
+    for (size_t i = 0; i < rules().size(); ++i) {
+      const Moment* moment = waits(i);
+      if (moment == nullptr) continue;
+      if (!may_act || moment->offset != absl::ZeroDuration()) {
+        world_->At(time + moment->offset, [this, i] { Act(i); });
+      } else if (timed_->CrashesCaller(rules()[i])) {
+        last = i;
+      } else {
+        Act(i);
+      }
+    }
+    if (last) Act(*last);
+  }
+
+  void Act(size_t rule) {
+    if (rules()[rule].where.noun == Noun::kAt) {
+      timed_->Fire(rule);
+    } else {
+      Release(rule);
+    }
+  }
+
+  void Release(size_t rule) {
+    world_->fabric().ReleaseCompletions(PlanFaultPoints::HoldToken(rule));
+  }
+
+  InjectorObserver* observer_;
+  std::unique_ptr<Injector> injector_;
+  std::unique_ptr<PlanFaultPoints> points_;
+  std::unique_ptr<TimedActions> timed_;
+  std::vector<size_t> reached_;  // The named rules that have fired.
+  std::unique_ptr<sim::World> world_;
+};
+
+absl::Status CheckDevice(std::string& device) {
+  for (const absl::string_view name : sim::kBuiltInProfiles) {
+    if (absl::EqualsIgnoreCase(name, device)) device = std::string(name);
+  }
+  absl::Status status = sim::LoadProfile(device).status();
+  if (status.ok() || device.find_first_of("/.") != std::string::npos) {
+    return status;
+  }
+  return absl::InvalidArgumentError(
+      UnknownWord("device", device, sim::kBuiltInProfiles));
+}
+
+absl::Status CheckSetting(Setting& setting) {
+  sim::Profile profile;
+  const absl::Status status = profile.Set(setting.key, setting.value);
+  if (status.ok()) {
+    setting.value = profile.Get(setting.key);
+    return status;
+  }
+  std::vector<absl::string_view> keys;
+  for (const sim::SettingInfo& info : sim::AllSettings()) {
+    keys.push_back(info.key);
+    if (info.key != setting.key) continue;
+    if (info.words.empty()) return status;
+    const std::vector<absl::string_view> words(info.words.begin(),
+                                               info.words.end());
+    return absl::InvalidArgumentError(
+        UnknownWord(absl::StrCat("value of ", info.key), setting.value, words));
+  }
+  return absl::NotFoundError(UnknownWord("setting", setting.key, keys));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<AppliedPlan>> AppliedPlan::Create(
+    Plan plan, sim::WorldOptions world_options, ApplyOptions options) {
+  if (options.target == Target::kHardware) {
+    return absl::InvalidArgumentError(
+        "a world is not hardware; use Injector and InjectingVerbs there");
+  }
+  world_options.seed = plan.seed.value_or(world_options.seed);
+  auto applied =
+      std::make_unique<Installation>(world_options, options.observer);
+  if (absl::Status status = applied->Install(std::move(plan), options);
+      !status.ok()) {
+    return status;
+  }
+  return applied;
+}
+
+ParseOptions SimulatorChecks() {
+  return {.check_device = CheckDevice, .check_setting = CheckSetting};
+}
+
+}  // namespace faultline::faults

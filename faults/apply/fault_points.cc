@@ -1,0 +1,181 @@
+#include "faults/apply/fault_points.h"
+
+#include <cstddef>
+
+#include "faults/plan/vocabulary.h"
+
+namespace faultline::faults {
+namespace {
+
+int Known(int ordinal) { return ordinal > 0 ? ordinal : kAny; }
+
+Occurrence OccurrenceAt(Stage stage, Noun noun, const sim::QpSite& site) {
+  return {.stage = stage,
+          .where = noun,
+          .dev = site.device,
+          .port = Known(site.port),
+          .peer = site.peer,
+          .qp = Known(site.qp),
+          .state = site.qp > 0 ? static_cast<int>(site.state) : kAny};
+}
+
+Occurrence OccurrenceOf(Stage stage, const sim::WorkSite& site) {
+  Occurrence occurrence = OccurrenceAt(stage, Noun::kCompletion, site.at);
+  occurrence.cq = site.cq;
+  occurrence.queue = site.is_send ? kSendQueue : kRecvQueue;
+  occurrence.opcode = site.opcode;
+  return occurrence;
+}
+
+absl::string_view KindName(sim::PacketKind kind) {
+  switch (kind) {
+    case sim::PacketKind::kRequest:
+      return "request";
+    case sim::PacketKind::kResponse:
+      return "response";
+    case sim::PacketKind::kAck:
+      return "ack";
+    case sim::PacketKind::kNak:
+      return "nak";
+    case sim::PacketKind::kRnrNak:
+      break;
+  }
+  return "rnr_nak";
+}
+
+absl::string_view KindName(sim::BootstrapKind kind) {
+  if (kind == sim::BootstrapKind::kConnect) return "connect";
+  return kind == sim::BootstrapKind::kRequest ? "request" : "reply";
+}
+
+sim::PacketFate FateUnder(const Rule* rule) {
+  if (rule == nullptr) return {};
+  return {.drop = rule->effect.action == Action::kDrop,
+          .duplicate = rule->effect.action == Action::kDuplicate,
+          .delay = rule->effect.delay};
+}
+
+}  // namespace
+
+PlanFaultPoints::PlanFaultPoints(Injector& injector) : injector_(injector) {
+  for (const Rule& rule : injector.plan().rules) {
+    has_timed_rules_ = has_timed_rules_ || rule.where.noun == Noun::kAt;
+  }
+}
+
+Party PlanFaultPoints::PartyOf(absl::string_view host,
+                               absl::string_view process) {
+  if (!processes_.empty()) {
+    const auto found = processes_.find(process);
+    if (found != processes_.end()) return found->second;
+  }
+  const auto found = hosts_.find(host);
+  if (found != hosts_.end()) return found->second;
+  return hosts_[host] = injector_.AddParty({.host = std::string(host)});
+}
+
+Party PlanFaultPoints::AddProcess(absl::string_view fabric_name,
+                                  const PartyName& name) {
+  return processes_[fabric_name] = injector_.AddParty(name);
+}
+
+void PlanFaultPoints::AddLayer(absl::string_view host, InjectingVerbs& layer) {
+  layers_[host] = &layer;
+}
+
+void PlanFaultPoints::ExcuseLeak(const void* handle, bool excused) {
+  if (excused) {
+    excused_.insert(handle);
+  } else {
+    excused_.erase(handle);
+  }
+}
+
+bool PlanFaultPoints::RefusesDestroy(const sim::ObjectInfo& object) {
+  const auto layer = layers_.find(object.host);
+  return excused_.contains(object.handle) ||
+         (layer != layers_.end() && layer->second->Excuses(object.handle));
+}
+
+void PlanFaultPoints::OnFinding(const sim::Finding& finding) {
+  injector_.Observe(PartyOf(finding.host),
+                    {.stage = Stage::kFinding,
+                     .where = Noun::kFinding,
+                     .kind = sim::FindingKindName(finding.kind)},
+                    Action::kPass);
+}
+
+// A timed action must be able to cut a message short.
+bool PlanFaultPoints::WantsPackets() {
+  return has_timed_rules_ || injector_.Wants(Stage::kPacket);
+}
+
+bool PlanFaultPoints::WantsWork() {
+  return injector_.Wants(Stage::kExecution) || injector_.Wants(Stage::kLanding);
+}
+
+const Rule* PlanFaultPoints::Send(Party party, const Occurrence& occurrence) {
+  const Rule* rule = injector_.Match(party, occurrence);
+  injector_.Observe(party, occurrence, Action::kPass);
+  return rule;
+}
+
+sim::PacketFate PlanFaultPoints::OnPacket(const sim::PacketSite& site) {
+  if (!injector_.Wants(Stage::kPacket)) return {};
+  Occurrence packet = OccurrenceAt(Stage::kPacket, Noun::kPacket, site.at);
+  packet.kind = KindName(site.kind);
+  packet.opcode = site.opcode;
+  return FateUnder(Send(PartyOf(site.at.host, site.at.process), packet));
+}
+
+sim::PacketFate PlanFaultPoints::OnEvent(const sim::EventSite& site) {
+  if (!injector_.Wants(Stage::kEvent)) return {};
+  Occurrence event = OccurrenceAt(Stage::kEvent, Noun::kEvent, site.at);
+  event.cq = Known(site.cq);
+  event.type = site.type;
+  return FateUnder(Send(PartyOf(site.at.host, site.at.process), event));
+}
+
+std::optional<sim::WorkFault> PlanFaultPoints::OnExecute(
+    const sim::WorkSite& site) {
+  Occurrence request = OccurrenceOf(Stage::kExecution, site);
+  if (!site.signaled) request.kind = kUnsignaled;
+  const Rule* rule =
+      injector_.Match(PartyOf(site.at.host, site.at.process), request);
+  if (rule == nullptr) return std::nullopt;
+  return sim::WorkFault{static_cast<ibv_wc_status>(rule->effect.status),
+                        rule->effect.vendor_err};
+}
+
+sim::CompletionFate PlanFaultPoints::OnCompletion(const sim::WorkSite& site,
+                                                  ibv_wc_status status) {
+  Occurrence completion = OccurrenceOf(Stage::kLanding, site);
+  completion.failed = status != IBV_WC_SUCCESS;
+  const Rule* rule =
+      injector_.Match(PartyOf(site.at.host, site.at.process), completion);
+  if (rule == nullptr) return {};
+  if (rule->effect.action == Action::kDelay) {
+    return {.delay = rule->effect.delay};
+  }
+  const std::optional<absl::Duration> end =
+      injector_.TimeOf(rule->effect.until);
+  if (end && *end <= injector_.Now()) return {};
+  const auto index = static_cast<size_t>(rule - injector_.plan().rules.data());
+  return {.delay = absl::ZeroDuration(), .hold = HoldToken(index)};
+}
+
+sim::BootstrapFate PlanFaultPoints::Decide(const sim::BootstrapStep& step) {
+  const Rule* rule = Send(PartyOf(step.host), {.stage = Stage::kBootstrap,
+                                               .where = Noun::kBootstrap,
+                                               .peer = step.peer,
+                                               .kind = KindName(step.kind)});
+  sim::BootstrapFate fate;
+  if (rule == nullptr) return fate;
+  fate.delay = rule->effect.delay;
+  const Action action = rule->effect.action;
+  if (action == Action::kCut) fate.action = sim::BootstrapFate::kCut;
+  if (action == Action::kRefuse) fate.action = sim::BootstrapFate::kRefuse;
+  return fate;
+}
+
+}  // namespace faultline::faults

@@ -1,0 +1,60 @@
+// Answers the simulator's fault points from a plan.
+#ifndef FAULTLINE_FAULTS_APPLY_FAULT_POINTS_H_
+#define FAULTLINE_FAULTS_APPLY_FAULT_POINTS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/string_view.h"
+#include "faults/inject/injecting_verbs.h"
+#include "faults/inject/injector.h"
+#include "verbs_sim/device/fault_points.h"
+#include "verbs_sim/world/bootstrap_faults.h"
+#include "verbs_sim/world/finding.h"
+
+namespace faultline::faults {
+
+class PlanFaultPoints final : public sim::FaultPoints,
+                              public sim::BootstrapFaults {
+ public:
+  explicit PlanFaultPoints(Injector& injector);
+
+  // What the completions that this rule holds are released by.
+  static uint64_t HoldToken(size_t rule) { return rule + 1; }
+
+  Party PartyOf(absl::string_view host, absl::string_view process = {});
+  Party AddProcess(absl::string_view fabric_name, const PartyName& name);
+  // The layer is asked about leaks on `host`.
+  void AddLayer(absl::string_view host, InjectingVerbs& layer);
+  void ExcuseLeak(const void* handle, bool excused);
+  void OnFinding(const sim::Finding& finding);
+
+  bool WantsPackets() override;
+  bool WantsWork() override;
+  sim::PacketFate OnPacket(const sim::PacketSite& site) override;
+  sim::PacketFate OnEvent(const sim::EventSite& site) override;
+  std::optional<sim::WorkFault> OnExecute(const sim::WorkSite& site) override;
+  sim::CompletionFate OnCompletion(const sim::WorkSite& site,
+                                   ibv_wc_status status) override;
+  bool RefusesDestroy(const sim::ObjectInfo& object) override;
+  sim::BootstrapFate Decide(const sim::BootstrapStep& step) override;
+
+ private:
+  // Matches and observes something that is simply sent.
+  const Rule* Send(Party party, const Occurrence& occurrence);
+
+  Injector& injector_;
+  bool has_timed_rules_ = false;
+  // None of these is iterated.
+  absl::flat_hash_map<std::string, Party> hosts_;
+  absl::flat_hash_map<std::string, Party> processes_;
+  absl::flat_hash_map<std::string, InjectingVerbs*> layers_;
+  absl::flat_hash_set<const void*> excused_;
+};
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_APPLY_FAULT_POINTS_H_

@@ -1,0 +1,113 @@
+#include "faults/apply/timed_actions.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "verbs_sim/device/fabric.h"
+
+namespace faultline::faults {
+namespace {
+
+bool ActsOn(const Rule& rule, const sim::Host& host) {
+  if (!rule.select.host.empty()) return rule.select.host == host.name();
+  return rule.effect.peer != host.name();
+}
+
+Action Remedy(Action action) {
+  switch (action) {
+    case Action::kPortDown:
+      return Action::kPortUp;
+    case Action::kDeviceFatal:
+      return Action::kDeviceBack;
+    case Action::kPartition:
+      return Action::kHeal;
+    default:
+      return Action::kPass;
+  }
+}
+
+}  // namespace
+
+void TimedActions::Fire(size_t rule) {
+  elapsed_.push_back(rule);
+  // The caller's own host is last, since a crash of it does not return.
+  sim::Host* const own = world_.current_host();
+  for (size_t i = 0; i < world_.hosts().size(); ++i) {
+    if (world_.hosts()[i] != own) FireOn(rule, *world_.hosts()[i]);
+  }
+  if (own != nullptr) FireOn(rule, *own);
+}
+
+bool TimedActions::CrashesCaller(const Rule& rule) const {
+  const sim::Host* own = world_.current_host();
+  return rule.effect.action == Action::kCrash && own != nullptr &&
+         ActsOn(rule, *own);
+}
+
+void TimedActions::OnNewHost(sim::Host& host) {
+  for (size_t i = 0; i < elapsed_.size(); ++i) {
+    const size_t rule = elapsed_[i];
+    if (injector_.plan().rules[rule].effect.peer != host.name()) {
+      FireOn(rule, host);
+      continue;
+    }
+    for (sim::Host* sender : world_.hosts()) FireOn(rule, *sender);
+  }
+}
+
+void TimedActions::FireOn(size_t index, sim::Host& host) {
+  const Rule& rule = injector_.plan().rules[index];
+  if (injector_.stopped() || !ActsOn(rule, host)) return;
+  // One that names no port, device or peer of this world has not fired.
+  if (!Perform(rule, rule.effect.action, host).ok()) return;
+  done_.push_back({index, &host});
+  injector_.FireTimed(index, host.name());
+  if (rule.effect.action == Action::kCrash) host.Crash();
+}
+
+absl::Status TimedActions::Perform(const Rule& rule, Action action,
+                                   sim::Host& host) {
+  sim::Fabric& fabric = world_.fabric();
+  const sim::PortScope scope = {.host = host.id(),
+                                .device = rule.select.dev,
+                                .port = std::max(rule.select.port, 0)};
+  switch (action) {
+    case Action::kPortDown:
+      return fabric.PortDown(scope);
+    case Action::kPortUp:
+      return fabric.PortUp(scope);
+    case Action::kGidChange:
+      return fabric.MoveGid(scope, rule.effect.index);
+    case Action::kDeviceFatal:
+      return fabric.KillDevice(scope);
+    case Action::kDeviceBack:
+      return fabric.ReviveDevice(scope);
+    case Action::kPartition:
+    case Action::kHeal: {
+      const sim::Host* peer = world_.FindHost(rule.effect.peer);
+      if (peer == nullptr) return absl::NotFoundError("no such host yet");
+      action == Action::kHeal ? fabric.Heal(host.id(), peer->id())
+                              : fabric.Partition(host.id(), peer->id());
+      break;
+    }
+    default:
+      break;
+  }
+  return absl::OkStatus();
+}
+
+void TimedActions::UndoAll() {
+  const std::vector<Done> done = std::exchange(done_, {});
+  // Devices first: the ports of a dead one cannot come up.
+  for (const Action remedy :
+       {Action::kDeviceBack, Action::kPortUp, Action::kHeal}) {
+    for (const auto& [index, host] : done) {
+      const Rule& rule = injector_.plan().rules[index];
+      if (Remedy(rule.effect.action) != remedy || host->crashed()) continue;
+      // The plan may have undone it already.
+      Perform(rule, remedy, *host).IgnoreError();
+    }
+  }
+}
+
+}  // namespace faultline::faults

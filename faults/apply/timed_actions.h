@@ -1,0 +1,47 @@
+// The `at` rules of a plan, carried out on a world.
+#ifndef FAULTLINE_FAULTS_APPLY_TIMED_ACTIONS_H_
+#define FAULTLINE_FAULTS_APPLY_TIMED_ACTIONS_H_
+
+#include <cstddef>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "faults/inject/injector.h"
+#include "faults/plan/plan.h"
+#include "verbs_sim/world.h"
+
+namespace faultline::faults {
+
+// Hosts are made when first named, so one that appears after a rule's time gets
+// the action as it appears.
+class TimedActions {
+ public:
+  TimedActions(sim::World& world, Injector& injector)
+      : world_(world), injector_(injector) {}
+
+  // The time of this rule has come. Does not return to a task that it crashes.
+  void Fire(size_t rule);
+  bool CrashesCaller(const Rule& rule) const;
+  void OnNewHost(sim::Host& host);
+
+  // Brings back what went down, except crashed hosts.
+  void UndoAll();
+
+ private:
+  struct Done {
+    size_t rule;
+    sim::Host* host;
+  };
+
+  void FireOn(size_t rule, sim::Host& host);
+  absl::Status Perform(const Rule& rule, Action action, sim::Host& host);
+
+  sim::World& world_;
+  Injector& injector_;
+  std::vector<size_t> elapsed_;
+  std::vector<Done> done_;
+};
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_APPLY_TIMED_ACTIONS_H_

@@ -1,0 +1,248 @@
+#include "faults/inject/completion_faults.h"
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+#include <mutex>
+#include <utility>
+
+namespace faultline::faults {
+namespace {
+
+int CompletionOpcode(const ibv_send_wr& wr) {
+  int opcode = 0;  // Copied, since it may be outside the enumeration.
+  std::memcpy(&opcode, &wr.opcode, sizeof(opcode));
+  switch (opcode) {
+    case IBV_WR_RDMA_WRITE:
+    case IBV_WR_RDMA_WRITE_WITH_IMM:
+      return IBV_WC_RDMA_WRITE;
+    case IBV_WR_RDMA_READ:
+      return IBV_WC_RDMA_READ;
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+      return IBV_WC_COMP_SWAP;
+    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+      return IBV_WC_FETCH_ADD;
+    case IBV_WR_LOCAL_INV:
+      return IBV_WC_LOCAL_INV;
+    case IBV_WR_BIND_MW:
+      return IBV_WC_BIND_MW;
+    default:
+      return IBV_WC_SEND;
+  }
+}
+
+// Retires the send that `wc` completes, with the unsignaled ones before it, and
+// returns its opcode; kAny if no send is next in line with that id.
+int RetireSend(BookedObject& qp, const ibv_wc& wc) {
+  const bool failed = wc.status != IBV_WC_SUCCESS;
+  for (auto send = qp.sends.begin(); send != qp.sends.end(); ++send) {
+    if (send->wr_id == wc.wr_id && (failed || send->signaled)) {
+      const int opcode = send->opcode;
+      qp.sends.erase(qp.sends.begin(), std::next(send));
+      return opcode;
+    }
+    if (failed && send->signaled) break;
+  }
+  return kAny;
+}
+
+// Sets the true queue and opcode, which an error completion does not carry.
+void Classify(const void* cq, BookedObject* qp, const ibv_wc& wc,
+              Occurrence& occurrence) {
+  if (wc.status == IBV_WC_SUCCESS) {
+    occurrence.opcode = wc.opcode;
+    occurrence.queue = (wc.opcode & IBV_WC_RECV) != 0 ? kRecvQueue : kSendQueue;
+    if (qp != nullptr && occurrence.queue == kSendQueue) RetireSend(*qp, wc);
+  } else if (qp != nullptr) {
+    if (qp->send_cq == cq) occurrence.opcode = RetireSend(*qp, wc);
+    const bool is_send = occurrence.opcode != kAny || qp->recv_cq != cq;
+    occurrence.queue = is_send ? kSendQueue : kRecvQueue;
+    if (!is_send) occurrence.opcode = IBV_WC_RECV;
+  }
+}
+
+// Only these four fields of an error completion are defined.
+void MakeError(int status, uint32_t vendor_err, ibv_wc& wc) {
+  ibv_wc error = {};
+  error.wr_id = wc.wr_id;
+  error.qp_num = wc.qp_num;
+  std::memcpy(&error.status, &status, sizeof(status));
+  error.vendor_err = vendor_err;
+  wc = error;
+}
+
+}  // namespace
+
+int CompletionFaults::Poll(const Call& call, int max, ibv_wc* wc,
+                           WcTimes* times, Fetch fetch) {
+  if (const int error = calls_.GoneErrno(call); error != 0) return -error;
+  if (max <= 0 || wc == nullptr) return fetch(max);
+  const void* cq = call.subject();
+
+  // Callers take a short poll to mean an empty CQ, so a dropped completion is
+  // made up for.
+  int ready = CountReady(cq, max);
+  int failure = 0;
+  for (bool drained = false; ready < max && !drained;) {
+    const int asked = max - ready;
+    const int fetched = fetch(asked);
+    if (fetched < 0) failure = -fetched;
+    for (int i = 0; i < fetched; ++i) {
+      Admit(cq, wc[i], times != nullptr ? *times : WcTimes{});
+    }
+    ready = CountReady(cq, max);
+    drained = fetched < asked;
+  }
+  if (ready == 0 && failure == 0) return 0;  // An empty poll does not count.
+
+  const Verdict verdict = calls_.Before(call);
+  if (!verdict.forward) return -verdict.error;
+  calls_.After(call, verdict, nullptr, ready == 0 ? failure : 0);
+  return ready == 0 ? -failure : Take(cq, ready, wc, times);
+}
+
+CompletionFaults::Arrival CompletionFaults::Identify(const void* cq,
+                                                     ibv_wc& wc) {
+  Arrival arrival;
+  Occurrence& occurrence = arrival.occurrence;
+  occurrence.stage = Stage::kPoll;
+  occurrence.where = Noun::kCompletion;
+  const std::lock_guard lock(layer_.mutex);
+  BookedObject* qp = nullptr;
+  if (const BookedObject* queue = layer_.book.Find(cq)) {
+    ObjectBook::Describe(*queue, occurrence);
+    arrival.event_driven = queue->holds[1] != nullptr;  // Its channel.
+    arrival.qp = layer_.book.FindQp(queue->context, wc.qp_num);
+    arrival.neighbours.other_qp_num =
+        layer_.book.OtherQpNumber(queue->context, wc.qp_num);
+    qp = layer_.book.Find(arrival.qp);
+  }
+  Classify(cq, qp, wc, occurrence);
+  if (qp != nullptr) {
+    ObjectBook::Describe(*qp, occurrence);
+    if (qp->failed_by_rewriting && wc.status == IBV_WC_SUCCESS) {
+      MakeError(IBV_WC_WR_FLUSH_ERR, 0, wc);
+    }
+  }
+  occurrence.failed = wc.status != IBV_WC_SUCCESS;
+  if (wc.status == IBV_WC_WR_FLUSH_ERR) occurrence.state = IBV_QPS_ERR;
+  arrival.neighbours.previous_wr_id =
+      std::exchange(backlogs_[cq].previous_wr_id, wc.wr_id);
+  return arrival;
+}
+
+void CompletionFaults::Admit(const void* cq, ibv_wc wc, WcTimes times) {
+  Injector& injector = layer_.injector;
+  Waiting entry = {.wc = wc, .times = times, .polled_at = {}};
+  int copies = 1;
+  if (injector.Wants(Stage::kPoll)) {
+    const Arrival arrival = Identify(cq, entry.wc);
+    const Rule* rule = injector.Match(layer_.party, arrival.occurrence);
+    const Action action = rule != nullptr ? rule->effect.action : Action::kPass;
+    Action outcome =
+        arrival.occurrence.failed ? Action::kStatus : Action::kPass;
+    if (action == Action::kStatus || action == Action::kDrop) {
+      outcome = Action::kIgnore;
+    }
+    injector.Observe(layer_.party, arrival.occurrence, outcome,
+                     entry.wc.status);
+    if (action == Action::kDrop) copies = 0;
+    if (action == Action::kDuplicate) copies = 2;
+    if (action == Action::kCorrupt) {
+      Corrupt(rule->effect.field, rule->effect.lie, arrival.neighbours,
+              entry.wc);
+    } else if (action == Action::kStatus) {
+      FailByRewriting(rule->effect, arrival.qp, entry.wc);
+    } else if (action == Action::kDelay && arrival.event_driven) {
+      // A layer cannot raise a channel's event, so the caller would sleep
+      // through the end of the delay. The poll is slow instead.
+      injector.Stall(*rule, layer_.platform);
+    } else if (action == Action::kDelay || action == Action::kHold) {
+      entry.rule = rule;
+      entry.polled_at = injector.Now();
+    }
+  }
+  const std::lock_guard lock(layer_.mutex);
+  for (int i = 0; i < copies; ++i) backlogs_[cq].waiting.push_back(entry);
+}
+
+void CompletionFaults::FailByRewriting(const Effect& effect, void* qp,
+                                       ibv_wc& wc) {
+  MakeError(effect.status, effect.vendor_err, wc);
+  std::unique_lock lock(layer_.mutex);
+  BookedObject* object = layer_.book.Find(qp);
+  if (object == nullptr || object->gone_errno != 0) return;
+  object->failed_by_rewriting = true;
+  object->state = IBV_QPS_ERR;
+  lock.unlock();
+  ibv_qp_attr attr = {};
+  attr.qp_state = IBV_QPS_ERR;
+  layer_.below.ModifyQp(static_cast<ibv_qp*>(qp), &attr, IBV_QP_STATE);
+}
+
+bool CompletionFaults::IsDue(const Rule& rule, absl::Duration polled_at) const {
+  const Injector& injector = layer_.injector;
+  const std::optional<absl::Duration> due =
+      rule.effect.action == Action::kHold ? injector.TimeOf(rule.effect.until)
+                                          : polled_at + rule.effect.delay;
+  return injector.stopped() || (due && injector.Now() >= *due);
+}
+
+int CompletionFaults::CountReady(const void* cq, int max) {
+  std::unique_lock lock(layer_.mutex);
+  for (int ready = 0;; ++ready) {
+    const auto backlog = backlogs_.find(cq);
+    if (ready == max || backlog == backlogs_.end() ||
+        static_cast<size_t>(ready) >= backlog->second.waiting.size()) {
+      return ready;
+    }
+    const Waiting& next = backlog->second.waiting[ready];
+    if (next.rule == nullptr) continue;
+    const Rule& rule = *next.rule;
+    const absl::Duration polled_at = next.polled_at;
+    lock.unlock();
+    if (!IsDue(rule, polled_at)) return ready;
+    lock.lock();
+  }
+}
+
+int CompletionFaults::Take(const void* cq, int count, ibv_wc* wc,
+                           WcTimes* times) {
+  const std::lock_guard lock(layer_.mutex);
+  std::deque<Waiting>& waiting = backlogs_[cq].waiting;
+  int taken = 0;
+  for (; taken < count && !waiting.empty(); ++taken) {
+    wc[taken] = waiting.front().wc;
+    if (times != nullptr) *times = waiting.front().times;
+    waiting.pop_front();
+  }
+  return taken;
+}
+
+void CompletionFaults::Posting(const void* qp, const ibv_send_wr* chain) {
+  const std::lock_guard lock(layer_.mutex);
+  BookedObject* object = layer_.book.Find(qp);
+  if (object == nullptr) return;
+  int length = 0;
+  for (; chain != nullptr && length++ < kLongestChain; chain = chain->next) {
+    object->sends.push_back(
+        {chain->wr_id, CompletionOpcode(*chain),
+         object->signals_all || (chain->send_flags & IBV_SEND_SIGNALED) != 0});
+  }
+}
+
+void CompletionFaults::NotPosted(const void* qp, const ibv_send_wr* rest) {
+  const std::lock_guard lock(layer_.mutex);
+  BookedObject* object = layer_.book.Find(qp);
+  for (; object != nullptr && rest != nullptr && !object->sends.empty();
+       rest = rest->next) {
+    object->sends.pop_back();
+  }
+}
+
+void CompletionFaults::Forget(const void* cq) {
+  const std::lock_guard lock(layer_.mutex);
+  backlogs_.erase(cq);
+}
+
+}  // namespace faultline::faults

@@ -1,0 +1,118 @@
+#include "faults/inject/fault_log.h"
+
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "faults/plan/format.h"
+
+namespace faultline::faults {
+namespace {
+
+std::string Cited(const Rule& rule) {
+  return absl::StrCat(
+      "'", FormatRule(rule), "'",
+      rule.line > 0 ? absl::StrCat(" (line ", rule.line, ")") : "");
+}
+
+bool WasHit(const FaultLog& log, size_t rule) {
+  return rule < log.hits.size() && log.hits[rule] != 0;
+}
+
+}  // namespace
+
+Rule ExplicitRule(const Plan& plan, const Firing& firing) {
+  Rule rule = plan.rules[firing.rule];
+  rule.select.host = firing.host;
+  if (firing.process != 0) rule.select.process = absl::StrCat(firing.process);
+  if (rule.where.noun != Noun::kAt) rule.schedule = Schedule::Nth(firing.match);
+  rule.optional = false;
+  rule.comment.clear();
+  rule.line = 0;
+  return rule;
+}
+
+Plan ExplicitPlan(const Plan& plan, const FaultLog& log) {
+  Plan result = plan;
+  result.rules.clear();
+  std::set<std::string> names;
+  for (const Firing& firing : log.firings) {
+    Rule rule = ExplicitRule(plan, firing);
+    if (!names.insert(rule.name).second) rule.name.clear();
+    result.rules.push_back(std::move(rule));
+  }
+  for (const Rule& rule : plan.rules) {
+    if (rule.expect) result.rules.push_back(rule);
+  }
+  // A rule that never fired stays only if another waits for it.
+  for (size_t i = 0; i < result.rules.size(); ++i) {
+    const Rule waiter = result.rules[i];
+    for (const std::string& name :
+         {waiter.effect.until.name, waiter.at.name,
+          waiter.select.after.value_or(Moment{}).name}) {
+      if (name.empty() || !names.insert(name).second) continue;
+      for (const Rule& rule : plan.rules) {
+        if (rule.name != name) continue;
+        result.rules.push_back(rule);
+        result.rules.back().optional = true;
+      }
+    }
+  }
+  return result;
+}
+
+std::vector<std::string> UnfiredRules(const Plan& plan, const FaultLog& log) {
+  std::vector<std::string> messages;
+  for (size_t i = 0; i < plan.rules.size(); ++i) {
+    const Rule& rule = plan.rules[i];
+    if (rule.expect || rule.optional || WasHit(log, i) ||
+        rule.schedule.kind == Schedule::Kind::kChance) {
+      continue;
+    }
+    messages.push_back(
+        absl::StrCat("the rule ", Cited(rule),
+                     " never fired; end it in 'optional' if it need not"));
+  }
+  return messages;
+}
+
+std::vector<std::string> UnmetExpectations(const Plan& plan,
+                                           const FaultLog& log) {
+  std::vector<std::string> messages;
+  for (size_t i = 0; i < plan.rules.size(); ++i) {
+    const Rule& rule = plan.rules[i];
+    if (rule.expect && !rule.optional && !WasHit(log, i)) {
+      messages.push_back(absl::StrCat(Cited(rule), " was not met"));
+    }
+  }
+  return messages;
+}
+
+std::string DescribeFiring(const Plan& plan, const Firing& firing) {
+  return absl::StrCat("at ", absl::FormatDuration(firing.time), " on ",
+                      firing.host, firing.object.empty() ? "" : "/",
+                      firing.object, ": ",
+                      FormatRule(ExplicitRule(plan, firing)));
+}
+
+std::vector<std::string> DescribeFirings(const Plan& plan,
+                                         const FaultLog& log) {
+  constexpr size_t kAtEachEnd = 5;
+  std::vector<const Firing*> faults;
+  for (const Firing& firing : log.firings) {
+    if (plan.rules[firing.rule].effect.action != Action::kPass) {
+      faults.push_back(&firing);
+    }
+  }
+  std::vector<std::string> lines;
+  for (size_t i = 0; i < faults.size(); ++i) {
+    if (i == kAtEachEnd && faults.size() > 2 * kAtEachEnd + 1) {
+      i = faults.size() - kAtEachEnd;
+      lines.push_back(absl::StrCat("... ", i - kAtEachEnd, " more ..."));
+    }
+    lines.push_back(DescribeFiring(plan, *faults[i]));
+  }
+  return lines;
+}
+
+}  // namespace faultline::faults

@@ -1,0 +1,215 @@
+#include "faults/inject/injecting_verbs.h"
+
+#include <cerrno>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "faults/inject/call.h"
+#include "faults/inject/call_faults.h"
+#include "faults/inject/completion_faults.h"
+#include "faults/inject/event_faults.h"
+#include "faults/inject/layer_state.h"
+#include "faults/plan/errnos.h"
+
+namespace faultline::faults {
+namespace {
+
+// The table below, with the faults on events, and with the bookkeeping that
+// faults on completions need. Faults on calls sit above it.
+class InnerVerbs final : public ForwardingVerbs {
+ public:
+  InnerVerbs(LayerState& layer, CompletionFaults& completions)
+      : ForwardingVerbs(layer.below),
+        completions_(completions),
+        events_(layer),
+        tracks_sends_(layer.injector.Wants(Stage::kPoll)),
+        faults_events_(layer.injector.Wants(Stage::kEvent) &&
+                       layer.injector.target() == Target::kHardware) {}
+
+  int PostSend(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) override {
+    if (!tracks_sends_) return below().PostSend(qp, wr, bad_wr);
+    completions_.Posting(qp, wr);
+    ibv_send_wr* bad = nullptr;
+    const int result = below().PostSend(qp, wr, &bad);
+    if (result == 0) return 0;
+    completions_.NotPosted(qp, bad != nullptr ? bad : wr);
+    if (bad != nullptr && bad_wr != nullptr) *bad_wr = bad;
+    return result;
+  }
+
+  int WrComplete(ibv_qp* qp, ibv_send_wr* wr) override {
+    if (tracks_sends_) completions_.Posting(qp, wr);
+    const int result = below().WrComplete(qp, wr);
+    if (tracks_sends_ && result != 0) completions_.NotPosted(qp, wr);
+    return result;
+  }
+
+  int GetAsyncEvent(ibv_context* context, ibv_async_event* event) override {
+    return faults_events_ ? events_.GetAsyncEvent(context, event)
+                          : below().GetAsyncEvent(context, event);
+  }
+
+  void AckAsyncEvent(ibv_async_event* event) override {
+    faults_events_ ? events_.AckAsyncEvent(event)
+                   : below().AckAsyncEvent(event);
+  }
+
+  void Destroying(const void* handle) {
+    if (faults_events_) events_.Forget(handle);
+  }
+
+ private:
+  CompletionFaults& completions_;
+  EventFaults events_;
+  const bool tracks_sends_;
+  const bool faults_events_;
+};
+
+class InjectingLayer final : public InjectingVerbs {
+ public:
+  InjectingLayer(Injector& injector, Backend below, LayerOptions options,
+                 Party party)
+      : InjectingVerbs(*below.verbs),
+        layer_{injector, *below.verbs, *below.platform, std::move(options),
+               party},
+        calls_(layer_),
+        completions_(layer_, calls_),
+        inner_(layer_, completions_),
+        keeps_book_(injector.Wants(Stage::kCall) ||
+                    injector.Wants(Stage::kPoll) ||
+                    injector.Wants(Stage::kEvent)) {}
+
+  Party party() const override { return layer_.party; }
+  bool Excuses(const void* handle) override { return calls_.Excuses(handle); }
+
+#define FAULTLINE_INTERCEPT(Method, name, family, convention, Result, params, \
+                            args)                                             \
+  Result Method params override {                                             \
+    if (!Intercepts<Verb::k##Method, Result>()) return inner_.Method args;    \
+    return [this](auto... given) {                                            \
+      return Intercept<Verb::k##Method>(&Verbs::Method, given...);            \
+    } args;                                                                   \
+  }
+  FAULTLINE_VERB_LIST(FAULTLINE_INTERCEPT)
+#undef FAULTLINE_INTERCEPT
+
+ private:
+  // False for most calls of most runs, which then take no lock.
+  template <Verb kVerb, typename Result>
+  bool Intercepts() const {
+    if (!keeps_book_) return false;
+    if (layer_.injector.Wants(kVerb) || calls_.has_tombstones()) return true;
+    if constexpr (InfoOf(kVerb).family == Verb::kPollCq) {
+      // Both forms of polling share one backlog.
+      return layer_.injector.Wants(Stage::kPoll) ||
+             layer_.injector.Wants(Verb::kStartPoll);
+    }
+    return kIsHandle<Result> || kVerb == Verb::kModifyQp || IsDestroy(kVerb);
+  }
+
+  template <Verb kVerb, typename Result, typename... Args>
+  Result Intercept(Result (Verbs::*method)(Args...), Args... args) {
+    const Call call = CallOf<kVerb>(args...);
+    if constexpr (InfoOf(kVerb).family == Verb::kPollCq) {
+      return Poll(call, args...);
+    } else {
+      const Verdict verdict = calls_.Before(call);
+      if (!verdict.forward) return Refuse<kVerb>(verdict, method, args...);
+      if (IsDestroy(kVerb)) inner_.Destroying(call.subject());
+      if constexpr (std::is_void_v<Result>) {
+        (inner_.*method)(args...);
+        calls_.After(call, verdict, nullptr, 0);
+      } else {
+        const Result result = (inner_.*method)(args...);
+        const int error = ErrnoOf(kVerb, result);
+        void* made = nullptr;
+        if constexpr (kIsHandle<Result>) made = result;
+        if (error == 0 && InfoOf(kVerb).family == Verb::kCreateCq) {
+          completions_.Forget(made);
+        } else if (error == 0 && kVerb == Verb::kDestroyCq) {
+          completions_.Forget(call.subject());
+        }
+        calls_.After(call, verdict, made, error);
+        return result;
+      }
+    }
+  }
+
+  template <Verb kVerb, typename Result, typename... Args>
+  Result Refuse(const Verdict& verdict, Result (Verbs::* /*method*/)(Args...),
+                Args... /*args*/) {
+    if (verdict.error == 0) return Result();
+    return FailedResult<Result>(kVerb, verdict.error);
+  }
+
+  // A post that fails names the first request that it did not take. The ones
+  // before it are posted as copies, since the caller's chain is not ours to
+  // cut.
+  template <Verb kVerb, typename Queue, typename Wr>
+  int Refuse(const Verdict& verdict, int (Verbs::*post)(Queue*, Wr*, Wr**),
+             Queue* queue, Wr* wr, Wr** bad_wr) {
+    if (verdict.error == 0) return 0;
+    int result = verdict.error;
+    int taken = verdict.accept;
+    if (taken > 0) {
+      std::vector<Wr> copies;
+      copies.reserve(taken);
+      for (const Wr* next = wr; std::ssize(copies) < taken; next = next->next) {
+        copies.push_back(*next);
+        copies.back().next = copies.data() + copies.size();
+      }
+      copies.back().next = nullptr;
+      Wr* bad = copies.data();
+      if (const int refusal = (inner_.*post)(queue, copies.data(), &bad)) {
+        result = refusal;
+        taken = static_cast<int>(bad - copies.data());
+      }
+    }
+    for (int i = 0; i < taken; ++i) wr = wr->next;
+    if (bad_wr != nullptr) *bad_wr = wr;
+    return result;
+  }
+
+  int Poll(const Call& call, ibv_cq* cq, int max, ibv_wc* wc) {
+    int real_failure = 0;
+    const int result =
+        completions_.Poll(call, max, wc, nullptr, [&](int count) {
+          const int fetched = below().PollCq(cq, count, wc);
+          if (fetched >= 0) return fetched;
+          real_failure = fetched;
+          return -ErrnoOf(Verb::kPollCq, fetched);
+        });
+    if (result >= 0) return result;
+    if (real_failure != 0) return real_failure;
+    if (result == -EPERM) errno = EPERM;  // -1 also reads as "see errno".
+    return result;
+  }
+
+  int Poll(const Call& call, ibv_cq_ex* cq, ibv_wc* wc, WcTimes* times) {
+    const int result = completions_.Poll(call, 1, wc, times, [&](int) {
+      const int code = below().StartPoll(cq, wc, times);
+      return code == 0 ? 1 : -ErrnoOf(Verb::kStartPoll, code);
+    });
+    if (result < 0) return -result;
+    return result == 0 ? ENOENT : 0;
+  }
+
+  LayerState layer_;
+  CallFaults calls_;
+  CompletionFaults completions_;
+  InnerVerbs inner_;
+  const bool keeps_book_;
+};
+
+}  // namespace
+
+std::unique_ptr<InjectingVerbs> InjectingVerbs::Create(Injector& injector,
+                                                       Backend below,
+                                                       LayerOptions options) {
+  const Party party = injector.AddParty(options.party);
+  return std::make_unique<InjectingLayer>(injector, below, std::move(options),
+                                          party);
+}
+
+}  // namespace faultline::faults

@@ -1,0 +1,36 @@
+// Numbers one party's occurrences as the rules in its sites would.
+#ifndef FAULTLINE_FAULTS_INJECT_SITE_COUNTER_H_
+#define FAULTLINE_FAULTS_INJECT_SITE_COUNTER_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "faults/inject/fault_log.h"
+#include "faults/inject/injector.h"
+#include "faults/inject/occurrence.h"
+
+namespace faultline::faults {
+
+class SiteCounter {
+ public:
+  // Counts `occurrence` and describes it, all but its time.
+  Site Count(const PartyName& party, const Occurrence& occurrence);
+
+ private:
+  // Occurrences that no site's selectors can tell apart. One site's rule may
+  // match several such groups: a chain has many opcodes, and a modify_qp that
+  // changes no state has no to=.
+  struct Group {
+    Occurrence sample;  // Its views are empty.
+    std::string kind;
+    std::string name;
+    uint64_t count = 0;
+  };
+
+  std::vector<Group> groups_;
+};
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_INJECT_SITE_COUNTER_H_

@@ -1,0 +1,197 @@
+#include "faults/plan/format.h"
+
+#include <array>
+#include <charconv>
+#include <cstdint>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/string_view.h"
+#include "faults/plan/vocabulary.h"
+#include "faults/plan/words.h"
+#include "transport/verbs/names.h"
+
+namespace faultline::faults {
+namespace {
+
+void AppendWord(std::string& line, absl::string_view word) {
+  if (!word.empty()) absl::StrAppend(&line, line.empty() ? "" : " ", word);
+}
+
+// Only printable ASCII is kept, so that no text can end its comment early,
+// whatever later reads the plan takes for a line break.
+void AppendComment(std::string& text, absl::string_view comment) {
+  if (comment.empty()) return;
+  for (const absl::string_view line : absl::StrSplit(comment, '\n')) {
+    text += line.empty() ? "#" : "# ";
+    for (const char c : line) text += absl::ascii_isprint(c) ? c : '?';
+    text += '\n';
+  }
+}
+
+std::string FormatMoment(const Moment& moment) {
+  if (moment.name.empty()) return FormatTime(moment.offset);
+  if (moment.offset == absl::ZeroDuration()) return QuoteWord(moment.name);
+  return QuoteWord(absl::StrCat(moment.name, "+", FormatTime(moment.offset)));
+}
+
+std::string FormatChance(double chance) {
+  std::array<char, 400> digits;  // The shortest that reads back the same.
+  const auto written = std::to_chars(digits.data(), digits.data() + 400, chance,
+                                     std::chars_format::fixed);
+  return {digits.data(), written.ptr};
+}
+
+std::string FormatSchedule(const Schedule& schedule) {
+  switch (schedule.kind) {
+    case Schedule::Kind::kAlways:
+      return "";
+    case Schedule::Kind::kEvery:
+      return absl::StrCat("every=", schedule.first);
+    case Schedule::Kind::kChance:
+      return absl::StrCat("p=", FormatChance(schedule.chance));
+    case Schedule::Kind::kRange:
+      break;
+  }
+  std::string text = absl::StrCat("nth=", schedule.first);
+  if (schedule.last == Schedule::kNoEnd) {
+    text += '+';
+  } else if (schedule.last != schedule.first) {
+    absl::StrAppend(&text, "..", schedule.last);
+  }
+  return text;
+}
+
+std::string FormatFailure(const Effect& effect) {
+  std::string text = effect.error != 0 ? kErrnoNames.Name(effect.error) : "";
+  if (effect.gone) AppendWord(text, "gone");
+  if (effect.accept != 0) {
+    AppendWord(text, absl::StrCat("accept=", effect.accept));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string FormatTime(absl::Duration duration) {
+  const int64_t nanos = absl::ToInt64Nanoseconds(duration);
+  for (const auto& [unit, size] :
+       {std::pair{"s", 1'000'000'000}, {"ms", 1'000'000}, {"us", 1'000}}) {
+    if (nanos % size == 0) return absl::StrCat(nanos / size, unit);
+  }
+  return absl::StrCat(nanos, "ns");
+}
+
+std::string FormatWhere(Where where) {
+  switch (where.noun) {
+    case Noun::kVerb:
+      return std::string(InfoOf(where.verb).name);
+    case Noun::kCmCall:
+      return kCmCallNames.Name(static_cast<int>(where.cm_call));
+    default:
+      return kNounNames.Name(static_cast<int>(where.noun));
+  }
+}
+
+std::string FormatSelectors(Where where, const Selectors& select) {
+  std::string text;
+  for (const SelectorInfo& selector : AllSelectors()) {
+    std::string value;
+    if (selector.text != nullptr) {
+      if ((select.*selector.text).empty()) continue;
+      value = QuoteWord(select.*selector.text);
+    } else {
+      const int number = select.*selector.number;
+      if (number == kAny) continue;
+      const NameTable* names = selector.names(where);
+      value = names != nullptr ? names->Name(number) : absl::StrCat(number);
+    }
+    AppendWord(text, absl::StrCat(selector.key, "=", value));
+  }
+  if (select.after) AppendWord(text, "after=" + FormatMoment(*select.after));
+  return text;
+}
+
+std::string FormatEffect(const Effect& effect) {
+  std::string text(InfoOf(effect.action).word);
+  switch (effect.action) {
+    case Action::kErrno:
+      return FormatFailure(effect);
+    case Action::kDelay:
+      AppendWord(text, FormatTime(effect.delay));
+      AppendWord(text, FormatFailure(effect));
+      break;
+    case Action::kStatus:
+      text += kWcStatusNames.Name(effect.status);
+      if (effect.vendor_err != 0) {
+        absl::StrAppend(&text, " vendor_err=0x", absl::Hex(effect.vendor_err));
+      }
+      break;
+    case Action::kCorrupt:
+      text += kWcFieldNames.Name(static_cast<int>(effect.field));
+      if (effect.lie == Lie::kWild) text += " wild";
+      break;
+    case Action::kHold:
+      absl::StrAppend(&text, " until ", FormatMoment(effect.until));
+      break;
+    case Action::kBecome:
+      AppendWord(text, kCmEventNames.Name(effect.type));
+      break;
+    case Action::kGidChange:
+      if (effect.index != kAny) absl::StrAppend(&text, " index=", effect.index);
+      break;
+    case Action::kPartition:
+    case Action::kHeal:
+      AppendWord(text, QuoteWord(effect.peer));
+      break;
+    default:
+      break;
+  }
+  return text;
+}
+
+std::string FormatRule(const Rule& rule) {
+  std::string line;
+  if (!rule.name.empty()) line = QuoteWord(rule.name) + ":";
+  if (rule.expect) AppendWord(line, "expect");
+  AppendWord(line, FormatWhere(rule.where));
+  if (rule.where.noun == Noun::kAt) AppendWord(line, FormatMoment(rule.at));
+  AppendWord(line, FormatSelectors(rule.where, rule.select));
+  AppendWord(line, FormatSchedule(rule.schedule));
+  if (!rule.expect || rule.effect.action != Action::kPass) {
+    absl::StrAppend(&line, " -> ", FormatEffect(rule.effect));
+  }
+  if (rule.optional) line += " optional";
+  return line;
+}
+
+std::string FormatSetting(const Setting& setting) {
+  std::string line = "set";
+  if (!setting.host.empty()) line += " host=" + QuoteWord(setting.host);
+  if (!setting.dev.empty()) line += " dev=" + QuoteWord(setting.dev);
+  absl::StrAppend(&line, " ", QuoteWord(setting.key), "=",
+                  QuoteWord(setting.value));
+  return line;
+}
+
+std::string FormatPlan(const Plan& plan) {
+  std::string text = absl::StrCat("faultline-plan ", kPlanVersion, "\n");
+  AppendComment(text, plan.comment);
+  if (plan.seed) absl::StrAppend(&text, "seed ", *plan.seed, "\n");
+  if (!plan.device.empty()) {
+    absl::StrAppend(&text, "device ", QuoteWord(plan.device), "\n");
+  }
+  for (const Setting& setting : plan.settings) {
+    absl::StrAppend(&text, FormatSetting(setting), "\n");
+  }
+  for (const Rule& rule : plan.rules) {
+    if (!rule.comment.empty()) text += '\n';
+    AppendComment(text, rule.comment);
+    absl::StrAppend(&text, FormatRule(rule), "\n");
+  }
+  return text;
+}
+
+}  // namespace faultline::faults

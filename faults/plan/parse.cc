@@ -1,0 +1,256 @@
+#include "faults/plan/parse.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <optional>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "faults/plan/flaws.h"
+#include "faults/plan/rule_parser.h"
+#include "faults/plan/utf16.h"
+#include "faults/plan/words.h"
+
+namespace faultline::faults {
+namespace {
+
+absl::Status Located(absl::string_view source, int line,
+                     const Mistake& mistake) {
+  return absl::InvalidArgumentError(absl::StrCat(
+      source, ":", line, ":", mistake.column, ": ", mistake.cause));
+}
+
+// Removes the first line of `text`, whichever way it ends, and returns it.
+absl::string_view TakeLine(absl::string_view& text) {
+  const absl::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  text.remove_prefix(line.size());
+  text.remove_prefix(absl::StartsWith(text, "\r\n") ? 2 : text.empty() ? 0 : 1);
+  return line;
+}
+
+// Gathers one plan from the lines of several sources.
+class PlanReader {
+ public:
+  explicit PlanReader(const ParseOptions& options) : options_(options) {}
+
+  // `source` must outlive the reader.
+  absl::Status Read(absl::string_view text, absl::string_view source,
+                    int first_line = 1) {
+    if (text.size() > kMaxPlanBytes) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          source, ":1:1: too large: the limit for a plan is 1 MiB"));
+    }
+    std::string decoded;
+    if (auto utf16 = Utf16Decoder::Detect(text)) {
+      utf16->Decode(text, decoded);
+      text = decoded;
+    }
+    constexpr absl::string_view kByteOrderMark = "\xef\xbb\xbf";
+    if (absl::StartsWith(text, kByteOrderMark)) text.remove_prefix(3);
+    for (int line = first_line; !text.empty(); ++line) {
+      if (const auto mistake = ReadLine(TakeLine(text), source, line)) {
+        return Located(source, line, *mistake);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Plan> Finish() && {
+    if (const std::optional<Flaw> flaw = FindMomentFlaw(plan_.rules)) {
+      const Origin& origin = origins_[flaw->rule];
+      return Located(origin.source, origin.line, origin.parts.Locate(*flaw));
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  struct Origin {
+    absl::string_view source;
+    int line;
+    PartColumns parts;
+  };
+
+  std::optional<Mistake> ReadLine(absl::string_view text,
+                                  absl::string_view source, int line) {
+    const WordList list = SplitWords(text);
+    if (list.mistake || list.words.empty()) return list.mistake;
+    const Word& first = list.words.front();
+    if (first.Is("set")) return ReadSettings(list);
+    for (const absl::string_view keyword :
+         {"faultline-plan", "seed", "device"}) {
+      if (!absl::EqualsIgnoreCase(first.text, keyword)) continue;
+      if (first.value || list.words.size() != 2 || list.words[1].value) {
+        return Mistake{
+            list.words.size() > 2 ? list.words[2].column : first.column,
+            absl::StrCat("write '", keyword, "', a space and one value")};
+      }
+      if (keyword == "seed") return ReadSeed(list.words[1]);
+      if (keyword == "device") return ReadDevice(list.words[1]);
+      return ReadVersion(list.words[1]);
+    }
+    ParsedRule parsed = ParseRuleWords(list);
+    if (parsed.mistake) return parsed.mistake;
+    parsed.rule.line = line;
+    plan_.rules.push_back(std::move(parsed.rule));
+    origins_.push_back({source, line, std::move(parsed.parts)});
+    return std::nullopt;
+  }
+
+  static std::optional<Mistake> ReadVersion(const Word& word) {
+    const std::optional<uint64_t> version = ParseNumber(word.text);
+    if (!version || *version == 0) {
+      return Mistake{word.column,
+                     absl::StrCat("expected a version, such as ", kPlanVersion,
+                                  ", not ", Shown(word.text))};
+    }
+    if (*version <= kPlanVersion) return std::nullopt;
+    return Mistake{
+        word.column,
+        absl::StrCat("this plan is in format version ", *version,
+                     ", but this Faultline reads only up to version ",
+                     kPlanVersion, "; use a newer release")};
+  }
+
+  std::optional<Mistake> ReadSeed(const Word& word) {
+    const std::optional<uint64_t> seed = ParseNumber(word.text);
+    if (!seed) {
+      return Mistake{word.column, "a seed is a whole number below 2^64, not " +
+                                      Shown(word.text)};
+    }
+    if (plan_.seed && plan_.seed != seed) {
+      return Mistake{word.column,
+                     absl::StrCat("the seed is already ", *plan_.seed)};
+    }
+    plan_.seed = seed;
+    return std::nullopt;
+  }
+
+  std::optional<Mistake> ReadDevice(const Word& word) {
+    std::string device = word.text;
+    if (options_.check_device) {
+      const absl::Status status = options_.check_device(device);
+      if (!status.ok()) {
+        return Mistake{word.column, std::string(status.message())};
+      }
+    }
+    if (!plan_.device.empty() && plan_.device != device) {
+      return Mistake{word.column,
+                     "the device is already " + Shown(plan_.device)};
+    }
+    plan_.device = std::move(device);
+    return std::nullopt;
+  }
+
+  std::optional<Mistake> ReadSettings(const WordList& list) {
+    Setting scope;
+    std::vector<const Word*> assignments;
+    for (const Word& word : absl::MakeSpan(list.words).subspan(1)) {
+      if (!word.value) {
+        return Mistake{word.column,
+                       "expected KEY=VALUE, not " + Shown(word.text)};
+      }
+      const std::string key = absl::AsciiStrToLower(word.text);
+      if (key != "host" && key != "dev") {
+        assignments.push_back(&word);
+        continue;
+      }
+      std::string& narrowed = key == "host" ? scope.host : scope.dev;
+      if (!narrowed.empty()) {
+        return Mistake{word.column, Shown(key + "=") + " is given twice"};
+      }
+      narrowed = *word.value;
+    }
+    if (assignments.empty()) {
+      return Mistake{list.end_column,
+                     "expected a setting, such as memlock=64MiB"};
+    }
+    for (const Word* word : assignments) {
+      Setting setting{scope.host, scope.dev, absl::AsciiStrToLower(word->text),
+                      *word->value};
+      const absl::Status status = options_.check_setting
+                                      ? options_.check_setting(setting)
+                                      : absl::OkStatus();
+      if (!status.ok()) {
+        return Mistake{
+            absl::IsNotFound(status) ? word->column : word->value_column,
+            std::string(status.message())};
+      }
+      plan_.settings.push_back(std::move(setting));
+    }
+    return std::nullopt;
+  }
+
+  const ParseOptions& options_;
+  Plan plan_;
+  std::vector<Origin> origins_;  // One for each rule.
+};
+
+// Stops just past the limit, so that an endless file is refused at once.
+absl::StatusOr<std::string> ReadPlanFile(const std::string& path) {
+  const auto failure = [&] {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot read the plan ", path, ": ",
+                     std::generic_category().message(errno)));
+  };
+  const int fd = path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                             : open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return failure();
+  const absl::Cleanup closer = [fd] { close(fd); };
+  std::string text;
+  std::array<char, 16384> buffer;
+  while (text.size() <= kMaxPlanBytes) {
+    const ssize_t length = read(fd, buffer.data(), buffer.size());
+    if (length == 0) break;
+    if (length < 0 && errno != EINTR) return failure();
+    text.append(buffer.data(), std::max<ssize_t>(length, 0));
+  }
+  return text;
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> ParsePlan(absl::string_view text, absl::string_view source,
+                               const ParseOptions& options) {
+  PlanReader reader(options);
+  if (absl::Status status = reader.Read(text, source); !status.ok()) {
+    return status;
+  }
+  return std::move(reader).Finish();
+}
+
+absl::StatusOr<Rule> ParseRule(absl::string_view text) {
+  const WordList list = SplitWords(text);
+  if (list.mistake) return Located("rule", 1, *list.mistake);
+  if (list.words.empty()) return Located("rule", 1, {1, "expected a rule"});
+  ParsedRule parsed = ParseRuleWords(list);
+  if (parsed.mistake) return Located("rule", 1, *parsed.mistake);
+  return std::move(parsed.rule);
+}
+
+absl::StatusOr<Plan> LoadPlan(const std::string& path,
+                              absl::Span<const std::string> flag_lines,
+                              const ParseOptions& options) {
+  PlanReader reader(options);
+  absl::Status status;
+  if (!path.empty()) {
+    const absl::StatusOr<std::string> text = ReadPlanFile(path);
+    if (!text.ok()) return text.status();
+    status = reader.Read(*text, path == "-" ? "<stdin>" : path.c_str());
+  }
+  for (size_t i = 0; i < flag_lines.size() && status.ok(); ++i) {
+    status = reader.Read(flag_lines[i], "--fault", static_cast<int>(i) + 1);
+  }
+  if (!status.ok()) return status;
+  return std::move(reader).Finish();
+}
+
+}  // namespace faultline::faults

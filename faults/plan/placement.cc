@@ -1,0 +1,117 @@
+#include "faults/plan/placement.h"
+
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
+#include "faults/plan/flaws.h"
+#include "faults/plan/format.h"
+#include "faults/plan/vocabulary.h"
+
+namespace faultline::faults {
+namespace {
+
+Stage CompletionStage(const Rule& rule, Target target) {
+  if (rule.expect || target == Target::kHardware) return Stage::kPoll;
+  switch (rule.effect.action) {
+    case Action::kStatus:
+      return Stage::kExecution;
+    case Action::kDelay:
+    case Action::kHold:
+      return Stage::kLanding;
+    default:
+      return Stage::kPoll;
+  }
+}
+
+// Why `rule` cannot work on `target`; empty if it can.
+absl::string_view Obstacle(const Rule& rule, Target target) {
+  const Noun noun = rule.where.noun;
+  switch (target) {
+    case Target::kSimulator:
+      if (noun == Noun::kCmCall || noun == Noun::kCmEvent) {
+        return "the connection manager exists only under `faultline run`";
+      }
+      if (!rule.select.process.empty()) {
+        return "process= works only under `faultline run`; use host=";
+      }
+      break;
+    case Target::kRunner:
+      if (noun == Noun::kBootstrap) {
+        return "under `faultline run`, programs use the kernel's own TCP, so "
+               "bootstrap faults need a fault matrix";
+      }
+      if (noun == Noun::kPoint) {
+        return "fault points need a fault matrix, not `faultline run`";
+      }
+      break;
+    case Target::kHardware:
+      if (noun == Noun::kPacket || noun == Noun::kBootstrap ||
+          noun == Noun::kAt || noun == Noun::kFinding ||
+          rule.select.kind == kUnsignaled) {
+        return "it needs the simulator, and cannot work on hardware";
+      }
+      break;
+  }
+  return {};
+}
+
+absl::Status Refusal(const Rule& rule, absl::string_view cause) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("the rule '", FormatRule(rule), "'",
+                   rule.line > 0 ? absl::StrCat(" (line ", rule.line, ")") : "",
+                   " is refused: ", cause));
+}
+
+}  // namespace
+
+Stage StageOf(const Rule& rule, Target target) {
+  switch (rule.where.noun) {
+    case Noun::kVerb:
+    case Noun::kCmCall:
+      return Stage::kCall;
+    case Noun::kCompletion:
+      return CompletionStage(rule, target);
+    case Noun::kEvent:
+      return Stage::kEvent;
+    case Noun::kCmEvent:
+      return Stage::kCmEvent;
+    case Noun::kPacket:
+      return Stage::kPacket;
+    case Noun::kBootstrap:
+      return Stage::kBootstrap;
+    case Noun::kPoint:
+      return Stage::kPoint;
+    case Noun::kFinding:
+      return Stage::kFinding;
+    case Noun::kAt:
+      break;
+  }
+  return Stage::kTime;
+}
+
+bool IsClientRule(const Rule& rule) {
+  return IsClientStage(StageOf(rule, Target::kRunner));
+}
+
+absl::Status CheckPlan(const Plan& plan, Target target) {
+  if (target == Target::kHardware &&
+      (!plan.device.empty() || !plan.settings.empty())) {
+    return absl::InvalidArgumentError(
+        "the plan's 'device' and 'set' lines are refused: they describe a "
+        "simulated NIC, and cannot work on hardware");
+  }
+  for (const Rule& rule : plan.rules) {
+    if (const std::optional<Flaw> flaw = FindFlaw(rule)) {
+      return Refusal(rule, flaw->cause);
+    }
+    const absl::string_view obstacle = Obstacle(rule, target);
+    if (!obstacle.empty()) return Refusal(rule, obstacle);
+  }
+  if (const std::optional<Flaw> flaw = FindMomentFlaw(plan.rules)) {
+    return Refusal(plan.rules[flaw->rule], flaw->cause);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace faultline::faults
