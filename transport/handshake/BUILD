@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:transport_and_tests"])
 
@@ -23,5 +23,18 @@ cc_library(
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/types:span",
         "@openssl//:crypto",
+    ],
+)
+
+cc_test(
+    name = "handshake_test",
+    size = "small",
+    srcs = ["handshake_test.cc"],
+    deps = [
+        ":handshake",
+        "//transport/device",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/strings",
+        "@com_google_googletest//:gtest_main",
     ],
 )
