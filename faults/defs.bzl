@@ -2,6 +2,11 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_test")
 
+_TESTING = Label("//faults:testing")
+
+def _is_testing(dep):
+    return str(dep).endswith("//faults:testing")
+
 def fault_matrix_test(
         name,
         srcs = [],
@@ -21,7 +26,7 @@ def fault_matrix_test(
     Args:
       name: The test's name.
       srcs: Sources, with FAULT_MATRIX and perhaps plain TEST.
-      deps: Their dependencies, apart from //faults:testing. A library that
+      deps: Their dependencies; //faults:testing is added. A library that
         holds a FAULT_MATRIX needs `alwayslink = True`.
       plans: Plan files to run as regression tests. One whose name starts with
         "Suite.Name." is for that matrix; any other is for all.
@@ -41,7 +46,7 @@ def fault_matrix_test(
         "max_singles": max_singles,
         "seeds": seeds,
     }
-    flags = ["--%s=%d" % (flag, value) for flag, value in numbers.items() if value != None]
+    flags = ["--default_%s=%d" % (flag, value) for flag, value in numbers.items() if value != None]
     flags.append("--profiles=" + ",".join(profiles))
     flags.extend(["--regression=$(rootpath %s)" % plan for plan in plans])
     if process_per_cell:
@@ -49,7 +54,7 @@ def fault_matrix_test(
     cc_test(
         name = name,
         srcs = srcs,
-        deps = deps + [Label("//faults:testing")],
+        deps = [_TESTING] + [dep for dep in deps if not _is_testing(dep)],
         args = flags + args,
         data = data + plans,
         **kwargs

@@ -4,14 +4,19 @@ package(default_visibility = ["//:faults_and_above"])
 
 cc_library(
     name = "report",
-    srcs = glob(
-        ["*.cc"],
-        exclude = ["*_test.cc"],
-    ),
-    hdrs = glob(["*.h"]),
+    srcs = [
+        "files.cc",
+        "html.cc",
+        "summary.cc",
+        "summary.h",
+        "terminal.cc",
+    ],
+    hdrs = ["report.h"],
     deps = [
+        ":html_text",
         "//faults/plan",
         "//faults/search",
+        "//transport/verbs",
         "//verbs_sim/world",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",

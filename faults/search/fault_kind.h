@@ -16,9 +16,9 @@ enum class FaultKind : uint8_t {
   kCallIgnored,          // A move to ERR returns 0 and does nothing.
   kCompletionError,      // A request fails, and its QP with it.
   kCompletionLie,        // One field of a good completion is wrong.
-  kCompletionDrop,       //
-  kCompletionDuplicate,  //
-  kCompletionDelay,      //
+  kCompletionDrop,       // A completion is lost; its data still lands.
+  kCompletionDuplicate,  // A completion comes twice.
+  kCompletionDelay,      // A completion is late, as are those behind it.
   kEvent,                // An asynchronous event is lost or late.
   kPacket,               // A packet is lost, late or comes twice.
   kBootstrap,            // The TCP side channel is slow, cut or refused.

@@ -22,7 +22,7 @@ struct WorkerOptions {
 };
 
 struct SearchProgress {
-  absl::string_view phase;  // "single faults", "pairs", ...
+  absl::string_view phase;  // "pairs"; empty once the search has ended.
   uint64_t done = 0;
   uint64_t total = 0;  // 0 when the phase ends by time.
   size_t failures = 0;

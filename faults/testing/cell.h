@@ -53,8 +53,8 @@ class Cell {
   // The rules that have fired so far, apart from those that only mark a moment.
   virtual std::vector<const Rule*> Fired() = 0;
 
-  // `holds` is asked before every verb call that a scenario makes, and at the
-  // end. It must not call verbs or wait.
+  // `holds` is asked before every verb call, and at the end. It must not call
+  // verbs or wait. Add invariants in the body, before any backend is taken.
   virtual void Invariant(absl::string_view name,
                          std::function<bool()> holds) = 0;
 

@@ -55,6 +55,10 @@ const std::vector<Matrix>& RegisteredMatrices();
 // By "Suite.Name"; null if there is none.
 const Matrix* FindMatrix(absl::string_view full_name);
 
+// Runs GoogleTest with the matrices added. A test with a main of its own calls
+// this in place of InitGoogleTest and RUN_ALL_TESTS.
+int MatrixMain(int argc, char** argv);
+
 }  // namespace faultline::faults
 
 #endif  // FAULTLINE_FAULTS_TESTING_MATRIX_H_

@@ -1,0 +1,86 @@
+// The report as files.
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <cstdio>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "faults/plan/format.h"
+#include "faults/report/report.h"
+#include "verbs_sim/world/choices.h"
+
+namespace faultline::faults {
+namespace {
+
+absl::Status CannotWrite(const std::string& path) {
+  return absl::UnavailableError(
+      absl::StrCat("cannot write ", path, ": ", std::strerror(errno)));
+}
+
+absl::Status MakeDirectories(const std::string& path) {
+  for (size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string part = path.substr(0, end);
+    if (mkdir(part.c_str(), 0777) != 0 && errno != EEXIST) {
+      return CannotWrite(part);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteFile(const std::string& path, absl::string_view text) {
+  std::FILE* file = std::fopen(path.c_str(), "we");
+  if (file == nullptr) return CannotWrite(path);
+  const bool whole =
+      std::fwrite(text.data(), 1, text.size(), file) == text.size();
+  return std::fclose(file) == 0 && whole ? absl::OkStatus() : CannotWrite(path);
+}
+
+std::string FileNameOf(absl::string_view name) {
+  std::string safe(name);
+  for (char& c : safe) {
+    if (!absl::ascii_isalnum(c) && c != '.' && c != '-') c = '_';
+  }
+  return safe;
+}
+
+// The same plan gets the same name in every run.
+uint32_t HashOf(absl::string_view text) {
+  uint64_t hash = 0;
+  for (const char c : text) {
+    hash = sim::Generator(hash ^ static_cast<unsigned char>(c)).Next();
+  }
+  return static_cast<uint32_t>(hash);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> WriteReport(
+    const SearchResult& result, const ReportOptions& options,
+    const std::string& directory, absl::string_view name) {
+  const std::string stem = absl::StrCat(directory, "/", FileNameOf(name));
+  absl::Status status = MakeDirectories(directory);
+  status.Update(WriteFile(stem + ".html", FormatHtml(result, options)));
+  std::vector<std::string> paths;
+  for (const Failure& failure : result.failures) {
+    const sim::Finding& finding = failure.findings.front();
+    const absl::string_view kind = sim::FindingKindName(finding.kind);
+    Plan plan = failure.plan;
+    paths.push_back(absl::StrFormat("%s.%s-%08x.plan", stem, kind,
+                                    HashOf(FormatPlan(plan))));
+    plan.comment = absl::StrCat(
+        kind, ": ", finding.message.substr(0, finding.message.find('\n')));
+    status.Update(WriteFile(paths.back(), FormatPlan(plan)));
+  }
+  if (!status.ok()) return status;
+  return paths;
+}
+
+}  // namespace faultline::faults

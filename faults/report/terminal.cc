@@ -1,0 +1,199 @@
+// The report as text.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "faults/plan/format.h"
+#include "faults/report/report.h"
+#include "faults/report/summary.h"
+
+namespace faultline::faults {
+namespace {
+
+constexpr size_t kLineWidth = 80;
+constexpr absl::string_view kBold = "1";
+constexpr absl::string_view kRed = "1;31";
+constexpr absl::string_view kGreen = "32";
+constexpr absl::string_view kYellow = "33";
+
+std::string Paint(absl::string_view text, absl::string_view style, bool color) {
+  if (!color) return std::string(text);
+  return absl::StrCat("\033[", style, "m", text, "\033[0m");
+}
+
+std::string Wrap(absl::string_view text) {
+  std::string lines;
+  size_t width = 0;
+  for (const absl::string_view word : absl::StrSplit(text, ' ')) {
+    if (width != 0) {
+      const bool full = width + 1 + word.size() > kLineWidth;
+      lines += full ? '\n' : ' ';
+      width = full ? 0 : width + 1;
+    }
+    absl::StrAppend(&lines, word);
+    width += word.size();
+  }
+  return lines + "\n";
+}
+
+using Line = std::pair<std::string, Tally>;
+
+// The single faults of each verb or noun, in the order in which a run meets
+// them; then those that act on the world.
+std::vector<Line> LinesOf(const SearchResult& result) {
+  std::vector<Line> lines;
+  for (const bool world : {false, true}) {
+    for (const SiteRow& row : result.rows) {
+      for (const auto& [label, fault] : row.singles) {
+        if (IsWorldFault(fault.kind) != world) continue;
+        const std::string name(world ? NameOf(fault.kind) : row.where);
+        auto line =
+            std::find_if(lines.begin(), lines.end(),
+                         [&](const Line& l) { return l.first == name; });
+        if (line == lines.end()) line = lines.insert(line, {name, {}});
+        line->second += fault.tally;
+      }
+    }
+  }
+  if (result.pairs.tally.total() != 0) {
+    lines.emplace_back("pairs of faults", result.pairs.tally);
+  }
+  if (result.random.tally.total() != 0) {
+    lines.emplace_back("random runs", result.random.tally);
+  }
+  lines.emplace_back("total", result.total());
+  return lines;
+}
+
+std::string FormatLine(const Line& line, bool color) {
+  const auto column = [&](uint64_t count, int width, absl::string_view style) {
+    if (count == 0) return absl::StrFormat("%*s", width, "-");
+    return Paint(absl::StrFormat("%*d", width, count), style, color);
+  };
+  const auto& [name, tally] = line;
+  return absl::StrCat(absl::StrFormat("%-22s%8d", name, tally.total()),
+                      column(tally.recovered, 11, kGreen),
+                      column(tally.failed_cleanly, 16, kYellow),
+                      column(tally.findings, 10, kRed),
+                      column(tally.not_reached, 13, "0"), "\n");
+}
+
+std::string Indent(absl::string_view text) {
+  std::string lines;
+  for (const absl::string_view line :
+       absl::StrSplit(text, '\n', absl::SkipEmpty())) {
+    absl::StrAppend(&lines, "    ", line, "\n");
+  }
+  return lines;
+}
+
+}  // namespace
+
+bool WantsColor(int fd) {
+  const char* no_color = std::getenv("NO_COLOR");
+  const char* terminal = std::getenv("TERM");
+  return (no_color == nullptr || *no_color == '\0') && isatty(fd) == 1 &&
+         (terminal == nullptr || absl::string_view(terminal) != "dumb");
+}
+
+std::string ShellQuote(absl::string_view word) {
+  const bool plain = std::all_of(word.begin(), word.end(), [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("_-+=./:,@", c);
+  });
+  if (plain && !word.empty()) return std::string(word);
+  return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
+}
+
+std::string PlanFlags(const Plan& plan) {
+  std::vector<std::string> flags;
+  if (plan.seed.has_value())
+    flags.push_back(absl::StrCat("--seed=", *plan.seed));
+  if (!plan.device.empty()) {
+    flags.push_back("--device=" + ShellQuote(plan.device));
+  }
+  const std::string text =
+      FormatPlan({.settings = plan.settings, .rules = plan.rules});
+  std::vector<absl::string_view> lines =
+      absl::StrSplit(text, '\n', absl::SkipEmpty());
+  for (size_t i = 1; i < lines.size(); ++i) {  // The first is the version.
+    if (lines[i][0] != '#') flags.push_back("--fault=" + ShellQuote(lines[i]));
+  }
+  return absl::StrJoin(flags, " ");
+}
+
+std::string FormatTable(const SearchResult& result,
+                        const ReportOptions& options) {
+  std::string text;
+  if (!options.title.empty()) {
+    absl::StrAppend(&text, Paint(options.title, kBold, options.color), "\n");
+  }
+  if (result.total().total() == 0) {
+    return absl::StrCat(
+        text, result.failures.empty()
+                  ? "No fault was tried: the run reached no fault site.\n"
+                  : "No fault was tried: it fails without one.\n");
+  }
+  absl::StrAppend(&text,
+                  Paint(absl::StrFormat("%-22s%8s%11s%16s%10s%13s", "fault in",
+                                        "cells", "recovered", "failed cleanly",
+                                        "findings", "not reached"),
+                        kBold, options.color),
+                  "\n");
+  for (const Line& line : LinesOf(result)) {
+    text += FormatLine(line, options.color);
+  }
+  absl::StrAppend(&text, "\n", Wrap(DescribeSampling(result)));
+  if (const std::string fired = DescribeFired(result); !fired.empty()) {
+    text += Wrap(absl::StrCat("Faults fired: ", fired, "."));
+  }
+  return text;
+}
+
+std::string FormatFailure(const Failure& failure,
+                          const ReportOptions& options) {
+  std::string text = absl::StrCat(DescribeFindings(failure), "\n\n",
+                                  Wrap(DescribeExtent(failure)),
+                                  Paint("Plan:", kBold, options.color), "\n",
+                                  Indent(FormatPlan(failure.plan)));
+  if (options.replay_command) {
+    absl::StrAppend(&text, Paint("Replay:", kBold, options.color), "\n",
+                    Indent(options.replay_command(failure.plan)));
+  }
+  return text;
+}
+
+std::function<void(const SearchProgress&)> ProgressPrinter() {
+  const bool live = isatty(STDERR_FILENO) == 1;
+  const absl::Duration period =
+      live ? absl::Milliseconds(200) : absl::Seconds(10);
+  return [live, period, due = absl::Now() + period,
+          shown = false](const SearchProgress& progress) mutable {
+    if (progress.phase.empty()) {
+      if (shown && live) std::fputs("\r\033[K", stderr);
+      return;
+    }
+    if (absl::Now() < due) return;
+    due = absl::Now() + period;
+    shown = true;
+    absl::FPrintF(
+        stderr, "%s%s: %d%s, %s%s", live ? "\r\033[K" : "", progress.phase,
+        progress.done,
+        progress.total == 0 ? "" : absl::StrCat(" of ", progress.total),
+        Counted(progress.failures, "distinct failure"), live ? "" : "\n");
+  };
+}
+
+}  // namespace faultline::faults

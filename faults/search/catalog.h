@@ -1,0 +1,39 @@
+// The faults that a search tries at each kind of site.
+#ifndef FAULTLINE_FAULTS_SEARCH_CATALOG_H_
+#define FAULTLINE_FAULTS_SEARCH_CATALOG_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "faults/inject/fault_log.h"
+#include "faults/plan/plan.h"
+#include "faults/search/fault_kind.h"
+
+namespace faultline::faults {
+
+// Something that can be done to any one of a group of like sites.
+struct Fault {
+  FaultKind kind = FaultKind::kCallError;
+  std::string label = {};  // Its column in a report: "EINVAL", "port flap".
+  Effect effect = {};
+  bool lasting = false;  // It also hits every later match.
+  // What reverses an action on the world, a little later.
+  std::optional<Action> undo = {};
+  // From 0 among the site's faults of this kind. A budget keeps the lowest.
+  uint32_t rank = 0;
+};
+
+// The faults of `kinds` that can really happen at `site`.
+std::vector<Fault> FaultsAt(const Site& site, FaultKinds kinds);
+
+// Adds the rules that cause `fault` at the `nth` of the sites like `site`.
+void AddFault(const Site& site, uint64_t nth, const Fault& fault, Plan& plan);
+
+// Nothing for a rule that expects, marks a moment or repairs.
+std::optional<FaultKind> KindOf(const Rule& rule);
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_SEARCH_CATALOG_H_

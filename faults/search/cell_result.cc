@@ -1,0 +1,112 @@
+#include "faults/search/cell_result.h"
+
+#include <cstring>
+#include <type_traits>
+
+namespace faultline::faults {
+namespace {
+
+// Writes or reads, so that each struct's fields are listed once. A structured
+// binding lists them all: a new field fails to compile here.
+class Archive {
+ public:
+  explicit Archive(std::string& out) : out_(&out) {}
+  explicit Archive(absl::string_view in) : in_(in) {}
+
+  bool whole() const { return !cut_short_ && in_.empty(); }
+
+  template <typename... Fields>
+  void Move(Fields&... fields) {
+    (MoveOne(fields), ...);
+  }
+
+ private:
+  void MoveBytes(void* bytes, size_t size) {
+    if (out_ != nullptr) {
+      out_->append(static_cast<const char*>(bytes), size);
+    } else if (size > in_.size()) {
+      cut_short_ = true;
+    } else {
+      std::memcpy(bytes, in_.data(), size);
+      in_.remove_prefix(size);
+    }
+  }
+
+  template <typename Sequence>
+  void MoveSize(Sequence& sequence) {
+    size_t size = sequence.size();
+    MoveOne(size);
+    if (out_ != nullptr) return;
+    cut_short_ = cut_short_ || size > in_.size();
+    if (!cut_short_) sequence.resize(size);
+  }
+
+  template <typename Plain>
+  void MoveOne(Plain& value) {
+    static_assert(std::is_trivially_copyable_v<Plain>);
+    MoveBytes(&value, sizeof value);
+  }
+
+  template <typename Element>
+  void MoveOne(std::vector<Element>& elements) {
+    MoveSize(elements);
+    for (Element& element : elements) MoveOne(element);
+  }
+
+  void MoveOne(std::string& text) {
+    MoveSize(text);
+    MoveBytes(text.data(), text.size());
+  }
+
+  void MoveOne(sim::Finding& finding) {
+    auto& [kind, host, object, message, details, time, faults] = finding;
+    Move(kind, host, object, message, details, time, faults);
+  }
+
+  void MoveOne(Firing& firing) {
+    auto& [rule, host, process, match, time, object, sites_before] = firing;
+    Move(rule, host, process, match, time, object, sites_before);
+  }
+
+  // A site's rule has no `after`, name or effect.
+  void MoveOne(Site& site) {
+    auto& [rule, stage, time, chain_length, site_peer] = site;
+    Move(rule.where, stage, time, chain_length, site_peer);
+    auto& [host, process, dev, port, peer, qp, cq, mr, from, to, state, queue,
+           opcode, kind, type, name, after] = rule.select;
+    Move(host, process, dev, port, peer, qp, cq, mr, from, to, state, queue,
+         opcode, kind, type, name);
+  }
+
+  void MoveOne(LikeSites& like) {
+    auto& [site, occurrences, listed, samples] = like;
+    Move(site, occurrences, listed, samples);
+  }
+
+  void MoveOne(CellResult& result) {
+    auto& [error_code, error_message, outcome, findings, clean_failure, fired,
+           hits, firings, sites, trace] = result;
+    Move(error_code, error_message, outcome, findings, clean_failure, fired,
+         hits, firings, sites.groups, sites.path, trace);
+  }
+
+  std::string* out_ = nullptr;
+  absl::string_view in_;
+  bool cut_short_ = false;
+};
+
+}  // namespace
+
+void EncodeCellResult(CellResult& result, std::string& bytes) {
+  Archive(bytes).Move(result);
+}
+
+std::optional<CellResult> DecodeCellResult(absl::string_view bytes) {
+  CellResult result;
+  Archive archive(bytes);
+  archive.Move(result);
+  if (!archive.whole()) return std::nullopt;
+  return result;
+}
+
+}  // namespace faultline::faults

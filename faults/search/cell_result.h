@@ -1,0 +1,47 @@
+// What a worker tells its parent about one cell.
+#ifndef FAULTLINE_FAULTS_SEARCH_CELL_RESULT_H_
+#define FAULTLINE_FAULTS_SEARCH_CELL_RESULT_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "faults/inject/fault_log.h"
+#include "faults/search/fault_kind.h"
+#include "faults/search/result.h"
+#include "faults/search/sites.h"
+#include "verbs_sim/world/finding.h"
+
+namespace faultline::faults {
+
+struct KindCount {
+  FaultKind kind = FaultKind::kCallError;
+  uint64_t times = 0;
+};
+
+struct CellResult {
+  // Not OK if the subject could not run the plan.
+  absl::StatusCode error_code = absl::StatusCode::kOk;
+  std::string error_message;
+
+  Outcome outcome = Outcome::kRecovered;
+  std::vector<sim::Finding> findings;
+  std::string clean_failure;
+  std::vector<KindCount> fired;
+  // As in FaultLog. Only with a finding, and lost if the worker died.
+  std::vector<uint64_t> hits;
+  std::vector<Firing> firings;
+  SiteListing sites;
+  std::string trace;
+};
+
+// The bytes mean something only to the same program.
+void EncodeCellResult(CellResult& result, std::string& bytes);
+std::optional<CellResult> DecodeCellResult(absl::string_view bytes);
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_SEARCH_CELL_RESULT_H_

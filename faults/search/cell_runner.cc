@@ -1,0 +1,133 @@
+#include "faults/search/cell_runner.h"
+
+#include <sys/wait.h>
+
+#include <cstring>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/time.h"
+#include "faults/search/catalog.h"
+#include "faults/search/workers.h"
+
+namespace faultline::faults {
+namespace {
+
+// The line in which a sanitizer or an assertion says what went wrong.
+absl::string_view CauseIn(absl::string_view output) {
+  for (const absl::string_view line : absl::StrSplit(output, '\n')) {
+    if (absl::StartsWith(line, "SUMMARY: ") ||
+        absl::StrContains(line, ": runtime error: ") ||
+        absl::StrContains(line, ": Assertion `")) {
+      return line;
+    }
+  }
+  return {};
+}
+
+CellResult ResultOfDeath(const JobResult& job, absl::Duration timeout) {
+  sim::Finding finding = {.kind = sim::FindingKind::kCrash};
+  if (job.end == JobResult::End::kTimedOut) {
+    finding.kind = sim::FindingKind::kHang;
+    finding.message = absl::StrCat(
+        "the cell spun or blocked outside the simulator, and was killed (the "
+        "limit is ",
+        absl::FormatDuration(timeout), " of CPU time)");
+  } else if (WIFSIGNALED(job.wait_status)) {
+    finding.message = absl::StrCat("the cell's process died: ",
+                                   strsignal(WTERMSIG(job.wait_status)));
+  } else {
+    finding.message = absl::StrCat("the cell's process exited with status ",
+                                   WEXITSTATUS(job.wait_status));
+  }
+  if (const absl::string_view cause = CauseIn(job.bytes); !cause.empty()) {
+    absl::StrAppend(&finding.message, ": ", cause);
+  }
+  finding.details = std::string(absl::StripTrailingAsciiWhitespace(job.bytes));
+  return {.outcome = Outcome::kFinding, .findings = {std::move(finding)}};
+}
+
+}  // namespace
+
+CellResult CellRunner::RunOne(const Plan& plan, const RunOptions& run) {
+  absl::StatusOr<RunResult> ran = subject_.Run(plan, run);
+  if (!ran.ok()) {
+    return {.error_code = ran.status().code(),
+            .error_message = std::string(ran.status().message())};
+  }
+  CellResult result = {.findings = std::move(ran->findings),
+                       .clean_failure = std::move(ran->clean_failure),
+                       .trace = std::move(ran->trace)};
+  const size_t first_fault = options_.base.rules.size();
+  if (run.log_sites) {
+    result.sites = ListSites(ran->log, first_fault, options_.samples_per_site);
+  }
+  bool reached = true;
+  ran->log.hits.resize(plan.rules.size());
+  for (size_t i = 0; i < plan.rules.size(); ++i) {
+    const std::optional<FaultKind> kind = KindOf(plan.rules[i]);
+    if (!kind.has_value()) continue;
+    if (ran->log.hits[i] != 0) {
+      result.fired.push_back({*kind, ran->log.hits[i]});
+    } else if (i >= first_fault && !plan.rules[i].optional) {
+      reached = false;
+    }
+  }
+  if (!result.findings.empty()) {
+    result.outcome = Outcome::kFinding;
+    result.hits = std::move(ran->log.hits);
+    result.firings = std::move(ran->log.firings);
+  } else if (!reached) {
+    result.outcome = Outcome::kNotReached;
+  } else if (!result.clean_failure.empty()) {
+    result.outcome = Outcome::kFailedCleanly;
+  }
+  return result;
+}
+
+absl::StatusOr<std::vector<CellResult>> CellRunner::Run(const Batch& batch,
+                                                        PlanMaker plan_of) {
+  WorkerOptions workers = options_.workers;
+  if (batch.one_worker) workers.jobs = 1;
+  const uint64_t done_before = progress_.done;
+  absl::StatusOr<std::vector<JobResult>> jobs = RunJobs(
+      batch.cells,
+      [&](size_t index, std::string& bytes) {
+        CellResult result = RunOne(plan_of(index), batch.run);
+        EncodeCellResult(result, bytes);
+        // A failed cell may have left locks held or memory overwritten.
+        return result.findings.empty();
+      },
+      workers,
+      [&](size_t ended) {
+        progress_.done = done_before + ended;
+        if (options_.progress) options_.progress(progress_);
+      });
+  if (!jobs.ok()) return jobs.status();
+
+  std::vector<CellResult> results;
+  results.reserve(jobs->size());
+  for (const JobResult& job : *jobs) {
+    if (job.end != JobResult::End::kReturned) {
+      results.push_back(ResultOfDeath(job, workers.cell_timeout));
+      continue;
+    }
+    std::optional<CellResult> result = DecodeCellResult(job.bytes);
+    if (!result.has_value()) {
+      return absl::DataLossError("a worker process sent a damaged result");
+    }
+    if (result->error_code != absl::StatusCode::kOk) {
+      return absl::Status(result->error_code, result->error_message);
+    }
+    results.push_back(*std::move(result));
+  }
+  return results;
+}
+
+}  // namespace faultline::faults

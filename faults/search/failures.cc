@@ -1,0 +1,114 @@
+#include "faults/search/failures.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "faults/plan/format.h"
+#include "faults/search/catalog.h"
+#include "faults/search/shrink.h"
+#include "faults/search/signature.h"
+
+namespace faultline::faults {
+namespace {
+
+// The kind of finding, and where its faults strike, on whichever host.
+std::string CauseOf(const Failure& failure) {
+  std::string cause(sim::FindingKindName(failure.findings.front().kind));
+  for (const Rule& rule : failure.plan.rules) {
+    const std::optional<FaultKind> kind = KindOf(rule);
+    if (!kind.has_value()) continue;
+    Selectors select = rule.select;
+    select.host.clear();
+    absl::StrAppend(&cause, ";", NameOf(*kind), " ", FormatWhere(rule.where),
+                    " ", FormatSelectors(rule.where, select));
+  }
+  return cause;
+}
+
+void Renumber(const std::vector<size_t>& numbers,
+              std::map<std::string, FaultTally>& faults) {
+  for (auto& [label, fault] : faults) {
+    std::vector<size_t>& failures = fault.failures;
+    for (size_t& failure : failures) failure = numbers[failure];
+    std::sort(failures.begin(), failures.end());
+    failures.erase(std::unique(failures.begin(), failures.end()),
+                   failures.end());
+  }
+}
+
+absl::string_view TakeLine(absl::string_view& text) {
+  const absl::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(text.size(), line.size() + 1));
+  return line;
+}
+
+}  // namespace
+
+size_t FailureGroups::Add(Plan plan, std::vector<sim::Finding> findings,
+                          bool shrinkable) {
+  const auto [entry, is_new] =
+      by_signature_.emplace(SignatureOf(findings), groups_.size());
+  if (is_new) {
+    groups_.push_back({{std::move(plan), std::move(findings)}, shrinkable});
+  }
+  ++groups_[entry->second].failure.cells;
+  return entry->second;
+}
+
+absl::Status FailureGroups::Finish(CellRunner& runner,
+                                   const SearchOptions& options,
+                                   SearchResult& result) && {
+  std::vector<size_t> numbers;
+  std::map<std::string, size_t> by_cause;
+  for (auto& [failure, shrinkable] : groups_) {
+    if (shrinkable) {
+      absl::StatusOr<std::optional<Failure>> shrunk = ShrinkPlan(
+          runner, failure.plan, options.base, options.max_shrink_runs);
+      if (!shrunk.ok()) return shrunk.status();
+      failure.reproduced = shrunk->has_value();
+      if (failure.reproduced) {
+        failure.plan = std::move((*shrunk)->plan);
+        failure.findings = std::move((*shrunk)->findings);
+      }
+    }
+    const auto [entry, is_new] = by_cause.emplace(
+        shrinkable && failure.reproduced ? CauseOf(failure)
+                                         : SignatureOf(failure.findings),
+        result.failures.size());
+    numbers.push_back(entry->second);
+    if (is_new) {
+      result.failures.push_back(std::move(failure));
+    } else {
+      result.failures[entry->second].cells += failure.cells;
+    }
+  }
+  for (SiteRow& row : result.rows) {
+    Renumber(numbers, row.singles);
+    Renumber(numbers, row.pairs);
+  }
+  return absl::OkStatus();
+}
+
+std::optional<sim::Finding> CompareTraces(absl::string_view first,
+                                          absl::string_view second) {
+  for (size_t number = 1; !first.empty() || !second.empty(); ++number) {
+    const absl::string_view one = TakeLine(first);
+    const absl::string_view other = TakeLine(second);
+    if (one == other) continue;
+    constexpr absl::string_view kEnded = "(the run had ended)";
+    return sim::Finding{
+        .kind = sim::FindingKind::kInvariant,
+        .message = absl::StrCat(
+            "the scenario is not deterministic: two runs of one plan differ "
+            "at line ",
+            number, " of the trace\n  one:   ", one.empty() ? kEnded : one,
+            "\n  other: ", other.empty() ? kEnded : other,
+            "\n  Look for a real clock, library randomness, iteration in "
+            "address or hash order, or global state (which needs "
+            "process_per_cell).")};
+  }
+  return std::nullopt;
+}
+
+}  // namespace faultline::faults

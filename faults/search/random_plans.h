@@ -1,0 +1,36 @@
+// Plans with random faults and a random order.
+#ifndef FAULTLINE_FAULTS_SEARCH_RANDOM_PLANS_H_
+#define FAULTLINE_FAULTS_SEARCH_RANDOM_PLANS_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "faults/plan/plan.h"
+#include "faults/search/sites.h"
+#include "verbs_sim/world/choices.h"
+
+namespace faultline::faults {
+
+class RandomPlans {
+ public:
+  // `base` and `index` must outlive this. `openers` are single faults known to
+  // lead down different paths, each of which is tried in several orders.
+  RandomPlans(const Plan& base, const SiteIndex& index,
+              std::vector<Shot> openers);
+
+  // Always the same plan for `seed`, which also chooses its order. No rule of
+  // it has to fire.
+  Plan Make(uint64_t seed) const;
+
+ private:
+  void AddSwarm(sim::Generator& random, Plan& plan) const;
+
+  const Plan& base_;
+  std::vector<Shot> openers_;
+  // For each kind that has any, its faults at each group of sites.
+  std::vector<std::vector<Shot>> by_kind_;
+};
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_SEARCH_RANDOM_PLANS_H_

@@ -1,0 +1,309 @@
+#include "faults/search/search.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "faults/plan/format.h"
+#include "faults/search/cell_runner.h"
+#include "faults/search/failures.h"
+#include "faults/search/random_plans.h"
+#include "faults/search/shrink.h"
+#include "faults/search/sites.h"
+#include "faults/search/sweep.h"
+
+namespace faultline::faults {
+namespace {
+
+// Random runs go in batches that grow to take about this long, up to this size.
+constexpr absl::Duration kBatchTime = absl::Seconds(2);
+constexpr size_t kFirstBatch = 256;
+constexpr size_t kLargestBatch = 65536;
+
+class Searcher {
+ public:
+  Searcher(Subject& subject, const SearchOptions& options)
+      : options_(options), runner_(subject, options), index_(options) {}
+
+  absl::StatusOr<SearchResult> Run() && {
+    const absl::Time start = absl::Now();
+    if (RunWithoutFaults()) {
+      RunSingles();
+      if (options_.depth >= 2 || WantsRandomRuns()) FollowOpeners();
+      if (options_.depth >= 2) RunPairs();
+      if (WantsRandomRuns()) RunRandom();
+    }
+    if (!status_.ok()) return status_;
+    for (const SiteGroup& group : index_.groups()) DescribeGroup(group);
+    runner_.BeginPhase("shrinking", 0);
+    status_ = std::move(failures_).Finish(runner_, options_, result_);
+    if (!status_.ok()) return status_;
+    result_.elapsed = absl::Now() - start;
+    return std::move(result_);
+  }
+
+ private:
+  // A cell that has been counted.
+  struct Counted {
+    Outcome outcome;
+    size_t failure;  // For kFinding.
+  };
+
+  bool WantsRandomRuns() const {
+    return options_.seeds > 0 || options_.soak > absl::ZeroDuration();
+  }
+
+  // This shard's part of `count` things that are dealt out in turn.
+  uint64_t ShareOf(uint64_t count) const {
+    const auto shards = static_cast<uint64_t>(options_.shards);
+    return (count + shards - 1 - static_cast<uint64_t>(options_.shard)) /
+           shards;
+  }
+  uint64_t Dealt(uint64_t index) const {
+    return index * static_cast<uint64_t>(options_.shards) +
+           static_cast<uint64_t>(options_.shard);
+  }
+
+  Plan PlanWith(std::initializer_list<Shot> shots) const {
+    Plan plan = options_.base;
+    for (const Shot& shot : shots) shot.AddTo(plan);
+    return plan;
+  }
+
+  // Empty after an error, so that each later phase has nothing to do.
+  std::vector<CellResult> RunBatch(const Batch& batch, PlanMaker plan_of) {
+    if (!status_.ok() || batch.cells == 0) return {};
+    auto results = runner_.Run(batch, plan_of);
+    status_ = results.status();
+    return results.ok() ? *std::move(results) : std::vector<CellResult>();
+  }
+
+  std::vector<Counted> RunAndCount(size_t cells, PlanMaker plan_of,
+                                   Tally& tally) {
+    std::vector<Counted> counted;
+    std::vector<size_t> to_repeat;
+    for (CellResult& cell : RunBatch({.cells = cells}, plan_of)) {
+      const size_t index = counted.size();
+      counted.push_back({cell.outcome, 0});
+      tally.Add(cell.outcome);
+      for (const auto& [kind, times] : cell.fired) {
+        result_.fired[static_cast<size_t>(kind)] += times;
+      }
+      if (cell.outcome == Outcome::kFinding) {
+        counted.back().failure =
+            failures_.Add(plan_of(index), std::move(cell.findings));
+      } else if (options_.repeat_every != 0 &&
+                 ++passed_ % options_.repeat_every == 0) {
+        to_repeat.push_back(index);
+      }
+    }
+    Repeat(to_repeat.size(), [&](size_t i) { return plan_of(to_repeat[i]); });
+    runner_.progress().failures = failures_.size();
+    return counted;
+  }
+
+  void Repeat(size_t cells, PlanMaker plan_of) {
+    const SearchProgress progress = runner_.progress();
+    runner_.BeginPhase("repeats", 2 * cells);
+    // In one process, the second run of a plan sees what the first left behind.
+    std::vector<CellResult> runs = RunBatch(
+        {.cells = 2 * cells, .run = {.trace = true}, .one_worker = cells == 1},
+        [&](size_t i) { return plan_of(i / 2); });
+    for (size_t i = 0; i < runs.size() / 2; ++i) {
+      ++result_.repeated;
+      if (auto finding =
+              CompareTraces(runs[2 * i].trace, runs[2 * i + 1].trace)) {
+        failures_.Add(plan_of(i), {*std::move(finding)}, /*shrinkable=*/false);
+      }
+    }
+    runner_.progress() = progress;
+  }
+
+  // Whether there is any point in going on.
+  bool RunWithoutFaults() {
+    const auto base = [&](size_t) { return options_.base; };
+    runner_.BeginPhase("listing sites", 1);
+    std::vector<CellResult> runs =
+        RunBatch({.cells = 1, .run = {.log_sites = true}}, base);
+    if (runs.empty()) return false;
+    CellResult& run = runs.front();
+    if (run.outcome == Outcome::kFailedCleanly && run.fired.empty()) {
+      failures_.Add(options_.base,
+                    {{.kind = sim::FindingKind::kInvariant,
+                      .message = absl::StrCat("it fails with no fault: ",
+                                              run.clean_failure)}},
+                    /*shrinkable=*/false);
+    } else if (run.outcome == Outcome::kFinding) {
+      failures_.Add(options_.base, std::move(run.findings));
+    }
+    if (failures_.size() != 0) return false;
+    if (options_.repeat_every != 0) Repeat(1, base);
+    first_sites_ = std::move(run.sites);
+    return true;
+  }
+
+  void RunSingles() {
+    const Selection<Shot> all =
+        ChooseSingles(first_sites_, options_.max_singles, index_);
+    result_.singles.possible = ShareOf(all.possible);
+    for (uint64_t i = 0; i < ShareOf(all.cells.size()); ++i) {
+      singles_.push_back(all.cells[Dealt(i)]);
+    }
+    runner_.BeginPhase("single faults", singles_.size());
+    const std::vector<Counted> counted = RunAndCount(
+        singles_.size(), [&](size_t i) { return PlanWith({singles_[i]}); },
+        result_.singles.tally);
+    for (size_t i = 0; i < counted.size(); ++i) {
+      Record(singles_[i], counted[i], &SiteRow::singles);
+      single_outcomes_.push_back(counted[i].outcome);
+    }
+    singles_.resize(counted.size());
+  }
+
+  // Lists the sites after some of the singles, and keeps one for each path.
+  void FollowOpeners() {
+    const uint64_t cells_to_come =
+        (options_.depth >= 2 ? options_.max_pairs : 0) + options_.seeds;
+    const size_t budget = options_.soak > absl::ZeroDuration()
+                              ? singles_.size()
+                              : ShareOf(cells_to_come) / 6 + 1;
+    const std::vector<Shot> openers =
+        ChooseOpeners(singles_, single_outcomes_, budget);
+    runner_.BeginPhase("listing sites after faults", openers.size());
+    std::vector<CellResult> runs =
+        RunBatch({.cells = openers.size(), .run = {.log_sites = true}},
+                 [&](size_t i) { return PlanWith({openers[i]}); });
+    std::set<std::pair<uint64_t, Outcome>> paths;
+    for (size_t i = 0; i < runs.size(); ++i) {
+      for (const LikeSites& like : runs[i].sites.groups) index_.Add(like);
+      if (paths.emplace(runs[i].sites.path, runs[i].outcome).second) {
+        openings_.push_back({openers[i], std::move(runs[i].sites)});
+      }
+    }
+  }
+
+  void RunPairs() {
+    const Selection<ShotPair> pairs =
+        ChoosePairs(openings_, ShareOf(options_.max_pairs), index_);
+    result_.pairs.possible = pairs.possible;
+    runner_.BeginPhase("pairs", pairs.cells.size());
+    const std::vector<Counted> counted = RunAndCount(
+        pairs.cells.size(),
+        [&](size_t i) {
+          return PlanWith({pairs.cells[i].first, pairs.cells[i].second});
+        },
+        result_.pairs.tally);
+    for (size_t i = 0; i < counted.size(); ++i) {
+      Record(pairs.cells[i].second, counted[i], &SiteRow::pairs);
+    }
+  }
+
+  void RunRandom() {
+    std::vector<Shot> openers;
+    for (const Opening& opening : openings_) openers.push_back(opening.shot);
+    const RandomPlans plans(options_.base, index_, std::move(openers));
+    const bool soaking = options_.soak > absl::ZeroDuration();
+    const uint64_t total = soaking ? UINT64_MAX : ShareOf(options_.seeds);
+    const absl::Time end =
+        soaking ? absl::Now() + options_.soak : absl::InfiniteFuture();
+    runner_.BeginPhase("random runs", soaking ? 0 : total);
+    size_t batch = kFirstBatch;
+    for (uint64_t done = 0; done < total && status_.ok();) {
+      const absl::Time start = absl::Now();
+      if (start >= end) break;
+      const size_t cells = std::min<uint64_t>(batch, total - done);
+      RunAndCount(
+          cells,
+          [&](size_t i) {
+            return plans.Make(options_.first_seed + Dealt(done + i));
+          },
+          result_.random.tally);
+      done += cells;
+      if (absl::Now() - start < kBatchTime / 2) {
+        batch = std::min(2 * batch, kLargestBatch);
+      }
+    }
+    result_.random.possible = result_.random.tally.total();
+  }
+
+  SiteRow& RowOf(const SiteGroup& group) {
+    const auto [entry, is_new] =
+        row_numbers_.try_emplace(group.text, result_.rows.size());
+    if (is_new) {
+      result_.rows.push_back({.site = group.text,
+                              .where = FormatWhere(group.site.rule.where),
+                              .only_after_fault = true});
+    }
+    return result_.rows[entry->second];
+  }
+
+  void Record(const Shot& shot, const Counted& cell,
+              std::map<std::string, FaultTally> SiteRow::* phase) {
+    FaultTally& fault = (RowOf(*shot.group).*phase)[shot.fault->label];
+    fault.kind = shot.fault->kind;
+    fault.tally.Add(cell.outcome);
+    if (cell.outcome == Outcome::kFinding) {
+      fault.failures.push_back(cell.failure);
+    }
+    tried_[shot.group].insert(shot.nth);
+  }
+
+  void DescribeGroup(const SiteGroup& group) {
+    if (group.faults.empty()) return;
+    SiteRow& row = RowOf(group);
+    row.occurrences = std::max(row.occurrences, group.occurrences);
+    row.tried = std::max<uint64_t>(row.tried, tried_[&group].size());
+    if (group.without_faults != 0) row.only_after_fault = false;
+  }
+
+  const SearchOptions& options_;
+  CellRunner runner_;
+  SiteIndex index_;
+  FailureGroups failures_;
+  absl::Status status_;
+  SearchResult result_;
+  uint64_t passed_ = 0;
+  SiteListing first_sites_;
+  std::vector<Shot> singles_;
+  std::vector<Outcome> single_outcomes_;
+  std::vector<Opening> openings_;
+  std::map<std::string, size_t> row_numbers_;
+  std::map<const SiteGroup*, std::set<uint64_t>> tried_;
+};
+
+}  // namespace
+
+absl::StatusOr<SearchResult> Search(Subject& subject,
+                                    const SearchOptions& options) {
+  if (options.depth < 1 || options.depth > 2) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("depth must be 1 or 2, not ", options.depth));
+  }
+  if (options.shard < 0 || options.shard >= options.shards) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "there is no shard ", options.shard, " of ", options.shards));
+  }
+  absl::StatusOr<SearchResult> result = Searcher(subject, options).Run();
+  if (options.progress) options.progress({});
+  return result;
+}
+
+absl::StatusOr<std::optional<Failure>> Shrink(Subject& subject,
+                                              const Plan& plan,
+                                              const SearchOptions& options) {
+  const SearchOptions plain = {.workers = options.workers,
+                               .progress = options.progress};
+  CellRunner runner(subject, plain);
+  runner.BeginPhase("shrinking", 0);
+  auto failure = ShrinkPlan(runner, plan, plain.base, options.max_shrink_runs);
+  if (options.progress) options.progress({});
+  return failure;
+}
+
+}  // namespace faultline::faults

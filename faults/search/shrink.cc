@@ -1,0 +1,244 @@
+#include "faults/search/shrink.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "faults/inject/fault_log.h"
+#include "faults/search/signature.h"
+
+namespace faultline::faults {
+namespace {
+
+// Taking a rule out of a run changes what its seed means, so a smaller plan
+// that needs an unusual order gets this many other seeds to find one.
+constexpr uint64_t kOtherSeeds = 12;
+// A rule that fired more often is first tried as a range.
+constexpr size_t kMostExplicitRules = 64;
+// Where a crash lost the log, matches up to this one are tried in turn.
+constexpr uint64_t kBlindMatches = 16;
+
+bool Names(const Plan& plan, const Moment& moment) {
+  return moment.name.empty() ||
+         std::any_of(
+             plan.rules.begin(), plan.rules.end(),
+             [&](const Rule& rule) { return rule.name == moment.name; });
+}
+
+// Removes the rules that wait for a moment which no rule names any more.
+void DropOrphans(Plan& plan) {
+  for (size_t i = 0; i < plan.rules.size();) {
+    const Rule& rule = plan.rules[i];
+    if (Names(plan, rule.at) && Names(plan, rule.effect.until) &&
+        Names(plan, rule.select.after.value_or(Moment{}))) {
+      ++i;
+    } else {
+      plan.rules.erase(plan.rules.begin() + static_cast<ptrdiff_t>(i));
+      i = 0;
+    }
+  }
+}
+
+Plan WithRules(Plan plan, size_t first, size_t count,
+               const std::vector<Rule>& replacement) {
+  const auto begin = plan.rules.begin() + static_cast<ptrdiff_t>(first);
+  plan.rules.insert(
+      plan.rules.erase(begin, begin + static_cast<ptrdiff_t>(count)),
+      replacement.begin(), replacement.end());
+  DropOrphans(plan);
+  return plan;
+}
+
+class Shrinker {
+ public:
+  Shrinker(CellRunner& runner, const Plan& fixed, size_t max_runs)
+      : runner_(runner),
+        fixed_(fixed),
+        first_(fixed.rules.size()),
+        runs_left_(max_runs + 1) {}
+
+  absl::StatusOr<std::optional<Failure>> Shrink(const Plan& plan) {
+    if (!TryAny({plan})) {
+      if (!status_.ok()) return status_;
+      return std::nullopt;
+    }
+    DropUnfired();
+    Plan before;
+    while (best_ != before) {
+      before = best_;
+      DropSeed();
+      DropRules();
+      for (size_t i = first_; i < best_.rules.size(); ++i) Narrow(i);
+      DropSettings();
+    }
+    JoinNeighbours();
+    if (!status_.ok()) return status_;
+    for (size_t i = first_; i < best_.rules.size(); ++i) {
+      // What is left is needed, and so must fire; a repair still need not.
+      if (KindOf(best_.rules[i]) || !best_.rules[i].name.empty()) {
+        best_.rules[i].optional = false;
+      }
+    }
+    return Failure{std::move(best_), std::move(result_.findings), 1};
+  }
+
+ private:
+  // Adopts the first of `candidates` that fails the same way.
+  bool TryAny(std::vector<Plan> candidates) {
+    candidates.resize(std::min(candidates.size(), runs_left_));
+    if (candidates.empty() || !status_.ok()) return false;
+    runs_left_ -= candidates.size();
+    auto results = runner_.Run({.cells = candidates.size()},
+                               [&](size_t i) { return candidates[i]; });
+    status_ = results.status();
+    for (size_t i = 0; status_.ok() && i < candidates.size(); ++i) {
+      const std::string signature = SignatureOf((*results)[i].findings);
+      if (signature_.empty()) signature_ = signature;
+      if (signature.empty() || signature != signature_) continue;
+      best_ = std::move(candidates[i]);
+      result_ = std::move((*results)[i]);
+      return true;
+    }
+    return false;
+  }
+
+  bool TryInAnyOrder(const Plan& candidate) {
+    if (TryAny({candidate})) return true;
+    if (candidate.seed == fixed_.seed) return false;
+    std::vector<Plan> others(kOtherSeeds, candidate);
+    for (uint64_t i = 0; i < kOtherSeeds; ++i) others[i].seed = i + 1;
+    return TryAny(std::move(others));
+  }
+
+  void DropUnfired() {
+    if (result_.hits.size() != best_.rules.size()) return;
+    Plan candidate = best_;
+    candidate.rules.resize(first_);
+    for (size_t i = first_; i < best_.rules.size(); ++i) {
+      if (result_.hits[i] != 0) candidate.rules.push_back(best_.rules[i]);
+    }
+    DropOrphans(candidate);
+    if (candidate != best_) TryAny({candidate});
+  }
+
+  void DropSeed() {
+    if (best_.seed == fixed_.seed) return;
+    Plan candidate = best_;
+    candidate.seed = fixed_.seed;
+    TryAny({candidate});
+  }
+
+  // Halves first, then quarters, down to single rules.
+  void DropRules() {
+    for (size_t chunk = (best_.rules.size() - first_ + 1) / 2; chunk > 0;
+         chunk = chunk == 1 ? 0 : (chunk + 1) / 2) {
+      for (size_t i = first_; i < best_.rules.size();) {
+        const size_t count = std::min(chunk, best_.rules.size() - i);
+        const Plan candidate = WithRules(best_, i, count, {});
+        if (!(chunk == 1 ? TryInAnyOrder(candidate) : TryAny({candidate}))) {
+          i += count;
+        }
+      }
+    }
+  }
+
+  void DropSettings() {
+    for (size_t i = fixed_.settings.size(); i < best_.settings.size();) {
+      Plan candidate = best_;
+      candidate.settings.erase(candidate.settings.begin() +
+                               static_cast<ptrdiff_t>(i));
+      if (!TryAny({candidate})) ++i;
+    }
+  }
+
+  // A rule for each time that rule `index` fired, or might have.
+  std::vector<Rule> FiringsOf(size_t index) const {
+    std::vector<Rule> rules;
+    for (const Firing& firing : result_.firings) {
+      if (firing.rule == index) rules.push_back(ExplicitRule(best_, firing));
+    }
+    if (!result_.hits.empty()) return rules;
+    const Schedule& schedule = best_.rules[index].schedule;
+    const bool is_range = schedule.kind == Schedule::Kind::kRange;
+    for (uint64_t i = 0; i < (is_range ? 1 : kBlindMatches); ++i) {
+      rules.push_back(best_.rules[index]);
+      rules.back().schedule = Schedule::Nth(is_range ? schedule.first : i + 1);
+    }
+    return rules;
+  }
+
+  // Makes a rule that hits several matches hit fewer, and by number.
+  void Narrow(size_t index) {
+    const Rule rule = best_.rules[index];
+    const bool is_range = rule.schedule.kind == Schedule::Kind::kRange;
+    if (rule.expect || rule.where == Noun::kAt ||
+        (is_range && rule.schedule.first == rule.schedule.last)) {
+      return;
+    }
+    const std::vector<Rule> firings = FiringsOf(index);
+    if (firings.empty()) return;
+    const auto with = [&](const std::vector<Rule>& replacement) {
+      return WithRules(best_, index, 1, replacement);
+    };
+    std::vector<Plan> once;
+    for (size_t i = 0; i < std::min<size_t>(firings.size(), kBlindMatches);
+         ++i) {
+      if (i < 2 || !rule.schedule.is_permanent()) {
+        once.push_back(with({firings[i]}));
+      }
+    }
+    if (TryAny(std::move(once)) || rule.schedule.is_permanent()) return;
+    if (is_range) {
+      Rule shorter = rule;
+      --shorter.schedule.last;
+      TryAny({with({shorter})});
+      return;
+    }
+    Rule lasting = firings.front();
+    lasting.schedule = Schedule::From(lasting.schedule.first);
+    if (TryAny({with({lasting})})) return;
+    if (firings.size() <= kMostExplicitRules && rule.name.empty()) {
+      TryAny({with(firings)});
+    }
+  }
+
+  // nth=3 and nth=4 become nth=3..4.
+  void JoinNeighbours() {
+    for (size_t i = first_; i + 1 < best_.rules.size();) {
+      Rule joined = best_.rules[i];
+      Rule next = best_.rules[i + 1];
+      const bool adjacent = joined.schedule.kind == Schedule::Kind::kRange &&
+                            next.schedule.kind == Schedule::Kind::kRange &&
+                            joined.schedule.last + 1 == next.schedule.first;
+      joined.schedule.last = next.schedule.last;
+      next.schedule = joined.schedule;
+      if (!adjacent || joined != next ||
+          !TryAny({WithRules(best_, i, 2, {joined})})) {
+        ++i;
+      }
+    }
+  }
+
+  CellRunner& runner_;
+  const Plan& fixed_;
+  const size_t first_;  // The first rule that may change.
+  size_t runs_left_;
+  absl::Status status_;
+  std::string signature_;
+  Plan best_;
+  CellResult result_;  // Of `best_`.
+};
+
+}  // namespace
+
+absl::StatusOr<std::optional<Failure>> ShrinkPlan(CellRunner& runner,
+                                                  const Plan& plan,
+                                                  const Plan& fixed,
+                                                  size_t max_runs) {
+  return Shrinker(runner, fixed, max_runs).Shrink(plan);
+}
+
+}  // namespace faultline::faults

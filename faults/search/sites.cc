@@ -1,0 +1,110 @@
+#include "faults/search/sites.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "faults/plan/format.h"
+#include "verbs_sim/world/choices.h"
+
+namespace faultline::faults {
+namespace {
+
+bool Alike(const Site& a, const Site& b) {
+  return a.stage == b.stage && a.rule.where == b.rule.where &&
+         a.rule.select == b.rule.select;
+}
+
+// Equal for like sites, and cheap.
+uint32_t BucketOf(const Site& site) {
+  return static_cast<uint32_t>(site.stage) << 16 |
+         static_cast<uint32_t>(site.rule.where.verb) << 8 |
+         static_cast<uint32_t>(site.rule.where.cm_call);
+}
+
+// The ends of a loop are where its bugs are, so they come first.
+std::vector<SiteSample> Sample(const std::vector<SiteSample>& all,
+                               size_t most) {
+  const size_t count = std::min(all.size(), most);
+  std::vector<SiteSample> samples;
+  std::vector<bool> taken(all.size());
+  const auto take = [&](size_t index) {
+    if (samples.size() == count || taken[index]) return;
+    taken[index] = true;
+    samples.push_back(all[index]);
+  };
+  take(0);
+  take(all.size() - 1);
+  take(1);
+  for (size_t parts = 2; samples.size() < count; parts *= 2) {
+    for (size_t i = 1; i < parts; i += 2) take(i * all.size() / parts);
+  }
+  return samples;
+}
+
+}  // namespace
+
+SiteListing ListSites(const FaultLog& log, size_t first_fault,
+                      size_t samples_per_site) {
+  size_t start = 0;
+  bool started = false;
+  std::vector<bool> hit(log.sites.size() + 1);
+  for (const Firing& firing : log.firings) {
+    const size_t end = std::min(firing.sites_before, log.sites.size());
+    // A timed rule has no match, and hits no site.
+    if (firing.match != 0) hit[end] = true;
+    if (!started && firing.rule >= first_fault) {
+      started = true;
+      start = end;
+    }
+  }
+
+  SiteListing listing;
+  std::map<uint32_t, std::vector<size_t>> buckets;
+  for (size_t i = 0; i < log.sites.size(); ++i) {
+    const Site& site = log.sites[i];
+    std::vector<size_t>& bucket = buckets[BucketOf(site)];
+    auto found = std::find_if(bucket.begin(), bucket.end(), [&](size_t index) {
+      return Alike(listing.groups[index].site, site);
+    });
+    if (found == bucket.end()) {
+      found = bucket.insert(found, listing.groups.size());
+      listing.groups.push_back({.site = site});
+    }
+    LikeSites& like = listing.groups[*found];
+    ++like.occurrences;
+    like.site.chain_length =
+        std::max(like.site.chain_length, site.chain_length);
+    if (like.site.peer.empty()) like.site.peer = site.peer;
+    listing.path =
+        sim::Generator(listing.path ^ (uint64_t{BucketOf(site)} << 32 | *found))
+            .Next();
+    if (i >= start && !hit[i + 1]) {
+      like.samples.push_back(
+          {site.rule.schedule.first, i - start, site.chain_length});
+    }
+  }
+  for (LikeSites& like : listing.groups) {
+    like.listed = like.samples.size();
+    like.samples = Sample(like.samples, samples_per_site);
+  }
+  return listing;
+}
+
+SiteGroup& SiteIndex::Add(const LikeSites& like) {
+  const Rule& rule = like.site.rule;
+  std::string text = absl::StrCat(FormatWhere(rule.where), " ",
+                                  FormatSelectors(rule.where, rule.select));
+  SiteGroup*& group = by_text_[{text, like.site.stage}];
+  if (group == nullptr) {
+    group = &groups_.emplace_back();
+    group->site = like.site;
+    group->text = std::move(text);
+    if (!options_.site_filter || options_.site_filter(rule)) {
+      group->faults = FaultsAt(like.site, options_.kinds);
+    }
+  }
+  group->occurrences = std::max(group->occurrences, like.occurrences);
+  return *group;
+}
+
+}  // namespace faultline::faults

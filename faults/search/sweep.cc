@@ -1,0 +1,110 @@
+#include "faults/search/sweep.h"
+
+#include <algorithm>
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "faults/search/budget.h"
+
+namespace faultline::faults {
+namespace {
+
+// How many cells of other kinds a budget gives up for one of this kind. Actions
+// on the world are dear because neighbouring steps mostly give the same run.
+uint64_t CostOf(FaultKind kind) {
+  switch (kind) {
+    case FaultKind::kCallError:
+    case FaultKind::kCallIgnored:
+    case FaultKind::kCompletionError:
+    case FaultKind::kEvent:
+    case FaultKind::kPoint:
+      return 1;
+    case FaultKind::kPort:
+    case FaultKind::kPartition:
+    case FaultKind::kDevice:
+    case FaultKind::kHostCrash:
+      return 4;
+    default:
+      return 2;
+  }
+}
+
+uint64_t CostOf(const Fault& fault) {
+  return CostOf(fault.kind) * (1 + fault.rank);
+}
+
+bool Fits(const Fault& fault, const SiteSample& sample) {
+  return fault.effect.accept == 0 || fault.effect.accept < sample.chain_length;
+}
+
+}  // namespace
+
+Selection<Shot> ChooseSingles(const SiteListing& listing, size_t budget,
+                              SiteIndex& index) {
+  Budget<Shot> chosen(budget);
+  uint64_t possible = 0;
+  for (const LikeSites& like : listing.groups) {
+    SiteGroup& group = index.Add(like);
+    group.without_faults = like.occurrences;
+    possible += (like.listed - like.samples.size()) * group.faults.size();
+    for (size_t i = 0; i < like.samples.size(); ++i) {
+      for (const Fault& fault : group.faults) {
+        if (!Fits(fault, like.samples[i])) continue;
+        ++possible;
+        chosen.Offer(CostOf(fault) * (1 + i),
+                     {&group, like.samples[i].nth, &fault});
+      }
+    }
+  }
+  return {std::move(chosen).Take(), possible};
+}
+
+std::vector<Shot> ChooseOpeners(absl::Span<const Shot> singles,
+                                absl::Span<const Outcome> outcomes,
+                                size_t budget) {
+  Budget<Shot> chosen(budget);
+  std::set<std::tuple<const SiteGroup*, uint64_t, FaultKind, bool, Outcome>>
+      seen;
+  for (size_t i = 0; i < singles.size(); ++i) {
+    const Shot& shot = singles[i];
+    const Fault& fault = *shot.fault;
+    if (outcomes[i] == Outcome::kFinding ||
+        outcomes[i] == Outcome::kNotReached ||
+        !seen.emplace(shot.group, shot.nth, fault.kind, fault.lasting,
+                      outcomes[i])
+             .second) {
+      continue;
+    }
+    chosen.Offer(CostOf(fault.kind) * (fault.lasting ? 2 : 1), shot);
+  }
+  return std::move(chosen).Take();
+}
+
+Selection<ShotPair> ChoosePairs(absl::Span<const Opening> openings,
+                                size_t budget, SiteIndex& index) {
+  Budget<ShotPair> chosen(budget);
+  uint64_t possible = 0;
+  for (const Opening& opening : openings) {
+    for (const LikeSites& like : opening.sites.groups) {
+      const SiteGroup& group = index.Add(like);
+      possible += (like.listed - like.samples.size()) * group.faults.size();
+      for (size_t i = 0; i < like.samples.size(); ++i) {
+        const SiteSample& sample = like.samples[i];
+        const bool is_new = sample.nth > group.without_faults;
+        const uint64_t site_cost =
+            CostOf(opening.shot.fault->kind) * (1 + i) * (is_new ? 1 : 4) *
+            (2 + std::min<uint64_t>(sample.distance, 14));
+        for (const Fault& fault : group.faults) {
+          if (!Fits(fault, sample)) continue;
+          ++possible;
+          chosen.Offer(site_cost * CostOf(fault),
+                       {opening.shot, {&group, sample.nth, &fault}});
+        }
+      }
+    }
+  }
+  return {std::move(chosen).Take(), possible};
+}
+
+}  // namespace faultline::faults

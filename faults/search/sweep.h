@@ -1,0 +1,51 @@
+// Chooses the single faults and the pairs that a search runs.
+#ifndef FAULTLINE_FAULTS_SEARCH_SWEEP_H_
+#define FAULTLINE_FAULTS_SEARCH_SWEEP_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "faults/search/result.h"
+#include "faults/search/sites.h"
+
+namespace faultline::faults {
+
+struct ShotPair {
+  Shot first;
+  Shot second;
+};
+
+template <typename Cell>
+struct Selection {
+  std::vector<Cell> cells;
+  uint64_t possible = 0;  // With no budget, and no sampling of like sites.
+};
+
+// Every fault at every sampled site of the run without faults, as far as
+// `budget` goes. Adds the sites to `index`.
+Selection<Shot> ChooseSingles(const SiteListing& listing, size_t budget,
+                              SiteIndex& index);
+
+// The singles that are worth following with a second fault. Those that differ
+// only in their errno or status, and ended alike, count as one.
+std::vector<Shot> ChooseOpeners(absl::Span<const Shot> singles,
+                                absl::Span<const Outcome> outcomes,
+                                size_t budget);
+
+// A single fault, and the sites that came after it.
+struct Opening {
+  Shot shot;
+  SiteListing sites;
+};
+
+// Prefers second faults on the paths that the first one opened: soon after it,
+// and at sites that the run without faults never reached. Adds the sites to
+// `index`.
+Selection<ShotPair> ChoosePairs(absl::Span<const Opening> openings,
+                                size_t budget, SiteIndex& index);
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_SEARCH_SWEEP_H_

@@ -1,0 +1,112 @@
+#include "faults/testing/matrix_subject.h"
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "faults/apply/apply.h"
+#include "faults/plan/parse.h"
+#include "faults/testing/running_cell.h"
+#include "transport/verbs/recorder/trace_writer.h"
+#include "transport/verbs/recorder/tracing_verbs.h"
+#include "verbs_sim/world.h"
+
+namespace faultline::faults {
+namespace {
+
+// `first`, and then those of `rest` that are not among them.
+template <typename Item>
+std::vector<Item> UnionOf(const std::vector<Item>& first,
+                          const std::vector<Item>& rest) {
+  std::vector<Item> items = first;
+  for (const Item& item : rest) {
+    if (std::find(first.begin(), first.end(), item) == first.end()) {
+      items.push_back(item);
+    }
+  }
+  return items;
+}
+
+void TraceCalls(sim::World& world, TraceSink& sink) {
+  world.AddLayer([&world, &sink](sim::Host& host, Verbs& below) {
+    return NewTracingVerbs(below, sink,
+                           {.host = host.name(), .now_ns = [&world] {
+                              return absl::ToInt64Nanoseconds(world.now());
+                            }});
+  });
+}
+
+void AddBrokenInvariants(std::vector<std::string> messages, RunResult& result) {
+  for (std::string& message : messages) {
+    result.findings.push_back(
+        {.kind = sim::FindingKind::kInvariant, .message = std::move(message)});
+  }
+}
+
+}  // namespace
+
+MatrixSubject::MatrixSubject(const Matrix& matrix, Plan own,
+                             const ReplayOptions& replay)
+    : matrix_(&matrix), own_(std::move(own)), replay_(replay) {}
+
+absl::StatusOr<MatrixSubject> MatrixSubject::Create(
+    const Matrix& matrix, const ReplayOptions& replay) {
+  absl::StatusOr<Plan> own = ParsePlan(
+      matrix.options.plan, absl::StrCat("the plan of ", matrix.full_name()),
+      SimulatorChecks());
+  if (!own.ok()) return own.status();
+  return MatrixSubject(matrix, *std::move(own), replay);
+}
+
+Plan MatrixSubject::Complete(const Plan& plan) const {
+  return {.seed = plan.seed.has_value() ? plan.seed : own_.seed,
+          .device = own_.device.empty() ? plan.device : own_.device,
+          .settings = UnionOf(own_.settings, plan.settings),
+          .rules = UnionOf(own_.rules, plan.rules)};
+}
+
+SearchOptions MatrixSubject::Configure(SearchOptions defaults) const {
+  const MatrixOptions& own = matrix_->options;
+  SearchOptions options = std::move(defaults);
+  options.base = Complete(options.base);
+  options.kinds = own.kinds;
+  options.site_filter = own.sites;
+  options.depth = own.depth.value_or(options.depth);
+  options.max_singles = own.max_singles.value_or(options.max_singles);
+  options.max_pairs = own.max_pairs.value_or(options.max_pairs);
+  options.seeds = own.seeds.value_or(options.seeds);
+  options.workers.process_per_cell |= own.process_per_cell;
+  return options;
+}
+
+absl::StatusOr<RunResult> MatrixSubject::Run(const Plan& plan,
+                                             const RunOptions& options) {
+  std::optional<StringTraceWriter> text;
+  sim::WorldOptions world = matrix_->options.world;
+  world.trace = options.trace ? &text.emplace() : replay_.trace;
+  world.capture_stacks |= replay_.capture_stacks;
+  absl::StatusOr<std::unique_ptr<AppliedPlan>> applied =
+      AppliedPlan::Create(plan, world, {.log_sites = options.log_sites});
+  if (!applied.ok()) return applied.status();
+  if (world.trace != nullptr) TraceCalls((*applied)->world(), *world.trace);
+
+  // A setting, such as a small budget, can be a reason to fail too.
+  const bool settings_to_blame = plan.settings.size() > own_.settings.size();
+  RunResult result =
+      RunCell(matrix_->scenario, *std::move(applied), settings_to_blame);
+  if (replay_.rules_must_fire) {
+    AddBrokenInvariants(UnfiredRules(plan, result.log), result);
+  }
+  if (replay_.enforce_expectations) {
+    AddBrokenInvariants(UnmetExpectations(plan, result.log), result);
+  }
+  if (text.has_value()) result.trace = text->text();
+  return result;
+}
+
+}  // namespace faultline::faults

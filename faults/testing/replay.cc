@@ -1,0 +1,85 @@
+#include "faults/testing/replay.h"
+
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "faults/apply/apply.h"
+#include "faults/plan/format.h"
+#include "faults/plan/parse.h"
+#include "faults/testing/matrix.h"
+#include "faults/testing/matrix_subject.h"
+#include "transport/verbs/recorder/trace_writer.h"
+
+namespace faultline::faults {
+namespace {
+
+absl::StatusOr<const Matrix*> MatrixToReplay(const std::string& name) {
+  const std::vector<Matrix>& all = RegisteredMatrices();
+  if (name.empty() && all.size() == 1) return &all.front();
+  if (const Matrix* matrix = FindMatrix(name)) return matrix;
+  std::string message =
+      name.empty() ? "say which matrix to run, with one of:"
+                   : absl::StrCat("there is no matrix ", name, "; there are:");
+  for (const Matrix& matrix : all) {
+    absl::StrAppend(&message, "\n  --replay=", matrix.full_name());
+  }
+  return absl::InvalidArgumentError(message);
+}
+
+absl::StatusOr<Plan> PlanToReplay(const MatrixFlags& flags) {
+  absl::StatusOr<Plan> plan =
+      LoadPlan(flags.plan, flags.faults, SimulatorChecks());
+  if (!plan.ok()) return plan;
+  if (flags.seed.has_value()) plan->seed = flags.seed;
+  if (!flags.device.empty()) plan->device = flags.device;
+  if (plan->device.empty()) plan->device = flags.profiles.front();
+  return plan;
+}
+
+}  // namespace
+
+absl::StatusOr<bool> ReplayCell(const MatrixFlags& flags) {
+  const absl::StatusOr<const Matrix*> matrix = MatrixToReplay(flags.replay);
+  if (!matrix.ok()) return matrix.status();
+  const absl::StatusOr<Plan> given = PlanToReplay(flags);
+  if (!given.ok()) return given.status();
+  std::unique_ptr<FileTraceWriter> trace;
+  if (!flags.trace.empty()) {
+    auto created = FileTraceWriter::Create(flags.trace);
+    if (!created.ok()) return created.status();
+    trace = *std::move(created);
+  }
+  absl::StatusOr<MatrixSubject> subject =
+      MatrixSubject::Create(**matrix, {.rules_must_fire = true,
+                                       .enforce_expectations = flags.expect,
+                                       .capture_stacks = true,
+                                       .trace = trace.get()});
+  if (!subject.ok()) return subject.status();
+
+  const Plan plan = subject->Complete(*given);
+  absl::PrintF("Replaying %s with:\n%s\n", (*matrix)->full_name(),
+               FormatPlan(plan));
+  std::fflush(stdout);
+  const absl::StatusOr<RunResult> result = subject->Run(plan, {});
+  if (!result.ok()) return result.status();
+  for (const sim::Finding& finding : result->findings) {
+    absl::FPrintF(stderr, "%s\n", finding.ToString());
+  }
+  if (!result->clean_failure.empty()) {
+    absl::PrintF("%s: %s\n",
+                 result->findings.empty() ? "Failed cleanly" : "The job failed",
+                 result->clean_failure);
+  } else if (result->findings.empty()) {
+    absl::PrintF("Recovered.\n");
+  }
+  if (trace != nullptr && !trace->status().ok()) return trace->status();
+  return result->findings.empty();
+}
+
+}  // namespace faultline::faults

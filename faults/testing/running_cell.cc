@@ -1,0 +1,217 @@
+#include "faults/testing/running_cell.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "faults/search/catalog.h"
+#include "gtest/gtest-spi.h"
+#include "gtest/gtest.h"
+#include "transport/verbs/verb_list.h"
+#include "transport/verbs/verbs.h"
+
+namespace faultline::faults {
+namespace {
+
+class RunningCell;
+thread_local RunningCell* running_cell = nullptr;
+
+// Calls a function before each verb.
+class CheckingVerbs final : public Verbs {
+ public:
+  CheckingVerbs(Verbs& below, std::function<void()> check)
+      : below_(below), check_(std::move(check)) {}
+
+#define FAULTLINE_CHECK_FIRST(Method, name, family, convention, Result, \
+                              params, args)                             \
+  Result Method params override {                                       \
+    check_();                                                           \
+    return below_.Method args;                                          \
+  }
+  FAULTLINE_VERB_LIST(FAULTLINE_CHECK_FIRST)
+#undef FAULTLINE_CHECK_FIRST
+
+ private:
+  Verbs& below_;
+  const std::function<void()> check_;
+};
+
+// While it lives, GoogleTest's failures go to a function and fail no test.
+class FailureCatcher final
+    : public ::testing::ScopedFakeTestPartResultReporter {
+ public:
+  explicit FailureCatcher(std::function<void(std::string)> report)
+      : ScopedFakeTestPartResultReporter(INTERCEPT_ONLY_CURRENT_THREAD,
+                                         nullptr),
+        report_(std::move(report)) {}
+
+  void ReportTestPartResult(const ::testing::TestPartResult& part) override {
+    if (!part.failed()) return;
+    report_(absl::StrCat(
+        part.file_name() != nullptr ? part.file_name() : "unknown", ":",
+        part.line_number(), ": ", absl::StripAsciiWhitespace(part.summary())));
+  }
+
+ private:
+  const std::function<void(std::string)> report_;
+};
+
+class RunningCell final : public Cell {
+ public:
+  explicit RunningCell(std::unique_ptr<AppliedPlan> applied)
+      : applied_(std::move(applied)), world_(applied_->world()) {}
+
+  RunResult Run(const std::function<void(sim::World&, Cell&)>& scenario,
+                bool may_fail_unprovoked) {
+    const FailureCatcher catcher(
+        [this](std::string message) { Break(std::move(message)); });
+    scenario(world_, *this);
+    bool ended = world_.Join();
+    if (ended && !after_faults_.empty()) {
+      StopFaults();
+      for (auto& [host, body] : after_faults_) {
+        if (!world_.host(host).crashed()) world_.Run(host, std::move(body));
+      }
+      ended = world_.Join();
+    }
+    if (ended) CheckInvariants();
+    world_.Finish();
+    if (world_.findings().empty()) CheckRecovery(may_fail_unprovoked);
+    RunResult result = {.findings = world_.findings(),
+                        .clean_failure = clean_failure_,
+                        .log = applied_->log()};
+    ReleaseKept(ended);
+    return result;
+  }
+
+  bool Point(absl::string_view name) {
+    sim::Host* host = world_.current_host();
+    return host != nullptr && applied_->Point(*host, name);
+  }
+
+  void FailedCleanly(absl::string_view why) override {
+    if (!clean_failure_.empty()) return;
+    clean_failure_ = why.empty() ? "no reason was given" : std::string(why);
+  }
+
+  void MustRecoverFrom(std::function<bool(const Rule&)> predicate) override {
+    recoverable_.push_back(std::move(predicate));
+  }
+
+  std::vector<const Rule*> Fired() override {
+    const std::vector<Rule>& rules = applied_->injector().plan().rules;
+    const std::vector<uint64_t> hits = applied_->log().hits;
+    std::vector<const Rule*> fired;
+    for (size_t i = 0; i < hits.size(); ++i) {
+      if (hits[i] != 0 && KindOf(rules[i])) fired.push_back(&rules[i]);
+    }
+    return fired;
+  }
+
+  void Invariant(absl::string_view name, std::function<bool()> holds) override {
+    if (invariants_.empty()) {
+      world_.AddLayer([this](sim::Host&, Verbs& below) {
+        return std::make_unique<CheckingVerbs>(below,
+                                               [this] { CheckInvariants(); });
+      });
+    }
+    invariants_.push_back({std::string(name), std::move(holds)});
+  }
+
+  void AfterFaults(absl::string_view host,
+                   std::function<void(sim::Host&)> body) override {
+    after_faults_.emplace_back(std::string(host), std::move(body));
+  }
+
+  void StopFaults() override { applied_->StopFaults(); }
+
+ private:
+  struct NamedInvariant {
+    std::string name;
+    std::function<bool()> holds;  // Null once it has been reported.
+  };
+
+  void Keep(std::shared_ptr<void> object) override {
+    kept_.push_back(std::move(object));
+  }
+
+  void Break(std::string message) {
+    const sim::Host* host = world_.current_host();
+    world_.Report({.kind = sim::FindingKind::kInvariant,
+                   .host = host != nullptr ? host->name() : "",
+                   .message = std::move(message)});
+  }
+
+  void CheckInvariants() {
+    const int saved_errno = errno;
+    for (NamedInvariant& invariant : invariants_) {
+      if (!invariant.holds || invariant.holds()) continue;
+      invariant.holds = nullptr;
+      Break(absl::StrCat("\"", invariant.name, "\" does not hold"));
+    }
+    errno = saved_errno;
+  }
+
+  void CheckRecovery(bool may_fail_unprovoked) {
+    if (clean_failure_.empty() || may_fail_unprovoked) return;
+    const std::vector<const Rule*> fired = Fired();
+    for (const Rule* rule : fired) {
+      if (std::none_of(recoverable_.begin(), recoverable_.end(),
+                       [&](const auto& covers) { return covers(*rule); })) {
+        return;
+      }
+    }
+    Break(absl::StrCat(fired.empty() ? "the job failed with no fault to blame"
+                                     : "the job failed under faults that it "
+                                       "must recover from",
+                       "\n  ", clean_failure_));
+  }
+
+  // A task that never ended may have left its state half changed, which no
+  // destructor expects. Such state is never destroyed, as its stack is not.
+  void ReleaseKept(bool tasks_ended) {
+    invariants_.clear();
+    const auto hosts = world_.hosts();
+    const bool abandoned =
+        !tasks_ended || std::any_of(hosts.begin(), hosts.end(),
+                                    [](auto* host) { return host->crashed(); });
+    static auto* const graveyard = new std::vector<std::shared_ptr<void>>;
+    for (; !kept_.empty(); kept_.pop_back()) {
+      if (abandoned) graveyard->push_back(kept_.back());
+    }
+  }
+
+  std::string clean_failure_;
+  std::vector<std::function<bool(const Rule&)>> recoverable_;
+  std::vector<NamedInvariant> invariants_;
+  std::vector<std::pair<std::string, std::function<void(sim::Host&)>>>
+      after_faults_;
+  std::vector<std::shared_ptr<void>> kept_;
+  // Last, so that whatever the world runs as it ends finds the rest in place.
+  const std::unique_ptr<AppliedPlan> applied_;
+  sim::World& world_;
+};
+
+}  // namespace
+
+Cell* Cell::Current() { return running_cell; }
+
+bool FaultPoint(absl::string_view name) {
+  return running_cell != nullptr && running_cell->Point(name);
+}
+
+RunResult RunCell(const std::function<void(sim::World&, Cell&)>& scenario,
+                  std::unique_ptr<AppliedPlan> applied,
+                  bool may_fail_unprovoked) {
+  RunningCell cell(std::move(applied));
+  running_cell = &cell;
+  RunResult result = cell.Run(scenario, may_fail_unprovoked);
+  running_cell = nullptr;
+  return result;
+}
+
+}  // namespace faultline::faults
