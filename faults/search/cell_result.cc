@@ -70,8 +70,8 @@ class Archive {
 
   // A site's rule has no `after`, name or effect.
   void MoveOne(Site& site) {
-    auto& [rule, stage, time, chain_length, site_peer] = site;
-    Move(rule.where, stage, time, chain_length, site_peer);
+    auto& [rule, stage, time, chain_length, site_peer, failed] = site;
+    Move(rule.where, stage, time, chain_length, site_peer, failed);
     auto& [host, process, dev, port, peer, qp, cq, mr, from, to, state, queue,
            opcode, kind, type, name, after] = rule.select;
     Move(host, process, dev, port, peer, qp, cq, mr, from, to, state, queue,

@@ -79,8 +79,8 @@ SiteListing ListSites(const FaultLog& log, size_t first_fault,
         sim::Generator(listing.path ^ (uint64_t{BucketOf(site)} << 32 | *found))
             .Next();
     if (i >= start && !hit[i + 1]) {
-      like.samples.push_back(
-          {site.rule.schedule.first, i - start, site.chain_length});
+      like.samples.push_back({site.rule.schedule.first, i - start,
+                              site.chain_length, site.failed});
     }
   }
   for (LikeSites& like : listing.groups) {

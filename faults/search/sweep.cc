@@ -35,6 +35,7 @@ uint64_t CostOf(const Fault& fault) {
 }
 
 bool Fits(const Fault& fault, const SiteSample& sample) {
+  if (sample.failed && fault.kind == FaultKind::kCompletionLie) return false;
   return fault.effect.accept == 0 || fault.effect.accept < sample.chain_length;
 }
 
