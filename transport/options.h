@@ -81,7 +81,7 @@ struct ConnectionOptions {
   // make the process grow without bound.
   int max_connections = 16384;
   // Accepted streams that have not finished their handshake. At the limit, the
-  // oldest one that has not proved the job key makes room.
+  // oldest makes room once it is 100 ms old.
   int max_pending_handshakes = 1024;
   // Threads for calls that may block: this many for set-up, and as many for
   // teardown. None runs while there is no such call.

@@ -34,7 +34,8 @@ enum class FaultSide {
 
 struct EndpointInfo {
   EndpointState state = EndpointState::kConnecting;
-  // The first cause of the latest failure; OK while ready and once closed.
+  // The first cause of the latest failure. OK while ready, and once closed
+  // unless a graceful close was cut short.
   absl::Status status;
   FaultSide fault_side = FaultSide::kNone;
   // How many connections it has had: 1 once ready, 2 after a reconnect.

@@ -194,7 +194,7 @@ void Connection::Step() {
 }
 
 void Connection::StepConnecting() {
-  if (!cause_.ok() || closed()) return StopTraffic();
+  if (!cause_.ok()) return StopTraffic();
   const std::optional<absl::Status> result = TakeResult();
   if (!result.has_value()) return;
   if (!result->ok()) {

@@ -69,7 +69,7 @@ class Connection final : public Link, public Actor {
   void Start(const Agreement& agreement);
   void Probe();
 
-  // Graceful until `deadline`, if it is ready.
+  // Once it has been ready. Graceful until `deadline`.
   void Close(absl::Time deadline);
   // Fails it and stops its traffic, both before returning.
   void StopNow(absl::Status cause, FaultSide side);

@@ -93,6 +93,7 @@ bool EndpointControl::JoinSharedEndpoint() {
   if (holder == nullptr || holder->state() != EndpointState::kReady) {
     return false;
   }
+  Yield();
   TellWaiters(holder->id());
   End(EndpointState::kClosed, absl::OkStatus(), FaultSide::kNone);
   directory_.NoteAddress(plan_.address, *holder);

@@ -187,6 +187,7 @@ absl::Status QueuePairs::Halt() {
     if (!now.has_value()) continue;
     lane.next_send_psn = now->sq_psn;
     lane.next_receive_psn = now->rq_psn;
+    lane.next_psns_known = true;
   }
   return status;
 }

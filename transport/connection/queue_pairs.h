@@ -37,6 +37,7 @@ struct QueuePairs {
     // Brought up to date by Halt.
     uint32_t next_send_psn = 0;
     uint32_t next_receive_psn = 0;
+    bool next_psns_known = false;
   };
 
   // Chooses the path, creates the QPs that are missing, and moves all to INIT.

@@ -17,10 +17,15 @@ void Connection::Close(absl::Time deadline) {
 }
 
 void Connection::PeerClosing() {
+  if (state_ == ConnectionState::kConnecting) {
+    return Fail(absl::AbortedError("the peer closed during the handshake"),
+                FaultSide::kPeer);
+  }
   if (!closed()) Close(Now() + env_.options.close_timeout);
 }
 
 void Connection::CloseFinished() {
+  if (state_ != ConnectionState::kClosing) return;
   goodbye_done_ = true;
   Wake();
 }
@@ -141,11 +146,12 @@ void Connection::RetireIdentities() {
   identities_retired_ = true;
   for (size_t i = 0; i < lanes_.size(); ++i) {
     const QueuePairs::Lane& lane = qps_->lanes[i];
-    retired_.Retire(lanes_[i].retired_slot, lane.qp->qp_num,
-                    PsnWindow::InFlight(lane.first_send_psn, lane.next_send_psn,
-                                        /*orderly=*/true),
-                    PsnWindow::InFlight(lane.first_receive_psn,
-                                        lane.next_receive_psn, goodbye_done_));
+    const bool exact = goodbye_done_ && lane.next_psns_known;
+    retired_.Retire(
+        lanes_[i].retired_slot, lane.qp->qp_num,
+        PsnWindow::InFlight(lane.first_send_psn, lane.next_send_psn, exact),
+        PsnWindow::InFlight(lane.first_receive_psn, lane.next_receive_psn,
+                            exact));
   }
 }
 

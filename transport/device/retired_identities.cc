@@ -18,10 +18,10 @@ uint64_t BlockKey(uint32_t qp_number, Direction direction, uint32_t psn) {
 
 }  // namespace
 
-PsnWindow PsnWindow::InFlight(uint32_t start, uint32_t next, bool orderly) {
+PsnWindow PsnWindow::InFlight(uint32_t start, uint32_t next, bool exact) {
   const uint32_t behind = std::min((next - start) & kPsnMask, kPacketsInFlight);
-  // After a failure, the peer may have sent much that never arrived.
-  const uint32_t ahead = orderly ? 1 : kPacketsInFlight;
+  // After a failure, much may have been sent that never arrived.
+  const uint32_t ahead = exact ? 1 : kPacketsInFlight;
   return {.first = (next - behind) & kPsnMask, .count = behind + ahead};
 }
 

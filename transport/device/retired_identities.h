@@ -20,9 +20,9 @@ enum class Direction : uint8_t { kSend, kReceive };
 
 // `count` PSNs from `first`, which may wrap.
 struct PsnWindow {
-  // What may be in flight for a QP that went from `start` to `next`. `orderly`
-  // means that both ends had stopped sending.
-  static PsnWindow InFlight(uint32_t start, uint32_t next, bool orderly);
+  // What may be in flight for a QP that went from `start` to `next`. `exact`
+  // means that both ends had stopped sending, and that `next` is known.
+  static PsnWindow InFlight(uint32_t start, uint32_t next, bool exact);
 
   uint32_t first = 0;
   uint32_t count = 0;
