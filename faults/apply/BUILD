@@ -13,6 +13,7 @@ cc_library(
     ],
     hdrs = ["apply.h"],
     deps = [
+        ":simulator_checks",
         "//faults/inject",
         "//faults/plan",
         "//transport/verbs",
@@ -24,6 +25,18 @@ cc_library(
         "@com_google_absl//absl/container:flat_hash_set",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+    ],
+)
+
+cc_library(
+    name = "simulator_checks",
+    srcs = ["simulator_checks.cc"],
+    hdrs = ["simulator_checks.h"],
+    deps = [
+        "//faults/plan",
+        "//verbs_sim/profile",
+        "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",
     ],
 )

@@ -12,9 +12,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "faults/apply/simulator_checks.h"  // IWYU pragma: export
 #include "faults/inject/fault_log.h"
 #include "faults/inject/injector.h"
-#include "faults/plan/parse.h"
 #include "faults/plan/placement.h"
 #include "faults/plan/plan.h"
 
@@ -66,9 +66,6 @@ class AppliedPlan {
   // simulator's handle for the object.
   virtual void ExcuseLeak(const void* handle, bool excused) = 0;
 };
-
-// Makes the parser check `device` and `set` lines against the simulator.
-ParseOptions SimulatorChecks();
 
 }  // namespace faultline::faults
 

@@ -18,7 +18,7 @@ namespace faultline::faults {
 inline constexpr size_t kMaxPlanBytes = size_t{1} << 20;
 
 // Profiles belong to the simulator, so only a caller that links it can check
-// `device` and `set` lines: see SimulatorChecks in faults/apply/apply.h. A
+// `device` and `set` lines: see faults/apply/simulator_checks.h. A
 // check may respell what it accepts, and returns kNotFound for an unknown key.
 struct ParseOptions {
   std::function<absl::Status(std::string& device)> check_device;

@@ -17,13 +17,39 @@ cc_library(
 )
 
 cc_library(
+    name = "check",
+    srcs = ["check.cc"],
+    deps = [
+        ":command",
+        "//faults/apply:simulator_checks",
+        "//faults/plan",
+        "@com_google_absl//absl/status:statusor",
+    ],
+)
+
+cc_library(
+    name = "from_log",
+    srcs = ["from_log.cc"],
+    deps = [
+        ":command",
+        "//faults/logs",
+        "//faults/plan",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:str_format",
+    ],
+)
+
+cc_library(
     name = "main",
     srcs = [
         "commands.h",
         "main.cc",
     ],
     deps = [
+        ":check",
         ":command",
+        ":from_log",
         "//transport/platform",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/strings:str_format",

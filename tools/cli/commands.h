@@ -8,10 +8,12 @@
 // clang-format off
 #define FAULTLINE_COMMANDS(X) \
   /* Plans. */ \
+  X(Check) \
   \
   /* Stock programs. */ \
   \
   /* Incidents. */ \
+  X(FromLog) \
   \
   /* This machine. */
 // clang-format on

@@ -1,0 +1,55 @@
+// Turns the lines of one log into clues, joining those that belong together.
+#ifndef FAULTLINE_FAULTS_LOGS_CLUE_READER_H_
+#define FAULTLINE_FAULTS_LOGS_CLUE_READER_H_
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/strings/string_view.h"
+#include "faults/logs/clue.h"
+#include "faults/logs/recognize.h"
+
+namespace faultline::faults {
+
+class ClueReader {
+ public:
+  // Gets the clues in the order of their lines, each with its line's number and
+  // the words that it came from.
+  using Sink = std::function<void(const Clue& clue, uint64_t line,
+                                  absl::string_view words)>;
+
+  explicit ClueReader(Sink sink) : sink_(std::move(sink)) {}
+
+  void Read(absl::string_view line, uint64_t number);
+  void Finish();
+
+ private:
+  // A message that its writer's next lines may add to: a terminal may have
+  // wrapped it, and some formats take several lines.
+  struct Message {
+    std::string stream;
+    uint64_t line = 0;
+    std::string text;
+    std::optional<Recognized> found;
+    int lines_left = 0;
+  };
+
+  bool IsWorthReading(absl::string_view line);
+  void ReadMessage(absl::string_view text, absl::string_view stream,
+                   uint64_t number);
+  // Whether `text` is the rest of `message`.
+  static bool Continue(Message& message, absl::string_view text);
+  void PassOnFront();
+
+  Sink sink_;
+  std::deque<Message> open_;
+  std::string lower_;  // Scratch space.
+};
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_LOGS_CLUE_READER_H_

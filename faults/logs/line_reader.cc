@@ -1,0 +1,178 @@
+#include "faults/logs/line_reader.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define ZLIB_CONST
+#include <zlib.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+
+namespace faultline::faults {
+namespace {
+
+constexpr size_t kBytesToSniff = 512;
+constexpr size_t kChunkBytes = size_t{64} << 10;
+constexpr size_t kOverlapBytes = 1024;  // Longer than any message that we read.
+
+struct Compressor {
+  absl::string_view magic;
+  absl::string_view name;
+  absl::string_view command;
+};
+
+constexpr auto kOtherCompressors = std::to_array<Compressor>({
+    {"\x28\xb5\x2f\xfd", "zstd", "zstdcat"},
+    {"\xfd\x37\x7a\x58\x5a", "xz", "xzcat"},
+    {"BZh91AY&SY", "bzip2", "bzcat"},
+    {"\x04\x22\x4d\x18", "lz4", "lz4cat"},
+    {"PK\x03\x04", "zip", "unzip -p"},
+});
+
+}  // namespace
+
+LineReader::LineReader(Sink sink) : sink_(std::move(sink)) {}
+
+LineReader::~LineReader() {
+  if (gzip_ != nullptr) inflateEnd(gzip_.get());
+}
+
+absl::Status LineReader::Feed(absl::string_view bytes) {
+  if (raw_start_) {
+    absl::StrAppend(&*raw_start_, bytes);
+    return raw_start_->size() >= kBytesToSniff ? Start() : absl::OkStatus();
+  }
+  if (gzip_ != nullptr) return Inflate(bytes);
+  Decode(bytes, /*last=*/false);
+  return absl::OkStatus();
+}
+
+absl::Status LineReader::Start() {
+  const std::string start = *std::exchange(raw_start_, std::nullopt);
+  for (const Compressor& other : kOtherCompressors) {
+    if (!absl::StartsWith(start, other.magic)) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("it is compressed with ", other.name,
+                     ", and only gzip is read; pipe it through '",
+                     other.command, "' and name '-' instead"));
+  }
+  if (absl::StartsWith(start, "\x1f\x8b\x08")) {
+    gzip_ = std::make_unique<z_stream>();
+    if (inflateInit2(gzip_.get(), MAX_WBITS + 16) != Z_OK) {
+      return absl::ResourceExhaustedError("there is no memory for gzip");
+    }
+  }
+  return Feed(start);
+}
+
+absl::Status LineReader::Finish() {
+  absl::Status status = raw_start_ ? Start() : absl::OkStatus();
+  Decode({}, /*last=*/true);
+  if (!partial_line_.empty()) sink_(std::exchange(partial_line_, {}), number_);
+  if (inside_gzip_member_) {
+    status.Update(absl::DataLossError("its gzip data is cut off"));
+  }
+  return status;
+}
+
+absl::Status LineReader::Inflate(absl::string_view bytes) {
+  std::string out(kChunkBytes, '\0');
+  gzip_->next_in = reinterpret_cast<const Bytef*>(bytes.data());
+  gzip_->avail_in = static_cast<uInt>(bytes.size());
+  while (gzip_->avail_in > 0 || gzip_->avail_out == 0) {
+    if (!inside_gzip_member_ && gzip_->avail_in == 0) break;
+    gzip_->next_out = reinterpret_cast<Bytef*>(out.data());
+    gzip_->avail_out = kChunkBytes;
+    const int result = inflate(gzip_.get(), Z_NO_FLUSH);
+    Decode({out.data(), kChunkBytes - gzip_->avail_out}, /*last=*/false);
+    // Rotated logs are often joined, one gzip member after another.
+    inside_gzip_member_ = result != Z_STREAM_END;
+    if (result == Z_STREAM_END) {
+      inflateReset(gzip_.get());
+    } else if (result != Z_OK && result != Z_BUF_ERROR) {
+      return absl::DataLossError("its gzip data is damaged");
+    }
+  }
+  return absl::OkStatus();
+}
+
+void LineReader::Decode(absl::string_view bytes, bool last) {
+  std::string start;
+  if (text_start_) {
+    absl::StrAppend(&*text_start_, bytes);
+    if (!last && text_start_->size() < kBytesToSniff) return;
+    bytes = start = *std::exchange(text_start_, std::nullopt);
+    utf16_ = Utf16Decoder::Detect(bytes);
+  }
+  if (!utf16_) return Split(bytes);
+  std::string text;
+  utf16_->Decode(bytes, text);
+  Split(text);
+}
+
+void LineReader::Split(absl::string_view text) {
+  while (!text.empty()) {
+    if (std::exchange(after_return_, false) && text.front() == '\n') {
+      text.remove_prefix(1);
+      continue;
+    }
+    const absl::string_view room =
+        text.substr(0, kLongestLine - partial_line_.size());
+    absl::string_view line = room.substr(0, room.find('\n'));
+    line = line.substr(0, line.find('\r'));
+    text.remove_prefix(line.size());
+    if (line.size() == room.size()) {
+      partial_line_.append(line.data(), line.size());
+      if (partial_line_.size() < kLongestLine) continue;
+      sink_(partial_line_, number_);
+      partial_line_.erase(0, kLongestLine - kOverlapBytes);
+      continue;
+    }
+    if (!partial_line_.empty()) {
+      line = partial_line_.append(line.data(), line.size());
+    }
+    sink_(line, number_++);
+    partial_line_.clear();
+    after_return_ = text.front() == '\r';
+    text.remove_prefix(1);
+  }
+}
+
+absl::Status ReadLines(
+    const std::string& path, LineReader& reader,
+    const std::function<void(uint64_t done, uint64_t size)>& progress) {
+  const auto failure = [] {
+    return absl::InvalidArgumentError(std::generic_category().message(errno));
+  };
+  const int fd = path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                             : open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return failure();
+  const absl::Cleanup closer = [fd] { close(fd); };
+  struct stat info = {};
+  const bool sized = fstat(fd, &info) == 0 && S_ISREG(info.st_mode);
+
+  std::string chunk(kChunkBytes, '\0');
+  absl::Status status;
+  for (uint64_t done = 0; status.ok();) {
+    const ssize_t length = read(fd, chunk.data(), chunk.size());
+    if (length == 0) break;
+    if (length < 0 && errno == EINTR) continue;
+    if (length < 0) return failure();
+    status = reader.Feed({chunk.data(), static_cast<size_t>(length)});
+    done += length;
+    if (progress) progress(done, sized ? info.st_size : 0);
+  }
+  status.Update(reader.Finish());
+  return status;
+}
+
+}  // namespace faultline::faults

@@ -1,0 +1,64 @@
+// Streams the lines of a file in bounded memory, through gzip and UTF-16.
+#ifndef FAULTLINE_FAULTS_LOGS_LINE_READER_H_
+#define FAULTLINE_FAULTS_LOGS_LINE_READER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "faults/plan/utf16.h"
+
+struct z_stream_s;
+
+namespace faultline::faults {
+
+class LineReader {
+ public:
+  // A longer line comes in overlapping pieces, which have the same number.
+  static constexpr size_t kLongestLine = size_t{64} << 10;
+
+  // Gets each line without its LF, CRLF or CR, and its number from 1.
+  using Sink = std::function<void(absl::string_view line, uint64_t number)>;
+
+  explicit LineReader(Sink sink);
+  LineReader(const LineReader&) = delete;
+  LineReader& operator=(const LineReader&) = delete;
+  ~LineReader();
+
+  // Both fail with kDataLoss if gzip data is damaged or cut off, having passed
+  // on what came before; and with kInvalidArgument for other compressors.
+  absl::Status Feed(absl::string_view bytes);
+  absl::Status Finish();
+
+ private:
+  absl::Status Start();
+  absl::Status Inflate(absl::string_view bytes);
+  void Decode(absl::string_view bytes, bool last);
+  void Split(absl::string_view text);
+
+  Sink sink_;
+  // Each stage gathers a few bytes before it decides what they are.
+  std::optional<std::string> raw_start_ = std::string();
+  std::optional<std::string> text_start_ = std::string();
+  std::unique_ptr<z_stream_s> gzip_;
+  bool inside_gzip_member_ = false;
+  std::optional<Utf16Decoder> utf16_;
+  std::string partial_line_;
+  bool after_return_ = false;
+  uint64_t number_ = 1;
+};
+
+// Feeds `reader` the file at `path` ("-" is standard input), and finishes it.
+// `progress` gets the bytes read so far and the file's size, or 0 for a pipe.
+absl::Status ReadLines(
+    const std::string& path, LineReader& reader,
+    const std::function<void(uint64_t done, uint64_t size)>& progress = {});
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_LOGS_LINE_READER_H_

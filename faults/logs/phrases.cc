@@ -1,0 +1,198 @@
+#include "faults/logs/phrases.h"
+
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "transport/verbs/names.h"
+
+namespace faultline::faults {
+namespace {
+
+constexpr auto kStatusPhrases = std::to_array<Phrase>({
+    {"local length error", IBV_WC_LOC_LEN_ERR},
+    {"local qp operation error", IBV_WC_LOC_QP_OP_ERR},
+    {"local ee context operation error", IBV_WC_LOC_EEC_OP_ERR},
+    {"local protection error", IBV_WC_LOC_PROT_ERR},
+    {"work request flushed( error|)", IBV_WC_WR_FLUSH_ERR},
+    {"wr flushed", IBV_WC_WR_FLUSH_ERR},
+    {"memory (management operation|window bind) error", IBV_WC_MW_BIND_ERR},
+    {"bad response error", IBV_WC_BAD_RESP_ERR},
+    {"local access error", IBV_WC_LOC_ACCESS_ERR},
+    {"remote invalid request error", IBV_WC_REM_INV_REQ_ERR},
+    {"remote access error", IBV_WC_REM_ACCESS_ERR},
+    {"remote operation error", IBV_WC_REM_OP_ERR},
+    {"transport retry count(er|) exceeded", IBV_WC_RETRY_EXC_ERR},
+    {"rnr retry count(er|) exceeded", IBV_WC_RNR_RETRY_EXC_ERR},
+    {"local rdd violation error", IBV_WC_LOC_RDD_VIOL_ERR},
+    {"remote invalid rd request", IBV_WC_REM_INV_RD_REQ_ERR},
+    {"aborted error", IBV_WC_REM_ABORT_ERR},
+    {"invalid ee context number", IBV_WC_INV_EECN_ERR},
+    {"invalid ee context state", IBV_WC_INV_EEC_STATE_ERR},
+    {"fatal error", IBV_WC_FATAL_ERR},
+    {"response timeout error", IBV_WC_RESP_TIMEOUT_ERR},
+    {"general error", IBV_WC_GENERAL_ERR},
+});
+
+constexpr auto kEventPhrases = std::to_array<Phrase>({
+    {"cq error", IBV_EVENT_CQ_ERR},
+    {"local work queue catastrophic error", IBV_EVENT_QP_FATAL},
+    {"invalid request local work queue error", IBV_EVENT_QP_REQ_ERR},
+    {"local access violation work queue error", IBV_EVENT_QP_ACCESS_ERR},
+    {"local catastrophic error", IBV_EVENT_DEVICE_FATAL},
+    {"port active", IBV_EVENT_PORT_ACTIVE},
+    {"port error", IBV_EVENT_PORT_ERR},
+    {"srq catastrophic error", IBV_EVENT_SRQ_ERR},
+    {"last wqe reached", IBV_EVENT_QP_LAST_WQE_REACHED},
+    {"gid table change", IBV_EVENT_GID_CHANGE},
+});
+
+constexpr auto kOpcodePhrases = std::to_array<Phrase>({
+    {"send(_imm|_inval|)", IBV_WC_SEND},
+    {"rdma_write(_imm|)", IBV_WC_RDMA_WRITE},
+    {"rdma_read", IBV_WC_RDMA_READ},
+    {"cswap", IBV_WC_COMP_SWAP},
+    {"fetch_add", IBV_WC_FETCH_ADD},
+});
+
+// clang-format off
+constexpr auto kProsePhrases = std::to_array<CallPhrase>({
+    {"get (the|) (ib|rdma) device(s|) list", Verb::kGetDeviceList},
+    {"open (the|) (ib|rdma) device", Verb::kOpenDevice},
+    {"open device mlx", Verb::kOpenDevice},
+    {"close (ib|rdma|) device context", Verb::kCloseDevice},
+    {"release context", Verb::kCloseDevice},
+    {"query (ib|rdma|) port", Verb::kQueryPort},
+    {"query gid", Verb::kQueryGid},
+    {"alloc(ate|ating|) (a|) (new|) (pd|protection domain)", Verb::kAllocPd},
+    {"de(allocate|allocating|alloc|stroy) (pd|protection domain)", Verb::kDeallocPd},
+    {"regist(er|ering) (a|) (mr|memory region|memory)", Verb::kRegMr},
+    {"allocate mr", Verb::kRegMr},
+    {"(de|un)regist(er|ering) (mr|memory region|memory)", Verb::kDeregMr},
+    {"creat(e|ing) (a|) comp(letion|) channel", Verb::kCreateCompChannel},
+    {"destroy(ing|) comp(letion|) channel", Verb::kDestroyCompChannel},
+    {"creat(e|ing) (a|) (receiver|send|recv|) (cq|completion queue)", Verb::kCreateCq},
+    {"resiz(e|ing) (the|) (cq|completion queue)", Verb::kResizeCq},
+    {"destroy(ing|) (send|recv|) (cq|completion queue)", Verb::kDestroyCq},
+    {"request cq notification", Verb::kReqNotifyCq},
+    {"notify events to cq", Verb::kReqNotifyCq},
+    {"get cq( |_)event", Verb::kGetCqEvent},
+    {"poll (cq|completion queue)", Verb::kPollCq},
+    {"creat(e|ing) (an|a|) (srq|shared receive queue)", Verb::kCreateSrq},
+    {"destroy(ing|) (srq|shared receive queue)", Verb::kDestroySrq},
+    {"creat(e|ing) (a|) (rc|uc|ud|rdma new|rdma old|) (qp|queue pair)", Verb::kCreateQp},
+    {"modif(y|ying|ing) (the|) (rc|uc|ud|) (qp|queue pair)", Verb::kModifyQp},
+    {"destroy(ing|) (the|) (qp|queue pair)", Verb::kDestroyQp},
+    {"creat(e|ing) (an|) (ah|address handler|address handle)", Verb::kCreateAh},
+    {"destroy(ing|) (ah|address handle)", Verb::kDestroyAh},
+    {"post (recv|receive) srq", Verb::kPostSrqRecv},
+    {"post(ing|) (a|) (recv|receive)", Verb::kPostRecv},
+    {"post(ing|) (a|) send", Verb::kPostSend},
+});
+// clang-format on
+
+constexpr auto kFirmwareCommands = std::to_array<CallPhrase>({
+    {"create_(qp|dct)", Verb::kCreateQp},
+    {"destroy_(qp|dct)", Verb::kDestroyQp},
+    {"(rst|init)2init_qp", Verb::kModifyQp, IBV_QPS_INIT},
+    {"init2rtr_qp", Verb::kModifyQp, IBV_QPS_RTR},
+    {"(rtr|rts|sqerr)2rts_qp", Verb::kModifyQp, IBV_QPS_RTS},
+    {"2err_qp", Verb::kModifyQp, IBV_QPS_ERR},
+    {"2rst_qp", Verb::kModifyQp, IBV_QPS_RESET},
+    {"query_qp", Verb::kQueryQp},
+    {"create_cq", Verb::kCreateCq},
+    {"modify_cq", Verb::kResizeCq},
+    {"destroy_cq", Verb::kDestroyCq},
+    {"create_mkey", Verb::kRegMr},
+    {"destroy_mkey", Verb::kDeregMr},
+    {"alloc_pd", Verb::kAllocPd},
+    {"dealloc_pd", Verb::kDeallocPd},
+    {"create_(srq|rmp)", Verb::kCreateSrq},
+    {"destroy_(srq|rmp)", Verb::kDestroySrq},
+    {"alloc_uar", Verb::kOpenDevice},
+    {"attach_to_mcg", Verb::kAttachMcast},
+});
+
+// The errno that the driver turns each into.
+constexpr auto kFirmwareStatuses = std::to_array<Phrase>({
+    {"internal error", EIO},
+    {"bad (system state|input length|output length)", EIO},
+    {"bad (operation|parameter|resource state|resource|index|qp state)",
+     EINVAL},
+    {"resource busy", EBUSY},
+    {"limits exceeded", ENOMEM},
+    {"no resources", EAGAIN},
+});
+
+struct Syndrome {
+  uint8_t syndrome;
+  int status;
+  std::array<uint8_t, 3> vendor_errors;
+};
+
+constexpr auto kSyndromes = std::to_array<Syndrome>({
+    {0x01, IBV_WC_LOC_LEN_ERR, {}},
+    {0x02, IBV_WC_LOC_QP_OP_ERR, {0x70}},
+    {0x04, IBV_WC_LOC_PROT_ERR, {0x51, 0x52, 0x53}},
+    {0x05, IBV_WC_WR_FLUSH_ERR, {0xf9}},
+    {0x06, IBV_WC_MW_BIND_ERR, {}},
+    {0x10, IBV_WC_BAD_RESP_ERR, {}},
+    {0x11, IBV_WC_LOC_ACCESS_ERR, {}},
+    {0x12, IBV_WC_REM_INV_REQ_ERR, {0x8a}},
+    {0x13, IBV_WC_REM_ACCESS_ERR, {0x88}},
+    {0x14, IBV_WC_REM_OP_ERR, {0x89}},
+    {0x15, IBV_WC_RETRY_EXC_ERR, {0x81}},
+    {0x16, IBV_WC_RNR_RETRY_EXC_ERR, {}},
+    {0x22, IBV_WC_REM_ABORT_ERR, {}},
+});
+
+std::vector<ErrnoText> ListErrnoTexts() {
+  // musl's wording, where it differs for the errnos that verbs give.
+  std::vector<ErrnoText> texts = {{"out of memory", ENOMEM},
+                                  {"resource busy", EBUSY},
+                                  {"i/o error", EIO},
+                                  {"operation timed out", ETIMEDOUT}};
+  for (const NameTable::Entry& entry : kErrnoNames.entries()) {
+    texts.push_back(
+        {absl::AsciiStrToLower(std::generic_category().message(entry.value)),
+         entry.value});
+  }
+  return texts;
+}
+
+}  // namespace
+
+absl::Span<const Phrase> StatusPhrases() { return kStatusPhrases; }
+absl::Span<const Phrase> EventPhrases() { return kEventPhrases; }
+absl::Span<const Phrase> OpcodePhrases() { return kOpcodePhrases; }
+absl::Span<const CallPhrase> ProsePhrases() { return kProsePhrases; }
+absl::Span<const CallPhrase> FirmwareCommands() { return kFirmwareCommands; }
+absl::Span<const Phrase> FirmwareStatuses() { return kFirmwareStatuses; }
+
+int StatusOfSyndrome(uint64_t syndrome) {
+  for (const Syndrome& known : kSyndromes) {
+    if (known.syndrome == syndrome) return known.status;
+  }
+  return -1;
+}
+
+bool IsUsualVendorError(int status, uint64_t vendor_err) {
+  for (const Syndrome& known : kSyndromes) {
+    const auto& usual = known.vendor_errors;
+    if (known.status != status || vendor_err == 0) continue;
+    return std::find(usual.begin(), usual.end(), vendor_err) != usual.end();
+  }
+  return false;
+}
+
+const std::vector<ErrnoText>& ErrnoTexts() {
+  static const auto* const texts = new std::vector(ListErrnoTexts());
+  return *texts;
+}
+
+}  // namespace faultline::faults

@@ -1,0 +1,24 @@
+// Finds the failures that one message reports.
+#ifndef FAULTLINE_FAULTS_LOGS_RECOGNIZE_H_
+#define FAULTLINE_FAULTS_LOGS_RECOGNIZE_H_
+
+#include <cstddef>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+#include "faults/logs/clue.h"
+
+namespace faultline::faults {
+
+struct Recognized {
+  Clue clue;
+  size_t begin = 0;        // Where its words start.
+  bool by_format = false;  // Not by the fallback.
+};
+
+// `text` is in lower case. There are several if lines were run together.
+std::vector<Recognized> Recognize(absl::string_view text);
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_LOGS_RECOGNIZE_H_

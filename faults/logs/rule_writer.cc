@@ -1,0 +1,229 @@
+#include "faults/logs/rule_writer.h"
+
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <initializer_list>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
+#include "faults/plan/errnos.h"
+#include "faults/plan/vocabulary.h"
+#include "transport/verbs/names.h"
+
+namespace faultline::faults {
+namespace {
+
+// The moment at which ports and devices fail.
+constexpr const char* kTraffic = "traffic";
+
+bool IsIn(int value, absl::Span<const int> values) {
+  return std::find(values.begin(), values.end(), value) != values.end();
+}
+
+bool IsOneOf(Where call, std::initializer_list<Verb> verbs) {
+  return call.noun == Noun::kVerb &&
+         std::find(verbs.begin(), verbs.end(), call.verb) != verbs.end();
+}
+
+template <typename... Pieces>
+void Remark(Rule& rule, const Pieces&... pieces) {
+  absl::StrAppend(&rule.comment, "\n", pieces...);
+}
+
+// Wider than ErrnosOf, which leaves out what only a wrong caller or an unusual
+// provider gets.
+bool IsBelievable(Where call, int error) {
+  if (call.noun == Noun::kCmCall || IsIn(error, ErrnosOf(call)) ||
+      IsIn(error,
+           {EINVAL, ENOMEM, EIO, EPERM, EACCES, EFAULT, ENODEV, ENOSPC, ENOSYS,
+            EOPNOTSUPP, EPROTONOSUPPORT, EREMOTEIO, ETIMEDOUT})) {
+    return true;
+  }
+  if (IsOneOf(call, {Verb::kModifyQp, Verb::kCreateAh})) {
+    return IsIn(error, {EHOSTUNREACH, ENETDOWN, EADDRNOTAVAIL, ENXIO, ENODATA});
+  }
+  if (IsOneOf(call, {Verb::kOpenDevice, Verb::kGetDeviceList})) {
+    return error == ENOENT;
+  }
+  return error == EAGAIN && !IsDestroy(call.verb) && call.verb != Verb::kPollCq;
+}
+
+// Only the side that sent a request can be told these.
+bool IsRequesterStatus(int status) {
+  return IsIn(status, {IBV_WC_RETRY_EXC_ERR, IBV_WC_RNR_RETRY_EXC_ERR,
+                       IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR,
+                       IBV_WC_REM_OP_ERR, IBV_WC_BAD_RESP_ERR,
+                       IBV_WC_MW_BIND_ERR, IBV_WC_RESP_TIMEOUT_ERR});
+}
+
+void Expect(Rule& rule, absl::string_view reason) {
+  rule.expect = true;
+  Remark(rule, "not injected: ", reason);
+}
+
+}  // namespace
+
+void RuleWriter::Add(const Clue& clue, std::string source) {
+  Rule rule;
+  rule.comment = std::move(source);
+  if (!clue.guess.empty()) Remark(rule, "guess: ", clue.guess);
+  const bool has_cause = std::any_of(rules_.begin(), rules_.end(),
+                                     [](const Rule& r) { return !r.expect; });
+  bool failed = false;
+  if (clue.call) {
+    failed = WriteCall(clue, rule);
+  } else if (clue.status != kAny) {
+    failed = WriteCompletion(clue, rule);
+  } else {
+    failed =
+        clue.event != kAny ? WriteEvent(clue, rule) : WriteCmEvent(clue, rule);
+  }
+  if (!failed) return;
+  rule.optional = !rule.expect && has_cause;
+  // Two clues can come to one rule once the guesses are made.
+  for (const Rule& earlier : rules_) {
+    if (earlier.expect == rule.expect && earlier.where == rule.where &&
+        earlier.select == rule.select && earlier.effect == rule.effect) {
+      return;
+    }
+  }
+  if (!rule.expect && rule.where.noun != Noun::kAt) Place(rule);
+  rules_.push_back(std::move(rule));
+}
+
+void RuleWriter::Place(Rule& rule) const {
+  if (rule.schedule.kind != Schedule::Kind::kAlways) return;
+  // Of two rules that are due at once only the first would fire.
+  const auto rivals =
+      std::count_if(rules_.begin(), rules_.end(), [&](const Rule& earlier) {
+        const Selectors& a = earlier.select;
+        const Selectors& b = rule.select;
+        return !earlier.expect && earlier.where == rule.where &&
+               (a.to == b.to || a.to == kAny || b.to == kAny) &&
+               (a.queue == b.queue || a.queue == kAny || b.queue == kAny) &&
+               a.type == b.type;
+      });
+  rule.schedule = Schedule::Nth(rivals + 1);
+  Remark(rule, "guess: nth=", rivals + 1, "; the log does not say which one");
+}
+
+bool RuleWriter::Injects(Action action) const {
+  return std::any_of(rules_.begin(), rules_.end(), [&](const Rule& rule) {
+    return !rule.expect && rule.effect.action == action;
+  });
+}
+
+bool RuleWriter::WriteCall(const Clue& clue, Rule& rule) const {
+  const Where call = *clue.call;
+  if (!InfoOf(Action::kErrno).applies(call) ||
+      (clue.error == EAGAIN &&
+       IsOneOf(call, {Verb::kGetCqEvent, Verb::kGetAsyncEvent}))) {
+    return false;
+  }
+  int error = clue.error;
+  if (error == 0 || (clue.may_be_stale && !IsBelievable(call, error))) {
+    const absl::Span<const int> usual = ErrnosOf(call);
+    error = usual.empty() ? EINVAL : usual.front();
+    Remark(rule, "guess: ", kErrnoNames.Name(error), "; the errno is unknown",
+           clue.error == 0
+               ? ""
+               : absl::StrCat(", as ", kErrnoNames.Name(clue.error),
+                              " is stale: this verb does not give it"));
+  }
+  rule.where = call;
+  rule.select.to = clue.to;
+  rule.effect = Effect::Errno(error);
+  if (error == EBUSY &&
+      IsOneOf(call, {Verb::kDestroyCq, Verb::kDestroySrq, Verb::kDeallocPd,
+                     Verb::kDestroyCompChannel, Verb::kCloseDevice})) {
+    Expect(rule,
+           "it follows when something that uses the object is left alive");
+  } else if (error == EIO && Injects(Action::kDeviceFatal)) {
+    Expect(rule, "it follows from the device's death");
+  }
+  return true;
+}
+
+bool RuleWriter::WriteCompletion(const Clue& clue, Rule& rule) const {
+  rule.where = Noun::kCompletion;
+  rule.effect.action = Action::kStatus;
+  rule.effect.status = clue.status;
+  if (clue.status == IBV_WC_WR_FLUSH_ERR) {
+    Expect(rule, "requests are flushed once their QP has failed");
+    return true;
+  }
+  if (clue.status == IBV_WC_RETRY_EXC_ERR && Injects(Action::kPortDown) &&
+      !Injects(Action::kPortUp)) {
+    Expect(rule, "it follows from the port going down");
+    return true;
+  }
+  rule.effect.vendor_err = clue.vendor_err;
+  rule.select.queue = clue.queue == kAny && IsRequesterStatus(clue.status)
+                          ? kSendQueue
+                          : clue.queue;
+  rule.select.opcode = clue.opcode;
+  if (clue.completed) {
+    rule.schedule = Schedule::Nth(*clue.completed + 1);
+    Remark(rule, "guess: nth=", *clue.completed + 1, ", as ", *clue.completed,
+           " had completed; it is less if not all were signaled");
+  }
+  return true;
+}
+
+bool RuleWriter::WriteEvent(const Clue& clue, Rule& rule) {
+  Action action = Action::kPass;
+  if (clue.event == IBV_EVENT_PORT_ERR) action = Action::kPortDown;
+  if (clue.event == IBV_EVENT_GID_CHANGE) action = Action::kGidChange;
+  if (clue.event == IBV_EVENT_DEVICE_FATAL) action = Action::kDeviceFatal;
+  if (clue.event == IBV_EVENT_PORT_ACTIVE && Injects(Action::kPortDown)) {
+    action = Action::kPortUp;
+  }
+  if (action == Action::kPass) {
+    rule.where = Noun::kEvent;
+    rule.select.type = clue.event;
+    Expect(rule, "the NIC raises it when a queue fails");
+    return IsIn(clue.event, {IBV_EVENT_CQ_ERR, IBV_EVENT_QP_FATAL,
+                             IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR,
+                             IBV_EVENT_SRQ_ERR, IBV_EVENT_QP_LAST_WQE_REACHED});
+  }
+  if (!Injects(Action::kPass)) {
+    Rule moment = {.name = kTraffic, .where = Verb::kPostSend};
+    moment.comment = "guess: the log does not say when; this marks a moment";
+    moment.optional = true;
+    Place(moment);
+    moment.comment.resize(moment.comment.find('\n'));
+    rules_.push_back(std::move(moment));
+  }
+  rule.where = Noun::kAt;
+  rule.at.name = kTraffic;
+  rule.effect.action = action;
+  if (action == Action::kPortUp) rule.at.offset = absl::Seconds(1);
+  Remark(rule, action == Action::kPortUp ? "guess: the port was down for 1s"
+                                         : "guess: it came in mid-transfer");
+  return true;
+}
+
+bool RuleWriter::WriteCmEvent(const Clue& clue, Rule& rule) {
+  // Each failure, and the event that comes in its place when all is well.
+  static constexpr auto kInsteadOf =
+      std::to_array<std::pair<absl::string_view, absl::string_view>>(
+          {{"ADDR_ERROR", "ADDR_RESOLVED"},
+           {"ROUTE_ERROR", "ROUTE_RESOLVED"},
+           {"CONNECT_ERROR", "ESTABLISHED"},
+           {"UNREACHABLE", "ESTABLISHED"},
+           {"REJECTED", "ESTABLISHED"}});
+  for (const auto& [failure, success] : kInsteadOf) {
+    if (kCmEventNames.Find(clue.cm_event) != failure) continue;
+    rule.where = Noun::kCmEvent;
+    rule.select.type = kCmEventNames.Parse(success).value_or(kAny);
+    rule.effect.action = Action::kBecome;
+    rule.effect.type = clue.cm_event;
+    return true;
+  }
+  return false;
+}
+
+}  // namespace faultline::faults
