@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:faults_and_above"])
 
@@ -30,4 +30,16 @@ cc_library(
     name = "html_text",
     hdrs = ["html_text.h"],
     deps = ["@com_google_absl//absl/strings"],
+)
+
+cc_test(
+    name = "report_test",
+    size = "small",
+    srcs = ["report_test.cc"],
+    deps = [
+        ":report",
+        "//faults/plan",
+        "@com_google_absl//absl/strings",
+        "@com_google_googletest//:gtest_main",
+    ],
 )

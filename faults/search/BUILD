@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:faults_and_above"])
 
@@ -22,5 +22,19 @@ cc_library(
         "@com_google_absl//absl/strings:str_format",
         "@com_google_absl//absl/time",
         "@com_google_absl//absl/types:span",
+    ],
+)
+
+cc_test(
+    name = "search_test",
+    size = "small",
+    srcs = ["search_test.cc"],
+    deps = [
+        ":search",
+        "//faults/inject",
+        "//faults/plan",
+        "//transport/platform",
+        "@com_google_absl//absl/strings",
+        "@com_google_googletest//:gtest_main",
     ],
 )

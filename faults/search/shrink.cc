@@ -16,7 +16,7 @@ namespace {
 // Taking a rule out of a run changes what its seed means, so a smaller plan
 // that needs an unusual order gets this many other seeds to find one.
 constexpr uint64_t kOtherSeeds = 12;
-// A rule that fired more often is first tried as a range.
+// A rule that fired more often than this is not split into one for each time.
 constexpr size_t kMostExplicitRules = 64;
 // Where a crash lost the log, matches up to this one are tried in turn.
 constexpr uint64_t kBlindMatches = 16;
@@ -191,15 +191,9 @@ class Shrinker {
       }
     }
     if (TryAny(std::move(once)) || rule.schedule.is_permanent()) return;
-    if (is_range) {
-      Rule shorter = rule;
-      --shorter.schedule.last;
-      TryAny({with({shorter})});
-      return;
-    }
     Rule lasting = firings.front();
     lasting.schedule = Schedule::From(lasting.schedule.first);
-    if (TryAny({with({lasting})})) return;
+    if (!is_range && TryAny({with({lasting})})) return;
     if (firings.size() <= kMostExplicitRules && rule.name.empty()) {
       TryAny({with(firings)});
     }

@@ -5,6 +5,8 @@ package(default_visibility = ["//:faults_and_above"])
 cc_library(
     name = "matrix",
     srcs = [
+        "fallible_platform.cc",
+        "fallible_platform.h",
         "flags.cc",
         "main.cc",
         "matrix.cc",
@@ -28,6 +30,7 @@ cc_library(
         "//faults/plan",
         "//faults/report",
         "//faults/search",
+        "//transport/platform",
         "//transport/verbs",
         "//transport/verbs/recorder:trace_writer",
         "//transport/verbs/recorder:tracing_verbs",

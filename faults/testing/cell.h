@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "faults/plan/plan.h"
+#include "transport/platform/backend.h"
 #include "verbs_sim/world.h"
 
 namespace faultline::faults {
@@ -57,6 +58,10 @@ class Cell {
   // verbs or wait. Add invariants in the body, before any backend is taken.
   virtual void Invariant(absl::string_view name,
                          std::function<bool()> holds) = 0;
+
+  // As host.backend(), with a fault point in each platform call that needs a
+  // descriptor, a thread or the like: "create_alarm", "listen", "start_thread".
+  virtual Backend FallibleBackend(sim::Host& host) = 0;
 
   // Adds a task for step 3, in which to retry what was refused. Every object
   // must then be reclaimed, even one whose destroy the plan refused for good.

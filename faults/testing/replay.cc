@@ -44,26 +44,17 @@ absl::StatusOr<Plan> PlanToReplay(const MatrixFlags& flags) {
 
 }  // namespace
 
-absl::StatusOr<bool> ReplayCell(const MatrixFlags& flags) {
-  const absl::StatusOr<const Matrix*> matrix = MatrixToReplay(flags.replay);
-  if (!matrix.ok()) return matrix.status();
-  const absl::StatusOr<Plan> given = PlanToReplay(flags);
-  if (!given.ok()) return given.status();
-  std::unique_ptr<FileTraceWriter> trace;
-  if (!flags.trace.empty()) {
-    auto created = FileTraceWriter::Create(flags.trace);
-    if (!created.ok()) return created.status();
-    trace = *std::move(created);
-  }
-  absl::StatusOr<MatrixSubject> subject =
-      MatrixSubject::Create(**matrix, {.rules_must_fire = true,
-                                       .enforce_expectations = flags.expect,
-                                       .capture_stacks = true,
-                                       .trace = trace.get()});
+absl::StatusOr<bool> ReplayPlan(const Matrix& matrix, const Plan& given,
+                                TraceSink* trace, bool enforce_expectations) {
+  absl::StatusOr<MatrixSubject> subject = MatrixSubject::Create(
+      matrix, {.rules_must_fire = true,
+               .enforce_expectations = enforce_expectations,
+               .capture_stacks = true,
+               .trace = trace});
   if (!subject.ok()) return subject.status();
 
-  const Plan plan = subject->Complete(*given);
-  absl::PrintF("Replaying %s with:\n%s\n", (*matrix)->full_name(),
+  const Plan plan = subject->Complete(given);
+  absl::PrintF("Replaying %s with:\n%s\n", matrix.full_name(),
                FormatPlan(plan));
   std::fflush(stdout);
   const absl::StatusOr<RunResult> result = subject->Run(plan, {});
@@ -78,8 +69,24 @@ absl::StatusOr<bool> ReplayCell(const MatrixFlags& flags) {
   } else if (result->findings.empty()) {
     absl::PrintF("Recovered.\n");
   }
-  if (trace != nullptr && !trace->status().ok()) return trace->status();
   return result->findings.empty();
+}
+
+absl::StatusOr<bool> ReplayCell(const MatrixFlags& flags) {
+  const absl::StatusOr<const Matrix*> matrix = MatrixToReplay(flags.replay);
+  if (!matrix.ok()) return matrix.status();
+  const absl::StatusOr<Plan> given = PlanToReplay(flags);
+  if (!given.ok()) return given.status();
+  std::unique_ptr<FileTraceWriter> trace;
+  if (!flags.trace.empty()) {
+    auto created = FileTraceWriter::Create(flags.trace);
+    if (!created.ok()) return created.status();
+    trace = *std::move(created);
+  }
+  absl::StatusOr<bool> clean =
+      ReplayPlan(**matrix, *given, trace.get(), flags.expect);
+  if (trace != nullptr && !trace->status().ok()) return trace->status();
+  return clean;
 }
 
 }  // namespace faultline::faults

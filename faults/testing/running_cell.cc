@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "faults/search/catalog.h"
+#include "faults/testing/fallible_platform.h"
 #include "gtest/gtest-spi.h"
 #include "gtest/gtest.h"
 #include "transport/verbs/verb_list.h"
@@ -122,6 +123,11 @@ class RunningCell final : public Cell {
     invariants_.push_back({std::string(name), std::move(holds)});
   }
 
+  Backend FallibleBackend(sim::Host& host) override {
+    platforms_.push_back(NewFalliblePlatform(host.platform()));
+    return {&host.verbs(), platforms_.back().get()};
+  }
+
   void AfterFaults(absl::string_view host,
                    std::function<void(sim::Host&)> body) override {
     after_faults_.emplace_back(std::string(host), std::move(body));
@@ -190,6 +196,7 @@ class RunningCell final : public Cell {
   std::vector<NamedInvariant> invariants_;
   std::vector<std::pair<std::string, std::function<void(sim::Host&)>>>
       after_faults_;
+  std::vector<std::unique_ptr<Platform>> platforms_;
   std::vector<std::shared_ptr<void>> kept_;
   // Last, so that whatever the world runs as it ends finds the rest in place.
   const std::unique_ptr<AppliedPlan> applied_;

@@ -1,0 +1,372 @@
+#include "faults/search/search.h"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "faults/inject/injector.h"
+#include "faults/plan/format.h"
+#include "faults/plan/parse.h"
+#include "faults/plan/placement.h"
+#include "faults/search/catalog.h"
+#include "faults/search/signature.h"
+#include "gtest/gtest.h"
+#include "transport/platform/platform.h"
+
+namespace faultline::faults {
+namespace {
+
+// One run of a program that is made of fault points.
+struct Steps {
+  bool Fails(absl::string_view point) {
+    absl::StrAppend(&result.trace, point, "\n");
+    return injector.Point(party, RealPlatform(), point);
+  }
+  void Break(std::string message) {
+    result.findings.push_back({.message = std::move(message)});
+  }
+
+  Injector& injector;
+  Party party;
+  uint64_t seed;
+  RunResult result = {};
+};
+
+class Program final : public Subject {
+ public:
+  explicit Program(std::function<void(Steps&)> body) : body_(std::move(body)) {}
+
+  absl::StatusOr<RunResult> Run(const Plan& plan,
+                                const RunOptions& options) override {
+    auto injector = Injector::Create(
+        plan, {.target = Target::kSimulator, .log_sites = options.log_sites});
+    if (!injector.ok()) return injector.status();
+    Steps steps = {**injector, (*injector)->AddParty({"a"}),
+                   plan.seed.value_or(0)};
+    body_(steps);
+    steps.result.log = (*injector)->log();
+    return std::move(steps.result);
+  }
+
+ private:
+  std::function<void(Steps&)> body_;
+};
+
+SearchResult SearchIn(std::function<void(Steps&)> body,
+                      const SearchOptions& options = {.seeds = 0}) {
+  Program program(std::move(body));
+  return Search(program, options).value();
+}
+
+// The plan's text without its version line.
+std::string Lines(const Plan& plan) {
+  const std::string text = FormatPlan(plan);
+  return std::string(absl::StripAsciiWhitespace(text.substr(text.find('\n'))));
+}
+
+std::string Shrunk(absl::string_view plan, std::function<void(Steps&)> body) {
+  Program program(std::move(body));
+  const auto failure = Shrink(program, ParsePlan(plan).value(), {}).value();
+  return failure.has_value() ? Lines(failure->plan) : "passes";
+}
+
+void GivesUpOnlyOnB(Steps& steps) {
+  steps.Fails("a");
+  if (steps.Fails("b")) steps.result.clean_failure = "b failed";
+}
+
+TEST(Search, TriesEachSiteOnceAndFromThenOn) {
+  const SearchResult result =
+      SearchIn(GivesUpOnlyOnB, {.depth = 1, .seeds = 0});
+  EXPECT_EQ(result.singles.possible, 4);
+  EXPECT_EQ(result.singles.tally.recovered, 2);
+  EXPECT_EQ(result.singles.tally.failed_cleanly, 2);
+  EXPECT_EQ(result.pairs.tally.total(), 0);
+  EXPECT_EQ(result.fired[static_cast<size_t>(FaultKind::kPoint)], 4);
+  ASSERT_EQ(result.rows.size(), 2);
+  EXPECT_EQ(result.rows[1].site, "point host=a name=b");
+  EXPECT_EQ(result.rows[1].singles.at("fail").tally.failed_cleanly, 2);
+}
+
+TEST(Search, CodeThatFailsEverythingDoesNotPass) {
+  const SearchResult result =
+      SearchIn([](Steps& steps) { steps.result.clean_failure = "no"; });
+  ASSERT_EQ(result.failures.size(), 1);
+  EXPECT_EQ(result.failures[0].findings[0].message,
+            "it fails with no fault: no");
+}
+
+TEST(Search, ASecondFaultHitsTheRollbackOfTheFirst) {
+  const auto body = [](Steps& steps) {
+    if (steps.Fails("make") && steps.Fails("undo")) steps.Break("stranded");
+  };
+  EXPECT_TRUE(SearchIn(body, {.depth = 1, .seeds = 0}).failures.empty());
+  const SearchResult result = SearchIn(body);
+  ASSERT_EQ(result.failures.size(), 1);
+  EXPECT_EQ(Lines(result.failures[0].plan),
+            "point host=a name=make nth=1 -> fail\n"
+            "point host=a name=undo nth=1 -> fail");
+  EXPECT_TRUE(result.rows.back().only_after_fault);
+}
+
+TEST(Search, SamplesALongLoopAndSaysSo) {
+  const SearchResult result = SearchIn(
+      [](Steps& steps) {
+        int failed = 0;
+        for (int i = 1; i <= 1000; ++i) failed += steps.Fails("loop") ? i : 0;
+        if (failed == 1000) steps.Break("only the last turn failed");
+      },
+      {.depth = 1, .seeds = 0});
+  EXPECT_EQ(result.singles.tally.total(), 12);
+  EXPECT_EQ(result.singles.possible, 2000);
+  EXPECT_EQ(result.rows[0].tried, 6);
+  EXPECT_EQ(result.rows[0].occurrences, 1000);
+  EXPECT_EQ(result.failures.size(), 1);
+}
+
+void FortySites(Steps& steps) {
+  for (int i = 0; i < 40; ++i) {
+    if (steps.Fails(absl::StrCat("p", i)) && i % 2 == 0) steps.Break("even");
+  }
+}
+
+TEST(Search, ABudgetIsSpreadOverTheSites) {
+  const SearchResult result =
+      SearchIn(FortySites, {.depth = 1, .max_singles = 40, .seeds = 0});
+  EXPECT_EQ(result.singles.tally.total(), 40);
+  EXPECT_EQ(result.singles.possible, 80);
+  int tried = 0;
+  for (const SiteRow& row : result.rows) tried += row.tried != 0 ? 1 : 0;
+  EXPECT_GT(tried, 30);
+}
+
+TEST(Search, OneBugIsOneReportWhateverTheWorkers) {
+  for (const int jobs : {1, 3}) {
+    const SearchResult result = SearchIn(
+        FortySites, {.depth = 1, .seeds = 0, .workers = {.jobs = jobs}});
+    ASSERT_EQ(result.failures.size(), 1);
+    EXPECT_EQ(result.failures[0].cells, 40);
+    EXPECT_EQ(Lines(result.failures[0].plan),
+              "point host=a name=p0 nth=1 -> fail");
+  }
+}
+
+TEST(Search, ShardsShareTheCells) {
+  Tally singles;
+  uint64_t random = 0;
+  for (int shard = 0; shard < 3; ++shard) {
+    const SearchResult part = SearchIn(
+        GivesUpOnlyOnB, {.depth = 1, .seeds = 10, .shard = shard, .shards = 3});
+    singles += part.singles.tally;
+    random += part.random.tally.total();
+  }
+  EXPECT_EQ(singles.recovered, 2);
+  EXPECT_EQ(singles.failed_cleanly, 2);
+  EXPECT_EQ(random, 10);
+}
+
+TEST(Search, ACellThatDiesOrSpinsIsOneFindingAndTheRestRun) {
+  const SearchResult result = SearchIn(
+      [](Steps& steps) {
+        if (steps.Fails("die")) {
+          std::fputs("last words\n", stderr);
+          raise(SIGKILL);
+        }
+        if (steps.Fails("block")) pause();
+        std::fputs("chatter\n", stderr);
+        steps.Fails("harmless");
+      },
+      {.depth = 1,
+       .seeds = 0,
+       .max_shrink_runs = 0,
+       .workers = {.cell_timeout = absl::Milliseconds(150)}});
+  EXPECT_EQ(result.singles.tally.recovered, 2);
+  ASSERT_EQ(result.failures.size(), 2);
+  EXPECT_EQ(result.failures[0].findings[0].kind, sim::FindingKind::kCrash);
+  EXPECT_EQ(result.failures[0].findings[0].details, "last words");
+  EXPECT_EQ(result.failures[1].findings[0].kind, sim::FindingKind::kHang);
+}
+
+TEST(Search, ASpinIsStoppedByItsCpuTime) {
+  const SearchResult result = SearchIn(
+      [](Steps&) {
+        while (getpid() > 0) {
+        }
+      },
+      {.workers = {.cell_timeout = absl::Milliseconds(50)}});
+  ASSERT_EQ(result.failures.size(), 1);
+  EXPECT_EQ(result.failures[0].findings[0].kind, sim::FindingKind::kHang);
+}
+
+void RemembersEarlierRuns(Steps& steps) {
+  static int runs = 0;
+  steps.Fails("same");
+  steps.Fails(absl::StrCat("run", ++runs));
+}
+
+TEST(Search, ReportsTheFirstEventThatDiffersBetweenTwoRuns) {
+  const SearchResult result = SearchIn(RemembersEarlierRuns);
+  ASSERT_EQ(result.failures.size(), 1);
+  EXPECT_TRUE(absl::StrContains(result.failures[0].findings[0].message,
+                                "line 2 of the trace\n  one:   run1\n"
+                                "  other: run2"));
+  EXPECT_GT(result.singles.tally.not_reached, 0);
+}
+
+TEST(Search, AProcessPerCellHidesGlobalState) {
+  const SearchResult result =
+      SearchIn(RemembersEarlierRuns,
+               {.seeds = 0, .workers = {.process_per_cell = true}});
+  EXPECT_TRUE(result.failures.empty());
+  EXPECT_EQ(result.total().not_reached, 0);
+}
+
+TEST(Search, SaysWhenAFailureDoesNotComeAgain) {
+  const SearchResult result = SearchIn(
+      [](Steps& steps) {
+        static int faults = 0;
+        if (steps.Fails("p") && ++faults == 2) steps.Break("worn out");
+      },
+      {.depth = 1, .seeds = 0, .workers = {.jobs = 1}});
+  ASSERT_EQ(result.failures.size(), 1);
+  EXPECT_FALSE(result.failures[0].reproduced);
+}
+
+TEST(Search, RandomRunsFindAFaultThatNeedsAnOrder) {
+  const SearchResult result = SearchIn(
+      [](Steps& steps) {
+        steps.Fails("noise");
+        if (steps.Fails("p") && steps.seed % 5 == 4) steps.Break("raced");
+      },
+      {.seeds = 60});
+  EXPECT_EQ(result.singles.tally.findings + result.pairs.tally.findings, 0);
+  ASSERT_EQ(result.failures.size(), 1);
+  EXPECT_EQ(result.failures[0].plan.seed.value_or(0) % 5, 4);
+  ASSERT_EQ(result.failures[0].plan.rules.size(), 1);
+  EXPECT_EQ(FormatRule(result.failures[0].plan.rules[0]),
+            "point host=a name=p nth=1 -> fail");
+}
+
+TEST(Search, ASoakGoesByTimeAndReportsProgress) {
+  std::set<std::string> phases;
+  const SearchResult result = SearchIn(
+      GivesUpOnlyOnB, {.seeds = 0,
+                       .soak = absl::Milliseconds(100),
+                       .progress = [&](const SearchProgress& progress) {
+                         phases.emplace(progress.phase);
+                       }});
+  EXPECT_GT(result.random.tally.total(), 0);
+  EXPECT_TRUE(phases.contains("random runs"));
+}
+
+TEST(Search, RefusesWhatItCannotRun) {
+  Program program(GivesUpOnlyOnB);
+  EXPECT_EQ(Search(program, {.depth = 3}).status().message(),
+            "depth must be 1 or 2, not 3");
+  EXPECT_TRUE(absl::StrContains(
+      Search(program, {.base = *ParsePlan("rdma_connect -> EINVAL")})
+          .status()
+          .message(),
+      "is refused"));
+}
+
+// Breaks when turns 3, 4 and 5 of 8 fail and turn 6 does not.
+void NeedsThreeInARow(Steps& steps) {
+  steps.Fails("other");
+  int failed = 0;
+  for (int turn = 1; turn <= 8; ++turn) failed |= steps.Fails("p") << turn;
+  if ((failed & 0b1111000) == 0b0111000) steps.Break("three");
+}
+
+TEST(Shrink, LeavesOnlyWhatIsNeeded) {
+  EXPECT_EQ(Shrunk("seed 9\n"
+                   "point name=other -> fail\n"
+                   "point name=never -> fail optional\n"
+                   "point name=p nth=1..5 -> fail\n"
+                   "point name=p nth=8 -> fail\n",
+                   NeedsThreeInARow),
+            "point host=a name=p nth=3..5 -> fail");
+  EXPECT_EQ(Shrunk("point name=p nth=1 -> fail", NeedsThreeInARow), "passes");
+}
+
+TEST(Shrink, TurnsAChanceIntoANumber) {
+  const std::string plan = Shrunk("point p=0.5 -> fail", [](Steps& steps) {
+    for (int i = 0; i < 20; ++i) {
+      if (steps.Fails("p")) return steps.Break("any");
+    }
+  });
+  EXPECT_TRUE(absl::StartsWith(plan, "point host=a nth=")) << plan;
+}
+
+TEST(Shrink, KeepsARuleThatMustLast) {
+  EXPECT_EQ(Shrunk("point nth=1+ -> fail",
+                   [](Steps& steps) {
+                     for (int i = 0; i < 100; ++i) {
+                       if (!steps.Fails("p")) return;
+                     }
+                     steps.Break("gave out");
+                   }),
+            "point nth=1+ -> fail");
+}
+
+TEST(Shrink, DoesNotSlipToAnotherFailure) {
+  EXPECT_EQ(Shrunk("point name=a nth=1 -> fail\npoint name=b nth=1 -> fail",
+                   [](Steps& steps) {
+                     const bool a = steps.Fails("a");
+                     if (steps.Fails("b")) steps.Break(a ? "both" : "just b");
+                   }),
+            "point name=a nth=1 -> fail\npoint name=b nth=1 -> fail");
+}
+
+TEST(Signature, IgnoresHostsNumbersAndTimes) {
+  const auto of = [](std::string message) {
+    return SignatureOf({{.message = std::move(message)}});
+  };
+  EXPECT_EQ(of("post_send got a/qp1 at 5us"), of("post_send got b/qp22 at 1s"));
+  EXPECT_NE(of("post_send got a/qp1"), of("destroy_qp got a/qp1"));
+  EXPECT_EQ(of("x.cc:12: got 3"), of("x.cc:12: other text"));
+  EXPECT_NE(of("x.cc:12: got 3"), of("x.cc:13: got 3"));
+}
+
+TEST(Catalog, EveryFaultIsAValidPlanThatReadsBack) {
+  std::vector<Site> sites;
+  for (const VerbInfo& info : kAllVerbs) {
+    sites.push_back({.rule = {.where = info.family}, .chain_length = 0});
+  }
+  sites.push_back({.rule = {.where = Verb::kPostSend}, .chain_length = 2});
+  sites.push_back(
+      {.rule = {.where = Verb::kModifyQp, .select = {.to = IBV_QPS_ERR}}});
+  for (const Stage stage : {Stage::kExecution, Stage::kLanding, Stage::kPoll}) {
+    sites.push_back(
+        {{.where = Noun::kCompletion, .select = {.queue = kRecvQueue}}, stage});
+  }
+  sites.push_back({{.where = Noun::kEvent}, Stage::kEvent});
+  sites.push_back({{.where = Noun::kPacket}, Stage::kPacket});
+  sites.push_back({{.where = Noun::kBootstrap}, Stage::kBootstrap});
+  sites.push_back({{.where = Noun::kPoint}, Stage::kPoint});
+
+  std::set<FaultKind> kinds;
+  for (Site& site : sites) {
+    site.rule.select.host = "a";
+    site.peer = "b";
+    for (const Fault& fault : FaultsAt(site, FaultKinds::All())) {
+      Plan plan;
+      AddFault(site, 2, fault, plan);
+      ASSERT_EQ(CheckPlan(plan, Target::kSimulator), absl::OkStatus());
+      EXPECT_TRUE(ParsePlan(FormatPlan(plan)).value() == plan) << Lines(plan);
+      kinds.insert(fault.kind);
+    }
+  }
+  EXPECT_EQ(kinds.size(), kFaultKindCount);
+}
+
+}  // namespace
+}  // namespace faultline::faults
