@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 cc_library(
     name = "verbs_sim",
@@ -9,9 +9,39 @@ cc_library(
         "//transport/platform",
         "//verbs_sim/device",
         "//verbs_sim/platform",
+        "//verbs_sim/stand_ins:locks",
         "//verbs_sim/world",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/time",
         "@com_google_absl//absl/types:span",
+    ],
+)
+
+# Link this in place of -libverbs.
+cc_library(
+    name = "ibverbs",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":verbs_sim",
+        "//verbs_sim/stand_ins:libibverbs",
+        "@rdma_core//:headers",
+    ],
+)
+
+cc_test(
+    name = "world_test",
+    size = "small",
+    srcs = [
+        "locks_test.cc",
+        "platform_test.cc",
+        "world_test.cc",
+    ],
+    tags = ["threads"],
+    deps = [
+        ":verbs_sim",
+        "//verbs_sim/world",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/synchronization",
+        "@com_google_googletest//:gtest_main",
     ],
 )

@@ -37,6 +37,11 @@ class Core {
   Choices& choices() { return choices_; }
   Descriptors& descriptors() { return descriptors_; }
 
+  // Whether code outside the tasks has called libibverbs' own functions, and so
+  // must be shown virtual time as tasks are.
+  bool main_uses_abi() const { return main_uses_abi_; }
+  void set_main_uses_abi() { main_uses_abi_ = true; }
+
   HostId AddHost(absl::string_view name);
   HostId FindHost(absl::string_view name) const;  // Or kNoHost.
   const std::string& HostName(HostId host) const { return host_names_[host]; }
@@ -66,6 +71,7 @@ class Core {
   Choices choices_;
   Scheduler scheduler_;
   Descriptors descriptors_;
+  bool main_uses_abi_ = false;
 
   std::deque<std::string> host_names_;
   absl::flat_hash_map<absl::string_view, HostId> host_ids_;

@@ -157,7 +157,7 @@ void Fiber::Exit(Fiber& next) {
 
 void Fiber::Leave(Fiber& next) {
   errno_ = errno;
-  std::memcpy(static_cast<void*>(&exceptions_), abi::__cxa_get_globals(),
+  std::memcpy(static_cast<void*>(&exceptions_), ::abi::__cxa_get_globals(),
               sizeof(exceptions_));
   leaving = this;
   arriving = &next;
@@ -181,7 +181,7 @@ void Fiber::Arrive() {
   __sanitizer_finish_switch_fiber(fake_stack_, &leaving->bottom_,
                                   &leaving->size_);
 #endif
-  std::memcpy(static_cast<void*>(abi::__cxa_get_globals()), &exceptions_,
+  std::memcpy(static_cast<void*>(::abi::__cxa_get_globals()), &exceptions_,
               sizeof(exceptions_));
   errno = errno_;
 }

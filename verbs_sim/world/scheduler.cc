@@ -132,15 +132,39 @@ WaitResult Scheduler::Sleep(Nanos duration, absl::string_view purpose) {
 WaitResult Scheduler::Await(Condition condition, Nanos deadline,
                             absl::string_view purpose) {
   while (!condition()) {
-    if (!can_wait()) return WaitResult::kDeadline;
-    Task& task = *current_;
-    task.condition = &condition;
-    awaiting_.push_back(&task);
-    const WaitResult result = Block(deadline, purpose);
-    std::erase(awaiting_, &task);
+    const WaitResult result = AwaitAt(nullptr, condition, deadline, purpose);
     if (result != WaitResult::kWoken) return result;
   }
   return WaitResult::kWoken;
+}
+
+WaitResult Scheduler::AwaitAt(const void* address, Condition condition,
+                              Nanos deadline, absl::string_view purpose) {
+  if (!can_wait()) return WaitResult::kDeadline;
+  Task& task = *current_;
+  task.address = address;
+  task.condition = &condition;
+  awaiting_.push_back(&task);
+  const WaitResult result = Block(deadline, purpose);
+  std::erase(awaiting_, &task);
+  return result;
+}
+
+bool Scheduler::AnyoneWaitsAt(const void* address) const {
+  for (const Task* task : awaiting_) {
+    if (task->address == address) return true;
+  }
+  return false;
+}
+
+bool Scheduler::WakeAt(const void* address) {
+  for (Task* task : awaiting_) {
+    if (task->address == address && task->waiting()) {
+      Wake(*task);
+      return true;
+    }
+  }
+  return false;
 }
 
 void Scheduler::RunUntil(Nanos time) {

@@ -94,6 +94,12 @@ class Scheduler {
   // Waits until `condition`, which is asked before each move of the clock.
   WaitResult Await(Condition condition, Nanos deadline,
                    absl::string_view purpose);
+  // For locks: one wait, in line at `address`, until `condition` or WakeAt.
+  WaitResult AwaitAt(const void* address, Condition condition, Nanos deadline,
+                     absl::string_view purpose);
+  bool AnyoneWaitsAt(const void* address) const;
+  // Wakes the first in line. False if there is nobody.
+  bool WakeAt(const void* address);
   // As Sleep, but also moves an external clock, and outside a task does not
   // count towards the time limit.
   void RunUntil(Nanos time);

@@ -52,6 +52,7 @@ struct Task final : Timer {
   WaitResult result = WaitResult::kWoken;
   const Purpose* purpose = nullptr;
   const Condition* condition = nullptr;
+  const void* address = nullptr;  // Of AwaitAt.
 
   Nanos quiet_since = 0;  // When it last did something other than poll.
   int glances = 0;        // Since it last waited.

@@ -1,0 +1,233 @@
+#include "tests/conformance/rig.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+#include "transport/verbs/names.h"
+
+namespace faultline::conformance {
+namespace {
+
+// Soft-RoCE runs in an emulator, which may be short of CPU.
+constexpr absl::Duration kPatience = absl::Seconds(10);
+constexpr absl::Duration kAWhile = absl::Milliseconds(300);
+
+int MaskFor(ibv_qp_type type, ibv_qp_state state) {
+  const int if_rc = type == IBV_QPT_RC ? ~0 : 0;
+  const int if_connected = type == IBV_QPT_UD ? 0 : ~0;
+  switch (state) {
+    case IBV_QPS_INIT:
+      return IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+             (type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
+    case IBV_QPS_RTR:
+      return (if_connected &
+              (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)) |
+             (if_rc & (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
+    case IBV_QPS_RTS:
+      return IBV_QP_SQ_PSN |
+             (if_rc & (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                       IBV_QP_MAX_QP_RD_ATOMIC));
+    default:
+      return 0;
+  }
+}
+
+}  // namespace
+
+void Rig::Must(bool ok, const char* step) {
+  if (ok) return;
+  std::fprintf(stderr, "%s failed: %s\n", step, std::strerror(errno));
+  std::abort();
+}
+
+Rig::Rig(Backend backend) : verbs(*backend.verbs), platform(*backend.platform) {
+  ibv_device** const list = verbs.GetDeviceList(nullptr);
+  Must(list != nullptr && list[0] != nullptr, "finding a device");
+  context = Keep(verbs.OpenDevice(list[0]), &Verbs::CloseDevice);
+  verbs.FreeDeviceList(list);
+  Must(verbs.QueryDevice(context, &device) == 0, "query_device");
+  Must(verbs.QueryPort(context, kPort, &port) == 0, "query_port");
+  pd = Keep(verbs.AllocPd(context), &Verbs::DeallocPd);
+  channel = Keep(verbs.CreateCompChannel(context), &Verbs::DestroyCompChannel);
+  Must(platform.SetNonBlocking(channel->fd).ok() &&
+           platform.SetNonBlocking(context->async_fd).ok(),
+       "fcntl");
+  for (size_t i = 0; i < kBufferBytes; ++i) {
+    a.bytes[i] = static_cast<char>('a' + i % 26);
+    b.bytes[i] = '.';
+  }
+  const ibv_ah_attr address = OwnAddress();
+  SetUp(a, address);
+  SetUp(b, address);
+}
+
+Rig::~Rig() {
+  for (; !undo_.empty(); undo_.pop_back())
+    Must(undo_.back()() == 0, "a destroy");
+}
+
+// By the first IPv4 GID of RoCE v2, or else by GID 0.
+ibv_ah_attr Rig::OwnAddress() {
+  ibv_ah_attr address = {.grh = {.hop_limit = 8},
+                         .dlid = port.lid,
+                         .is_global = 1,
+                         .port_num = kPort};
+  for (int index = 0; index < port.gid_tbl_len; ++index) {
+    ibv_gid_entry entry;
+    if (verbs.QueryGidEx(context, kPort, index, &entry, 0) != 0) continue;
+    const bool ipv4 = entry.gid_type == IBV_GID_TYPE_ROCE_V2 &&
+                      entry.gid.global.subnet_prefix == 0;
+    if (index != 0 && !ipv4) continue;
+    address.grh.dgid = entry.gid;
+    address.grh.sgid_index = static_cast<uint8_t>(index);
+    if (ipv4) break;
+  }
+  return address;
+}
+
+void Rig::SetUp(Side& side, const ibv_ah_attr& address) {
+  side.cq =
+      Keep(verbs.CreateCq(context, 64, &side, channel, 0), &Verbs::DestroyCq);
+  side.mr = Keep(verbs.RegMr(pd, side.bytes, kBufferBytes, kFullAccess),
+                 &Verbs::DeregMr);
+  side.init = {.send_cq = side.cq,
+               .recv_cq = side.cq,
+               .cap = {8, 8, 3, 3, 32},
+               .comp_mask = IBV_QP_INIT_ATTR_PD,
+               .pd = pd};
+  side.attr = {.path_mtu = IBV_MTU_1024,
+               .qkey = kQkey,
+               .rq_psn = 7,
+               .sq_psn = 7,
+               .qp_access_flags = kRemoteAccess,
+               .ah_attr = address,
+               .max_rd_atomic = 2,
+               .max_dest_rd_atomic = 2,
+               .min_rnr_timer = 12,
+               .port_num = kPort,
+               .timeout = 16,
+               .retry_cnt = 6,
+               .rnr_retry = 7};
+}
+
+void Rig::Create(Side& side, ibv_qp_type type) {
+  side.init.qp_type = type;
+  side.qp = Keep(verbs.CreateQpEx(context, &side.init), &Verbs::DestroyQp);
+}
+
+int Rig::Move(Side& side, ibv_qp_state state, int more) {
+  side.attr.qp_state = state;
+  const int mask = IBV_QP_STATE | more | MaskFor(side.init.qp_type, state);
+  return ErrnoOf(Verb::kModifyQp, verbs.ModifyQp(side.qp, &side.attr, mask));
+}
+
+void Rig::Raise(Side& side, const Side& peer) {
+  side.attr.dest_qp_num = peer.qp->qp_num;
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    Must(Move(side, state) == 0, "modify_qp");
+  }
+}
+
+void Rig::Connect(ibv_qp_type type) {
+  Create(a, type);
+  Create(b, type);
+  Raise(a, b);
+  Raise(b, a);
+}
+
+ibv_send_wr Rig::Request(ibv_wr_opcode opcode, uint32_t length) {
+  entries_.push_back(std::make_unique<ibv_sge>(a.Entry(0, length)));
+  ibv_send_wr wr = {.sg_list = entries_.back().get(),
+                    .num_sge = length == 0 ? 0 : 1,
+                    .opcode = opcode,
+                    .send_flags = IBV_SEND_SIGNALED};
+  if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+      opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+    wr.wr.atomic = {b.address(), 0, 0, b.mr->rkey};
+  } else {
+    wr.wr.rdma = {b.address(), b.mr->rkey};
+  }
+  return wr;
+}
+
+void Rig::Post(Side& side, ibv_send_wr wr) {
+  ibv_send_wr* bad = nullptr;
+  const int error =
+      ErrnoOf(Verb::kPostSend, verbs.PostSend(side.qp, &wr, &bad));
+  if (error != 0) NoteErrno(error);
+}
+
+void Rig::Receive(Side& side, size_t offset, uint32_t length) {
+  ibv_sge entry = side.Entry(offset, length);
+  ibv_recv_wr wr = {.sg_list = &entry, .num_sge = length == 0 ? 0 : 1};
+  ibv_recv_wr* bad = nullptr;
+  const int error =
+      ErrnoOf(Verb::kPostRecv, side.init.srq != nullptr
+                                   ? verbs.PostSrqRecv(side.init.srq, &wr, &bad)
+                                   : verbs.PostRecv(side.qp, &wr, &bad));
+  if (error != 0) NoteErrno(error);
+}
+
+void Rig::Note(absl::string_view word) {
+  absl::StrAppend(&notes_, notes_.empty() ? "" : " ", word);
+}
+
+void Rig::Note(absl::string_view name, int64_t value) {
+  Note(absl::StrCat(name, "=", value));
+}
+
+void Rig::NoteErrno(int error) {
+  Note(error == 0 ? "ok" : kErrnoNames.Name(error));
+}
+
+bool Rig::Poll(Side& side, absl::Duration patience, ibv_wc& wc) {
+  const absl::Time deadline = platform.Now() + patience;
+  while (verbs.PollCq(side.cq, 1, &wc) != 1) {
+    if (platform.Now() > deadline) return false;
+    platform.Sleep(absl::Milliseconds(2));
+  }
+  return true;
+}
+
+ibv_wc Rig::NoteCompletion(Side& side) {
+  ibv_wc wc = {};
+  if (!Poll(side, kPatience, wc)) {
+    Note("nothing");
+  } else if (wc.status == IBV_WC_SUCCESS) {
+    Note(kWcOpcodeNames.Name(wc.opcode));
+  } else {
+    Note(kWcStatusNames.Name(wc.status));
+  }
+  return wc;
+}
+
+void Rig::NoteQuiet(Side& side) {
+  ibv_wc wc;
+  Note(Poll(side, kAWhile, wc) ? kWcStatusNames.Name(wc.status) : "quiet");
+}
+
+void Rig::NoteState(Side& side) {
+  ibv_qp_attr attr;
+  ibv_qp_init_attr init;
+  Must(verbs.QueryQp(side.qp, &attr, IBV_QP_STATE, &init) == 0, "query_qp");
+  Note(kQpStateNames.Name(attr.qp_state));
+}
+
+bool Rig::Readable(int fd) {
+  pollfd entry = {.fd = fd, .events = POLLIN};
+  return platform.Wait({&entry, 1}, platform.Now() + kAWhile, "an event") == 1;
+}
+
+void Rig::NoteEvent() {
+  if (!Readable(context->async_fd)) return Note("no-event");
+  ibv_async_event event;
+  Must(verbs.GetAsyncEvent(context, &event) == 0, "get_async_event");
+  Note(kEventNames.Name(event.event_type));
+  verbs.AckAsyncEvent(&event);
+}
+
+}  // namespace faultline::conformance

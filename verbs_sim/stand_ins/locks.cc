@@ -1,0 +1,206 @@
+// Tasks share one thread, so a task that really blocked on a lock would stop
+// the task that holds it too. These stand-ins wait in the scheduler instead.
+// Where no world has tasks, they are the C library's own.
+#include <pthread.h>
+#include <sys/single_threaded.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <ctime>
+#include <map>
+
+#include "absl/base/attributes.h"
+#include "absl/synchronization/mutex.h"
+#include "verbs_sim/stand_ins/original.h"
+#include "verbs_sim/stand_ins/timespec.h"
+#include "verbs_sim/world/scheduler.h"
+
+namespace faultline::sim {
+namespace {
+
+Scheduler* SchedulerWithTasks() {
+  Scheduler* const scheduler = Scheduler::OfThisThread();
+  return scheduler != nullptr && scheduler->has_tasks() && scheduler->can_wait()
+             ? scheduler
+             : nullptr;
+}
+
+// Outside the tasks, the other party could be a real thread if there are any.
+Scheduler* SchedulerForLocks() {
+  Scheduler* const scheduler = SchedulerWithTasks();
+  if (scheduler == nullptr) return nullptr;
+  return scheduler->in_task() || __libc_single_threaded ? scheduler : nullptr;
+}
+
+// A newcomer goes behind those who wait already. Otherwise a loop that only
+// lets go for an instant between two polls would starve them.
+template <typename TryLock, typename Unlock>
+void Acquire(Scheduler& scheduler, const void* lock, TryLock try_lock,
+             Unlock unlock) {
+  const auto is_free = [&] {
+    if (!try_lock()) return false;
+    unlock();
+    return true;
+  };
+  for (bool wait = scheduler.AnyoneWaitsAt(lock); wait || !try_lock();
+       wait = false) {
+    scheduler.AwaitAt(lock, is_free, kNever, "a lock");
+  }
+}
+
+// These read glibc's own fields, which another thread may be writing.
+ABSL_ATTRIBUTE_NO_SANITIZE_THREAD pid_t OwnerOf(const pthread_mutex_t* mutex) {
+  return *static_cast<const volatile int*>(&mutex->__data.__owner);
+}
+ABSL_ATTRIBUTE_NO_SANITIZE_THREAD bool IsRecursive(
+    const pthread_mutex_t* mutex) {
+  return (mutex->__data.__kind & 3) == PTHREAD_MUTEX_RECURSIVE;
+}
+
+// A recursive mutex takes all tasks for one owner, so its holder is kept here.
+const Task*& HolderOf(const pthread_mutex_t* mutex) {
+  thread_local std::map<const void*, const Task*> holders;
+  return holders[mutex];
+}
+
+int LockMutex(Scheduler& scheduler, pthread_mutex_t* mutex) {
+  const auto held_on_this_thread = [mutex] {
+    const pid_t owner = OwnerOf(mutex);
+    return owner != 0 && owner == gettid();
+  };
+  const Task* const task = &scheduler.current_task();
+  const bool recursive = IsRecursive(mutex);
+  const bool again = recursive && held_on_this_thread() &&
+                     (HolderOf(mutex) == task || HolderOf(mutex) == nullptr);
+  if (!again) {
+    for (bool wait = scheduler.AnyoneWaitsAt(mutex);
+         wait || held_on_this_thread(); wait = false) {
+      scheduler.AwaitAt(
+          mutex, [&] { return !held_on_this_thread(); }, kNever, "a mutex");
+    }
+    if (recursive) HolderOf(mutex) = task;
+  }
+  return FAULTLINE_ORIGINAL(pthread_mutex_lock)(mutex);
+}
+
+int WaitForSignal(Scheduler& scheduler, pthread_cond_t* condition,
+                  pthread_mutex_t* mutex, Nanos deadline) {
+  if (const int error = pthread_mutex_unlock(mutex); error != 0) return error;
+  const WaitResult result = scheduler.AwaitAt(
+      condition, [] { return false; }, deadline, "a condition variable");
+  pthread_mutex_lock(mutex);
+  return result == WaitResult::kDeadline ? ETIMEDOUT : 0;
+}
+
+clockid_t ClockOf(const pthread_cond_t* condition) {
+  constexpr unsigned kMonotonicBit = 2;
+  return (condition->__data.__wrefs & kMonotonicBit) != 0 ? CLOCK_MONOTONIC
+                                                          : CLOCK_REALTIME;
+}
+
+}  // namespace
+
+extern "C" {
+
+int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
+  if (Scheduler* const scheduler = SchedulerWithTasks()) {
+    return LockMutex(*scheduler, mutex);
+  }
+  return FAULTLINE_ORIGINAL(pthread_mutex_lock)(mutex);
+}
+
+int pthread_spin_lock(pthread_spinlock_t* lock) noexcept {
+  Scheduler* const scheduler = SchedulerForLocks();
+  if (scheduler == nullptr) return FAULTLINE_ORIGINAL(pthread_spin_lock)(lock);
+  Acquire(
+      *scheduler, const_cast<int*>(lock),
+      [lock] { return pthread_spin_trylock(lock) == 0; },
+      [lock] { pthread_spin_unlock(lock); });
+  return 0;
+}
+
+int pthread_rwlock_wrlock(pthread_rwlock_t* lock) noexcept {
+  Scheduler* const scheduler = SchedulerForLocks();
+  if (scheduler == nullptr)
+    return FAULTLINE_ORIGINAL(pthread_rwlock_wrlock)(lock);
+  Acquire(
+      *scheduler, lock, [lock] { return pthread_rwlock_trywrlock(lock) == 0; },
+      [lock] { pthread_rwlock_unlock(lock); });
+  return 0;
+}
+
+int pthread_rwlock_rdlock(pthread_rwlock_t* lock) noexcept {
+  Scheduler* const scheduler = SchedulerForLocks();
+  if (scheduler == nullptr)
+    return FAULTLINE_ORIGINAL(pthread_rwlock_rdlock)(lock);
+  Acquire(
+      *scheduler, lock, [lock] { return pthread_rwlock_tryrdlock(lock) == 0; },
+      [lock] { pthread_rwlock_unlock(lock); });
+  return 0;
+}
+
+int pthread_cond_wait(pthread_cond_t* condition, pthread_mutex_t* mutex) {
+  if (Scheduler* const scheduler = SchedulerForLocks()) {
+    return WaitForSignal(*scheduler, condition, mutex, kNever);
+  }
+  return FAULTLINE_ORIGINAL(pthread_cond_wait)(condition, mutex);
+}
+
+int pthread_cond_clockwait(pthread_cond_t* condition, pthread_mutex_t* mutex,
+                           clockid_t clock, const timespec* time) {
+  if (Scheduler* const scheduler = SchedulerForLocks()) {
+    return WaitForSignal(*scheduler, condition, mutex,
+                         DeadlineOf(scheduler->now(), clock, *time));
+  }
+  return FAULTLINE_ORIGINAL(pthread_cond_clockwait)(condition, mutex, clock,
+                                                    time);
+}
+
+int pthread_cond_timedwait(pthread_cond_t* condition, pthread_mutex_t* mutex,
+                           const timespec* time) {
+  if (SchedulerForLocks() != nullptr) {
+    return pthread_cond_clockwait(condition, mutex, ClockOf(condition), time);
+  }
+  return FAULTLINE_ORIGINAL(pthread_cond_timedwait)(condition, mutex, time);
+}
+
+int pthread_cond_signal(pthread_cond_t* condition) noexcept {
+  if (Scheduler* const scheduler = Scheduler::OfThisThread()) {
+    scheduler->WakeAt(condition);
+  }
+  return FAULTLINE_ORIGINAL(pthread_cond_signal)(condition);
+}
+
+int pthread_cond_broadcast(pthread_cond_t* condition) noexcept {
+  if (Scheduler* const scheduler = Scheduler::OfThisThread()) {
+    while (scheduler->WakeAt(condition)) {
+    }
+  }
+  return FAULTLINE_ORIGINAL(pthread_cond_broadcast)(condition);
+}
+
+}  // extern "C"
+}  // namespace faultline::sim
+
+// absl::Mutex waits on a futex, and keeps one waiter record a thread, so
+// neither the stand-ins above nor its own hooks serve. These weak definitions
+// come before a shared abseil's, and give way to a static one's.
+ABSL_ATTRIBUTE_WEAK void absl::Mutex::Lock() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  if (auto* const scheduler = faultline::sim::SchedulerForLocks()) {
+    faultline::sim::Acquire(
+        *scheduler, this, [this] { return TryLock(); }, [this] { Unlock(); });
+  } else if (!TryLock()) {
+    LockWhen(Condition::kTrue);
+  }
+}
+
+ABSL_ATTRIBUTE_WEAK void absl::Mutex::ReaderLock()
+    ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  if (auto* const scheduler = faultline::sim::SchedulerForLocks()) {
+    faultline::sim::Acquire(
+        *scheduler, this, [this] { return ReaderTryLock(); },
+        [this] { ReaderUnlock(); });
+  } else if (!ReaderTryLock()) {
+    ReaderLockWhen(Condition::kTrue);
+  }
+}
