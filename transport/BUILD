@@ -42,6 +42,10 @@ cc_library(
 
 cc_library(
     name = "transport",
+    srcs = [
+        "context.cc",
+        "endpoint.cc",
+    ],
     hdrs = [
         "endpoint.h",
         "transport.h",
@@ -50,7 +54,12 @@ cc_library(
     deps = [
         ":options",
         ":types",
+        "//transport/channel",
+        "//transport/device",
+        "//transport/engine",
+        "//transport/messaging",
         "//transport/platform",
+        "//transport/rma",
         "@com_google_absl//absl/functional:any_invocable",
         "@com_google_absl//absl/functional:function_ref",
         "@com_google_absl//absl/status",

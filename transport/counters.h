@@ -45,6 +45,7 @@ class Counter {
   X(peer_failures)                                                    \
   X(destroy_failures)                                                 \
   X(objects_lost_with_device)                                         \
+  X(stray_completions) /* Of no request that is outstanding. */       \
   X(async_events)
 
 #define FAULTLINE_ENDPOINT_COUNTERS(X)                \

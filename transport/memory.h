@@ -16,7 +16,7 @@
 
 namespace faultline {
 namespace internal {
-class Registry;
+class MemoryRegistry;
 struct RegionState;
 }  // namespace internal
 
@@ -58,7 +58,7 @@ class ConstBuffer {
   size_t size() const { return size_; }
 
  private:
-  friend class internal::Registry;
+  friend class internal::MemoryRegistry;
 
   const void* data_ = nullptr;
   size_t size_ = 0;
@@ -76,7 +76,7 @@ class RemoteKey {
   static absl::StatusOr<RemoteKey> Parse(absl::string_view bytes);
 
  private:
-  friend class internal::Registry;
+  friend class internal::MemoryRegistry;
 
   // The key on one opening of one device.
   struct Entry {
@@ -143,7 +143,7 @@ class Region {
   void Deregister(Done done);
 
  private:
-  friend class internal::Registry;
+  friend class internal::MemoryRegistry;
 
   std::unique_ptr<internal::RegionState> state_;
 };

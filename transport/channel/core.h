@@ -1,0 +1,94 @@
+// What all the connections of a context share.
+#ifndef FAULTLINE_TRANSPORT_CHANNEL_CORE_H_
+#define FAULTLINE_TRANSPORT_CHANNEL_CORE_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "transport/channel/channel.h"
+#include "transport/channel/layout.h"
+#include "transport/channel/operations.h"
+#include "transport/channel/peer.h"
+#include "transport/channel/wire.h"
+#include "transport/channel/work_id.h"
+#include "transport/lanes.h"
+#include "transport/memory/registry.h"
+#include "transport/platform/backend.h"
+
+namespace faultline::internal {
+
+// Takes what connections receive. Each message has passed its checks and used a
+// credit, which the inbox must return or withhold.
+class Inbox {
+ public:
+  // Any kind below kNotification. `body` is valid during the call.
+  virtual void OnMessage(Channel& channel, const Header& header,
+                         absl::string_view body) = 0;
+  virtual void OnCookie(Channel& channel, Flow flow, uint32_t cookie) = 0;
+  // The peer's connection has stopped.
+  virtual void OnStopped(Peer& peer, const absl::Status& cause) = 0;
+
+ protected:
+  ~Inbox() = default;
+};
+
+// Finds the lane of a wr_id.
+class LaneDirectory {
+ public:
+  // Returns the lane's WorkId::owner, which no earlier lane had.
+  uint64_t Add(Lane* lane);
+  void Remove(uint64_t owner);
+  // Null for a lane that has gone, or never was.
+  Lane* Find(WorkId id) const {
+    if (id.slot() >= entries_.size()) return nullptr;
+    const Entry& entry = entries_[id.slot()];
+    return entry.owner == id.owner() ? entry.lane : nullptr;
+  }
+
+ private:
+  struct Entry {
+    uint64_t owner;
+    Lane* lane;
+  };
+
+  std::vector<Entry> entries_;
+  std::vector<uint32_t> free_slots_;
+};
+
+struct Core {
+  Core(const Backend& backend, const DataPathOptions& options,
+       MemoryRegistry::Defer defer);
+
+  // Counts a refusal for lack of room, and returns its status.
+  absl::Status TryAgain(Peer& peer) const;
+  // Why `peer.sending` is null.
+  absl::Status NotReady(Peer& peer) const;
+
+  const Backend backend;
+  const DataPathOptions options;
+  const Layout layout;
+  MemoryRegistry memory;
+  Operations operations;
+  LaneDirectory lanes;
+  Inbox* inbox = nullptr;
+
+  List<Channel, &Channel::all_links> channels;
+  // Those that want Service in this progress.
+  List<Channel, &Channel::awake_links> awake;
+  // Whether any channel or SRQ wants another try after a pause.
+  bool blocked = false;
+  // Whether the connection manager has been told of something.
+  bool manager_has_news = false;
+  // As Peer::lost, for the flush of all endpoints.
+  absl::Status lost;
+  // For operations that are no one endpoint's.
+  EndpointCounters own_counters;
+  // Made once, since a status with a message allocates.
+  const absl::Status try_again;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_CHANNEL_CORE_H_

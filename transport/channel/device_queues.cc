@@ -1,0 +1,159 @@
+#include "transport/channel/device_queues.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "transport/verbs/verb.h"
+#include "transport/verbs/verb_status.h"
+
+namespace faultline::internal {
+
+DeviceQueues::DeviceQueues(const Backend& backend, MemoryRegistry& registry,
+                           Device& device, const DataPathOptions& options,
+                           const Layout& layout)
+    : verbs_(*backend.verbs),
+      registry_(registry),
+      device_(device),
+      options_(options),
+      layout_(layout),
+      send_buffers_(registry, device, layout.message_buffer_bytes(),
+                    options.max_send_buffers) {}
+
+absl::StatusOr<std::shared_ptr<DeviceQueues>> DeviceQueues::Create(
+    const Backend& backend, MemoryRegistry& registry, Device& device,
+    const DataPathOptions& options, const Layout& layout) {
+  const ibv_device_attr& limits = device.attr();
+  if (options.srq_depth > (limits.max_srq > 0 ? limits.max_srq_wr : 0)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "srq_depth is ", options.srq_depth, "; the limit of ", device.name(),
+        " is ", limits.max_srq > 0 ? limits.max_srq_wr : 0));
+  }
+  for (const LaneShape& shape : layout.With(layout.description())) {
+    const int depth =
+        std::max(shape.send_depth, shape.uses_srq ? 0 : shape.receive_slots);
+    if (depth <= limits.max_qp_wr) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("send_depth and receive_depth of the lane ", shape.Name(),
+                     " need ", depth, " requests; the limit of ", device.name(),
+                     " is ", limits.max_qp_wr));
+  }
+
+  std::shared_ptr<DeviceQueues> queues(
+      new DeviceQueues(backend, registry, device, options, layout));
+  ibv_comp_channel* channel =
+      backend.verbs->CreateCompChannel(device.context());
+  if (channel == nullptr) {
+    return VerbStatus(Verb::kCreateCompChannel,
+                      ErrnoOf(Verb::kCreateCompChannel, channel),
+                      device.name());
+  }
+  queues->channel_ = device.Adopt(channel);
+  absl::Status status = backend.platform->SetNonBlocking(channel->fd);
+  if (!status.ok()) return status;
+  return queues;
+}
+
+void DeviceQueues::Close() {
+  for (const auto& queue : cqs_) queue->owner.reset();
+  for (auto& srq : srqs_) srq.reset();
+  channel_.reset();
+}
+
+BlockPool& DeviceQueues::ReceiveBuffers(const LaneShape& shape) {
+  std::unique_ptr<BlockPool>& pool = receive_buffers_[shape.index];
+  if (!pool) {
+    pool = std::make_unique<BlockPool>(
+        registry_, device_,
+        static_cast<size_t>(shape.receive_slots) * shape.buffer_bytes,
+        SIZE_MAX);
+  }
+  return *pool;
+}
+
+absl::StatusOr<CompletionQueue*> DeviceQueues::Reserve(const LaneShape& shape) {
+  const auto fits = std::find_if(cqs_.begin(), cqs_.end(), [&](auto& queue) {
+    return queue->number == shape.cq && queue->room >= RoomFor(shape);
+  });
+  absl::StatusOr<CompletionQueue*> queue =
+      fits != cqs_.end() ? fits->get() : AddCq(shape);
+  if (queue.ok()) (*queue)->room -= RoomFor(shape);
+  return queue;
+}
+
+// Not every device can resize a CQ, so each new one is four times the last.
+absl::StatusOr<CompletionQueue*> DeviceQueues::AddCq(const LaneShape& shape) {
+  const int64_t limit = device_.attr().max_cqe;
+  // A peer that ignores its credits can fill a whole SRQ.
+  const int64_t for_srqs =
+      int64_t{options_.srq_depth} * layout_.SrqsOn(shape.cq);
+  if (for_srqs + RoomFor(shape) > limit) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the lane ", shape.Name(), " needs a CQ of ", for_srqs + RoomFor(shape),
+        " entries; the limit of ", device_.name(), " is ", limit));
+  }
+  int64_t wanted = std::max(options_.cq_entries, RoomFor(shape));
+  for (const auto& queue : cqs_) {
+    if (queue->number == shape.cq) wanted = std::min(wanted * 4, limit);
+  }
+  const int entries = static_cast<int>(std::min(wanted + for_srqs, limit));
+
+  ibv_cq* cq =
+      verbs_.CreateCq(device_.context(), entries, nullptr, channel_.get(), 0);
+  if (cq == nullptr) {
+    const int error = ErrnoOf(Verb::kCreateCq, cq);
+    return VerbStatus(Verb::kCreateCq, error,
+                      absl::StrCat(entries, " entries on ", device_.name()));
+  }
+  auto queue = std::make_unique<CompletionQueue>();
+  queue->cq = cq;
+  queue->owner = device_.Adopt(cq, channel_);
+  queue->number = shape.cq;
+  queue->room = static_cast<int>(entries - for_srqs);
+  return cqs_.emplace_back(std::move(queue)).get();
+}
+
+absl::StatusOr<SharedReceives*> DeviceQueues::JoinSrq(const LaneShape& shape) {
+  std::unique_ptr<SharedReceives>& srq = srqs_[shape.index];
+  if (!srq) {
+    auto made = SharedReceives::Create(verbs_, registry_, device_, shape,
+                                       options_.srq_depth, srq_postings_);
+    if (!made.ok()) return made.status();
+    srq = *std::move(made);
+  }
+  ++srq->users;
+  return srq.get();
+}
+
+void DeviceQueues::LeaveSrq(const LaneShape& shape, bool failed) {
+  std::unique_ptr<SharedReceives>& srq = srqs_[shape.index];
+  if (!srq) return;
+  srq->saw_failure |= failed;
+  // Failures may have taken every buffer, which Reconcile cannot see.
+  if (--srq->users == 0 && srq->saw_failure) srq.reset();
+}
+
+absl::Status DeviceQueues::Arm() {
+  ibv_cq* cq = nullptr;
+  void* unused = nullptr;
+  int error = 0;
+  while ((error = ErrnoOf(Verb::kGetCqEvent,
+                          verbs_.GetCqEvent(channel_.get(), &cq, &unused))) ==
+         0) {
+    verbs_.AckCqEvents(cq, 1);
+    for (const auto& queue : cqs_) {
+      if (queue->cq == cq) queue->armed = false;
+    }
+  }
+  if (error != EAGAIN) return VerbStatus(Verb::kGetCqEvent, error);
+  for (const auto& queue : cqs_) {
+    if (queue->armed) continue;
+    error = ErrnoOf(Verb::kReqNotifyCq, verbs_.ReqNotifyCq(queue->cq, 0));
+    if (error != 0) return VerbStatus(Verb::kReqNotifyCq, error);
+    queue->armed = true;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace faultline::internal

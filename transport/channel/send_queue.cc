@@ -1,0 +1,85 @@
+#include "transport/channel/send_queue.h"
+
+#include <cerrno>
+#include <utility>
+
+#include "transport/verbs/verb.h"
+
+namespace faultline::internal {
+namespace {
+
+// Every request in a queue is the base of an Operation.
+Operation* AsOperation(ibv_send_wr* request) {
+  return static_cast<Operation*>(request);
+}
+
+bool NeedsCompletion(const Operation& operation) {
+  return operation.done || operation.block.data != nullptr;
+}
+
+}  // namespace
+
+inline void SendQueue::NotePosted(Operation* operation) {
+  ++posted_;
+  if ((operation->send_flags & IBV_SEND_SIGNALED) != 0) {
+    signalled_ = posted_;
+  } else if (!NeedsCompletion(*operation)) {
+    return operations_.Free(operation);
+  }
+  in_flight_.PushBack(operation);
+}
+
+int SendQueue::Post() {
+  uint32_t room = depth_ - (posted_ - completed_);
+  if (queue_ == nullptr || room == 0) return 0;
+
+  // Only a completion frees slots, so one is asked for in each half of the
+  // queue, and at the end of a chain in which somebody waits.
+  uint32_t unsignalled = posted_ - signalled_;
+  bool awaited = false;
+  ibv_send_wr* last = queue_;
+  for (;; last = last->next) {
+    awaited |= NeedsCompletion(*AsOperation(last));
+    if (++unsignalled * 2 >= depth_) {
+      last->send_flags |= IBV_SEND_SIGNALED;
+      unsignalled = 0;
+    }
+    if (last->next == nullptr || --room == 0) break;
+  }
+  if (awaited) last->send_flags |= IBV_SEND_SIGNALED;
+
+  ibv_send_wr* const rest = std::exchange(last->next, nullptr);
+  ibv_send_wr* refused = nullptr;
+  int error = verbs_.PostSend(qp_, queue_, &refused);
+  last->next = rest;
+  if (error == 0) [[likely]] {
+    refused = rest;
+  } else if (refused == nullptr) {
+    // Nobody knows how much went in, so all of it may have.
+    refused = rest;
+    error = EIO;
+  } else {
+    error = ErrnoOf(Verb::kPostSend, error);
+  }
+  while (queue_ != refused && queue_ != rest) {
+    NotePosted(AsOperation(std::exchange(queue_, queue_->next)));
+  }
+  if (queue_ == nullptr) queue_end_ = &queue_;
+  return error;
+}
+
+void SendQueue::NoteFlushed(WorkId id) {
+  const uint32_t awaited = signalled_ - completed_;
+  const uint32_t before = completed_;
+  FreeSlots(id);
+  if (completed_ - before > awaited) signalled_ = completed_;
+}
+
+Operation* SendQueue::TakeQueued() {
+  if (queue_ == nullptr) return nullptr;
+  Operation* operation = AsOperation(std::exchange(queue_, queue_->next));
+  if (queue_ == nullptr) queue_end_ = &queue_;
+  return operation;
+}
+
+}  // namespace faultline::internal

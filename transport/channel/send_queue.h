@@ -1,0 +1,103 @@
+// The sending half of a lane.
+#ifndef FAULTLINE_TRANSPORT_CHANNEL_SEND_QUEUE_H_
+#define FAULTLINE_TRANSPORT_CHANNEL_SEND_QUEUE_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+#include "transport/channel/operations.h"
+#include "transport/channel/work_id.h"
+#include "transport/verbs/verbs.h"
+
+namespace faultline::internal {
+
+// Keeps requests in order from before their post to their completion, never
+// posts more than the QP holds, and asks for as few completions as it can. It
+// counts local slots only; the peer's credits are the channel's business.
+class SendQueue {
+ public:
+  SendQueue(Verbs& verbs, Operations& operations, uint32_t depth)
+      : verbs_(verbs), operations_(operations), depth_(depth) {}
+
+  // `first_id` has sequence 0.
+  void Attach(ibv_qp* qp, WorkId first_id) {
+    qp_ = qp;
+    first_id_ = first_id.bits();
+  }
+
+  bool HasRoom() const { return added_ - completed_ < depth_; }
+  // Whether anything has yet to be posted.
+  bool has_queued() const { return added_ != posted_; }
+  // Whether a completion must come.
+  bool awaits_completion() const { return completed_ != signalled_; }
+  // Whether anything is not known to have arrived.
+  bool has_unconfirmed() const { return completed_ != added_; }
+  uint32_t completed() const { return completed_; }
+
+  // Takes over a request, whatever the room. One with no callback and no block
+  // is freed once it is posted, unless it is signalled.
+  void Add(Operation* operation) {
+    operation->wr_id = first_id_ | static_cast<uint16_t>(added_++);
+    operation->next = nullptr;
+    *queue_end_ = operation;
+    queue_end_ = &operation->next;
+  }
+  // Says that the last request added is a user's, with no callback.
+  void NoteInjected() { injected_until_ = added_; }
+  bool has_unconfirmed_injection() const {
+    return injected_until_ - completed_ - 1 < added_ - completed_;
+  }
+
+  // Posts what fits, as one chain. Returns 0 or an errno; the requests that
+  // were refused stay queued.
+  int Post();
+
+  // Whether `id` is of a request that is posted and not known to be complete.
+  bool IsOutstanding(WorkId id) const {
+    return static_cast<uint16_t>(id.sequence() - completed_) <
+           posted_ - completed_;
+  }
+  // The request that the next successful completion must be for, if any.
+  Operation* NextSignalled() const {
+    Operation* operation = in_flight_.front();
+    while (operation != nullptr &&
+           (operation->send_flags & IBV_SEND_SIGNALED) == 0) {
+      operation = OperationList::Next(operation);
+    }
+    return operation;
+  }
+  // Frees the slots up to and including that of `id`, which is outstanding.
+  void FreeSlots(WorkId id) {
+    completed_ += static_cast<uint16_t>(id.sequence() - completed_) + 1;
+  }
+  // The same for a failed request, which need not have been signalled.
+  void NoteFlushed(WorkId id);
+
+  // The oldest requests that are posted and not posted; null if there is none.
+  Operation* TakePosted() { return in_flight_.PopFront(); }
+  Operation* TakeQueued();
+
+ private:
+  void NotePosted(Operation* operation);
+
+  Verbs& verbs_;
+  Operations& operations_;
+  ibv_qp* qp_ = nullptr;
+  uint64_t first_id_ = 0;
+  uint32_t depth_;
+  // Counts of requests, which wrap. `signalled_` ends at the last signalled one
+  // that is posted.
+  uint32_t added_ = 0;
+  uint32_t posted_ = 0;
+  uint32_t signalled_ = 0;
+  uint32_t completed_ = 0;
+  uint32_t injected_until_ = 0;
+  ibv_send_wr* queue_ = nullptr;
+  ibv_send_wr** queue_end_ = &queue_;
+  OperationList in_flight_;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_CHANNEL_SEND_QUEUE_H_

@@ -1,0 +1,100 @@
+#include "transport/channel/shared_receives.h"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "absl/strings/str_cat.h"
+#include "transport/verbs/verb.h"
+#include "transport/verbs/verb_status.h"
+
+namespace faultline::internal {
+
+bool IsBackPressure(int error) { return error == ENOMEM || error == EAGAIN; }
+
+SharedReceives::SharedReceives(Verbs& verbs, MemoryRegistry& registry,
+                               Device& device, const LaneShape& shape,
+                               int depth, uint64_t& postings)
+    : verbs_(verbs),
+      lane_(shape.index),
+      buffer_bytes_(shape.buffer_bytes),
+      batch_(std::clamp(depth / 4, 1, kReceiveChain)),
+      postings_(postings),
+      pool_(registry, device, size_t{buffer_bytes_} * depth, 1),
+      slots_(depth) {
+  for (int slot = depth; slot-- > 0;) idle_.push_back(slot);
+}
+
+absl::StatusOr<std::unique_ptr<SharedReceives>> SharedReceives::Create(
+    Verbs& verbs, MemoryRegistry& registry, Device& device,
+    const LaneShape& shape, int depth, uint64_t& postings) {
+  std::unique_ptr<SharedReceives> receives(
+      new SharedReceives(verbs, registry, device, shape, depth, postings));
+  if (absl::Status status = receives->pool_.Refill(); !status.ok()) {
+    return status;
+  }
+  receives->block_ = receives->pool_.Take();
+
+  ibv_srq_init_attr attributes = {};
+  attributes.attr.max_wr = depth;
+  attributes.attr.max_sge = 1;
+  ibv_srq* srq = verbs.CreateSrq(device.pd(), &attributes);
+  if (srq == nullptr) {
+    const int error = ErrnoOf(Verb::kCreateSrq, srq);
+    return VerbStatus(Verb::kCreateSrq, error,
+                      absl::StrCat("srq_depth ", depth, " on ", device.name()));
+  }
+  receives->srq_ = device.Adopt(srq);
+  if (absl::Status status = receives->Replenish(); !status.ok()) return status;
+  return receives;
+}
+
+const char* SharedReceives::Take(WorkId id) {
+  if (id.slot() >= slots_.size()) return nullptr;
+  Slot& slot = slots_[id.slot()];
+  if (slot.id != id.bits()) return nullptr;
+  slot.id = 0;
+  latest_completed_ = std::max(latest_completed_, slot.posting);
+  idle_.push_back(id.slot());
+  return BufferOf(id.slot());
+}
+
+absl::Status SharedReceives::Replenish() {
+  while (!idle_.empty()) {
+    ibv_recv_wr chain[kReceiveChain];
+    ibv_sge pieces[kReceiveChain];
+    const int count = std::min<int>(idle_.size(), kReceiveChain);
+    for (int i = 0; i < count; ++i) {
+      const uint32_t slot = idle_[idle_.size() - 1 - i];
+      const uint64_t posting = postings_ + 1 + i;
+      const WorkId id(posting >> 13, slot, WorkId::kShared,
+                      posting * kLaneModulus + lane_);
+      pieces[i] = {reinterpret_cast<uintptr_t>(BufferOf(slot)), buffer_bytes_,
+                   block_.lkey};
+      chain[i] = {id.bits(), nullptr, &pieces[i], 1};
+    }
+    int error = 0;
+    const int posted = PostReceiveChain(
+        chain, count, error, [this](ibv_recv_wr* first, ibv_recv_wr** refused) {
+          return ErrnoOf(Verb::kPostSrqRecv,
+                         verbs_.PostSrqRecv(srq_.get(), first, refused));
+        });
+    for (int i = 0; i < posted; ++i) {
+      slots_[idle_.back()] = {chain[i].wr_id, ++postings_};
+      idle_.pop_back();
+    }
+    if (error != 0) return VerbStatus(Verb::kPostSrqRecv, error);
+  }
+  return absl::OkStatus();
+}
+
+void SharedReceives::Reconcile() {
+  for (uint32_t index = 0; index < slots_.size(); ++index) {
+    Slot& slot = slots_[index];
+    if (slot.id == 0 || slot.posting >= overtaken_below_) continue;
+    slot.id = 0;
+    idle_.push_back(index);
+  }
+  overtaken_below_ = latest_completed_;
+}
+
+}  // namespace faultline::internal

@@ -1,0 +1,99 @@
+// An SRQ with its buffers.
+#ifndef FAULTLINE_TRANSPORT_CHANNEL_SHARED_RECEIVES_H_
+#define FAULTLINE_TRANSPORT_CHANNEL_SHARED_RECEIVES_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "transport/channel/layout.h"
+#include "transport/channel/work_id.h"
+#include "transport/device/device.h"
+#include "transport/memory/block_pool.h"
+#include "transport/memory/registry.h"
+#include "transport/verbs/verbs.h"
+
+namespace faultline::internal {
+
+// Receives are posted in chains of up to this many.
+inline constexpr int kReceiveChain = 32;
+
+// Posts the `count` receives at `chain`, linking them first. Returns how many
+// went in, with the errno in `error`.
+template <typename Post>
+int PostReceiveChain(ibv_recv_wr* chain, int count, int& error, Post post) {
+  for (int i = 0; i < count; ++i) chain[i].next = chain + i + 1;
+  chain[count - 1].next = nullptr;
+  ibv_recv_wr* refused = chain;
+  error = post(chain, &refused);
+  return error == 0 ? count : static_cast<int>(refused - chain);
+}
+
+// Whether a post that failed so may work later.
+bool IsBackPressure(int error);
+
+class SharedReceives {
+ public:
+  // `postings` counts every post to the device's SRQs, so that no two have one
+  // wr_id. It must outlive the result.
+  static absl::StatusOr<std::unique_ptr<SharedReceives>> Create(
+      Verbs& verbs, MemoryRegistry& registry, Device& device,
+      const LaneShape& shape, int depth, uint64_t& postings);
+
+  // Which lane's SRQ a completion claims to be from.
+  static int LaneOf(WorkId id) { return id.sequence() % kLaneModulus; }
+
+  const Shared<ibv_srq>& srq() const { return srq_; }
+
+  // The buffer that `id` names, which stays as it is until the next Replenish.
+  // Null unless that very post is outstanding.
+  const char* Take(WorkId id);
+  bool wants_replenishing() const { return idle_.size() >= batch_; }
+  absl::Status Replenish();
+
+  // A QP that is destroyed, or a completion that is lost, takes buffers away
+  // silently. This takes back those that later posts had overtaken at the last
+  // call, and that have still not completed. Calls must be further apart than a
+  // message takes to arrive.
+  void Reconcile();
+
+  // How many connections use it, and whether one of them has failed.
+  int users = 0;
+  bool saw_failure = false;
+
+ private:
+  static constexpr int kLaneModulus = 8;
+
+  struct Slot {
+    uint64_t id = 0;  // 0 while it is not posted.
+    uint64_t posting = 0;
+  };
+
+  SharedReceives(Verbs& verbs, MemoryRegistry& registry, Device& device,
+                 const LaneShape& shape, int depth, uint64_t& postings);
+
+  char* BufferOf(uint32_t slot) const {
+    return block_.data + size_t{slot} * buffer_bytes_;
+  }
+
+  Verbs& verbs_;
+  int lane_;
+  uint32_t buffer_bytes_;
+  size_t batch_;
+  uint64_t& postings_;
+  uint64_t latest_completed_ = 0;
+  uint64_t overtaken_below_ = 0;
+  BlockPool pool_;
+  Block block_;
+  Shared<ibv_srq> srq_;
+  std::vector<Slot> slots_;
+  std::vector<uint32_t> idle_;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_CHANNEL_SHARED_RECEIVES_H_

@@ -1,0 +1,209 @@
+#include "transport/endpoint.h"
+
+#include <utility>
+
+#include "transport/engine/engine.h"
+#include "transport/messaging/send.h"
+#include "transport/rma/rma.h"
+
+namespace faultline {
+namespace {
+
+using internal::Engine;
+using internal::Peer;
+
+// Null if nothing can be done on the endpoint.
+inline Engine* EngineOf(const std::shared_ptr<Peer>& peer) {
+  Engine* engine = peer != nullptr ? *peer->engine : nullptr;
+  return engine != nullptr && !engine->inherited() ? engine : nullptr;
+}
+
+// Why not.
+absl::Status Unusable(const std::shared_ptr<Peer>& peer) {
+  if (peer != nullptr && *peer->engine != nullptr) {
+    return Engine::InheritedError();
+  }
+  return absl::FailedPreconditionError(peer == nullptr
+                                           ? "there is no such endpoint"
+                                           : "the endpoint's context has gone");
+}
+
+absl::Status Atomic(const std::shared_ptr<Peer>& peer,
+                    const internal::AtomicRequest& atomic,
+                    internal::RemoteTarget target, Callback&& done,
+                    const OperationOptions& options) {
+  Engine* engine = EngineOf(peer);
+  if (engine == nullptr) return Unusable(peer);
+  return StartAtomic(engine->core(), *peer, atomic, target, std::move(done),
+                     options);
+}
+
+absl::Status FetchNeedsCallback() {
+  return absl::InvalidArgumentError("an atomic that fetches needs a callback");
+}
+
+}  // namespace
+
+Endpoint::Endpoint() = default;
+
+absl::Status Endpoint::Send(uint64_t tag, ConstBuffer data, Callback&& done,
+                            const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return Unusable(peer_);
+  return SendTagged(engine->core(), engine->mailbox(), *peer_, tag, data,
+                    std::move(done), options);
+}
+
+absl::Status Endpoint::SendGather(uint64_t tag,
+                                  absl::Span<const ConstBuffer> pieces,
+                                  Callback&& done,
+                                  const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return Unusable(peer_);
+  return SendPieces(engine->core(), engine->mailbox(), *peer_, tag, pieces,
+                    std::move(done), options);
+}
+
+absl::Status Endpoint::SendActive(uint8_t handler, ConstBuffer data,
+                                  Callback&& done,
+                                  const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return Unusable(peer_);
+  return SendToHandler(engine->core(), engine->mailbox(), *peer_, handler, data,
+                       std::move(done), options);
+}
+
+absl::StatusOr<ReceiveId> Endpoint::Receive(uint64_t tag, Buffer buffer,
+                                            Callback&& done,
+                                            const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return Unusable(peer_);
+  return engine->mailbox().Receive(*peer_, tag, buffer, std::move(done),
+                                   options);
+}
+
+Completion Endpoint::SendAndWait(uint64_t tag, ConstBuffer data,
+                                 const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return {Unusable(peer_), Outcome::kFailed};
+  return engine->Await(
+      [&](Callback&& done) {
+        return Send(tag, data, std::move(done), options);
+      },
+      options.timeout.value_or(absl::InfiniteDuration()));
+}
+
+Completion Endpoint::ReceiveAndWait(uint64_t tag, Buffer buffer,
+                                    const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return {Unusable(peer_), Outcome::kFailed};
+  return engine->Await(
+      [&](Callback&& done) {
+        return Receive(tag, buffer, std::move(done), options).status();
+      },
+      absl::InfiniteDuration());
+}
+
+absl::Status Endpoint::Put(ConstBuffer data, const RemoteKey& key,
+                           uint64_t offset, Callback&& done,
+                           const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return Unusable(peer_);
+  return StartPut(engine->core(), *peer_, data, {key, offset}, std::move(done),
+                  options);
+}
+
+absl::Status Endpoint::PutAndNotify(ConstBuffer data, const RemoteKey& key,
+                                    uint64_t offset, uint32_t cookie,
+                                    Callback&& done,
+                                    const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return Unusable(peer_);
+  return StartPutAndNotify(engine->core(), *peer_, data, {key, offset}, cookie,
+                           std::move(done), options);
+}
+
+absl::Status Endpoint::Get(Buffer buffer, const RemoteKey& key, uint64_t offset,
+                           Callback&& done, const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return Unusable(peer_);
+  return StartGet(engine->core(), *peer_, buffer, {key, offset},
+                  std::move(done), options);
+}
+
+absl::StatusOr<ReceiveId> Endpoint::ExpectNotification(
+    uint32_t cookie, Callback&& done, const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return Unusable(peer_);
+  return engine->mailbox().ExpectCookie(*peer_, internal::kOneSided, cookie,
+                                        std::move(done), options);
+}
+
+absl::Status Endpoint::Signal(uint32_t cookie, Callback&& done,
+                              const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return Unusable(peer_);
+  return StartSignal(engine->core(), *peer_, cookie, std::move(done), options);
+}
+
+absl::StatusOr<ReceiveId> Endpoint::ExpectSignal(
+    uint32_t cookie, Callback&& done, const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return Unusable(peer_);
+  return engine->mailbox().ExpectCookie(*peer_, internal::kSignals, cookie,
+                                        std::move(done), options);
+}
+
+absl::Status Endpoint::Add(const RemoteKey& key, uint64_t offset,
+                           uint64_t amount, Callback&& done,
+                           const OperationOptions& options) {
+  return Atomic(peer_, {IBV_WR_ATOMIC_FETCH_AND_ADD, amount, 0}, {key, offset},
+                std::move(done), options);
+}
+
+absl::Status Endpoint::FetchAdd(const RemoteKey& key, uint64_t offset,
+                                uint64_t amount, Callback&& done,
+                                const OperationOptions& options) {
+  if (!done) return FetchNeedsCallback();
+  return Add(key, offset, amount, std::move(done), options);
+}
+
+absl::Status Endpoint::CompareSwap(const RemoteKey& key, uint64_t offset,
+                                   uint64_t expected, uint64_t desired,
+                                   Callback&& done,
+                                   const OperationOptions& options) {
+  if (!done) return FetchNeedsCallback();
+  return Atomic(peer_, {IBV_WR_ATOMIC_CMP_AND_SWP, expected, desired},
+                {key, offset}, std::move(done), options);
+}
+
+absl::Status Endpoint::Flush(Callback&& done, const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return Unusable(peer_);
+  return StartFlush(engine->core(), *peer_, std::move(done), options);
+}
+
+void Endpoint::Close(std::optional<absl::Duration> timeout) {
+  if (Engine* engine = EngineOf(peer_)) engine->CloseEndpoint(*peer_, timeout);
+}
+
+EndpointId Endpoint::id() const { return peer_ ? peer_->id : EndpointId{}; }
+
+const EndpointInfo& Endpoint::info() const {
+  static const auto* const kNone =
+      new EndpointInfo{.state = EndpointState::kClosed};
+  return peer_ ? peer_->info : *kNone;
+}
+
+std::shared_ptr<const EndpointCounters> Endpoint::counters() const {
+  return peer_ ? peer_->counters : nullptr;
+}
+
+size_t Endpoint::inject_limit() const {
+  const Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return 0;
+  if (peer_->is_self) return SIZE_MAX;
+  return peer_->sending != nullptr ? peer_->sending->eager_limit() : 0;
+}
+
+}  // namespace faultline

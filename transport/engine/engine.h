@@ -1,0 +1,169 @@
+// What stands behind a Context: its data plane, joined to its control plane.
+#ifndef FAULTLINE_TRANSPORT_ENGINE_ENGINE_H_
+#define FAULTLINE_TRANSPORT_ENGINE_ENGINE_H_
+
+#include <infiniband/verbs.h>
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+#include "transport/channel/core.h"
+#include "transport/connection/data_plane.h"
+#include "transport/connection/manager.h"
+#include "transport/device/backoff.h"
+#include "transport/engine/waiter.h"
+#include "transport/messaging/mailbox.h"
+#include "transport/options.h"
+
+namespace faultline::internal {
+
+// The calls that Context also has are as it describes them.
+class Engine final : public DataPlane {
+ public:
+  using Watcher =
+      std::function<void(const std::shared_ptr<Peer>&, const EndpointInfo&)>;
+
+  // `data` must have passed its check.
+  Engine(const Backend& backend, const DataPathOptions& data);
+  ~Engine();
+  absl::Status Open(const NetworkOptions& network,
+                    const ConnectionOptions& connections, const Hooks& hooks);
+
+  Core& core() { return core_; }
+  Mailbox& mailbox() { return mailbox_; }
+  Waiter& waiter() { return waiter_; }
+  // For a call that gives it work, which the next progress then does.
+  ConnectionManager& manager() {
+    core_.manager_has_news = true;
+    return *manager_;
+  }
+  const std::shared_ptr<ContextCounters>& counters() const {
+    return manager_->counters();
+  }
+  std::atomic<bool>& acquired() { return acquired_; }
+  // Whether this is a forked child, which must not touch the parent's NIC.
+  bool inherited() const {
+    return core_.backend.platform->ProcessGeneration() != process_;
+  }
+  static absl::Status InheritedError();
+  bool closed() const { return closed_; }
+
+  // Stands for every source, in a receive or a flush.
+  Peer& anyone() { return *anyone_; }
+  const std::shared_ptr<Peer>& self() const { return self_; }
+  // For an endpoint that the user has just asked the manager for.
+  std::shared_ptr<Peer> Adopt(EndpointId id, absl::string_view address);
+  // Null once it has ended.
+  std::shared_ptr<Peer> Find(EndpointId id) const;
+  void CloseEndpoint(Peer& peer, std::optional<absl::Duration> timeout);
+  uint64_t Watch(Watcher watcher);
+  void Unwatch(uint64_t watch) { watchers_.erase(watch); }
+  // Replaces the watcher that the last call set.
+  void WatchAccepts(Watcher watcher);
+  // Runs `function` inside progress, where it may call anything.
+  void Defer(std::function<void()> function);
+  absl::Status Close(absl::Duration timeout);
+
+  // The progress loop (progress.cc).
+  int Progress();
+  bool PrepareToWait();
+  absl::Status RunUntil(absl::FunctionRef<bool()> done, absl::Duration timeout);
+  Completion Await(absl::FunctionRef<absl::Status(Callback&&)> start,
+                   absl::Duration patience);
+  // An error inside a callback, and in a forked child.
+  absl::Status MayBlock() const;
+
+  absl::Status DeviceUp(Device& device) override;
+  void DeviceDown(Device& device, const absl::Status& cause) override;
+  std::string Describe() const override { return core_.layout.description(); }
+  absl::StatusOr<Admission> Admit(Link& link,
+                                  absl::string_view peer_description) override;
+  void EndpointChanged(EndpointId id, const EndpointInfo& info) override;
+
+ private:
+  struct OpenDevice {
+    std::shared_ptr<DeviceQueues> queues;  // Null while it is down.
+    // Whether its channel is in the waiter.
+    bool watched = false;
+  };
+  struct Polled {
+    CompletionQueue* queue;
+    DeviceQueues* device;
+  };
+
+  std::shared_ptr<Peer> NewPeer(EndpointId id,
+                                std::shared_ptr<EndpointCounters> counters);
+  // Makes one for an endpoint that is new here.
+  std::shared_ptr<Peer> PeerOf(EndpointId id,
+                               std::shared_ptr<EndpointCounters> counters);
+  void ListPolled();
+
+  int Poll(const Polled& polled);
+  // How many completions came, up to `most`; -1 if the poll failed.
+  int Take(const Polled& polled, ibv_wc* completions, int most);
+  void PollFailed(const Polled& polled, int result);
+  void Dispatch(DeviceQueues& device, const ibv_wc& completion);
+  void DispatchShared(DeviceQueues& device, const ibv_wc& completion);
+  void ReplenishSrqs();
+  void ServiceChannels();
+  int RunDeferred();
+  void KeepHouse();
+  void TimeOut(Operation& operation);
+  void RetryBlocked(absl::Time now);
+  void CheckForStalls(absl::Time now);
+  bool HasWork() const;
+  // Whether every CQ will now wake the waiter.
+  bool ArmDevices();
+
+  const uint64_t process_;
+  const std::shared_ptr<Engine*> handle_;
+  Waiter waiter_;
+  std::vector<std::function<void()>> deferred_;
+  Core core_;
+  const std::shared_ptr<Peer> anyone_;
+  const std::shared_ptr<Peer> self_;
+  Mailbox mailbox_;
+
+  std::vector<OpenDevice> devices_;  // By Device::index().
+  std::vector<Polled> polled_;
+  // Endpoints that the user knows of, until they end.
+  absl::flat_hash_map<EndpointId, std::shared_ptr<Peer>> peers_;
+  // The others last only as long as their connections.
+  absl::flat_hash_map<EndpointId, std::weak_ptr<Peer>> unannounced_;
+  size_t prune_unannounced_at_ = 0;
+  std::map<uint64_t, std::shared_ptr<Watcher>> watchers_;
+  uint64_t last_watch_ = 0;
+  uint64_t accept_watch_ = 0;
+
+  bool in_progress_ = false;
+  bool closed_ = false;
+  bool srqs_used_ = false;
+  int calls_until_housekeeping_ = 1;
+  absl::Time next_look_ = absl::InfinitePast();
+  absl::Time next_stall_check_ = absl::InfinitePast();
+  int stall_checks_ = 0;
+  absl::Time retry_at_ = absl::InfiniteFuture();
+  Backoff retry_pause_;
+  // For waiting when a CQ cannot be armed.
+  Backoff blind_pause_;
+  std::atomic<bool> acquired_{false};
+
+  // Last, since what it destroys refers to the rest.
+  std::unique_ptr<ConnectionManager> manager_;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_ENGINE_ENGINE_H_

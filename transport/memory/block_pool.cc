@@ -1,0 +1,67 @@
+#include "transport/memory/block_pool.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+
+namespace faultline::internal {
+namespace {
+
+constexpr size_t kCacheLineBytes = 64;
+// A pool doubles, within these bounds on a step.
+constexpr size_t kSmallestChunkBytes = size_t{16} << 10;
+constexpr size_t kLargestChunkBytes = size_t{4} << 20;
+
+size_t RoundUp(size_t bytes, size_t unit) {
+  return (bytes + unit - 1) / unit * unit;
+}
+
+}  // namespace
+
+BlockPool::BlockPool(MemoryRegistry& registry, Device& device,
+                     size_t block_bytes, size_t max_blocks)
+    : registry_(registry),
+      device_(device),
+      block_bytes_(RoundUp(block_bytes, kCacheLineBytes)),
+      max_blocks_(max_blocks) {}
+
+BlockPool::~BlockPool() {
+  for (Registration* chunk : chunks_) chunk->Drop();
+}
+
+absl::Status BlockPool::Refill() {
+  if (has_free() || at_limit()) return absl::OkStatus();
+  const size_t step = std::clamp(blocks_ * block_bytes_, kSmallestChunkBytes,
+                                 kLargestChunkBytes);
+  const size_t count =
+      std::clamp<size_t>(step / block_bytes_, 1, max_blocks_ - blocks_);
+  const size_t page = sysconf(_SC_PAGESIZE);
+  const size_t bytes = RoundUp(count * block_bytes_, page);
+  auto* memory = static_cast<char*>(std::aligned_alloc(page, bytes));
+  if (memory == nullptr) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot allocate ", bytes, " bytes of buffers"));
+  }
+  // The size that is registered does not depend on the machine's pages.
+  Registration* chunk =
+      registry_.Create(memory, count * block_bytes_,
+                       {.owner = std::shared_ptr<void>(memory, std::free)});
+  const absl::StatusOr<ibv_mr*> region = registry_.RegionOn(*chunk, device_);
+  if (!region.ok()) {
+    chunk->Drop();
+    return region.status();
+  }
+  chunks_.push_back(chunk);
+  blocks_ += count;
+  free_.reserve(blocks_);
+  for (size_t i = count; i-- > 0;) {
+    free_.push_back({memory + i * block_bytes_, (*region)->lkey});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace faultline::internal

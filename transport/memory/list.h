@@ -1,0 +1,50 @@
+// An intrusive, doubly linked list: constant time, and no allocation.
+#ifndef FAULTLINE_TRANSPORT_MEMORY_LIST_H_
+#define FAULTLINE_TRANSPORT_MEMORY_LIST_H_
+
+namespace faultline::internal {
+
+template <typename T>
+struct ListLinks {
+  T* previous = nullptr;
+  T* next = nullptr;
+};
+
+// Owns nothing. Items do not point at the list, so it can be moved.
+template <typename T, ListLinks<T> T::* kLinks>
+class List {
+ public:
+  bool empty() const { return front_ == nullptr; }
+  T* front() const { return front_; }
+  static T* Next(const T* item) { return (item->*kLinks).next; }
+
+  void PushBack(T* item) {
+    item->*kLinks = {back_, nullptr};
+    (back_ != nullptr ? (back_->*kLinks).next : front_) = item;
+    back_ = item;
+  }
+
+  // `item` must be in this list.
+  void Remove(T* item) {
+    const auto [previous, next] = item->*kLinks;
+    (previous != nullptr ? (previous->*kLinks).next : front_) = next;
+    (next != nullptr ? (next->*kLinks).previous : back_) = previous;
+  }
+
+  // Null if the list is empty.
+  T* PopFront() {
+    T* item = front_;
+    if (item == nullptr) return nullptr;
+    front_ = Next(item);
+    (front_ != nullptr ? (front_->*kLinks).previous : back_) = nullptr;
+    return item;
+  }
+
+ private:
+  T* front_ = nullptr;
+  T* back_ = nullptr;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_MEMORY_LIST_H_

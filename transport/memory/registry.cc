@@ -1,0 +1,291 @@
+#include "transport/memory/registry.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <iterator>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "transport/verbs/verb.h"
+#include "transport/verbs/verb_status.h"
+
+namespace faultline::internal {
+namespace {
+
+int RemoteAccess(const RegionOptions& options) {
+  return (options.remote_read ? IBV_ACCESS_REMOTE_READ : 0) |
+         (options.remote_write ? IBV_ACCESS_REMOTE_WRITE : 0) |
+         (options.remote_atomic ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+}
+
+absl::Status CheckRegion(const void* data, size_t size,
+                         const RegionOptions& options) {
+  if (data == nullptr || size == 0) {
+    return absl::InvalidArgumentError("a region needs an address and a size");
+  }
+  if (size > UINTPTR_MAX - reinterpret_cast<uintptr_t>(data)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "a region of ", size, " bytes runs past the address space"));
+  }
+  if (options.read_only && (options.remote_write || options.remote_atomic)) {
+    return absl::InvalidArgumentError(
+        "read_only excludes remote_write and remote_atomic");
+  }
+  if (options.dmabuf_fd >= 0 && options.kind != MemoryKind::kDevice) {
+    return absl::InvalidArgumentError("dmabuf_fd needs MemoryKind::kDevice");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void Registration::End(Registration* registration) {
+  const std::unique_ptr<Registration> doomed(registration);
+  MemoryRegistry* registry = registration->registry;
+  if (registry == nullptr) return;
+  registry->all_.Remove(registration);
+  Ending& ending = *registration->ending;
+  ending.begun = true;
+  if (ending.live_regions == 0 && ending.done) {
+    registry->defer_(
+        [done = std::move(ending.done)] { done(absl::OkStatus()); });
+  }
+}
+
+MemoryRegistry::MemoryRegistry(const Backend& backend, size_t cache_bytes,
+                               Defer defer)
+    : backend_(backend), defer_(std::move(defer)), cache_limit_(cache_bytes) {}
+
+MemoryRegistry::~MemoryRegistry() {
+  InvalidateCache(nullptr, SIZE_MAX);
+  while (Registration* registration = all_.PopFront()) {
+    registration->registry = nullptr;
+  }
+}
+
+void MemoryRegistry::DeviceUp(Device& device) {
+  const size_t index = device.index();
+  if (devices_.size() <= index) devices_.resize(index + 1);
+  devices_[index] = {&device, backend_.platform->Random()};
+}
+
+void MemoryRegistry::DeviceDown(const Device& device) {
+  const size_t index = device.index();
+  devices_[index].device = nullptr;
+  for (Registration* each = all_.front(); each; each = all_.Next(each)) {
+    if (index < each->devices.size()) each->devices[index] = {};
+  }
+}
+
+Registration* MemoryRegistry::Create(const void* data, size_t size,
+                                     const RegionOptions& options) {
+  auto* registration = new Registration;
+  registration->registry = this;
+  registration->address = reinterpret_cast<uintptr_t>(data);
+  registration->size = size;
+  registration->options = options;
+  all_.PushBack(registration);
+  return registration;
+}
+
+absl::StatusOr<Region> MemoryRegistry::Register(void* data, size_t size,
+                                                const RegionOptions& options) {
+  if (absl::Status status = CheckRegion(data, size, options); !status.ok()) {
+    return status;
+  }
+  Region region;
+  region.state_ = std::make_unique<RegionState>();
+  region.state_->registration = Create(data, size, options);
+  absl::Status status = RegisterEverywhere(*region.state_->registration);
+  if (!status.ok()) return status;
+  return region;
+}
+
+absl::Status MemoryRegistry::RegisterEverywhere(Registration& registration) {
+  absl::Status status = absl::UnavailableError("no device is up");
+  for (const OpenDevice& open : devices_) {
+    if (open.device == nullptr) continue;
+    status = RegionOn(registration, *open.device).status();
+    if (!status.ok()) break;
+  }
+  return status;
+}
+
+absl::StatusOr<ibv_mr*> MemoryRegistry::RegionOn(Registration& registration,
+                                                 Device& device) {
+  const size_t index = device.index();
+  if (ibv_mr* existing = Existing(registration, index)) return existing;
+  if (devices_[index].device != &device) {
+    return absl::UnavailableError(absl::StrCat(device.name(), " is down"));
+  }
+
+  const RegionOptions& options = registration.options;
+  int access = RemoteAccess(options);
+  if (!options.read_only) access |= IBV_ACCESS_LOCAL_WRITE;
+  if (device.attr().atomic_cap == IBV_ATOMIC_NONE) {
+    access &= ~IBV_ACCESS_REMOTE_ATOMIC;
+  }
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  void* start = reinterpret_cast<void*>(registration.address);
+  ibv_mr* region =
+      options.dmabuf_fd >= 0
+          ? backend_.verbs->RegDmabufMr(device.pd(), options.dmabuf_offset,
+                                        registration.size, registration.address,
+                                        options.dmabuf_fd, access)
+          : backend_.verbs->RegMr(device.pd(), start, registration.size,
+                                  access);
+  if (region == nullptr) {
+    const int error = ErrnoOf(Verb::kRegMr, region);
+    const uint64_t limit = backend_.platform->LockedMemoryLimit();
+    return VerbStatus(
+        Verb::kRegMr, error,
+        absl::StrCat(registration.size, " bytes on ", device.name(),
+                     "; this context holds ", registered_bytes_,
+                     " and the locked-memory limit is ",
+                     limit == UINT64_MAX ? "unlimited" : absl::StrCat(limit)));
+  }
+
+  if (registration.devices.size() <= index) {
+    registration.devices.resize(index + 1);
+  }
+  registration.devices[index] = {region, device.Adopt(region, options.owner)};
+  Observe(registration, *registration.devices[index].owner.resource());
+  return region;
+}
+
+// Every MR is watched from the start, since one that DeviceDown dropped may
+// still be alive when its region ends.
+void MemoryRegistry::Observe(const Registration& registration,
+                             Resource& region) {
+  ++registration.ending->live_regions;
+  registered_bytes_ += registration.size;
+  region.Observe([this, ending = registration.ending,
+                  size = registration.size](const absl::Status& status) {
+    if (status.ok()) {
+      --ending->live_regions;
+      registered_bytes_ -= size;
+    }
+    if (!ending->begun || !ending->done) return;
+    if (status.ok() ? ending->live_regions == 0
+                    : !std::exchange(ending->refusal_reported, true)) {
+      defer_([ending, status] { ending->done(status); });
+    }
+  });
+}
+
+absl::StatusOr<RemoteKey> MemoryRegistry::KeyOf(Registration& registration) {
+  RemoteKey key;
+  key.access_ = static_cast<uint8_t>(RemoteAccess(registration.options));
+  if (key.access_ == 0) {
+    return absl::FailedPreconditionError(
+        "the region has no key: it was registered without remote_read, "
+        "remote_write or remote_atomic");
+  }
+  if (absl::Status status = RegisterEverywhere(registration); !status.ok()) {
+    return status;
+  }
+  key.address_ = registration.address;
+  key.size_ = registration.size;
+  for (size_t index = 0; index < devices_.size(); ++index) {
+    if (const ibv_mr* region = Existing(registration, index)) {
+      key.entries_.push_back({devices_[index].domain, region->rkey});
+    }
+  }
+  return key;
+}
+
+absl::Status MemoryRegistry::Objection(const ConstBuffer& buffer) const {
+  const Registration* registration = Of(buffer);
+  if (registration == nullptr) {
+    return absl::InvalidArgumentError("the buffer has a size but no address");
+  }
+  if (registration->registry != this) {
+    return absl::InvalidArgumentError("the region belongs to another context");
+  }
+  if (!registration->Covers(buffer.data(), buffer.size())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a slice of ", buffer.size(),
+                     " bytes overruns its region of ", registration->size));
+  }
+  return absl::InvalidArgumentError("the region is read_only");
+}
+
+absl::Status MemoryRegistry::KeyObjection(const RemoteKey& key, uint64_t offset,
+                                          uint64_t length, int access) {
+  if (offset > key.size_ || length > key.size_ - offset) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(length, " bytes at offset ", offset,
+                     " overrun the remote region of ", key.size_));
+  }
+  if ((key.access_ & access) == 0) {
+    return absl::PermissionDeniedError(
+        absl::StrCat("the remote region was registered without ",
+                     access == IBV_ACCESS_REMOTE_READ    ? "remote_read"
+                     : access == IBV_ACCESS_REMOTE_WRITE ? "remote_write"
+                                                         : "remote_atomic"));
+  }
+  return absl::FailedPreconditionError(
+      "the key is for another peer, or for a device that the peer has since "
+      "lost; ask the peer for a new one");
+}
+
+Registration* MemoryRegistry::FindCached(const void* data, size_t size,
+                                         bool writable) {
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  Registration* found = nullptr;
+  if (auto exact = cached_at_.find(address); exact != cached_at_.end()) {
+    found = exact->second;
+  } else if (auto after = cached_in_order_.upper_bound(address);
+             after != cached_in_order_.begin()) {
+    found = std::prev(after)->second;
+  }
+  if (found == nullptr) return nullptr;
+  if (found->Covers(data, size) && !(writable && found->options.read_only)) {
+    return found;
+  }
+  if (found->address == address) Evict(found);  // Its successor needs the slot.
+  return nullptr;
+}
+
+Registration* MemoryRegistry::Borrow(const void* data, size_t size,
+                                     bool writable) {
+  if (size > cache_limit_) return Create(data, size, {.read_only = !writable});
+  Registration* registration = FindCached(data, size, writable);
+  if (registration != nullptr) {
+    least_recent_first_.Remove(registration);
+  } else {
+    while (size > cache_limit_ - cached_bytes_) {
+      Evict(least_recent_first_.front());
+    }
+    registration = Create(data, size, {.read_only = !writable});
+    cached_at_[registration->address] = registration;
+    cached_in_order_[registration->address] = registration;
+    cached_bytes_ += size;
+    longest_cached_ = std::max(longest_cached_, size);
+  }
+  least_recent_first_.PushBack(registration);
+  registration->Use();
+  return registration;
+}
+
+void MemoryRegistry::Evict(Registration* registration) {
+  cached_at_.erase(registration->address);
+  cached_in_order_.erase(registration->address);
+  least_recent_first_.Remove(registration);
+  cached_bytes_ -= registration->size;
+  registration->Drop();
+}
+
+void MemoryRegistry::InvalidateCache(const void* data, size_t size) {
+  const auto start = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t end = start + std::min(size, UINTPTR_MAX - start);
+  auto entry =
+      cached_in_order_.lower_bound(start - std::min(start, longest_cached_));
+  while (entry != cached_in_order_.end() && entry->first < end) {
+    Registration* registration = (entry++)->second;
+    if (registration->address + registration->size > start) Evict(registration);
+  }
+}
+
+}  // namespace faultline::internal

@@ -1,0 +1,123 @@
+// The receiving side of messages, notifications and signals.
+#ifndef FAULTLINE_TRANSPORT_MESSAGING_MAILBOX_H_
+#define FAULTLINE_TRANSPORT_MESSAGING_MAILBOX_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "transport/channel/core.h"
+#include "transport/memory.h"
+#include "transport/messaging/matcher.h"
+#include "transport/operation.h"
+
+namespace faultline::internal {
+
+// What comes before its receive is copied and kept, and a peer that has too
+// much kept gets no credits. For the context's owner only.
+class Mailbox final : public Inbox {
+ public:
+  using Handler = std::function<void(EndpointId, absl::string_view)>;
+
+  struct Hooks {
+    // Runs the callbacks that are due, so that they come before a handler.
+    std::function<void()> catch_up;
+    std::function<void(absl::string_view)> warn;
+  };
+
+  // `anyone` stands for every source: it has id 0, and never a connection.
+  Mailbox(Core& core, Peer& anyone, Hooks hooks);
+
+  absl::StatusOr<ReceiveId> Receive(Peer& source, uint64_t tag, Buffer buffer,
+                                    Callback&& done,
+                                    const OperationOptions& options);
+  absl::StatusOr<ReceiveId> ExpectCookie(Peer& source, Flow flow,
+                                         uint32_t cookie, Callback&& done,
+                                         const OperationOptions& options);
+  // Fails a receive, if it has matched nothing. Returns whether it did.
+  bool Withdraw(Operation* receive, absl::Status cause);
+  std::optional<Envelope> Probe(const MatchKey& wanted, uint64_t ignore,
+                                bool claim);
+  absl::Status ReceiveClaimed(MessageId id, Buffer buffer, Callback&& done,
+                              const OperationOptions& options);
+  void SetHandler(uint8_t number, Handler handler);
+
+  // Messages from this context to itself. There is always room for one whose
+  // `key`, if given, has a receive.
+  bool HasRoomFor(const Peer& self, const MatchKey* key) const;
+  // If `waiter` is given, it succeeds when a receive matches.
+  void PostToSelf(Peer& self, const MatchKey& key, absl::string_view payload,
+                  Operation* waiter);
+  bool HasHandler(uint64_t number) const {
+    return number < handlers_.size() && handlers_[number] != nullptr;
+  }
+  // The handler runs in the next RunOwnHandlers.
+  void PostActiveToSelf(Peer& self, uint8_t number, absl::string_view payload);
+  bool has_own_active() const { return !own_active_.empty(); }
+  int RunOwnHandlers();
+
+  // Drops what the peer has sent and no receive has taken.
+  void Forget(Peer& peer);
+  // Fails the receives that name the peer. Its messages stay, within a limit.
+  void OnEnded(Peer& peer, const absl::Status& cause);
+
+  void OnMessage(Channel& channel, const Header& header,
+                 absl::string_view body) override;
+  void OnCookie(Channel& channel, Flow flow, uint32_t cookie) override;
+  void OnStopped(Peer& peer, const absl::Status& cause) override;
+
+ private:
+  // A message's facts, whether it has just come or was kept.
+  struct Arrival {
+    uint64_t tag;
+    size_t length;
+    const char* payload;  // Null if it is still with the sender.
+    uint64_t offer_id;
+    Channel* channel;  // Null if the connection that brought it has gone.
+  };
+
+  absl::Status CheckBuffer(const Buffer& buffer, const Callback& done) const;
+  Operation* NewReceive(Peer& source, const Buffer& buffer, Callback&& done,
+                        const OperationOptions& options);
+  ReceiveId MatchOrPost(Operation* receive, Peer& source, Unexpected* message);
+  Operation* TakeReceive(const MatchKey& key);
+  void Deliver(Operation* receive, Peer& source, const Arrival& arrival);
+  void DeliverOffer(Operation* receive, Peer& source, const Arrival& arrival);
+  void DeliverCookie(Operation* receive, Peer& source, Channel* channel,
+                     uint32_t cookie);
+  void DeliverKept(Operation* receive, Unexpected* message);
+  void Acknowledge(Peer& source, const Arrival& arrival);
+  void Arrive(Peer& source, uint32_t matching_context, const Arrival& arrival);
+  void OnActive(Channel& channel, uint64_t number, absl::string_view payload);
+  void FailReceives(Peer& peer, const absl::Status& cause);
+
+  // Kept messages (mailbox_unexpected.cc).
+  Unexpected* NewMessage(Peer& source, Flow flow, absl::string_view payload);
+  void Keep(Unexpected* message, Channel* channel);
+  void Unlist(Unexpected* message);
+  void FreeMessage(Unexpected* message);
+  void Drop(Unexpected* message);
+
+  Core& core_;
+  Peer& anyone_;
+  Hooks hooks_;
+  Matcher matcher_;
+  // Shared, so that a handler can replace itself.
+  std::vector<std::shared_ptr<Handler>> handlers_;
+
+  std::vector<std::unique_ptr<Unexpected>> all_messages_;
+  List<Unexpected, &Unexpected::by_owner> free_messages_;
+  List<Unexpected, &Unexpected::by_owner> orphans_;
+  List<Unexpected, &Unexpected::by_owner> own_active_;
+  size_t orphaned_bytes_ = 0;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_MESSAGING_MAILBOX_H_

@@ -1,0 +1,47 @@
+#include "transport/messaging/matcher.h"
+
+namespace faultline::internal {
+namespace {
+
+bool Fits(const MatchKey& wanted, uint64_t ignore, const MatchKey& message) {
+  return ((wanted.tag ^ message.tag) & ~ignore) == 0 &&
+         wanted.context == message.context &&
+         (wanted.source == EndpointId{} || wanted.source == message.source);
+}
+
+}  // namespace
+
+Operation* Matcher::FindMasked(const MatchKey& message, Operation* best) const {
+  for (Operation* receive = masked_.front();
+       receive != nullptr && (best == nullptr || receive->order < best->order);
+       receive = OperationList::Next(receive)) {
+    if (Fits(receive->key, receive->ignore, message)) return receive;
+  }
+  return best;
+}
+
+void Matcher::AddMessage(Unexpected* message) {
+  messages_.PushBack(message);
+  by_tag_.Add(message);
+  by_source_.Add(message);
+}
+
+void Matcher::RemoveMessage(Unexpected* message) {
+  messages_.Remove(message);
+  by_tag_.Remove(message);
+  by_source_.Remove(message);
+}
+
+Unexpected* Matcher::Search(const MatchKey& wanted, uint64_t ignore) const {
+  if (ignore == 0) {
+    return wanted.source == EndpointId{} ? by_tag_.First(wanted)
+                                         : by_source_.First(wanted);
+  }
+  Unexpected* message = messages_.front();
+  while (message != nullptr && !Fits(wanted, ignore, message->key)) {
+    message = messages_.Next(message);
+  }
+  return message;
+}
+
+}  // namespace faultline::internal

@@ -1,0 +1,269 @@
+#include "transport/messaging/send.h"
+
+#include <cstring>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace faultline::internal {
+namespace {
+
+// A message, once its pieces have been checked.
+struct Outgoing {
+  uint64_t tag;
+  absl::Span<const ConstBuffer> pieces;
+  size_t size = 0;
+  // Whether the CPU may not read some piece.
+  bool on_device = false;
+};
+
+absl::Status Measure(const Core& core, Outgoing& message) {
+  for (const ConstBuffer& piece : message.pieces) {
+    if (!core.memory.Allows(piece, /*writing=*/false)) {
+      return core.memory.Objection(piece);
+    }
+    if (__builtin_add_overflow(message.size, piece.size(), &message.size)) {
+      return absl::InvalidArgumentError("the pieces' sizes overflow");
+    }
+    message.on_device |= piece.size() > 0 && MemoryRegistry::IsDeviceMemory(
+                                                 MemoryRegistry::Of(piece));
+  }
+  if (core.options.two_sided) return absl::OkStatus();
+  return absl::FailedPreconditionError("two_sided is off in this context");
+}
+
+void Gather(const Outgoing& message, char* out) {
+  for (const ConstBuffer& piece : message.pieces) {
+    if (piece.size() == 0) continue;
+    std::memcpy(out, piece.data(), piece.size());
+    out += piece.size();
+  }
+}
+
+// Null, with the reason in `status`, unless a message can go now.
+Channel* ReadyChannel(const Core& core, Peer& peer, absl::Status& status) {
+  Channel* channel = peer.sending;
+  if (channel == nullptr) {
+    status = core.NotReady(peer);
+  } else if (channel->peer_parameters().windows[kMessages] == 0) {
+    status = absl::FailedPreconditionError("two_sided is off at the peer");
+  } else if (!channel->CanSend(kMessages)) {
+    status = core.TryAgain(peer);
+  }
+  return status.ok() ? channel : nullptr;
+}
+
+absl::Status TooLargeToCopy(absl::string_view what, const Outgoing& message,
+                            size_t limit) {
+  return absl::InvalidArgumentError(absl::StrCat(
+      what, " must be host memory of at most ", limit, " bytes; this is ",
+      message.on_device ? "GPU memory of " : "", message.size));
+}
+
+// Sends the message whole. `write` puts its `size` bytes where it is told.
+template <typename Write>
+inline absl::Status SendEager(Core& core, Channel& channel, WireKind kind,
+                              uint64_t tag, size_t size, Write write,
+                              Callback&& done,
+                              const OperationOptions& options) {
+  Operation* send = core.operations.New();
+  char* staged =
+      channel.StageFor(channel.lane(kMessages), *send, sizeof(Header) + size);
+  if (staged == nullptr) [[unlikely]] {
+    channel.Discard(send);
+    return channel.Refusal();
+  }
+  write(staged + sizeof(Header));
+  core.operations.Accept(*send, std::move(done), options, channel.counters());
+  channel.counters().bytes_sent.Add(static_cast<int64_t>(size));
+  channel.SendMessage(kMessages, send, staged, kind, options.matching_context,
+                      tag, options.more);
+  return absl::OkStatus();
+}
+
+// Makes `send` hold the payload for a NIC to read.
+absl::Status HoldPayload(Channel& channel, Operation& send,
+                         const Outgoing& message, bool must_copy) {
+  send.size = message.size;
+  if (must_copy && message.size <= channel.eager_limit()) {
+    send.data = channel.StageInBlock(send, message.size);
+    if (send.data == nullptr) return channel.Refusal();
+    send.lkey = send.block.lkey;
+    Gather(message, send.data);
+    return absl::OkStatus();
+  }
+  if (must_copy) {
+    std::unique_ptr<char[]>& packed = Operations::ExtrasOf(send).packed;
+    packed = std::make_unique_for_overwrite<char[]>(message.size);
+    send.data = packed.get();
+    Gather(message, send.data);
+    // Not from the cache, which would outlive the copy.
+    send.registration =
+        channel.core().memory.Create(send.data, send.size, {.read_only = true});
+  } else {
+    for (const ConstBuffer& piece : message.pieces) {
+      if (piece.size() == 0) continue;
+      Registration* registration = MemoryRegistry::Of(piece);
+      if (registration != nullptr) registration->Use();
+      Operations::ExtrasOf(send).pieces.push_back(
+          {static_cast<const char*>(piece.data()), piece.size(), 0,
+           registration});
+    }
+  }
+  send.zero_copy = true;
+  return channel.Pin(send, /*writing=*/false);
+}
+
+// Sends a message whose sender waits to be cleared: with its payload if
+// `eager`, and otherwise as an offer.
+absl::Status SendOffer(Core& core, Channel& channel, const Outgoing& message,
+                       bool eager, Callback&& done,
+                       const OperationOptions& options) {
+  const bool too_many = message.pieces.size() > channel.max_pieces();
+  if (too_many && message.on_device) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "a gather with GPU memory can have at most ", channel.max_pieces(),
+        " pieces; this has ", message.pieces.size()));
+  }
+  Operation* send = core.operations.New();
+  Operation* carrier = core.operations.New();
+  char* staged = channel.StageFor(channel.lane(kMessages), *carrier,
+                                  kEagerOverhead + (eager ? message.size : 0));
+  absl::Status status =
+      staged != nullptr ? absl::OkStatus() : channel.Refusal();
+  if (status.ok() && !eager) {
+    const bool small =
+        !message.on_device && message.size <= channel.eager_limit();
+    status = HoldPayload(channel, *send, message, small || too_many);
+  }
+  if (!status.ok()) {
+    channel.Discard(carrier);
+    channel.Discard(send);
+    return status;
+  }
+
+  const OfferBody offer = {message.size, send->id};
+  std::memcpy(staged + sizeof(Header), &offer, sizeof offer);
+  if (eager) {
+    Gather(message, staged + kEagerOverhead);
+    send->size = 0;
+    send->touched = true;
+  }
+  carrier->harmless = true;
+  core.operations.Accept(*send, std::move(done), options, channel.counters());
+  channel.counters().bytes_sent.Add(static_cast<int64_t>(message.size));
+  channel.AwaitClearance(send);
+  channel.SendMessage(kMessages, carrier, staged,
+                      eager ? WireKind::kSyncEager : WireKind::kOffer,
+                      options.matching_context, message.tag, options.more);
+  return absl::OkStatus();
+}
+
+absl::Status SendToSelf(Core& core, Mailbox& mailbox, Peer& self,
+                        const Outgoing& message, bool active, Callback&& done,
+                        const OperationOptions& options) {
+  if (self.ended || message.on_device) return core.NotReady(self);
+  if (active && !mailbox.HasHandler(message.tag)) {
+    return absl::NotFoundError(
+        absl::StrCat("the number ", message.tag, " has no handler"));
+  }
+  const MatchKey key = {message.tag, self.id, options.matching_context};
+  if (!mailbox.HasRoomFor(self, active ? nullptr : &key)) {
+    return core.TryAgain(self);
+  }
+  std::string joined;
+  absl::string_view payload;
+  if (message.pieces.size() == 1) {
+    payload = {static_cast<const char*>(message.pieces[0].data()),
+               message.size};
+  } else {
+    joined.resize(message.size);
+    Gather(message, joined.data());
+    payload = joined;
+  }
+  Operation* send = core.operations.New();
+  core.operations.Accept(*send, std::move(done), options, *self.counters);
+  self.counters->bytes_sent.Add(static_cast<int64_t>(message.size));
+  const bool waits = options.synchronous && !active;
+  if (active) {
+    mailbox.PostActiveToSelf(self, static_cast<uint8_t>(message.tag), payload);
+  } else {
+    mailbox.PostToSelf(self, key, payload, waits ? send : nullptr);
+  }
+  if (!waits) core.operations.Succeed(send);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status SendTagged(Core& core, Mailbox& mailbox, Peer& peer, uint64_t tag,
+                        const ConstBuffer& data, Callback&& done,
+                        const OperationOptions& options) {
+  Channel* channel = peer.sending;
+  // Sizes from 1 to the limit.
+  if (channel == nullptr || data.size() - 1 >= channel->tagged_eager_limit() ||
+      options.synchronous || !core.memory.AllowsCopyFrom(data) ||
+      !channel->CanSend(kMessages)) [[unlikely]] {
+    return SendPieces(core, mailbox, peer, tag, {&data, 1}, std::move(done),
+                      options);
+  }
+  return SendEager(
+      core, *channel, WireKind::kEager, tag, data.size(),
+      [&data](char* out) { std::memcpy(out, data.data(), data.size()); },
+      std::move(done), options);
+}
+
+absl::Status SendPieces(Core& core, Mailbox& mailbox, Peer& peer, uint64_t tag,
+                        absl::Span<const ConstBuffer> pieces, Callback&& done,
+                        const OperationOptions& options) {
+  Outgoing message = {tag, pieces};
+  absl::Status status = Measure(core, message);
+  if (!status.ok()) return status;
+  if (options.synchronous && !done) {
+    return absl::InvalidArgumentError("a synchronous send needs a callback");
+  }
+  if (peer.is_self) {
+    return SendToSelf(core, mailbox, peer, message, /*active=*/false,
+                      std::move(done), options);
+  }
+  Channel* channel = ReadyChannel(core, peer, status);
+  if (channel == nullptr) return status;
+  if (!done && (message.on_device || message.size > channel->eager_limit())) {
+    return TooLargeToCopy("a send with no callback", message,
+                          channel->eager_limit());
+  }
+  const bool eager =
+      !message.on_device && message.size <= channel->tagged_eager_limit();
+  if (!eager || options.synchronous) {
+    return SendOffer(core, *channel, message, eager, std::move(done), options);
+  }
+  return SendEager(
+      core, *channel, WireKind::kEager, tag, message.size,
+      [&message](char* out) { Gather(message, out); }, std::move(done),
+      options);
+}
+
+absl::Status SendToHandler(Core& core, Mailbox& mailbox, Peer& peer,
+                           uint8_t handler, const ConstBuffer& data,
+                           Callback&& done, const OperationOptions& options) {
+  Outgoing message = {handler, {&data, 1}};
+  absl::Status status = Measure(core, message);
+  if (!status.ok()) return status;
+  if (peer.is_self) {
+    return SendToSelf(core, mailbox, peer, message, /*active=*/true,
+                      std::move(done), options);
+  }
+  Channel* channel = ReadyChannel(core, peer, status);
+  if (channel == nullptr) return status;
+  if (message.on_device || message.size > channel->eager_limit()) {
+    return TooLargeToCopy("an active message", message, channel->eager_limit());
+  }
+  return SendEager(
+      core, *channel, WireKind::kActive, handler, message.size,
+      [&message](char* out) { Gather(message, out); }, std::move(done),
+      options);
+}
+
+}  // namespace faultline::internal

@@ -1,0 +1,29 @@
+// The sending side of tagged and active messages.
+#ifndef FAULTLINE_TRANSPORT_MESSAGING_SEND_H_
+#define FAULTLINE_TRANSPORT_MESSAGING_SEND_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "transport/channel/core.h"
+#include "transport/memory.h"
+#include "transport/messaging/mailbox.h"
+#include "transport/operation.h"
+
+namespace faultline::internal {
+
+// As Endpoint's Send, SendGather and SendActive.
+absl::Status SendTagged(Core& core, Mailbox& mailbox, Peer& peer, uint64_t tag,
+                        const ConstBuffer& data, Callback&& done,
+                        const OperationOptions& options);
+absl::Status SendPieces(Core& core, Mailbox& mailbox, Peer& peer, uint64_t tag,
+                        absl::Span<const ConstBuffer> pieces, Callback&& done,
+                        const OperationOptions& options);
+absl::Status SendToHandler(Core& core, Mailbox& mailbox, Peer& peer,
+                           uint8_t handler, const ConstBuffer& data,
+                           Callback&& done, const OperationOptions& options);
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_MESSAGING_SEND_H_

@@ -1,0 +1,277 @@
+#include "transport/rma/rma.h"
+
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace faultline::internal {
+namespace {
+
+// Where a request goes.
+struct Aimed {
+  Channel* channel;
+  uint64_t address;
+  uint32_t rkey;
+};
+
+// Whether `length` bytes at `target` can be reached now.
+inline bool Reach(Peer& peer, RemoteTarget target, size_t length, int access,
+                  Aimed& aimed) {
+  aimed.channel = peer.sending;
+  if (aimed.channel == nullptr) return false;
+  const Parameters& theirs = aimed.channel->peer_parameters();
+  return theirs.windows[kOneSided] != 0 &&
+         MemoryRegistry::Locate(target.key, theirs.domain, target.offset,
+                                length, access, aimed.address, aimed.rkey) &&
+         aimed.channel->lane(kOneSided).sends.HasRoom();
+}
+
+// Why not.
+absl::Status Unreachable(const Core& core, Peer& peer, RemoteTarget target,
+                         size_t length, int access) {
+  if (!core.options.one_sided) {
+    return absl::FailedPreconditionError("one_sided is off in this context");
+  }
+  if (peer.sending == nullptr) return core.NotReady(peer);
+  const Parameters& theirs = peer.sending->peer_parameters();
+  if (theirs.windows[kOneSided] == 0) {
+    return absl::FailedPreconditionError("one_sided is off at the peer");
+  }
+  Aimed aimed;
+  if (!MemoryRegistry::Locate(target.key, theirs.domain, target.offset, length,
+                              access, aimed.address, aimed.rkey)) {
+    return MemoryRegistry::KeyObjection(target.key, target.offset, length,
+                                        access);
+  }
+  return core.TryAgain(peer);
+}
+
+absl::Status UseInPlace(Channel& channel, Operation& operation,
+                        const ConstBuffer& buffer, bool writing) {
+  operation.data = static_cast<char*>(const_cast<void*>(buffer.data()));
+  operation.size = buffer.size();
+  operation.zero_copy = true;
+  operation.registration = MemoryRegistry::Of(buffer);
+  if (operation.registration != nullptr) operation.registration->Use();
+  return channel.Pin(operation, writing);
+}
+
+// The slower half of PrepareWrite.
+absl::Status PrepareLargeWrite(Core& core, const Aimed& aimed,
+                               Operation& request, Operation& owner,
+                               const ConstBuffer& data, bool injected) {
+  Channel& channel = *aimed.channel;
+  if (!core.memory.Allows(data, /*writing=*/false)) {
+    return core.memory.Objection(data);
+  }
+  const Registration* region = MemoryRegistry::Of(data);
+  const bool can_copy = data.size() <= channel.eager_limit() &&
+                        !MemoryRegistry::IsDeviceMemory(region);
+  if (data.size() == 0) {
+    request.num_sge = 0;
+    request.send_flags = 0;
+  } else if (can_copy && (injected || region == nullptr)) {
+    char* staged = channel.StageInBlock(request, data.size());
+    if (staged == nullptr) return channel.Refusal();
+    std::memcpy(staged, data.data(), data.size());
+  } else if (injected) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a put with no callback must be host memory of at most ",
+                     channel.eager_limit(), " bytes; this is ", data.size()));
+  } else {
+    absl::Status status = UseInPlace(channel, owner, data, /*writing=*/false);
+    if (!status.ok()) return status;
+    channel.Aim(channel.lane(kOneSided), request, owner, IBV_WR_RDMA_WRITE,
+                data.size(), aimed.address, aimed.rkey);
+  }
+  return absl::OkStatus();
+}
+
+// Makes `request` the last write of `data`: inline, from a send buffer, or from
+// where it is, which `owner` then holds. Queues nothing if it fails.
+inline absl::Status PrepareWrite(Core& core, const Aimed& aimed,
+                                 Operation& request, Operation& owner,
+                                 const ConstBuffer& data, bool injected) {
+  Lane& lane = aimed.channel->lane(kOneSided);
+  request.opcode = IBV_WR_RDMA_WRITE;
+  request.wr.rdma = {aimed.address, aimed.rkey};
+  // Sizes from 1 to the limit.
+  if (data.size() - 1 >= lane.inline_bytes ||
+      !core.memory.AllowsCopyFrom(data)) {
+    return PrepareLargeWrite(core, aimed, request, owner, data, injected);
+  }
+  std::memcpy(aimed.channel->StageFor(lane, request, data.size()), data.data(),
+              data.size());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status StartPut(Core& core, Peer& peer, const ConstBuffer& data,
+                      RemoteTarget target, Callback&& done,
+                      const OperationOptions& options) {
+  Aimed aimed;
+  if (!Reach(peer, target, data.size(), IBV_ACCESS_REMOTE_WRITE, aimed))
+      [[unlikely]] {
+    return Unreachable(core, peer, target, data.size(),
+                       IBV_ACCESS_REMOTE_WRITE);
+  }
+  Channel& channel = *aimed.channel;
+  Operation* put = core.operations.New();
+  if (absl::Status status = PrepareWrite(core, aimed, *put, *put, data, !done);
+      !status.ok()) [[unlikely]] {
+    channel.Discard(put);
+    return status;
+  }
+  core.operations.Accept(*put, std::move(done), options, *peer.counters);
+  peer.counters->bytes_sent.Add(static_cast<int64_t>(data.size()));
+  channel.Submit(channel.lane(kOneSided), put, options.more);
+  return absl::OkStatus();
+}
+
+absl::Status StartPutAndNotify(Core& core, Peer& peer, const ConstBuffer& data,
+                               RemoteTarget target, uint32_t cookie,
+                               Callback&& done,
+                               const OperationOptions& options) {
+  Aimed aimed;
+  if (!Reach(peer, target, data.size(), IBV_ACCESS_REMOTE_WRITE, aimed) ||
+      !aimed.channel->CanSend(kOneSided)) {
+    return Unreachable(core, peer, target, data.size(),
+                       IBV_ACCESS_REMOTE_WRITE);
+  }
+  Channel& channel = *aimed.channel;
+  Lane& lane = channel.lane(kOneSided);
+  // On a pooled lane a message follows the write, since only a header can show
+  // that a completion from an SRQ is of this connection.
+  Operation* put = core.operations.New();
+  Operation* write = lane.pooled() ? core.operations.New() : put;
+  char* staged =
+      lane.pooled() ? channel.StageFor(lane, *put, sizeof(Header)) : nullptr;
+  absl::Status status =
+      lane.pooled() && staged == nullptr
+          ? channel.Refusal()
+          : PrepareWrite(core, aimed, *write, *put, data, !done);
+  if (!status.ok()) {
+    if (write != put) channel.Discard(write);
+    channel.Discard(put);
+    return status;
+  }
+  core.operations.Accept(*put, std::move(done), options, *peer.counters);
+  peer.counters->bytes_sent.Add(static_cast<int64_t>(data.size()));
+  if (write == put) {
+    put->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+    channel.SendImmediate(kOneSided, put, cookie, options.more);
+  } else {
+    put->touched = write->harmless = true;
+    lane.sends.Add(write);
+    channel.SendMessage(kOneSided, put, staged, WireKind::kNotification, 0,
+                        cookie, options.more);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StartGet(Core& core, Peer& peer, const Buffer& buffer,
+                      RemoteTarget target, Callback&& done,
+                      const OperationOptions& options) {
+  if (!done) return absl::InvalidArgumentError("a get needs a callback");
+  if (!core.memory.Allows(buffer, /*writing=*/true)) {
+    return core.memory.Objection(buffer);
+  }
+  const size_t size = buffer.size();
+  Aimed aimed;
+  if (!Reach(peer, target, size, IBV_ACCESS_REMOTE_READ, aimed)) {
+    return Unreachable(core, peer, target, size, IBV_ACCESS_REMOTE_READ);
+  }
+  Channel& channel = *aimed.channel;
+  Lane& lane = channel.lane(kOneSided);
+  Operation* get = core.operations.New();
+  get->harmless = true;
+  get->opcode = IBV_WR_RDMA_READ;
+  get->wr.rdma = {aimed.address, aimed.rkey};
+  absl::Status status;
+  if (size == 0) {
+    get->num_sge = 0;
+    get->send_flags = 0;
+  } else if (MemoryRegistry::Of(buffer) == nullptr &&
+             size <= channel.eager_limit()) {
+    // A copy costs less than a registration.
+    if (channel.StageInBlock(*get, size) == nullptr) status = channel.Refusal();
+    get->reads_into_block = true;
+    get->data = static_cast<char*>(buffer.data());
+    get->size = size;
+  } else if (status = UseInPlace(channel, *get, buffer, /*writing=*/true);
+             status.ok()) {
+    channel.Aim(lane, *get, *get, IBV_WR_RDMA_READ, size, aimed.address,
+                aimed.rkey);
+  }
+  if (!status.ok()) {
+    channel.Discard(get);
+    return status;
+  }
+  core.operations.Accept(*get, std::move(done), options, *peer.counters);
+  peer.counters->bytes_received.Add(static_cast<int64_t>(size));
+  channel.Submit(lane, get, options.more);
+  return absl::OkStatus();
+}
+
+absl::Status StartAtomic(Core& core, Peer& peer, const AtomicRequest& atomic,
+                         RemoteTarget target, Callback&& done,
+                         const OperationOptions& options) {
+  constexpr size_t kWord = sizeof(uint64_t);
+  Aimed aimed;
+  if (!Reach(peer, target, kWord, IBV_ACCESS_REMOTE_ATOMIC, aimed)) {
+    return Unreachable(core, peer, target, kWord, IBV_ACCESS_REMOTE_ATOMIC);
+  }
+  Channel& channel = *aimed.channel;
+  if (!channel.has_atomics()) {
+    return absl::UnimplementedError(
+        "this device, or the peer's, has no atomics");
+  }
+  if (aimed.address % kWord != 0) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the word at offset ", target.offset, " is not aligned to 8 bytes"));
+  }
+  Operation* request = core.operations.New();
+  if (channel.StageInBlock(*request, kWord) == nullptr) {
+    channel.Discard(request);
+    return channel.Refusal();
+  }
+  request->opcode = atomic.opcode;
+  request->wr.atomic = {aimed.address, atomic.compare_or_add, atomic.swap,
+                        aimed.rkey};
+  request->reads_into_block = static_cast<bool>(done);
+  request->data = reinterpret_cast<char*>(&request->result.value);
+  request->size = kWord;
+  core.operations.Accept(*request, std::move(done), options, *peer.counters);
+  channel.Submit(channel.lane(kOneSided), request, options.more);
+  return absl::OkStatus();
+}
+
+absl::Status StartSignal(Core& core, Peer& peer, uint32_t cookie,
+                         Callback&& done, const OperationOptions& options) {
+  if (peer.sending == nullptr) return core.NotReady(peer);
+  Channel& channel = *peer.sending;
+  if (!channel.CanSend(kSignals)) return core.TryAgain(peer);
+  Lane& lane = channel.lane(kSignals);
+  Operation* signal = core.operations.New();
+  char* staged =
+      lane.pooled() ? channel.StageFor(lane, *signal, sizeof(Header)) : nullptr;
+  if (lane.pooled() && staged == nullptr) {
+    channel.Discard(signal);
+    return channel.Refusal();
+  }
+  core.operations.Accept(*signal, std::move(done), options, *peer.counters);
+  if (lane.pooled()) {
+    channel.SendMessage(kSignals, signal, staged, WireKind::kSignal, 0, cookie,
+                        options.more);
+  } else {
+    signal->opcode = IBV_WR_SEND_WITH_IMM;
+    signal->num_sge = 0;
+    signal->send_flags = 0;
+    channel.SendImmediate(kSignals, signal, cookie, options.more);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace faultline::internal

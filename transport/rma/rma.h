@@ -1,0 +1,48 @@
+// One-sided operations, signals and flushes. Each is as Endpoint describes it.
+#ifndef FAULTLINE_TRANSPORT_RMA_RMA_H_
+#define FAULTLINE_TRANSPORT_RMA_RMA_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "transport/channel/core.h"
+#include "transport/memory.h"
+#include "transport/operation.h"
+
+namespace faultline::internal {
+
+struct RemoteTarget {
+  const RemoteKey& key;
+  uint64_t offset;
+};
+
+struct AtomicRequest {
+  ibv_wr_opcode opcode;
+  uint64_t compare_or_add;
+  uint64_t swap;
+};
+
+absl::Status StartPut(Core& core, Peer& peer, const ConstBuffer& data,
+                      RemoteTarget target, Callback&& done,
+                      const OperationOptions& options);
+absl::Status StartPutAndNotify(Core& core, Peer& peer, const ConstBuffer& data,
+                               RemoteTarget target, uint32_t cookie,
+                               Callback&& done,
+                               const OperationOptions& options);
+absl::Status StartGet(Core& core, Peer& peer, const Buffer& buffer,
+                      RemoteTarget target, Callback&& done,
+                      const OperationOptions& options);
+absl::Status StartAtomic(Core& core, Peer& peer, const AtomicRequest& atomic,
+                         RemoteTarget target, Callback&& done,
+                         const OperationOptions& options);
+absl::Status StartSignal(Core& core, Peer& peer, uint32_t cookie,
+                         Callback&& done, const OperationOptions& options);
+// Of every endpoint if `peer` has id 0.
+absl::Status StartFlush(Core& core, Peer& peer, Callback&& done,
+                        const OperationOptions& options);
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_RMA_RMA_H_
