@@ -132,7 +132,10 @@ class SimulatedPlatform final : public Platform {
     return absl::OkStatus();
   }
 
-  uint64_t ProcessGeneration() override { return 0; }
+  // A test that really forks has copied the world too.
+  uint64_t ProcessGeneration() override {
+    return RealPlatform().ProcessGeneration();
+  }
 
   uint64_t LockedMemoryLimit() override {
     return fabric_.LockedMemoryLimit(host_);

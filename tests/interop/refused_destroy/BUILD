@@ -1,0 +1,14 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+
+cc_binary(
+    name = "refused_destroy",
+    srcs = ["refused_destroy.cc"],
+    deps = [
+        "//examples/client_server:exchange",
+        "//faults/inject",
+        "//faults/plan",
+        "//transport",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/strings",
+    ],
+)

@@ -1,0 +1,55 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//faults:defs.bzl", "fault_matrix_test")
+
+package(default_visibility = ["//:tools_and_tests"])
+
+PROFILES = [
+    "strict",
+    "rxe",
+    "mlx5",
+]
+
+cc_library(
+    name = "node",
+    srcs = ["node.cc"],
+    hdrs = ["node.h"],
+    deps = [
+        "//faults:testing",
+        "//faults/plan",
+        "//faults/testing:matrix",
+        "//transport",
+        "//transport/device",
+        "//verbs_sim",
+        "//verbs_sim/device",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+        "@com_google_googletest//:gtest",
+    ],
+)
+
+fault_matrix_test(
+    name = "control",
+    srcs = [
+        "control_matrices.cc",
+        "control_test.cc",
+    ],
+    max_pairs = 15,
+    max_singles = 60,
+    profiles = PROFILES,
+    seeds = 10,
+    deps = [
+        ":node",
+        "//faults/apply",
+        "//faults/plan",
+        "//transport",
+        "//transport/handshake",
+        "//transport/verbs",
+        "//verbs_sim",
+        "//verbs_sim/device",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+    ],
+)

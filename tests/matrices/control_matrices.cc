@@ -1,0 +1,264 @@
+// Fault matrices for connecting, failing, reconnecting and closing.
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "faults/testing.h"
+#include "tests/matrices/node.h"
+#include "transport/transport.h"
+#include "verbs_sim/device/fabric.h"
+
+namespace faultline::matrices {
+namespace {
+
+using faults::Cell;
+using faults::FaultKind;
+using faults::FaultKinds;
+using faults::Rule;
+
+constexpr sim::WorldOptions kWorld = {.time_limit = absl::Minutes(30),
+                                      .real_descriptors = false};
+// Faults on completions are the data path's matrices' business.
+constexpr FaultKinds kControlFaults = FaultKinds::Default().Without(
+    {FaultKind::kCompletionLie, FaultKind::kCompletionDuplicate,
+     FaultKind::kCompletionDelay});
+
+// Runs `scenario` between two open contexts. Then stops the faults, and demands
+// that both reclaim every connection by themselves and can make a new one.
+void Direct(sim::World& world, Cell& cell, const ContextOptions& options,
+            absl::Status (*scenario)(Node& client, Node& server)) {
+  Node& client = cell.Make<Node>(world, "client", options);
+  Node& server = cell.Make<Node>(world, "server", options);
+  world.Run("client", [&, scenario](sim::Host&) {
+    if (cell.Ok(server.Open()) && cell.Ok(client.Open())) {
+      cell.Ok(scenario(client, server));
+    }
+    cell.StopFaults();
+    EXPECT_TRUE(Eventually(world, [&] {
+      return (!client.is_open() || client.HasNoConnection()) &&
+             (!server.is_open() || server.HasNoConnection());
+    })) << "a connection was not reclaimed";
+    ExpectFreshStartAndFinish(client, server);
+  });
+}
+
+absl::Status EchoAndHangUp(Node& node, Endpoint endpoint) {
+  absl::Status status = node.Echo(endpoint);
+  status.Update(node.HangUp(endpoint));
+  return status;
+}
+
+absl::Status ConnectOnce(Node& client, Node& server) {
+  const absl::StatusOr<Endpoint> endpoint = client.Dial(server);
+  return endpoint.ok() ? EchoAndHangUp(client, *endpoint) : endpoint.status();
+}
+
+// The second connection gets the first one's QP numbers.
+absl::Status ConnectTwice(Node& client, Node& server) {
+  absl::Status status = ConnectOnce(client, server);
+  client.host().world().RunFor(absl::Milliseconds(1));
+  status.Update(ConnectOnce(client, server));
+  return status;
+}
+
+FAULT_MATRIX(Control, ConnectTwice, .kinds = kControlFaults, .world = kWorld) {
+  cell.MustRecoverFrom(ControlPlaneRidesOut);
+  ContextOptions options = TwoLaneOptions();
+  options.connections.job_keys.current = "the job's key";
+  Direct(world, cell, options, ConnectTwice);
+}
+
+FAULT_MATRIX(Control, SharedReceiveQueue, .kinds = kControlFaults,
+             .world = kWorld) {
+  cell.MustRecoverFrom(ControlPlaneRidesOut);
+  ContextOptions options = TwoLaneOptions();
+  options.data.srq_depth = 16;
+  Direct(world, cell, options, ConnectTwice);
+}
+
+bool IsCallOnAQp(const Rule& site) {
+  return site.where == Verb::kCreateQp || site.where == Verb::kModifyQp ||
+         site.where == Verb::kQueryQp || site.where == Verb::kDestroyQp;
+}
+
+FAULT_MATRIX(Control, ACallThatHangsStallsNobodyElse,
+             .kinds = {FaultKind::kCallHang}, .sites = IsCallOnAQp, .seeds = 0,
+             .world = kWorld) {
+  cell.MustRecoverFrom([](const Rule& rule) {
+    return !rule.schedule.is_permanent() || rule.where == Verb::kDestroyQp;
+  });
+  ContextOptions options = TwoLaneOptions();
+  options.connections.connect_timeout = absl::Seconds(20);
+  Direct(world, cell, options, ConnectTwice);
+}
+
+// Connects, lets `outage` break the connection, and uses the next one.
+absl::Status RideOut(Node& client, Node& server,
+                     void (*outage)(sim::World&, Node& client, Node& server)) {
+  absl::StatusOr<Endpoint> endpoint = client.Dial(server);
+  if (!endpoint.ok()) return endpoint.status();
+  sim::World& world = client.host().world();
+  absl::Status status = client.Echo(*endpoint);
+  const uint32_t before = endpoint->info().generation;
+  outage(world, client, server);
+  // Under other faults the outage may miss the connection, so any fault is
+  // given time to show, and the endpoint to settle.
+  client.Echo(*endpoint).IgnoreError();
+  world.fabric().Heal(client.host().id(), server.host().id());
+  Eventually(world, [&] {
+    return endpoint->info().state != EndpointState::kReconnecting;
+  });
+  status.Update(client.Echo(*endpoint));
+  if (status.ok() && endpoint->info().generation <= before) {
+    status = absl::InternalError("the outage did not break the connection");
+  }
+  status.Update(client.HangUp(*endpoint));
+  return status;
+}
+
+absl::Status RideOutAPartition(Node& client, Node& server) {
+  return RideOut(client, server, [](sim::World& world, Node& from, Node& to) {
+    world.fabric().Partition(from.host().id(), to.host().id());
+  });
+}
+
+ContextOptions Reconnecting() {
+  ContextOptions options = TwoLaneOptions();
+  options.connections.reconnect_timeout = absl::Seconds(15);
+  return options;
+}
+
+FAULT_MATRIX(Reconnect, WithNewQps, .kinds = kControlFaults, .world = kWorld) {
+  cell.MustRecoverFrom(ControlPlaneRidesOut);
+  Direct(world, cell, Reconnecting(), RideOutAPartition);
+}
+
+FAULT_MATRIX(Reconnect, WithRearmedQps, .kinds = kControlFaults,
+             .world = kWorld) {
+  cell.MustRecoverFrom(ControlPlaneRidesOut);
+  ContextOptions options = Reconnecting();
+  options.connections.rearm_queue_pairs = true;
+  Direct(world, cell, options, RideOutAPartition);
+}
+
+FAULT_MATRIX(Reconnect, OverAnotherDevice, .kinds = kControlFaults,
+             .plan = "set devices=2", .world = kWorld) {
+  cell.MustRecoverFrom([](const Rule& rule) {
+    // A path that was tried again is another one, which the outage spares.
+    return rule.where == Verb::kDestroyQp && ControlPlaneRidesOut(rule);
+  });
+  Direct(world, cell, Reconnecting(), [](Node& client, Node& server) {
+    return RideOut(client, server, [](sim::World& world, Node& node, Node&) {
+      world.fabric().KillDevice({node.host().id(), "sim0"}).IgnoreError();
+    });
+  });
+}
+
+absl::Status CarryTheHandshake(Node& client, Node& server) {
+  const auto ends = std::make_shared<std::vector<Endpoint>>(2);
+  const auto channel_to = [ends](Node& node, size_t end) {
+    return HandshakeChannel{
+        .initiator = end == 1, .send = [&node, ends, end](absl::string_view b) {
+          node.Start([ends, end, bytes = std::string(b)](Context& context) {
+            context.DeliverHandshake((*ends)[end].id(), bytes).IgnoreError();
+          });
+        }};
+  };
+  server.Do([&](Context& context) {
+    (*ends)[1] = context.ConnectOver(channel_to(client, 0)).value();
+  });
+  client.Do([&](Context& context) {
+    (*ends)[0] = context.ConnectOver(channel_to(server, 1)).value();
+  });
+  return EchoAndHangUp(client, (*ends)[0]);
+}
+
+FAULT_MATRIX(Control, OverTheUsersChannel, .kinds = kControlFaults,
+             .world = kWorld) {
+  // It makes only one attempt.
+  cell.MustRecoverFrom([](const Rule& rule) {
+    return rule.where != Verb::kCreateQp && rule.where != Verb::kModifyQp &&
+           ControlPlaneRidesOut(rule);
+  });
+  Direct(world, cell, TwoLaneOptions(), CarryTheHandshake);
+}
+
+absl::Status CrossConnects(Node& client, Node& server) {
+  const auto results =
+      std::make_shared<std::vector<std::optional<PeerResult>>>(2);
+  Node* const nodes[] = {&client, &server};
+  for (size_t i = 0; i < 2; ++i) {
+    nodes[i]->Start([results, i, peer = nodes[1 - i]](Context& context) {
+      context.ConnectMany(
+          {peer->address()}, {},
+          [results, i](std::vector<PeerResult> peers, const absl::Status&) {
+            (*results)[i] = peers.at(0);
+          });
+    });
+  }
+  EXPECT_TRUE(Eventually(client.host().world(), [&] {
+    return (*results)[0].has_value() && (*results)[1].has_value();
+  }));
+
+  absl::Status status;
+  Endpoint ends[2];
+  for (size_t i = 0; i < 2; ++i) {
+    const PeerResult result = (*results)[i].value_or(PeerResult());
+    status.Update(result.status);
+    nodes[i]->Do(
+        [&](Context& context) { ends[i] = context.Find(result.endpoint); });
+    status.Update(nodes[i]->Echo(ends[i]));
+  }
+  if (status.ok()) {
+    EXPECT_NE(ends[0].info().accepted, ends[1].info().accepted);
+    EXPECT_EQ(client.counters().connections_established.value(), 1);
+    EXPECT_EQ(server.counters().connections_established.value(), 1);
+  }
+  // Including one that a failed call's peer went on to make.
+  for (Node* node : nodes) {
+    for (const Endpoint& endpoint : std::vector(node->accepted())) {
+      status.Update(node->HangUp(endpoint));
+    }
+  }
+  return status;
+}
+
+FAULT_MATRIX(Control, CrossedConnectsSettleToOne, .kinds = kControlFaults,
+             .world = kWorld) {
+  cell.MustRecoverFrom(ControlPlaneRidesOut);
+  Direct(world, cell, TwoLaneOptions(), CrossConnects);
+}
+
+FAULT_MATRIX(Control, KeepaliveFindsADeadPeer, .kinds = kControlFaults,
+             .world = kWorld) {
+  Node& client = cell.Make<Node>(world, "client");
+  Node& server = cell.Make<Node>(world, "server");
+  cell.MustRecoverFrom(ControlPlaneRidesOut);
+  world.Run("client", [&](sim::Host&) {
+    if (cell.Ok(server.Open()) && cell.Ok(client.Open())) {
+      const absl::StatusOr<Endpoint> endpoint = client.Dial(server);
+      if (cell.Ok(endpoint.status())) {
+        world.RunFor(absl::Seconds(21));
+        cell.Ok(endpoint->info().status);
+        server.host().Crash();
+        EXPECT_TRUE(Eventually(
+            world,
+            [&] { return endpoint->info().state == EndpointState::kFailed; },
+            absl::Seconds(20)));
+      }
+    }
+    cell.StopFaults();
+    if (client.is_open()) {
+      EXPECT_TRUE(Eventually(world, [&] { return client.HasNoConnection(); }));
+    }
+    client.Finish();
+    if (!server.host().crashed()) server.Finish();
+  });
+}
+
+}  // namespace
+}  // namespace faultline::matrices
