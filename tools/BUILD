@@ -5,3 +5,9 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = ["//tools/cli:main"],
 )
+
+cc_binary(
+    name = "multinode",
+    visibility = ["//visibility:public"],
+    deps = ["//tools/multinode:main"],
+)

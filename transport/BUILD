@@ -45,9 +45,14 @@ cc_library(
     srcs = [
         "context.cc",
         "endpoint.cc",
+        "group/bootstrap.cc",
+        "group/group.cc",
+        "group/members.cc",
+        "group/members.h",
     ],
     hdrs = [
         "endpoint.h",
+        "group.h",
         "transport.h",
     ],
     visibility = ["//visibility:public"],
@@ -60,6 +65,8 @@ cc_library(
         "//transport/messaging",
         "//transport/platform",
         "//transport/rma",
+        "@com_google_absl//absl/cleanup",
+        "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/functional:any_invocable",
         "@com_google_absl//absl/functional:function_ref",
         "@com_google_absl//absl/status",

@@ -41,6 +41,23 @@ cc_library(
 )
 
 cc_library(
+    name = "doctor",
+    srcs = [
+        "commands.h",
+        "doctor.cc",
+        "doctor_report.cc",
+    ],
+    hdrs = ["doctor_report.h"],
+    deps = [
+        ":command",
+        "//transport",
+        "//transport:options",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:str_format",
+    ],
+)
+
+cc_library(
     name = "main",
     srcs = [
         "commands.h",
@@ -49,6 +66,7 @@ cc_library(
     deps = [
         ":check",
         ":command",
+        ":doctor",
         ":from_log",
         "//transport/platform",
         "@com_google_absl//absl/strings",
@@ -57,11 +75,18 @@ cc_library(
 )
 
 cc_test(
-    name = "command_test",
+    name = "cli_test",
     size = "small",
-    srcs = ["command_test.cc"],
+    srcs = [
+        "command_test.cc",
+        "doctor_test.cc",
+    ],
     deps = [
         ":command",
+        ":doctor",
+        "//faults/apply",
+        "//verbs_sim",
+        "@com_google_absl//absl/strings",
         "@com_google_googletest//:gtest_main",
     ],
 )

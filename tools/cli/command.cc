@@ -1,7 +1,10 @@
 #include "tools/cli/command.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -154,6 +157,15 @@ std::string Help(const Command& command) {
   }
   absl::StrAppend(&text, "\nExample:\n  ", command.example, "\n");
   return text;
+}
+
+std::vector<std::string> StartUp(int argc, char** argv) {
+  // `bazel run` starts us elsewhere, yet relative paths mean the user's folder.
+  if (const char* const folder = std::getenv("BUILD_WORKING_DIRECTORY")) {
+    if (chdir(folder) != 0) std::perror(folder);
+    unsetenv("BUILD_WORKING_DIRECTORY");
+  }
+  return {argv + 1, argv + argc};
 }
 
 int Execute(const Command& command, absl::Span<const std::string> words) {

@@ -81,6 +81,9 @@ class Arguments {
 
 std::string Help(const Command& command);
 
+// The first thing that a main does. Returns the words after the program's name.
+std::vector<std::string> StartUp(int argc, char** argv);
+
 // Parses `words`, answers --help, runs the command and prints its error.
 // Returns the exit status.
 int Execute(const Command& command, absl::Span<const std::string> words);

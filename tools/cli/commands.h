@@ -15,7 +15,8 @@
   /* Incidents. */ \
   X(FromLog) \
   \
-  /* This machine. */
+  /* This machine. */ \
+  X(Doctor)
 // clang-format on
 
 namespace faultline::cli {

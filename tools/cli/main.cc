@@ -1,8 +1,5 @@
 // The `faultline` tool: finds the command and hands over.
-#include <unistd.h>
-
 #include <cstdio>
-#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -61,10 +58,5 @@ int Main(std::vector<std::string> words) {
 }  // namespace faultline::cli
 
 int main(int argc, char** argv) {
-  // `bazel run` starts us elsewhere, yet relative paths mean the user's folder.
-  if (const char* const folder = std::getenv("BUILD_WORKING_DIRECTORY")) {
-    if (chdir(folder) != 0) std::perror(folder);
-    unsetenv("BUILD_WORKING_DIRECTORY");
-  }
-  return faultline::cli::Main({argv + 1, argv + argc});
+  return faultline::cli::Main(faultline::cli::StartUp(argc, argv));
 }

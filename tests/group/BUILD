@@ -1,0 +1,21 @@
+load("//faults:defs.bzl", "fault_matrix_test")
+
+fault_matrix_test(
+    name = "group",
+    srcs = ["group_test.cc"],
+    max_pairs = 15,
+    max_singles = 60,
+    profiles = [
+        "strict",
+        "rxe",
+        "mlx5",
+    ],
+    seeds = 10,
+    deps = [
+        "//faults/apply",
+        "//tests/matrices:node",
+        "//tools/multinode:rank",
+        "//transport",
+        "@com_google_absl//absl/strings",
+    ],
+)
