@@ -74,7 +74,8 @@ need_build_tools() {
 
 need_linters() {
   need_build_tools
-  need_packages clang-format-19 clang-tidy-19 git mypy shellcheck
+  # The benchmarks are linted too, and include headers of UCX and valgrind.
+  need_packages clang-format-19 clang-tidy-19 git libucx-dev mypy shellcheck valgrind
   if ! have buildifier || ! have ruff; then
     [[ -d $cache/linters ]] || have micromamba ||
       die "buildifier and ruff are not in Debian: put them, or micromamba, on PATH"

@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.16)
+project(greeting CXX)
+find_package(faultline 0.1 REQUIRED)
+enable_testing()
+
+add_library(greeting greeting.cc)
+target_link_libraries(greeting PUBLIC faultline::transport)
+
+faultline_add_matrix(greeting_faults SOURCES greeting_faults.cc LIBRARIES greeting
+                     DEPTH 1 MAX_SINGLES 100 SEEDS 10)

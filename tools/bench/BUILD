@@ -1,0 +1,70 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+
+# Built by `tools/dev bench`, which installs UCX and valgrind.
+
+cc_library(
+    name = "support",
+    srcs = ["support.cc"],
+    hdrs = [
+        "counted.h",
+        "support.h",
+    ],
+    tags = ["manual"],
+    deps = [
+        "//transport",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:str_format",
+    ],
+)
+
+cc_binary(
+    name = "loops",
+    srcs = [
+        "loops.cc",
+        "write_rig.cc",
+        "write_rig.h",
+    ],
+    tags = ["manual"],
+    deps = [
+        ":support",
+        "//faults/apply",
+        "//verbs_sim",
+        "@com_github_google_benchmark//:benchmark",
+    ],
+)
+
+cc_binary(
+    name = "capacity",
+    srcs = ["capacity.cc"],
+    tags = ["manual"],
+    deps = [
+        ":support",
+        "//verbs_sim",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:str_format",
+    ],
+)
+
+cc_binary(
+    name = "count_transport",
+    srcs = ["count_transport.cc"],
+    tags = ["manual"],
+    deps = [
+        ":support",
+        "//transport/verbs/recorder",
+        "@com_google_absl//absl/strings",
+    ],
+)
+
+cc_binary(
+    name = "count_ucx",
+    srcs = ["count_ucx.cc"],
+    linkopts = [
+        "-lucp",
+        "-lucs",
+    ],
+    tags = ["manual"],
+    deps = [":support"],
+)
