@@ -53,3 +53,53 @@ fault_matrix_test(
         "@com_google_absl//absl/time",
     ],
 )
+
+cc_library(
+    name = "harness",
+    srcs = ["harness.cc"],
+    hdrs = ["harness.h"],
+    deps = [
+        ":node",
+        "//faults/plan",
+        "//faults/testing:matrix",
+        "//tests/scenarios",
+        "//verbs_sim",
+        "//verbs_sim/device",
+        "@com_google_googletest//:gtest",
+    ],
+)
+
+cc_library(
+    name = "lifecycle",
+    srcs = ["lifecycle.cc"],
+    deps = [
+        ":harness",
+        "//faults:testing",
+        "//tests/scenarios",
+    ],
+    alwayslink = True,
+)
+
+fault_matrix_test(
+    name = "lifecycle_test",
+    max_pairs = 30,
+    max_singles = 200,
+    profiles = PROFILES,
+    seeds = 20,
+    deps = [":lifecycle"],
+)
+
+fault_matrix_test(
+    name = "data",
+    srcs = ["data_matrices.cc"],
+    max_pairs = 3,
+    max_singles = 20,
+    profiles = PROFILES,
+    seeds = 3,
+    deps = [
+        ":harness",
+        "//tests/scenarios",
+        "//verbs_sim/device",
+        "@com_google_absl//absl/strings",
+    ],
+)
