@@ -2,6 +2,7 @@
 #include <mutex>
 #include <shared_mutex>
 #include <thread>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/synchronization/mutex.h"
@@ -35,6 +36,10 @@ TEST(Locks, EachKindKeepsOtherTasksOutWithoutStoppingTheRun) {
   ExpectExclusion<std::shared_mutex>(once);
   ExpectExclusion<std::recursive_mutex>(
       [&](auto& mutex) { return std::pair(once(mutex), once(mutex)); });
+  ExpectExclusion<std::recursive_mutex>([&](auto& mutex) {
+    std::unique_lock first(mutex, std::try_to_lock);
+    return std::pair(std::move(first), once(mutex));
+  });
   ExpectExclusion<absl::Mutex>(
       [](absl::Mutex& mutex) { return absl::MutexLock(&mutex); });
 }

@@ -63,22 +63,26 @@ const Task*& HolderOf(const pthread_mutex_t* mutex) {
   return holders[mutex];
 }
 
+bool HeldOnThisThread(const pthread_mutex_t* mutex) {
+  const pid_t owner = OwnerOf(mutex);
+  return owner != 0 && owner == gettid();
+}
+
+// Whether `task` holds the recursive `mutex`, as it must if no task took it.
+bool MayEnterAgain(const Task* task, const pthread_mutex_t* mutex) {
+  return IsRecursive(mutex) && HeldOnThisThread(mutex) &&
+         (HolderOf(mutex) == task || HolderOf(mutex) == nullptr);
+}
+
 int LockMutex(Scheduler& scheduler, pthread_mutex_t* mutex) {
-  const auto held_on_this_thread = [mutex] {
-    const pid_t owner = OwnerOf(mutex);
-    return owner != 0 && owner == gettid();
-  };
   const Task* const task = &scheduler.current_task();
-  const bool recursive = IsRecursive(mutex);
-  const bool again = recursive && held_on_this_thread() &&
-                     (HolderOf(mutex) == task || HolderOf(mutex) == nullptr);
-  if (!again) {
-    for (bool wait = scheduler.AnyoneWaitsAt(mutex);
-         wait || held_on_this_thread(); wait = false) {
-      scheduler.AwaitAt(
-          mutex, [&] { return !held_on_this_thread(); }, kNever, "a mutex");
+  if (!MayEnterAgain(task, mutex)) {
+    const auto is_free = [mutex] { return !HeldOnThisThread(mutex); };
+    for (bool wait = scheduler.AnyoneWaitsAt(mutex); wait || !is_free();
+         wait = false) {
+      scheduler.AwaitAt(mutex, is_free, kNever, "a mutex");
     }
-    if (recursive) HolderOf(mutex) = task;
+    if (IsRecursive(mutex)) HolderOf(mutex) = task;
   }
   return FAULTLINE_ORIGINAL(pthread_mutex_lock)(mutex);
 }
@@ -107,6 +111,16 @@ int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
     return LockMutex(*scheduler, mutex);
   }
   return FAULTLINE_ORIGINAL(pthread_mutex_lock)(mutex);
+}
+
+int pthread_mutex_trylock(pthread_mutex_t* mutex) noexcept {
+  Scheduler* const scheduler = SchedulerWithTasks();
+  if (scheduler != nullptr && IsRecursive(mutex)) {
+    const Task* const task = &scheduler->current_task();
+    if (HeldOnThisThread(mutex) && !MayEnterAgain(task, mutex)) return EBUSY;
+    HolderOf(mutex) = task;
+  }
+  return FAULTLINE_ORIGINAL(pthread_mutex_trylock)(mutex);
 }
 
 int pthread_spin_lock(pthread_spinlock_t* lock) noexcept {

@@ -90,6 +90,7 @@ void Scheduler::RunTask(void* argument) {
 void Scheduler::Retire(Task& task) {
   if (task.role == TaskRole::kForeground) --foreground_tasks_;
   if (task.role == TaskRole::kThread) --threads_;
+  if (joining_ && foreground_tasks_ == 0) Wake(*outside_);
 }
 
 void Scheduler::Resume(Task& next) {
@@ -124,7 +125,9 @@ void Scheduler::Abandon(HostId host) {
 
 bool Scheduler::Join() {
   joining_ = true;
-  Await([this] { return foreground_tasks_ == 0; }, kNever, "the tasks to end");
+  while (foreground_tasks_ > 0 &&
+         Block(kNever, "the tasks to end") == WaitResult::kWoken) {
+  }
   joining_ = false;
   return !hung_;
 }
