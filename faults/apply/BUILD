@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:faults_and_above"])
 
@@ -38,5 +38,27 @@ cc_library(
         "//verbs_sim/profile",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",
+    ],
+)
+
+# Also tests the injecting table, with the simulator in the place of hardware.
+cc_test(
+    name = "apply_test",
+    size = "small",
+    srcs = [
+        "calls_test.cc",
+        "rig.cc",
+        "rig.h",
+        "traffic_test.cc",
+    ],
+    deps = [
+        ":apply",
+        "//faults/inject",
+        "//faults/plan",
+        "//transport/verbs",
+        "//verbs_sim",
+        "//verbs_sim/device",
+        "@com_google_absl//absl/strings",
+        "@com_google_googletest//:gtest_main",
     ],
 )

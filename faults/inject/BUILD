@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:faults_and_above"])
 
@@ -43,5 +43,19 @@ cc_library(
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/time",
         "@com_google_absl//absl/types:span",
+    ],
+)
+
+cc_test(
+    name = "threads_test",
+    size = "small",
+    srcs = ["threads_test.cc"],
+    tags = ["threads"],
+    deps = [
+        ":inject",
+        "//faults/plan",
+        "//transport/platform",
+        "//transport/verbs",
+        "@com_google_googletest//:gtest_main",
     ],
 )

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:faults_and_above"])
 
@@ -35,6 +35,8 @@ cc_library(
         "rule_writer.h",
         "unwrap.cc",
         "unwrap.h",
+        "word_set.cc",
+        "word_set.h",
     ],
     hdrs = [
         "clue.h",
@@ -48,5 +50,20 @@ cc_library(
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/types:span",
+    ],
+)
+
+cc_test(
+    name = "logs_test",
+    size = "small",
+    srcs = ["logs_test.cc"],
+    deps = [
+        ":lines",
+        ":logs",
+        "//faults/plan",
+        "//transport/verbs",
+        "@com_google_absl//absl/strings",
+        "@com_google_googletest//:gtest_main",
+        "@zlib",
     ],
 )

@@ -31,14 +31,18 @@ class ClueReader {
   // A message that its writer's next lines may add to: a terminal may have
   // wrapped it, and some formats take several lines.
   struct Message {
+    bool IsOpenAt(uint64_t number) const {
+      return lines_left > 0 && number <= last_line;
+    }
+
     std::string stream;
     uint64_t line = 0;
+    uint64_t last_line = 0;  // Of the log, that can add to it.
+    int lines_left = 0;      // Of its own writer.
     std::string text;
     std::optional<Recognized> found;
-    int lines_left = 0;
   };
 
-  bool IsWorthReading(absl::string_view line);
   void ReadMessage(absl::string_view text, absl::string_view stream,
                    uint64_t number);
   // Whether `text` is the rest of `message`.
@@ -47,7 +51,6 @@ class ClueReader {
 
   Sink sink_;
   std::deque<Message> open_;
-  std::string lower_;  // Scratch space.
 };
 
 }  // namespace faultline::faults

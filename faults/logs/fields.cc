@@ -49,8 +49,7 @@ const Row* TakePhrase(absl::Span<const Row> phrases, Text& text) {
   for (const Row& phrase : phrases) {
     Text rest = text;
     if (ConsumePattern(phrase.pattern, rest) &&
-        (rest.empty() || !absl::ascii_isalpha(rest.front()) ||
-         absl::EndsWith(phrase.pattern, "mlx"))) {
+        (rest.empty() || !absl::ascii_isalpha(rest.front()))) {
       text = rest;
       return &phrase;
     }
@@ -89,7 +88,7 @@ bool ReadVerb(Text& text, Clue& clue) {
   if (word == "rdma_create_qp" || word == "rdma_create_srq") {
     word.remove_prefix(5);
   }
-  if (word == "ibv_reg_mr_iova") word = "reg_mr";
+  if (absl::EndsWith(word, "reg_mr_iova")) word = "reg_mr";
   if (const auto verb = kVerbNames.Parse(word)) {
     clue.call = InfoOf(static_cast<Verb>(*verb)).family;
   } else if (const auto call = kCmCallNames.Parse(word)) {
@@ -109,8 +108,12 @@ bool ReadCallPhrase(absl::Span<const CallPhrase> phrases, Text& text,
   return true;
 }
 
+bool ReadProse(Text& text, Clue& clue) {
+  return ReadCallPhrase(ProsePhrases(), text, clue);
+}
+
 bool ReadAction(Text& text, Clue& clue) {
-  return ReadCallPhrase(ProsePhrases(), text, clue) || ReadVerb(text, clue);
+  return ReadProse(text, clue) || ReadVerb(text, clue);
 }
 
 bool ReadStatus(Text& text, Clue& clue) {
@@ -222,6 +225,7 @@ struct Field {
 
 constexpr auto kFields = std::to_array<Field>({
     {"verb", ReadVerb},
+    {"prose", ReadProse},
     {"action", ReadAction},
     {"status", ReadStatus},
     {"vendor", ReadVendor<10>},
@@ -261,13 +265,14 @@ constexpr auto kFields = std::to_array<Field>({
 });
 
 // After one of `labels`, a number, perhaps negated. -1 only says "see errno".
-std::optional<int> FindErrnoNumber(Text text, absl::Span<const Text> labels) {
+std::optional<int> FindErrnoNumber(Text text, absl::Span<const Text> labels,
+                                   bool only_negated = false) {
   std::optional<int> error;
   const auto number = [&](Text /*name*/, Text& rest) {
     ConsumePattern(" (=|:|is|) ", rest);
     ConsumePattern("\\(", rest);
     const bool negated = absl::ConsumePrefix(&rest, "-");
-    if (absl::StartsWith(rest, "0")) return false;
+    if (absl::StartsWith(rest, "0") || (only_negated && !negated)) return false;
     error = TakeNamedNumber(kErrnoNames, rest);
     return error && !(negated && error == 1);
   };
@@ -319,7 +324,8 @@ bool FindErrno(Text text, Clue& clue) {
   static constexpr auto kLabelled = std::to_array<Text>(
       {"errno{n}", "err(or code|or|){n}", "failed(. status| with|){n}"});
   std::optional<int> error = FindErrnoName(text);
-  if (!error) error = FindErrnoNumber(text, kReturned);
+  const bool returns_count = clue.call == Where(Verb::kPollCq);
+  if (!error) error = FindErrnoNumber(text, kReturned, returns_count);
   if (!error) {
     error = FindErrnoText(text);
     clue.may_be_stale = error.has_value();

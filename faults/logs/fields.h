@@ -1,7 +1,8 @@
 // The fields that log formats are made of. All text is in lower case.
 //
 //   {verb}            ibv_reg_mr, reg_mr or rdma_connect
-//   {action}          a verb, or prose for one: "create completion queue"
+//   {prose}           words for a verb: "create completion queue"
+//   {action}          either of those
 //   {status}          a completion's status: number, name or libibverbs' text
 //   {vendor}          a vendor error in decimal, unless it starts with 0x
 //   {vendor_hex}      the same in hexadecimal

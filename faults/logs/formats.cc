@@ -63,6 +63,10 @@ constexpr auto kFormats = std::to_array<LogFormat>({
     {"00000000 {cqe}"},
 
     // Faultline's transport, and whatever else prints the constants' names.
+    {"ibv_{verb} failed"},
+    {"ibv_{verb}\\(*\\) failed"},
+    {.pattern = "ibv_{verb} returned", .needs_errno = true},
+    {.pattern = "ibv_{verb}\\(*\\) returned", .needs_errno = true},
     {"ibv_event_{event}"},
     {"rdma_cm_event_{cm_event}"},
 
@@ -71,7 +75,7 @@ constexpr auto kFormats = std::to_array<LogFormat>({
     {"could(n't| not) {action}"},
     {"can(not|'t) {action}"},
     {"unable to {action}"},
-    {"error {action}"},
+    {"error {prose}"},
 });
 // clang-format on
 

@@ -17,7 +17,8 @@ struct LogFormat {
   absl::string_view pattern;
   // Each is looked for in the message, or in the lines that continue it.
   std::array<absl::string_view, 3> details = {};
-  Clue given = {};  // What the pattern implies without saying it.
+  Clue given = {};           // What the pattern implies without saying it.
+  bool needs_errno = false;  // Without one, the call did not fail.
 };
 
 // Of those that match, the one that starts first wins, and then the first row.

@@ -159,7 +159,7 @@ std::optional<Recognized> FindAnyCall(absl::string_view text) {
 
 }  // namespace
 
-std::vector<Recognized> Recognize(absl::string_view text) {
+std::vector<Recognized> RecognizeFormats(absl::string_view text) {
   std::vector<Recognized> all;
   FormatScanner scanner(text);
   for (std::optional<FormatMatch> next = scanner.Next(0); next;) {
@@ -169,8 +169,11 @@ std::vector<Recognized> Recognize(absl::string_view text) {
     const size_t limit = std::min(next ? next->extent.begin : text.size(),
                                   end + kLongestMessage);
     const absl::string_view message = text.substr(begin, limit - begin);
+    bool lacks_details = false;
     for (const absl::string_view detail : match.format->details) {
-      if (!detail.empty()) Find(detail, message, match.clue);
+      if (!detail.empty() && !Find(detail, message, match.clue)) {
+        lacks_details = true;
+      }
     }
     if (match.clue.call == Where(Verb::kPollCq)) {
       // "Failed to poll CQ: status 12" is about a completion.
@@ -180,8 +183,16 @@ std::vector<Recognized> Recognize(absl::string_view text) {
       if (match.clue.error == 0) FindErrno(message, match.clue);
       FindNextState(message, match.clue);
     }
-    all.push_back({match.clue, begin, /*by_format=*/true});
+    if (match.format->needs_errno && match.clue.call && match.clue.error == 0) {
+      continue;
+    }
+    all.push_back({match.clue, begin, /*by_format=*/true, lacks_details});
   }
+  return all;
+}
+
+std::vector<Recognized> Recognize(absl::string_view text) {
+  std::vector<Recognized> all = RecognizeFormats(text);
   if (!all.empty()) return all;
   std::optional<Recognized> found = FindAnyStatus(text);
   if (!found) found = FindAnyCall(text);

@@ -12,12 +12,16 @@ namespace faultline::faults {
 
 struct Recognized {
   Clue clue;
-  size_t begin = 0;        // Where its words start.
-  bool by_format = false;  // Not by the fallback.
+  size_t begin = 0;            // Where its words start.
+  bool by_format = false;      // Not by the fallback.
+  bool lacks_details = false;  // Its format has more to say.
 };
 
 // `text` is in lower case. There are several if lines were run together.
 std::vector<Recognized> Recognize(absl::string_view text);
+
+// The same without the fallback, which takes any verb with an errno, or status.
+std::vector<Recognized> RecognizeFormats(absl::string_view text);
 
 }  // namespace faultline::faults
 

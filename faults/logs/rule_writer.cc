@@ -45,6 +45,9 @@ bool IsBelievable(Where call, int error) {
   if (IsOneOf(call, {Verb::kModifyQp, Verb::kCreateAh})) {
     return IsIn(error, {EHOSTUNREACH, ENETDOWN, EADDRNOTAVAIL, ENXIO, ENODATA});
   }
+  if (error == EMFILE || error == ENFILE) {
+    return IsOneOf(call, {Verb::kGetDeviceList, Verb::kQueryGid});
+  }
   if (IsOneOf(call, {Verb::kOpenDevice, Verb::kGetDeviceList})) {
     return error == ENOENT;
   }

@@ -33,10 +33,12 @@ size_t ColourCodeLength(absl::string_view text) {
 }
 
 bool IsPlain(absl::string_view text) {
-  for (const char *c = text.data(), *end = c + text.size(); c != end; ++c) {
-    if (*c < ' ' || *c > '~') return false;
-    if (*c == '[' && c != text.data() &&
-        (c[-1] == '3' || c[-1] == '[' || c[-1] == 'b')) {
+  // Plain pointers, so that it is fast without optimisation too.
+  const char* const end = text.data() + text.size();
+  char previous = 0;
+  for (const char* c = text.data(); c != end; previous = *c++) {
+    if (static_cast<uint8_t>(*c - ' ') > '~' - ' ') return false;
+    if (*c == '[' && (previous == '3' || previous == '[' || previous == 'b')) {
       return false;
     }
   }
@@ -46,14 +48,25 @@ bool IsPlain(absl::string_view text) {
 std::string Printable(absl::string_view text) {
   std::string out;
   while (!text.empty()) {
+    // Most of a line is a run of characters that need no second look.
+    const char* run = text.data();
+    for (const char* end = run + text.size(); run != end && *run >= ' ' &&
+                                              *run <= '~' && *run != '#' &&
+                                              *run != '^' && *run != '\\';) {
+      ++run;
+    }
+    out.append(text.data(), run - text.data());
+    text.remove_prefix(run - text.data());
+    if (text.empty()) break;
+
     const char c = text.front();
     size_t length = 1;
-    if (c == '\t' || absl::StartsWith(text, "\xc2\xa0")) {
+    if (const size_t colour = ColourCodeLength(text)) {
+      length = colour;
+    } else if (absl::ascii_isspace(c) || absl::StartsWith(text, "\xc2\xa0")) {
       out += ' ';
     } else if (absl::StartsWith(text, "\xe2\x80\x99")) {
       out += '\'';
-    } else if (const size_t colour = ColourCodeLength(text)) {
-      length = colour;
     } else if (absl::ascii_isprint(c)) {
       out += c;
     }

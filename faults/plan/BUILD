@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:faults_and_above"])
 
@@ -37,5 +37,20 @@ cc_library(
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/time",
         "@com_google_absl//absl/types:span",
+    ],
+)
+
+cc_test(
+    name = "plan_test",
+    size = "small",
+    srcs = [
+        "flaws.h",
+        "plan_test.cc",
+    ],
+    data = glob(["testdata/*"]),
+    deps = [
+        ":plan",
+        "@com_google_absl//absl/strings",
+        "@com_google_googletest//:gtest_main",
     ],
 )

@@ -1,0 +1,184 @@
+#include "faults/apply/rig.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "faults/plan/parse.h"
+#include "gtest/gtest.h"
+#include "transport/verbs/names.h"
+#include "verbs_sim/device/fabric.h"
+
+namespace faultline::faults {
+
+void RigEnd::Open(sim::Host& on, Verbs& table) {
+  host = &on;
+  verbs = &table;
+  ibv_device** devices = verbs->GetDeviceList(nullptr);
+  context = verbs->OpenDevice(devices[0]);
+  verbs->FreeDeviceList(devices);
+  EXPECT_TRUE(host->platform().SetNonBlocking(context->async_fd).ok());
+  pd = verbs->AllocPd(context);
+  channel = verbs->CreateCompChannel(context);
+  cq = verbs->CreateCq(context, 128, nullptr, channel, 0);
+  mr = verbs->RegMr(pd, this, sizeof(*this), IBV_ACCESS_LOCAL_WRITE);
+  ibv_qp_init_attr attr = {};
+  attr.send_cq = attr.recv_cq = cq;
+  attr.cap = {64, 64, 1, 1, 0};
+  attr.qp_type = IBV_QPT_RC;
+  qp = verbs->CreateQp(pd, &attr);
+}
+
+int RigEnd::Move(ibv_qp_state state, const RigEnd* peer) const {
+  ibv_qp_attr attr = {};
+  attr.qp_state = state;
+  attr.port_num = attr.ah_attr.port_num = 1;
+  int mask = IBV_QP_STATE;
+  if (state == IBV_QPS_INIT) {
+    mask |= IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS;
+  } else if (state == IBV_QPS_RTR) {
+    attr.path_mtu = IBV_MTU_1024;
+    attr.dest_qp_num = peer->qp->qp_num;
+    attr.min_rnr_timer = 1;
+    attr.ah_attr.is_global = 1;
+    attr.ah_attr.grh.hop_limit = 1;
+    attr.ah_attr.grh.sgid_index = 1;
+    attr.ah_attr.grh.dgid =
+        host->world().fabric().Ports(peer->host->id()).front().gid;
+    mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+            IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  } else if (state == IBV_QPS_RTS) {
+    attr.timeout = 8;  // About 1ms.
+    attr.retry_cnt = 3;
+    mask |= IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+            IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+  }
+  return verbs->ModifyQp(qp, &attr, mask);
+}
+
+int RigEnd::Send(uint64_t id, bool signaled) {
+  ibv_sge sge = {reinterpret_cast<uintptr_t>(outbox.data()), 8, mr->lkey};
+  ibv_send_wr wr = {};
+  wr.wr_id = id;
+  wr.sg_list = &sge;
+  wr.num_sge = 1;
+  wr.opcode = IBV_WR_SEND_WITH_IMM;
+  wr.send_flags = signaled ? IBV_SEND_SIGNALED : 0;
+  ibv_send_wr* bad = nullptr;
+  return verbs->PostSend(qp, &wr, &bad);
+}
+
+int RigEnd::Receive(uint64_t id) {
+  ibv_sge sge = {reinterpret_cast<uintptr_t>(inbox.data()), 16, mr->lkey};
+  ibv_recv_wr wr = {id, nullptr, &sge, 1};
+  ibv_recv_wr* bad = nullptr;
+  return verbs->PostRecv(qp, &wr, &bad);
+}
+
+std::string RigEnd::Close() {
+  std::vector<std::string> failures;
+  const auto destroy = [&](Verb verb, auto method, auto*& handle) {
+    if (handle == nullptr) return;
+    const int error = ErrnoOf(verb, (verbs->*method)(handle));
+    if (error == 0) {
+      handle = nullptr;
+    } else {
+      failures.push_back(
+          absl::StrCat(InfoOf(verb).name, "=", kErrnoNames.Name(error)));
+    }
+  };
+  destroy(Verb::kDestroyQp, &Verbs::DestroyQp, qp);
+  destroy(Verb::kDestroyCq, &Verbs::DestroyCq, cq);
+  destroy(Verb::kDestroyCompChannel, &Verbs::DestroyCompChannel, channel);
+  destroy(Verb::kDeregMr, &Verbs::DeregMr, mr);
+  destroy(Verb::kDeallocPd, &Verbs::DeallocPd, pd);
+  if (pd == nullptr && channel == nullptr) {
+    destroy(Verb::kCloseDevice, &Verbs::CloseDevice, context);
+  }
+  return absl::StrJoin(failures, " ");
+}
+
+std::vector<ibv_wc> RigEnd::Drain(absl::Duration time) const {
+  host->world().RunFor(time);
+  std::vector<ibv_wc> all;
+  std::array<ibv_wc, 2> batch;
+  for (int count = 2; count == 2;) {
+    count = verbs->PollCq(cq, 2, batch.data());
+    for (int i = 0; i < count; ++i) all.push_back(batch[i]);
+  }
+  return all;
+}
+
+std::string RigEnd::Drained(absl::Duration time) const {
+  return absl::StrJoin(
+      Drain(time), " ", [](std::string* out, const ibv_wc& wc) {
+        absl::StrAppend(out, wc.wr_id);
+        if (wc.status == IBV_WC_SUCCESS) return;
+        absl::StrAppend(out, ":", kWcStatusNames.Name(wc.status));
+      });
+}
+
+std::string RigEnd::Events() const {
+  std::vector<std::string> names;
+  for (ibv_async_event event; verbs->GetAsyncEvent(context, &event) == 0;) {
+    names.push_back(kEventNames.Name(event.event_type));
+    verbs->AckAsyncEvent(&event);
+  }
+  return absl::StrJoin(names, " ");
+}
+
+ibv_qp_state RigEnd::State() const {
+  ibv_qp_attr attr = {};
+  ibv_qp_init_attr init_attr = {};
+  EXPECT_EQ(verbs->QueryQp(qp, &attr, IBV_QP_STATE, &init_attr), 0);
+  return attr.qp_state;
+}
+
+Rig::Rig(absl::string_view text, ApplyOptions options) {
+  Plan plan = ParsePlan(text, "plan", SimulatorChecks()).value();
+  if (options.target == Target::kHardware) {
+    own_ = Injector::Create(std::exchange(plan, {}),
+                            {.clock = [this] { return world().now(); }})
+               .value();
+    options.target = Target::kSimulator;
+  }
+  applied =
+      AppliedPlan::Create(plan, {.real_descriptors = false}, options).value();
+  for (const auto& [name, end] : {std::pair{"a", &a}, {"b", &b}}) {
+    sim::Host& host = world().host(name);
+    if (own_ != nullptr) {
+      layers_.push_back(InjectingVerbs::Create(*own_, host.backend(),
+                                               {.party = {.host = name}}));
+    }
+    end->Open(host, own_ != nullptr ? *layers_.back() : host.verbs());
+  }
+}
+
+void Rig::Connect() {
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    EXPECT_EQ(a.Move(state, &b), 0);
+    EXPECT_EQ(b.Move(state, &a), 0);
+  }
+}
+
+void Rig::Transfer(int count) {
+  for (int id = 1; id <= count; ++id) b.Receive(id);
+  for (int id = 1; id <= count; ++id) a.Send(id);
+}
+
+std::string Rig::Finish() {
+  return absl::StrJoin(
+      world().Finish(), " ", [](std::string* out, const sim::Finding& finding) {
+        absl::StrAppend(out, sim::FindingKindName(finding.kind));
+      });
+}
+
+std::vector<std::string> Rig::Unfired() {
+  return UnfiredRules(injector().plan(), injector().log());
+}
+
+std::vector<std::string> Rig::Unmet() {
+  return UnmetExpectations(injector().plan(), injector().log());
+}
+
+}  // namespace faultline::faults

@@ -1,0 +1,317 @@
+// Faults on completions, events, packets, ports and the bootstrap network.
+#include <poll.h>
+
+#include <array>
+#include <cerrno>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "faults/apply/rig.h"
+#include "faults/plan/format.h"
+#include "faults/plan/parse.h"
+#include "gtest/gtest.h"
+#include "verbs_sim/device/fabric.h"
+
+namespace faultline::faults {
+namespace {
+
+constexpr std::array kTargets = {Target::kSimulator, Target::kHardware};
+constexpr absl::Duration kLong = absl::Milliseconds(100);
+
+// "A'S COMPLETIONS / B'S" after three sends.
+std::string ThreeSends(absl::string_view plan,
+                       Target target = Target::kSimulator) {
+  Rig rig(plan, {target});
+  rig.Connect();
+  rig.Transfer(3);
+  const std::string sent = rig.a.Drained(kLong);
+  const std::string received = rig.b.Drained();
+  EXPECT_EQ(rig.Unfired(), std::vector<std::string>());
+  EXPECT_EQ(rig.Unmet(), std::vector<std::string>());
+  return absl::StrCat(sent, " / ", received);
+}
+
+TEST(Completions, AnErrorFailsTheQpAndFlushesTheRest) {
+  for (const Target target : kTargets) {
+    Rig rig(
+        "completion queue=send nth=2 -> status=12 vendor_err=0x81\n"
+        "expect completion queue=send -> status=WR_FLUSH_ERR",
+        {target});
+    rig.Connect();
+    rig.Transfer(3);
+    const std::vector<ibv_wc> wcs = rig.a.Drain(kLong);
+    ASSERT_EQ(wcs.size(), 3);
+    EXPECT_EQ(wcs[0].status, IBV_WC_SUCCESS);
+    EXPECT_EQ(wcs[1].status, IBV_WC_RETRY_EXC_ERR);
+    EXPECT_EQ(wcs[1].vendor_err, 0x81);
+    EXPECT_EQ(wcs[2].status, IBV_WC_WR_FLUSH_ERR);
+    EXPECT_EQ(rig.a.State(), IBV_QPS_ERR);
+    EXPECT_TRUE(rig.Unmet().empty());
+    // Only the simulator can keep the bytes from landing.
+    EXPECT_EQ(rig.b.Drained(), target == Target::kSimulator ? "1" : "1 2 3");
+  }
+}
+
+TEST(Completions, UnsignaledRequestsAreCountedApart) {
+  for (const auto& [selector, expected] :
+       {std::pair{"queue=send", "3:REM_OP_ERR"},
+        {"kind=unsignaled", "1:REM_OP_ERR 2:WR_FLUSH_ERR 3:WR_FLUSH_ERR"}}) {
+    Rig rig(absl::StrCat("completion ", selector, " nth=1 -> status=11"));
+    rig.Connect();
+    for (int id = 1; id <= 3; ++id) rig.b.Receive(id);
+    for (int id = 1; id <= 3; ++id) rig.a.Send(id, /*signaled=*/id == 3);
+    EXPECT_EQ(rig.a.Drained(kLong), expected);
+  }
+}
+
+TEST(Completions, CanVanishOrComeTwice) {
+  for (const Target target : kTargets) {
+    EXPECT_EQ(ThreeSends("completion host=a nth=1..2 -> drop", target),
+              "3 / 1 2 3");
+    EXPECT_EQ(ThreeSends("completion opcode=RECV nth=2 -> duplicate", target),
+              "1 2 3 / 1 2 2 3");
+  }
+}
+
+TEST(Completions, AFlushIsSelectedByItsTrueQueue) {
+  Rig rig("completion queue=recv -> drop");
+  rig.Connect();
+  rig.a.Receive(1);
+  rig.a.Move(IBV_QPS_ERR);
+  rig.a.Send(2);
+  EXPECT_EQ(rig.a.Drained(), "2:WR_FLUSH_ERR");
+}
+
+TEST(Completions, ALieChangesOneFieldOfOne) {
+  const auto fields = [](const std::string& plan) {
+    Rig rig(plan);
+    rig.Connect();
+    rig.Transfer(3);
+    std::vector<uint64_t> values;
+    for (const ibv_wc& wc : rig.b.Drain()) {
+      values.insert(values.end(), {wc.wr_id, wc.opcode, wc.wc_flags,
+                                   wc.byte_len, wc.imm_data, wc.qp_num});
+    }
+    return values;
+  };
+  const std::vector<uint64_t> truth = fields("");
+  size_t index = 6;
+  for (const char* field :
+       {"wr_id", "opcode", "wc_flags", "byte_len", "imm_data", "qp_num"}) {
+    std::set<uint64_t> values = {truth.at(index)};
+    for (const char* lie : {"plausible", "wild"}) {
+      std::vector<uint64_t> told =
+          fields(absl::StrCat("completion nth=2 -> corrupt=", field, " ", lie));
+      values.insert(told.at(index));
+      told[index] = truth[index];
+      EXPECT_EQ(told, truth) << field;
+    }
+    EXPECT_EQ(values.size(), 3) << field;
+    ++index;
+  }
+  EXPECT_EQ(ThreeSends("completion host=a nth=3 -> corrupt=wr_id"),
+            "1 2 2 / 1 2 3");
+}
+
+bool ChannelWakes(const RigEnd& end, absl::Duration within) {
+  pollfd ready = {end.channel->fd, POLLIN, 0};
+  Platform& platform = end.host->platform();
+  return platform.Wait({&ready, 1}, platform.Now() + within, "an event") == 1;
+}
+
+TEST(Completions, ADelayHoldsBackTheRestAndThenWakesTheChannel) {
+  Rig rig("completion host=b nth=2 -> delay 10ms");
+  rig.Connect();
+  rig.Transfer(3);
+  EXPECT_EQ(rig.b.Drained(), "1");
+  rig.b.verbs->ReqNotifyCq(rig.b.cq, 0);
+  EXPECT_FALSE(ChannelWakes(rig.b, absl::Milliseconds(5)));
+  EXPECT_TRUE(ChannelWakes(rig.b, kLong));
+  EXPECT_EQ(rig.b.Drained(), "2 3");
+}
+
+TEST(Completions, AHoldLandsOneBetweenPollAndArm) {
+  for (const Target target : kTargets) {
+    Rig rig(
+        "arm: req_notify_cq cq=1 nth=1 -> pass\n"
+        "completion queue=recv nth=1 -> hold until arm",
+        {target});
+    rig.Connect();
+    rig.Transfer(2);
+    EXPECT_EQ(rig.b.Drained(kLong), "");
+    rig.b.verbs->ReqNotifyCq(rig.b.cq, 0);
+    EXPECT_FALSE(ChannelWakes(rig.b, kLong));
+    EXPECT_EQ(rig.b.Drained(), "1 2");
+  }
+}
+
+TEST(Events, CanVanishOrComeTwice) {
+  for (const Target target : kTargets) {
+    Rig rig(
+        "event type=PORT_ERR port=1 -> drop\n"
+        "event type=PORT_ACTIVE -> duplicate\n"
+        "expect event type=PORT_ACTIVE",
+        {target});
+    const sim::PortScope port = {.host = rig.a.host->id(), .device = {}};
+    ASSERT_TRUE(rig.world().fabric().PortDown(port).ok());
+    ASSERT_TRUE(rig.world().fabric().PortUp(port).ok());
+    rig.world().RunFor(kLong);
+    EXPECT_EQ(rig.a.Events(), "PORT_ACTIVE PORT_ACTIVE");
+    EXPECT_TRUE(rig.Unmet().empty());
+  }
+}
+
+TEST(Events, ADelayedOneComesLater) {
+  Rig rig("at 1ms host=a -> port_down\nevent -> delay 50ms");
+  rig.world().RunFor(absl::Milliseconds(40));
+  EXPECT_EQ(rig.a.Events(), "");
+  rig.world().RunFor(absl::Milliseconds(20));
+  EXPECT_EQ(rig.a.Events(), "PORT_ERR");
+}
+
+TEST(Packets, LostAcksFailASenderWhoseDataArrived) {
+  EXPECT_EQ(ThreeSends("packet host=b kind=ack nth=1+ -> drop"),
+            "1:RETRY_EXC_ERR 2:WR_FLUSH_ERR 3:WR_FLUSH_ERR / 1 2 3");
+}
+
+TEST(Packets, OneFaultIsRiddenOut) {
+  EXPECT_EQ(ThreeSends("packet kind=data peer=b nth=2 -> drop\n"
+                       "expect packet host=b kind=nak"),
+            "1 2 3 / 1 2 3");
+  EXPECT_EQ(ThreeSends("packet opcode=SEND_WITH_IMM -> duplicate"),
+            "1 2 3 / 1 2 3");
+  EXPECT_EQ(ThreeSends("packet host=a nth=1 -> delay 40ms"), "1 2 3 / 1 2 3");
+}
+
+TEST(Timed, APartitionIsOneWay) {
+  const std::string failed = "1:RETRY_EXC_ERR 2:WR_FLUSH_ERR 3:WR_FLUSH_ERR / ";
+  EXPECT_EQ(ThreeSends("at 0 host=a -> partition b"), failed);
+  EXPECT_EQ(ThreeSends("at 0 host=b -> partition a"), failed + "1 2 3");
+  EXPECT_EQ(ThreeSends("at 0 host=a -> partition b\nat 1ms host=a -> heal b"),
+            "1 2 3 / 1 2 3");
+}
+
+TEST(Timed, AMomentIsJustBeforeItsCall) {
+  Rig rig("m: post_recv nth=2 -> pass\nat m host=b -> crash");
+  rig.Connect();
+  int posted = 0;
+  rig.world().Run("b", [&](sim::Host&) {
+    for (; posted < 5; ++posted) rig.b.Receive(posted);
+  });
+  rig.a.Close();
+  EXPECT_EQ(rig.Finish(), "");
+  EXPECT_EQ(posted, 1);
+  EXPECT_TRUE(rig.b.host->crashed());
+}
+
+TEST(Timed, AGidMovesAndADeviceDies) {
+  Rig rig("at 1ms host=a -> gid_change index=3\nat 2ms host=b -> device_fatal");
+  rig.world().RunFor(kLong);
+  EXPECT_EQ(rig.world().fabric().Ports(rig.a.host->id())[0].gid_index, 3);
+  EXPECT_TRUE(absl::StrContains(rig.a.Events(), "GID_CHANGE"));
+  EXPECT_EQ(rig.b.verbs->DestroyQp(rig.b.qp), EIO);
+}
+
+TEST(Timed, ARuleForAHostOrPortThatIsNotThereNeverFires) {
+  Rig rig(
+      "at 1ms host=c -> crash\nat 1ms port=2 -> port_down\n"
+      "at 1ms host=a -> partition c");
+  rig.world().RunFor(kLong);
+  EXPECT_EQ(rig.Unfired().size(), 3);
+}
+
+TEST(Timed, StoppingFaultsHealsEverything) {
+  Rig rig(
+      "at 1ms host=a -> port_down\nat 1ms host=b -> partition a\n"
+      "at 1h -> crash\nm: alloc_mw -> pass\ncompletion -> hold until m");
+  rig.Connect();
+  rig.Transfer(1);
+  EXPECT_EQ(rig.a.Drained(kLong), "");
+  rig.applied->StopFaults();
+  EXPECT_EQ(rig.a.Drained(), "1");
+  rig.Transfer(2);
+  EXPECT_EQ(rig.a.Drained(absl::Hours(2)), "1 2");
+}
+
+TEST(Bootstrap, ARequestCanBeDelayedOrCut) {
+  Rig rig(
+      "bootstrap kind=request peer=b nth=1 -> delay 3s\n"
+      "bootstrap kind=request nth=2 -> cut");
+  Platform& client = rig.a.host->platform();
+  Platform& server = rig.b.host->platform();
+  const int listener = server.Listen("b:7000").value();
+  const int out = client.Connect(client.Resolve("b:7000").value()).value();
+  rig.world().RunFor(kLong);
+  const int in = server.Accept(listener).value();
+  std::array<char, 8> bytes;
+  EXPECT_EQ(client.Write(out, "hi").value(), 2);
+  rig.world().RunFor(absl::Seconds(2));
+  EXPECT_EQ(server.Read(in, absl::MakeSpan(bytes)).value(), 0);
+  rig.world().RunFor(absl::Seconds(2));
+  EXPECT_EQ(server.Read(in, absl::MakeSpan(bytes)).value(), 2);
+  client.Write(out, "lost").IgnoreError();
+  rig.world().RunFor(kLong);
+  EXPECT_TRUE(
+      absl::IsOutOfRange(server.Read(in, absl::MakeSpan(bytes)).status()));
+}
+
+TEST(Settings, ReachOnlyTheirHostAndAreCheckedWhenRead) {
+  Rig rig("set host=b mtu=4096");
+  for (const auto& [end, mtu] :
+       {std::pair{&rig.a, IBV_MTU_1024}, {&rig.b, IBV_MTU_4096}}) {
+    ibv_port_attr port;
+    ASSERT_EQ(end->verbs->QueryPort(end->context, 1, &port), 0);
+    EXPECT_EQ(port.active_mtu, mtu);
+  }
+  const auto error = [](absl::string_view text) {
+    return std::string(
+        ParsePlan(text, "p", SimulatorChecks()).status().message());
+  };
+  EXPECT_EQ(error("set memlok=1"),
+            "p:1:5: unknown setting 'memlok'; did you mean 'memlock'?");
+  EXPECT_EQ(
+      error("set wcs_at_destroy=kep"),
+      "p:1:20: unknown value of wcs_at_destroy 'kep'; did you mean 'keep'?");
+  EXPECT_EQ(error("device mlx"),
+            "p:1:8: unknown device 'mlx'; did you mean 'mlx5'?");
+}
+
+FaultLog LogOfAWholeLife(const std::string& plan) {
+  Rig rig(plan, {.log_sites = true});
+  rig.Connect();
+  ibv_qp_attr attr = {};
+  rig.a.verbs->ModifyQp(rig.a.qp, &attr, IBV_QP_MIN_RNR_TIMER);  // Has no to=.
+  rig.b.Receive(9);
+  rig.a.Send(9, /*signaled=*/false);
+  rig.Transfer(2);
+  rig.a.Drain(kLong);
+  rig.b.Drain();
+  rig.applied->Point(*rig.a.host, "disk");
+  rig.world().fabric().PortDown({rig.a.host->id(), {}}).IgnoreError();
+  rig.a.Close();
+  rig.b.Close();
+  return rig.injector().log();
+}
+
+TEST(Sites, TheRuleOfEachHitsItAndNothingElse) {
+  const std::vector<Site> sites = LogOfAWholeLife("").sites;
+  std::set<Stage> stages;
+  for (size_t i = 0; i < sites.size(); ++i) {
+    Rule rule = sites[i].rule;
+    stages.insert(sites[i].stage);
+    if (sites[i].stage == Stage::kLanding) rule.effect.action = Action::kDelay;
+    if (sites[i].stage == Stage::kExecution) {
+      rule.effect = {.action = Action::kStatus, .status = IBV_WC_LOC_PROT_ERR};
+    }
+    const FaultLog log = LogOfAWholeLife(FormatRule(rule));
+    ASSERT_EQ(log.firings.size(), 1) << FormatRule(rule);
+    EXPECT_EQ(log.firings[0].sites_before, i + 1) << FormatRule(rule);
+  }
+  EXPECT_EQ(stages.size(), 7);
+}
+
+}  // namespace
+}  // namespace faultline::faults
