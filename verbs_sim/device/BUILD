@@ -2,22 +2,35 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 
 package(default_visibility = ["//:simulator_and_above"])
 
+INTERFACE = [
+    "device_memory.h",
+    "fabric.h",
+    "fault_points.h",
+    "memory.h",
+    "object_info.h",
+]
+
 cc_library(
     name = "device",
-    hdrs = [
-        "device_memory.h",
-        "fabric.h",
-        "fault_points.h",
-        "memory.h",
-        "object_info.h",
-    ],
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = INTERFACE + ["*_test.cc"],
+    ),
+    hdrs = INTERFACE,
     deps = [
         "//transport/verbs",
+        "//verbs_sim/checks",
         "//verbs_sim/profile",
+        "//verbs_sim/wire",
         "//verbs_sim/world",
+        "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:str_format",
         "@com_google_absl//absl/time",
         "@com_google_absl//absl/types:span",
     ],

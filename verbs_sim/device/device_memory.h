@@ -3,7 +3,9 @@
 #define FAULTLINE_VERBS_SIM_DEVICE_DEVICE_MEMORY_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -35,6 +37,14 @@ class DeviceMemory {
   int fd_ = -1;
 };
 
+namespace nic {
+
+// Where the NIC finds a range of some DeviceMemory; 0 if it lies within none.
+uint64_t DeviceBytesAt(uint64_t address, uint64_t length);
+// The same, but nullopt if `fd` is not the dma-buf of any.
+std::optional<uint64_t> DmabufBytesAt(int fd, uint64_t offset, uint64_t length);
+
+}  // namespace nic
 }  // namespace faultline::sim
 
 #endif  // FAULTLINE_VERBS_SIM_DEVICE_DEVICE_MEMORY_H_

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,7 +25,9 @@
 namespace faultline::sim {
 
 class Core;
+namespace nic {
 class Network;
+}  // namespace nic
 
 // Some of a host's ports: an empty device, or port 0, means all of them.
 struct PortScope {
@@ -41,8 +44,9 @@ struct PortInfo {
   // In host byte order: AddressOf(host) for a host's first port, 10.1.x.y for
   // its second, and so on.
   uint32_t ipv4 = 0;
-  ibv_gid gid = {};   // Made from that address on RoCE.
-  int gid_index = 0;  // Where `gid` is now.
+  ibv_gid gid = {};            // Made from that address on RoCE.
+  int gid_index = 0;           // Where `gid` is now.
+  ibv_mtu mtu = IBV_MTU_1024;  // The active one.
   bool active = false;
 };
 
@@ -89,6 +93,9 @@ class Fabric {
   // The process freed or unmapped this range. From now on, DMA to it through a
   // region that already exists is a finding, whatever is mapped there later.
   void NoteUnmapped(Verbs& process, uint64_t address, uint64_t length);
+  // Calls `observer` whenever a completion lands, before any event for it. A CQ
+  // that was empty stays so until then.
+  void OnCqReady(std::function<void(ibv_cq*)> observer);
 
   // ---- Profiles. Shape, such as `devices`, is fixed once a host is used.
 
@@ -130,6 +137,9 @@ class Fabric {
   std::vector<ObjectInfo> LiveObjects(HostId host = kNoHost) const;
   // Also answers for a recently destroyed handle.
   std::optional<ObjectInfo> Identify(const void* handle) const;
+  // Whether its destroy would wait for events to be acknowledged. With an
+  // external clock a destroy cannot wait, and reports unacked-event at once.
+  bool DestroyWouldBlock(const void* handle) const;
   // Why the host's latest refused verb or failed request was so, in words.
   const std::string& LastRefusal(HostId host) const;
   // Of the host's first process. Takes time in proportion to its objects.
@@ -139,12 +149,14 @@ class Fabric {
   std::vector<PortInfo> Ports(HostId host);
   // The host that `address` leads to, or kNoHost.
   HostId HostAt(const ibv_ah_attr& address) const;
+  // Whether a packet would get from one host's first port to the other's.
+  bool Connected(HostId from, HostId to);
   // A file of a simulated device, under /sys/class/infiniband.
   std::optional<std::string> ReadSystemFile(HostId host,
                                             absl::string_view path);
 
  private:
-  std::unique_ptr<Network> network_;
+  std::unique_ptr<nic::Network> network_;
 };
 
 }  // namespace faultline::sim

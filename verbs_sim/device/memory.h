@@ -20,6 +20,13 @@ class Memory {
   virtual bool Read(uint64_t address, void* to, size_t length) = 0;
   virtual bool Write(uint64_t address, const void* from, size_t length) = 0;
 
+  // A single copy, where that is possible. False is no error: the NIC then uses
+  // Read and Write.
+  virtual bool CopyFrom(uint64_t /*address*/, Memory& /*source*/,
+                        uint64_t /*source_address*/, size_t /*length*/) {
+    return false;
+  }
+
   // Inline data, which the CPU copies during the post.
   virtual bool ReadInline(uint64_t address, void* to, size_t length) {
     return Read(address, to, length);

@@ -1,0 +1,78 @@
+#include "verbs_sim/checks/pinned_pages.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+
+namespace faultline::sim::nic {
+namespace {
+
+// Null until a host exists, so that munmap allocates nothing.
+constinit std::atomic<PinnedPages*> local_pages = nullptr;
+
+}  // namespace
+
+PinnedPages& PinnedPages::Local() {
+  static PinnedPages* const pages = local_pages = new PinnedPages;
+  return *pages;
+}
+
+void PinnedPages::NoteUnmapped(uint64_t address, uint64_t length) {
+  const std::lock_guard lock(mutex_);
+  const uint64_t end = address + std::min(length, ~address);
+  for (auto entry = pins_.lower_bound(address - std::min(address, longest_));
+       entry != pins_.end() && entry->first < end; ++entry) {
+    Pin& pin = *entry->second;
+    const std::pair hole(std::max(address, entry->first),
+                         std::min(end, pin.end_));
+    if (hole.first < hole.second &&
+        std::find(pin.holes_.begin(), pin.holes_.end(), hole) ==
+            pin.holes_.end()) {
+      pin.holes_.push_back(hole);
+    }
+  }
+}
+
+Pin::Pin(PinnedPages& pages, uint64_t address, uint64_t length)
+    : pages_(pages), end_(address + length) {
+  const std::lock_guard lock(pages_.mutex_);
+  entry_ = pages_.pins_.emplace(address, this);
+  pages_.longest_ = std::max(pages_.longest_, length);
+}
+
+Pin::~Pin() {
+  const std::lock_guard lock(pages_.mutex_);
+  pages_.pins_.erase(entry_);
+  if (pages_.pins_.empty()) pages_.longest_ = 0;
+}
+
+bool Pin::TouchesHole(uint64_t address, uint64_t length) const {
+  return std::any_of(holes_.begin(), holes_.end(), [&](const auto& hole) {
+    return address < hole.second && hole.first < address + length;
+  });
+}
+
+}  // namespace faultline::sim::nic
+
+// Stands in front of the C library's. Weak, so that a program's own wins.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" [[gnu::weak]] int munmap(void* address, size_t length) noexcept {
+  static const auto next =
+      reinterpret_cast<int (*)(void*, size_t)>(dlsym(RTLD_NEXT, "munmap"));
+  const auto begin = reinterpret_cast<uint64_t>(address);
+  const auto page = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+  // Noted first: afterwards another thread may map and register the range.
+  auto* pages = faultline::sim::nic::local_pages.load();
+  if (pages != nullptr && begin % page == 0) {
+    pages->NoteUnmapped(begin, (length + page - 1) & ~(page - 1));
+  }
+  if (next != nullptr) return next(address, length);
+  return static_cast<int>(syscall(SYS_munmap, address, length));
+}

@@ -1,0 +1,75 @@
+#include "verbs_sim/device/registry.h"
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace faultline::sim::nic {
+
+// Never iterated.
+struct Registry::Index : absl::flat_hash_map<const void*, Object*> {};
+
+Registry::Registry() : index_(std::make_unique<Index>()) {}
+Registry::~Registry() = default;
+
+Object* Registry::LookUp(const void* handle) const {
+  const auto found = index_->find(handle);
+  return found == index_->end() ? nullptr : found->second;
+}
+
+void Registry::Add(std::shared_ptr<Object> object, void* handle,
+                   Context* context) {
+  Object& added = *object;
+  Process& process = added.process;
+  const auto kind = static_cast<size_t>(added.kind);
+  added.handle = handle;
+  added.context = context;
+  added.name = process.NextName(added.kind);
+  added.ordinal = ++process.made[kind];
+  added.made = added.core.Here();
+  added.position =
+      process.objects.insert(process.objects.end(), std::move(object));
+  if (context != nullptr) added.Hold(*context);
+  ++added.device.live[kind];
+  (*index_)[handle] = &added;
+  RecentFor(handle) = {handle, &added};
+}
+
+void Registry::Stop(Object& object, Life life) {
+  object.life = life;
+  object.ended = object.core.Here();
+  object.Release();
+  if (object.context != nullptr) object.context->Forget(object);
+  for (const std::shared_ptr<Object>& parent : object.parents) {
+    --parent->children;
+  }
+  --object.device.live[static_cast<size_t>(object.kind)];
+  object.SetLockedBytes(0);
+}
+
+void Registry::Close(Context& context, Life life) {
+  std::vector<Object*> children;
+  if (context.children != 0) {
+    ForEachLive<Object>(context.process.node, [&](Object& object) {
+      if (object.context == &context) children.push_back(&object);
+    });
+  }
+  for (size_t i = children.size(); i-- > 0;) {
+    Stop(*children[i], Life::kOrphaned);
+  }
+  Stop(context, life);
+}
+
+void Registry::Bury(Object& object) {
+  object.life = Life::kDestroyed;
+  graveyard_.splice(graveyard_.end(), object.process.objects, object.position);
+  if (graveyard_.size() <= kRemembered) return;
+  const void* oldest = graveyard_.front()->handle;
+  index_->erase(oldest);
+  RecentFor(oldest) = {};
+  graveyard_.pop_front();
+}
+
+}  // namespace faultline::sim::nic

@@ -1,0 +1,16 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "wire",
+    srcs = [
+        "address.cc",
+        "protocol.cc",
+    ],
+    hdrs = [
+        "address.h",
+        "protocol.h",
+        "ring.h",
+    ],
+    visibility = ["//verbs_sim/device:__pkg__"],
+    deps = ["@rdma_core//:headers"],
+)
