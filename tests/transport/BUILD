@@ -1,0 +1,39 @@
+load("@rules_cc//cc:defs.bzl", "cc_test")
+
+cc_test(
+    name = "transport_test",
+    size = "small",
+    srcs = [
+        "api_test.cc",
+        "bad_peer_test.cc",
+        "matching_test.cc",
+        "pair.cc",
+        "pair.h",
+        "steady_state_test.cc",
+    ],
+    deps = [
+        "//tests/scenarios",
+        "//transport",
+        "//transport/channel",
+        "//verbs_sim",
+        "//verbs_sim/device",
+        "@com_google_absl//absl/functional:function_ref",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+        "@com_google_googletest//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "threads_test",
+    size = "small",
+    srcs = ["threads_test.cc"],
+    tags = ["threads"],
+    deps = [
+        "//tests/scenarios",
+        "//transport",
+        "//verbs_sim",
+        "@com_google_googletest//:gtest_main",
+    ],
+)
