@@ -127,6 +127,10 @@ TEST(Logs, OurOwnMessagesAreRead) {
             "modify_qp to=RTR nth=1 -> ETIMEDOUT");
   EXPECT_EQ(RulesOf(VerbStatus(Verb::kQueryGidTable, ENOTTY).ToString()),
             "query_gid nth=1 -> ENOTTY");
+  EXPECT_EQ(
+      RulesOf("a completion failed with IBV_WC_LOC_PROT_ERR (vendor_err "
+              "0x52) on the receive queue of the lane large (QP 9 of a)"),
+      "completion queue=recv nth=1 -> status=LOC_PROT_ERR vendor_err=0x52");
   EXPECT_EQ(RulesOf("sim0 port 1: async event IBV_EVENT_GID_CHANGE"),
             "traffic: post_send nth=1 -> pass optional; "
             "at traffic -> gid_change");

@@ -27,11 +27,13 @@ Stage CompletionStage(const Rule& rule, Target target) {
 // Why `rule` cannot work on `target`; empty if it can.
 absl::string_view Obstacle(const Rule& rule, Target target) {
   const Noun noun = rule.where.noun;
+  if (target != Target::kRunner &&
+      (noun == Noun::kCmCall || noun == Noun::kCmEvent)) {
+    return "only the simulated connection manager of `faultline run` takes "
+           "faults";
+  }
   switch (target) {
     case Target::kSimulator:
-      if (noun == Noun::kCmCall || noun == Noun::kCmEvent) {
-        return "the connection manager exists only under `faultline run`";
-      }
       if (!rule.select.process.empty()) {
         return "process= works only under `faultline run`; use host=";
       }

@@ -165,7 +165,7 @@ TEST(Plan, ARuleIsRefusedWhereItCannotWork) {
   EXPECT_EQ(works("set memlock=1MiB"), "sr");
   EXPECT_EQ(works("bootstrap -> cut"), "s");
   EXPECT_EQ(works("point -> fail"), "sh");
-  EXPECT_EQ(works("rdma_connect -> EIO"), "rh");
+  EXPECT_EQ(works("rdma_connect -> EIO"), "r");
   EXPECT_EQ(works("reg_mr process=2 -> EIO"), "rh");
   EXPECT_TRUE(IsClientRule(*ParseRule("completion -> drop")));
   EXPECT_FALSE(IsClientRule(*ParseRule("completion -> status=12")));
