@@ -127,7 +127,7 @@ const Scenario kGpuMemory = {"GpuMemory", SendFromGpu, ReceiveIntoGpu,
     for (const Scenario* scenario : scenarios::AllScenarios()) {
       if (scenario != &scenarios::kBasicTransfer) Add(*scenario, setup);
     }
-    Add(kGpuMemory, setup, "", "set device_memory=true");
+    Add(kGpuMemory, setup, "", "set device_memory=on");
   }
   Add(scenarios::kLargeMessages, five, "InParts", "set max_msg_sz=1024");
   Add(scenarios::kOneSided, five, "InParts", "set max_msg_sz=1024");
