@@ -9,5 +9,5 @@ cc_binary(
 cc_binary(
     name = "multinode",
     visibility = ["//visibility:public"],
-    deps = ["//tools/multinode:main"],
+    deps = ["//tools/ranks:main"],
 )

@@ -14,7 +14,7 @@ fault_matrix_test(
     deps = [
         "//faults/apply",
         "//tests/matrices:node",
-        "//tools/multinode:rank",
+        "//tools/ranks:rank",
         "//transport",
         "@com_google_absl//absl/strings",
     ],

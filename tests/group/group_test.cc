@@ -9,7 +9,7 @@
 #include "faults/apply/apply.h"
 #include "faults/testing.h"
 #include "tests/matrices/node.h"
-#include "tools/multinode/rank.h"
+#include "tools/ranks/rank.h"
 
 namespace faultline {
 namespace {

@@ -1,13 +1,13 @@
 // The whole life of one rank of the multi-node test, on any backend.
-#ifndef FAULTLINE_TOOLS_MULTINODE_RANK_H_
-#define FAULTLINE_TOOLS_MULTINODE_RANK_H_
+#ifndef FAULTLINE_TOOLS_RANKS_RANK_H_
+#define FAULTLINE_TOOLS_RANKS_RANK_H_
 
 #include <cstdint>
 #include <functional>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "tools/multinode/patterns.h"
+#include "tools/ranks/patterns.h"
 
 namespace faultline::multinode {
 
@@ -32,4 +32,4 @@ RankResult RunRank(const Backend& backend, const Job& job);
 
 }  // namespace faultline::multinode
 
-#endif  // FAULTLINE_TOOLS_MULTINODE_RANK_H_
+#endif  // FAULTLINE_TOOLS_RANKS_RANK_H_

@@ -1,4 +1,4 @@
-#include "tools/multinode/rank.h"
+#include "tools/ranks/rank.h"
 
 #include <memory>
 

@@ -1,6 +1,6 @@
 // One rank's part in the traffic patterns of the multi-node test.
-#ifndef FAULTLINE_TOOLS_MULTINODE_PATTERNS_H_
-#define FAULTLINE_TOOLS_MULTINODE_PATTERNS_H_
+#ifndef FAULTLINE_TOOLS_RANKS_PATTERNS_H_
+#define FAULTLINE_TOOLS_RANKS_PATTERNS_H_
 
 #include <array>
 #include <cstddef>
@@ -63,4 +63,4 @@ size_t FirstWrongByte(uint64_t seed, absl::Span<const char> bytes);
 
 }  // namespace faultline::multinode
 
-#endif  // FAULTLINE_TOOLS_MULTINODE_PATTERNS_H_
+#endif  // FAULTLINE_TOOLS_RANKS_PATTERNS_H_

@@ -11,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "faults/apply/apply.h"
 #include "tools/cli/command.h"
-#include "tools/multinode/rank.h"
+#include "tools/ranks/rank.h"
 #include "verbs_sim/world.h"
 
 namespace faultline::multinode {

@@ -1,4 +1,4 @@
-#include "tools/multinode/patterns.h"
+#include "tools/ranks/patterns.h"
 
 #include <algorithm>
 #include <cstring>
