@@ -183,6 +183,7 @@ ibv_context* HostVerbs::OpenDevice(ibv_device* device) {
   context->allows_disassociated_destroy =
       std::getenv("RDMAV_ALLOW_DISASSOC_DESTROY") != nullptr;
   context->extended.sz = sizeof context->extended;
+  context->abi.abi_compat = __VERBS_ABI_IS_EXTENDED;
   context->abi.device = device;
   context->abi.cmd_fd = -1;
   context->abi.async_fd = context->fd = fd;
