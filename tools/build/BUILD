@@ -1,1 +1,5 @@
-# Starlark and scripts of the build itself.
+config_setting(
+    name = "unity_off",
+    define_values = {"unity": "off"},
+    visibility = ["//:project"],
+)
