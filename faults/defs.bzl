@@ -1,6 +1,7 @@
-"""The Bazel rule for fault matrices."""
+"""The Bazel rules for fault matrices, and for sweeps of any binary."""
 
 load("@rules_cc//cc:defs.bzl", "cc_test")
+load("@rules_shell//shell:sh_test.bzl", "sh_test")
 
 _TESTING = Label("//faults:testing")
 
@@ -57,5 +58,55 @@ def fault_matrix_test(
         deps = [_TESTING] + [dep for dep in deps if not _is_testing(dep)],
         args = flags + args,
         data = data + plans,
+        **kwargs
+    )
+
+def _quoted(word):
+    """One word of a test's `args`, which Bazel expands and then splits."""
+    return "'%s'" % word.replace("'", "'\\''")
+
+def fault_sweep_test(
+        name,
+        binary,
+        binary_args = [],
+        plans = [],
+        profile = "strict",
+        depth = 1,
+        leaks = False,
+        handled_exits = [],
+        cell_timeout = "10s",
+        args = [],
+        data = [],
+        **kwargs):
+    """Runs `faultline sweep` on a binary that links or loads libibverbs.
+
+    Args:
+      name: The test's name.
+      binary: Any executable target, such as a cc_test. It needs no change.
+      binary_args: Its arguments; $(rootpath) is expanded.
+      plans: Plan files to run as regression tests, before the sweep.
+      profile: The device profile.
+      depth: 1 for single faults; 2 adds pairs.
+      leaks: Whether objects alive at exit are a finding.
+      handled_exits: The statuses, beside 0, with which it may exit under a
+        fault. Any other is a finding, as a test's failure should be.
+      cell_timeout: A run that takes longer is a hang.
+      args: More flags for `faultline sweep`.
+      data: Files that the binary reads.
+      **kwargs: As for sh_test.
+    """
+    faultline = str(Label("//tools:faultline"))
+    flags = [
+        "--device=" + profile,
+        "--depth=%d" % depth,
+        "--timeout=" + cell_timeout,
+        "--handled-exit=" + ",".join([str(status) for status in [0] + handled_exits]),
+    ] + (["--leaks"] if leaks else [])
+    sh_test(
+        name = name,
+        srcs = [Label("//tools/runner:sweep-test")],
+        args = ["$(rootpath %s)" % file for file in [faultline] + plans] + flags + args +
+               ["--", "./$(rootpath %s)" % binary] + [_quoted(word) for word in binary_args],
+        data = [faultline, binary] + plans + data,
         **kwargs
     )

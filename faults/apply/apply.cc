@@ -51,7 +51,10 @@ class Installation final : public AppliedPlan, private InjectorObserver {
     if (absl::Status status = SetUpDevices(); !status.ok()) return status;
     points_ = std::make_unique<PlanFaultPoints>(*injector_);
     timed_ = std::make_unique<TimedActions>(*world_, *injector_);
-    if (injector_->plan().rules.empty() && !options.log_sites) {
+    // With no rule, the runner still excuses what librdmacm keeps open.
+    const bool may_excuse =
+        options.target == Target::kRunner && core.options().check_leaks;
+    if (injector_->plan().rules.empty() && !options.log_sites && !may_excuse) {
       return absl::OkStatus();
     }
     Connect();

@@ -58,6 +58,29 @@ cc_library(
 )
 
 cc_library(
+    name = "stock_programs",
+    srcs = [
+        "plan_flags.cc",
+        "plan_flags.h",
+        "run.cc",
+        "sweep.cc",
+    ],
+    deps = [
+        ":command",
+        "//faults/apply:simulator_checks",
+        "//faults/inject",
+        "//faults/plan",
+        "//faults/report",
+        "//faults/search",
+        "//tools/runner",
+        "//tools/runner:command_subject",
+        "//transport/verbs/recorder:trace_writer",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+    ],
+)
+
+cc_library(
     name = "main",
     srcs = [
         "commands.h",
@@ -68,6 +91,7 @@ cc_library(
         ":command",
         ":doctor",
         ":from_log",
+        ":stock_programs",
         "//transport/platform",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/strings:str_format",

@@ -11,6 +11,9 @@
   X(Check) \
   \
   /* Stock programs. */ \
+  X(Run) \
+  X(Sweep) \
+  X(Shrink) \
   \
   /* Incidents. */ \
   X(FromLog) \

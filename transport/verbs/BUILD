@@ -56,9 +56,11 @@ cc_library(
     srcs = [
         "hardware.cc",
         "hardware_extended.cc",
+    ],
+    hdrs = [
+        "hardware.h",
         "hardware_extended.h",
     ],
-    hdrs = ["hardware.h"],
     linkopts = ["-ldl"],
     deps = [
         ":verbs",

@@ -265,7 +265,7 @@ class HardwareVerbs final : public Verbs {
   }
   int StartPoll(ibv_cq_ex* cq, ibv_wc* wc,
                 ::faultline::WcTimes* times) override {
-    return PollThroughReaders(cq, wc, times);
+    return PollThroughReaders(cq, *cq, wc, times);
   }
   ibv_srq* CreateSrqEx(ibv_context* context,
                        ibv_srq_init_attr_ex* attr) override {

@@ -73,17 +73,18 @@ void Read(ibv_cq_ex* cq, Reader reader, Field& field) {
   if (reader != nullptr) field = static_cast<Field>(reader(cq));
 }
 
-void ReadGoodCompletion(ibv_cq_ex* cq, ibv_wc& wc, WcTimes& times) {
-  Read(cq, cq->read_opcode, wc.opcode);
-  Read(cq, cq->read_wc_flags, wc.wc_flags);
-  Read(cq, cq->read_byte_len, wc.byte_len);
-  Read(cq, cq->read_imm_data, wc.imm_data);
-  Read(cq, cq->read_src_qp, wc.src_qp);
-  Read(cq, cq->read_slid, wc.slid);
-  Read(cq, cq->read_sl, wc.sl);
-  Read(cq, cq->read_dlid_path_bits, wc.dlid_path_bits);
-  Read(cq, cq->read_completion_ts, times.completion_ts);
-  Read(cq, cq->read_completion_wallclock_ns, times.completion_wallclock_ns);
+void ReadGoodCompletion(ibv_cq_ex* cq, const ibv_cq_ex& readers, ibv_wc& wc,
+                        WcTimes& times) {
+  Read(cq, readers.read_opcode, wc.opcode);
+  Read(cq, readers.read_wc_flags, wc.wc_flags);
+  Read(cq, readers.read_byte_len, wc.byte_len);
+  Read(cq, readers.read_imm_data, wc.imm_data);
+  Read(cq, readers.read_src_qp, wc.src_qp);
+  Read(cq, readers.read_slid, wc.slid);
+  Read(cq, readers.read_sl, wc.sl);
+  Read(cq, readers.read_dlid_path_bits, wc.dlid_path_bits);
+  Read(cq, readers.read_completion_ts, times.completion_ts);
+  Read(cq, readers.read_completion_wallclock_ns, times.completion_wallclock_ns);
 }
 
 }  // namespace
@@ -102,17 +103,19 @@ int PostThroughBuilder(ibv_qp_ex* qp, const ibv_send_wr* chain) {
   return ibv_wr_complete(qp);
 }
 
-int PollThroughReaders(ibv_cq_ex* cq, ibv_wc* wc, WcTimes* times) {
+int PollThroughReaders(ibv_cq_ex* cq, const ibv_cq_ex& readers, ibv_wc* wc,
+                       WcTimes* times) {
   ibv_poll_cq_attr attr{};
-  if (const int error = ibv_start_poll(cq, &attr); error != 0) return error;
+  if (const int error = readers.start_poll(cq, &attr); error != 0) return error;
   *wc = {};
   wc->wr_id = cq->wr_id;
   wc->status = cq->status;
-  Read(cq, cq->read_vendor_err, wc->vendor_err);
-  Read(cq, cq->read_qp_num, wc->qp_num);
+  Read(cq, readers.read_vendor_err, wc->vendor_err);
+  Read(cq, readers.read_qp_num, wc->qp_num);
   WcTimes read_times;
-  if (wc->status == IBV_WC_SUCCESS) ReadGoodCompletion(cq, *wc, read_times);
-  ibv_end_poll(cq);
+  if (wc->status == IBV_WC_SUCCESS)
+    ReadGoodCompletion(cq, readers, *wc, read_times);
+  readers.end_poll(cq);
   if (times != nullptr) *times = read_times;
   return 0;
 }

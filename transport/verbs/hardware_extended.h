@@ -8,7 +8,9 @@
 namespace faultline::internal {
 
 int PostThroughBuilder(ibv_qp_ex* qp, const ibv_send_wr* chain);
-int PollThroughReaders(ibv_cq_ex* cq, ibv_wc* wc, WcTimes* times);
+// `readers` is *cq, or a copy from before its pointers were replaced.
+int PollThroughReaders(ibv_cq_ex* cq, const ibv_cq_ex& readers, ibv_wc* wc,
+                       WcTimes* times);
 
 }  // namespace faultline::internal
 

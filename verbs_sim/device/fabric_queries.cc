@@ -8,8 +8,12 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "verbs_sim/device/dma.h"
 #include "verbs_sim/device/fabric.h"
@@ -104,6 +108,39 @@ class ReachFinder {
   Reach reach_;
 };
 
+// "fe80:0000:...", as sysfs spells GIDs and GUIDs.
+std::string InGroups(const void* bytes, size_t size) {
+  const std::string digits =
+      absl::BytesToHexString({static_cast<const char*>(bytes), size});
+  return absl::StrJoin(absl::StrSplit(digits, absl::ByLength(4)), ":") + "\n";
+}
+
+std::optional<std::string> ReadPortFile(const nic::Port& port,
+                                        absl::string_view file) {
+  if (file == "state") return port.up ? "4: ACTIVE\n" : "1: DOWN\n";
+  if (file == "phys_state") return port.up ? "5: LinkUp\n" : "3: Disabled\n";
+  if (file == "rate") return "100 Gb/sec (4X EDR)\n";
+  if (file == "link_layer") {
+    return port.infiniband ? "InfiniBand\n" : "Ethernet\n";
+  }
+  if (file == "lid") return absl::StrFormat("0x%x\n", port.lid);
+  if (file == "pkeys/0") return "0xffff\n";
+  const bool type = absl::ConsumePrefix(&file, "gid_attrs/types/");
+  uint32_t index = 0;
+  if ((!type && !absl::ConsumePrefix(&file, "gids/")) ||
+      !absl::SimpleAtoi(file, &index) ||
+      index >= port.device->profile.gid_table_len) {
+    return std::nullopt;
+  }
+  const nic::GidSlot* slot = port.FindGid(index);
+  if (!type) {
+    const ibv_gid gid = slot == nullptr ? ibv_gid{} : slot->gid;
+    return InGroups(&gid, sizeof(gid));
+  }
+  if (slot == nullptr) return std::nullopt;
+  return slot->type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2\n" : "IB/RoCE v1\n";
+}
+
 std::optional<std::string> ReadDeviceFile(const nic::Device& device,
                                           absl::string_view file) {
   const Profile& profile = device.profile;
@@ -119,6 +156,15 @@ std::optional<std::string> ReadDeviceFile(const nic::Device& device,
     return absl::StrFormat("0x%04x\n", profile.vendor_part_id);
   }
   if (file == "node_type") return "1: CA\n";
+  if (file == "node_guid" || file == "sys_image_guid") {
+    const __be64 guid = device.guid();
+    return InGroups(&guid, sizeof(guid));
+  }
+  for (const nic::Port* port : device.ports) {
+    if (absl::ConsumePrefix(&file, absl::StrCat("ports/", port->number, "/"))) {
+      return ReadPortFile(*port, file);
+    }
+  }
   return std::nullopt;
 }
 

@@ -1,0 +1,155 @@
+#!/usr/bin/env bash
+# run_test.sh FAULTLINE PROGRAM: the commands run, sweep and shrink, end to end.
+# shellcheck disable=SC2016 # The inner shells expand these.
+set -uo pipefail
+
+faultline=$1
+export program=$2
+work=$(mktemp -d)
+export TMPDIR=$work/tmp work
+mkdir "$TMPDIR"
+unset TEST_UNDECLARED_OUTPUTS_DIR
+failures=0
+
+fail() {
+  echo "FAILED: $*"
+  failures=$((failures + 1))
+}
+
+# gives STATUS ARGUMENT...: runs faultline; `says` and `lacks` read its output.
+gives() {
+  local wanted=$1
+  shift
+  last=$*
+  timeout -s KILL 60 "$faultline" "$@" >"$work/out" 2>&1
+  local status=$?
+  ((status == wanted)) || fail "$last: status $status, not $wanted: $(cat "$work/out")"
+}
+says() { grep -qE -- "$1" "$work/out" || fail "$last: no '$1' in: $(cat "$work/out")"; }
+lacks() { ! grep -qE -- "$1" "$work/out" || fail "$last: '$1' in: $(cat "$work/out")"; }
+
+eventually() {
+  for _ in {1..1000}; do
+    "$@" && return
+    sleep 0.01
+  done
+  fail "never: $*"
+}
+is_empty() { [[ -z $(ls -A "$1") ]]; }
+is_gone() { ! kill -0 "$1" 2>/dev/null; }
+
+streams_and_statuses_pass_through() {
+  gives 7 run -- sh -c 'read -r line; echo "got $line"; exit 7' <<<hello
+  says 'got hello'
+  gives 2 run -- no-such-program
+  says 'cannot run no-such-program'
+  gives 5 run -- sh -c 'trap "exit 5" TERM; kill -TERM $(cut -d" " -f4 /proc/$PPID/stat); while :; do sleep 0.01; done'
+}
+
+programs_find_a_device() {
+  gives 0 run --leaks -- "$program" devices
+  says 'device sim0'
+  gives 0 run -- sh -c 'test -c /dev/infiniband/uverbs0 && cat /sys/class/infiniband/sim0/ports/1/state'
+  says ACTIVE
+  gives 0 run --leaks -- "$program" threads
+  gives 3 run -- env FAULTLINE_HOST=../up "$program" devices
+  says 'FAULTLINE_HOST must be'
+}
+
+a_write_reaches_a_process_that_spins() {
+  gives 0 run --leaks --trace="$work/trace" -- "$program" pair
+  says 'the server has every byte'
+  grep -q '"host":"client","kind":"call".*"verb":"post_send"' "$work/trace" || fail 'no post in the trace'
+  gives 0 run -- "$program" undumpable
+  says 'the server has every byte'
+  gives 3 run -- "$program" reject
+  says 'RDMA_CM_EVENT_REJECTED 28'
+}
+
+plans_reach_verbs_and_the_connection_manager() {
+  gives 3 run --fault='modify_qp host=server to=RTR -> ETIMEDOUT' -- "$program" quiet
+  says 'rdma_accept.*ETIMEDOUT'
+  gives 3 run --fault='rdma_listen -> EADDRINUSE' -- "$program" quiet
+  says 'rdma_listen.*EADDRINUSE'
+  says 'RDMA_CM_EVENT_REJECTED 8'
+  gives 3 run --fault='cm_event type=ROUTE_RESOLVED -> become ROUTE_ERROR' --fault='m: rdma_resolve_route -> pass' \
+    --fault='at m host=server -> crash' -- "$program" quiet
+  says RDMA_CM_EVENT_ROUTE_ERROR
+  lacks 'faultline:'
+  gives 0 run --fault='completion queue=send -> status=REM_ACCESS_ERR' -- "$program" quiet
+  says 'write: remote access error'
+  gives 3 run --fault='m: rdma_connect -> pass' --fault='reg_mr host=server after=m -> ENOMEM' -- "$program" quiet
+  says 'mr != nullptr: ENOMEM'
+  gives 1 run --fault='create_srq -> ENOMEM' -- "$program" devices
+  says 'never fired'
+  gives 0 run --fault='expect close_device -> EBUSY' -- "$program" devices
+  gives 1 run --expect --fault='expect close_device -> EBUSY' -- "$program" devices
+  gives 2 run --hardware --fault='packet nth=1 -> drop' -- true
+}
+
+a_killed_process_is_a_dead_peer() {
+  gives 0 run -- "$program" kill
+  says 'write: transport retry counter exceeded'
+}
+
+bugs_are_findings() {
+  gives 1 run --fault='alloc_pd -> ENOMEM' -- sh -c '"$program" careless; true'
+  says 'faultline: crash: .*died from SIGABRT'
+  says 'ibv_open_device'
+  gives 1 run -- sh -c 'sh -c "kill -SEGV \$\$"; true'
+  says 'faultline: crash: .*SIGSEGV'
+  gives 0 run -- "$program" leak
+  gives 1 run --leaks -- "$program" leak
+  says 'faultline: leak: .*pd1'
+  gives 1 run -- "$program" twice
+  says 'faultline: use-after-destroy:'
+  gives 1 run -- "$program" unmap
+  says 'faultline: dma-after-free:'
+  gives 1 run --timeout=200ms --fault='dealloc_pd -> hang' -- "$program" careless
+  says 'faultline: hang:'
+  says 'hangs in .dealloc_pd'
+}
+
+nobody_joins_and_nothing_is_left() {
+  "$faultline" run -- sh -c 'setsid sleep 100 & echo $! "$FAULTLINE_RUN" >"$work/new"; mv "$work/new" "$work/inside"; wait' &
+  local runner=$! sleeper directory
+  eventually test -e "$work/inside"
+  read -r sleeper directory <"$work/inside"
+  last='a process outside the run'
+  FAULTLINE_RUN=$directory LD_LIBRARY_PATH=$directory/lib "$program" devices >"$work/out" 2>&1
+  says 'may join'
+  kill -KILL "$runner"
+  wait "$runner" 2>/dev/null
+  eventually is_gone "$sleeper"
+  eventually is_empty "$TMPDIR"
+}
+
+a_sweep_finds_each_bug_once() {
+  # Were hangs found only by this time limit, `gives` would run out first.
+  gives 1 sweep --jobs=1 --timeout=100s --out="$work/plans" -- "$program" careless
+  says 'faultline: crash:'
+  says 'nothing can make progress'
+  says 'polls an empty CQ'
+  local plans=("$work"/plans/*.plan)
+  ((${#plans[@]} == 2)) || fail "plans: ${plans[*]}"
+  gives 0 sweep --jobs=2 -- "$program" patient
+  gives 1 sweep --jobs=1 --handled-exit=0 -- "$program" devices
+  says 'exited with status 3'
+
+  printf '%s\n' 'open_device -> delay 1ms' 'alloc_pd -> ENOMEM' 'destroy_cq -> EBUSY' >"$work/big.plan"
+  gives 0 shrink --plan="$work/big.plan" -- "$program" careless
+  says '^alloc_pd.*-> ENOMEM'
+  lacks '^(open_device|destroy_cq)'
+}
+
+streams_and_statuses_pass_through
+programs_find_a_device
+a_write_reaches_a_process_that_spins
+plans_reach_verbs_and_the_connection_manager
+a_killed_process_is_a_dead_peer
+bugs_are_findings
+nobody_joins_and_nothing_is_left
+a_sweep_finds_each_bug_once
+is_empty "$TMPDIR" || fail "left behind: $(ls "$TMPDIR")"
+rm -rf "$work"
+((failures == 0))

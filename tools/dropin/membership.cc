@@ -1,0 +1,151 @@
+// Joining the run: on first use, and again after a fork.
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tools/dropin/client.h"
+#include "tools/dropin/reports.h"
+#include "transport/verbs/verb.h"
+
+namespace faultline::dropin {
+namespace {
+
+// libibverbs on a kernel with no RDMA support.
+class NoDevices final : public Verbs {
+ public:
+#define FAULTLINE_REFUSE(Method, name, family, convention, Result, params, \
+                         args)                                             \
+  Result Method params override {                                          \
+    [](auto...) {} args;                                                   \
+    return FailedResult<Result>(Verb::k##Method, ENOSYS);                  \
+  }
+  FAULTLINE_VERB_LIST(FAULTLINE_REFUSE)
+#undef FAULTLINE_REFUSE
+};
+
+// Of the client that has joined; null before that.
+std::atomic<sim::remote::Mailbox*> own_mailbox = nullptr;
+
+void PublishMailbox(sim::remote::Mailbox* mailbox) {
+  static auto* const in_view = static_cast<decltype(own_mailbox)*>(
+      dlsym(RTLD_DEFAULT, kViewMailboxSymbol));
+  own_mailbox = mailbox;
+  if (in_view != nullptr) *in_view = mailbox;
+}
+
+__attribute__((destructor)) void NoteExit() {
+  if (sim::remote::Mailbox* mailbox = own_mailbox) mailbox->exiting = true;
+}
+
+void NoteSanitizerReport() {
+  if (sim::remote::Mailbox* mailbox = own_mailbox) {
+    mailbox->sanitizer_reported = true;
+  }
+}
+
+}  // namespace
+
+// Never destroyed, nor are its clients: other threads may outlive main.
+class Membership {
+ public:
+  static Membership& Get() {
+    static auto* const membership = new Membership;
+    return *membership;
+  }
+
+  Client* client() {
+    Client* client = client_.load(std::memory_order_acquire);
+    return client != nullptr ? client : JoinOnce();
+  }
+
+ private:
+  Membership() {
+    pthread_atfork([] { Get().BeforeFork(); }, [] { Get().AfterFork(false); },
+                   [] { Get().AfterFork(true); });
+    using SetCallback = void(void (*)());
+    if (auto* set = reinterpret_cast<SetCallback*>(
+            dlsym(RTLD_DEFAULT, "__sanitizer_set_death_callback"))) {
+      set(&NoteSanitizerReport);
+    }
+  }
+
+  Client* JoinOnce() {
+    const std::lock_guard lock(mutex_);
+    if (client_ != nullptr || refused_) return client_;
+    const int saved = errno;
+    if (const absl::Status status = Join(); !status.ok()) {
+      refused_ = true;
+      std::fprintf(stderr, "faultline: %s gets no RDMA device: %s\n",
+                   program_invocation_short_name,
+                   std::string(status.message()).c_str());
+    }
+    errno = saved;
+    return client_;
+  }
+
+  absl::Status Join() {
+    const char* directory = std::getenv(sim::remote::kRunVariable);
+    if (directory == nullptr) {
+      return absl::FailedPreconditionError(
+          "FAULTLINE_RUN is not set; start it with `faultline run`");
+    }
+    const char* host = std::getenv(sim::remote::kHostVariable);
+    if (host == nullptr || *host == '\0') host = sim::remote::kDefaultHost;
+    absl::Status status =
+        connection_.Join(directory, host, program_invocation_short_name);
+    if (!status.ok()) return status;
+    if (!nic_.ok()) nic_ = OpenNic(connection_);
+    if (!nic_.ok()) return nic_.status();
+    PublishMailbox(&connection_.mailbox());
+    Client& client =
+        *clients_.emplace_back(new Client(connection_, *nic_, host));
+    status = client.StackLayers(directory);
+    if (status.ok()) client_ = &client;
+    return status;
+  }
+
+  void BeforeFork() {
+    mutex_.lock();
+    connection_.BeforeFork();
+    if (nic_.ok() && nic_->mirrors != nullptr) nic_->mirrors->mutex().lock();
+  }
+
+  // A child is a new process to the plan and the trace, so it gets new layers.
+  void AfterFork(bool in_child) {
+    if (nic_.ok() && nic_->mirrors != nullptr) nic_->mirrors->mutex().unlock();
+    if (in_child) {
+      if (own_mailbox != nullptr) PublishMailbox(nullptr);
+      client_ = nullptr;
+      connection_.AfterForkInChild();
+    } else {
+      connection_.AfterForkInParent();
+    }
+    mutex_.unlock();
+  }
+
+  std::mutex mutex_;
+  sim::remote::Connection connection_;
+  absl::StatusOr<Nic> nic_;
+  std::vector<std::unique_ptr<Client>> clients_;  // The ancestors' too.
+  std::atomic<Client*> client_ = nullptr;
+  bool refused_ = false;
+};
+
+Client* Client::Get() { return Membership::Get().client(); }
+
+Verbs& Client::Table() {
+  if (const Client* client = Get()) return *client->top_;
+  static auto* const none = new NoDevices;
+  return *none;
+}
+
+}  // namespace faultline::dropin

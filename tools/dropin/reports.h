@@ -1,0 +1,55 @@
+// What the libraries inside a command tell the runner, beside verbs and CM
+// calls, and the files in the run's directory that they share with it.
+#ifndef FAULTLINE_TOOLS_DROPIN_REPORTS_H_
+#define FAULTLINE_TOOLS_DROPIN_REPORTS_H_
+
+#include <sys/types.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace faultline::dropin {
+
+inline constexpr const char* kPlanFile = "plan";
+inline constexpr const char* kNoticeFile = "notices";
+// Holds a folder for each host, with its /sys and /dev.
+inline constexpr const char* kViewFolder = "view";
+// Under --hardware, the name by which the real libibverbs is loaded.
+inline constexpr const char* kRealLibrary = "libfaultline_real_verbs.so";
+
+// The calls of Service::kReports, with their arguments.
+enum class ReportOp : uint8_t {
+  kSettings,  // Returns a mask of the bits below.
+  kTrace,     // Text, and its length.
+  kSite,      // A SiteReport.
+  kFiring,    // Rule, match, time, an object's name, and its length.
+  kMet,       // Rule.
+  kExcuse,    // A handle, and whether it is now no leak.
+  kPeerOf,    // An ibv_ah_attr, and a Name to fill in.
+};
+
+inline constexpr int kWantsTrace = 1;
+inline constexpr int kWantsSites = 2;
+
+// Each process reports no more, so that a long loop is not slowed throughout.
+inline constexpr size_t kMaxSitesOfProcess = 20'000;
+
+// An entry of the notice file, which any process of the run may append.
+struct Notice {
+  enum Kind : int {
+    kDied,  // The writer learnt that `pid` (0 if unknown) died from `signal`.
+    kSent,  // The writer is about to send `signal` to another process.
+  };
+  Kind kind;
+  pid_t pid;
+  int signal;
+  std::array<char, 52> writer;  // Its program; ends with a zero.
+};
+
+// The view library's std::atomic<Mailbox*>, which libibverbs fills in.
+inline constexpr const char* kViewMailboxSymbol = "faultline_view_mailbox";
+
+}  // namespace faultline::dropin
+
+#endif  // FAULTLINE_TOOLS_DROPIN_REPORTS_H_

@@ -1,0 +1,64 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//:tools_and_tests"])
+
+exports_files(
+    ["sweep-test"],
+    visibility = ["//visibility:public"],
+)
+
+cc_library(
+    name = "runner",
+    srcs = [
+        "clients.cc",
+        "clients.h",
+        "keeper.cc",
+        "keeper.h",
+        "process_tree.cc",
+        "process_tree.h",
+        "run.cc",
+        "run_directory.cc",
+        "run_directory.h",
+        "simulation.cc",
+        "simulation.h",
+        "stall_watch.cc",
+        "stall_watch.h",
+        "system_view.cc",
+        "system_view.h",
+    ],
+    hdrs = ["run.h"],
+    data = ["//tools/dropin:libraries"],
+    deps = [
+        "//faults/apply",
+        "//faults/inject",
+        "//faults/plan",
+        "//tools/dropin:reports",
+        "//tools/dropin:site_report",
+        "//transport/verbs",
+        "//transport/verbs/recorder:trace_writer",
+        "//verbs_sim",
+        "//verbs_sim/device",
+        "//verbs_sim/remote:protocol",
+        "//verbs_sim/remote:server",
+        "//verbs_sim/world",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+    ],
+)
+
+cc_library(
+    name = "command_subject",
+    srcs = ["command_subject.cc"],
+    hdrs = ["command_subject.h"],
+    deps = [
+        ":runner",
+        "//faults/search",
+        "//verbs_sim/remote:protocol",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+    ],
+)

@@ -1,0 +1,82 @@
+// The processes that have joined a run: what each last did, and how it ended.
+#ifndef FAULTLINE_TOOLS_RUNNER_CLIENTS_H_
+#define FAULTLINE_TOOLS_RUNNER_CLIENTS_H_
+
+#include <sys/types.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "faults/inject/injector.h"
+#include "verbs_sim/remote/protocol.h"
+#include "verbs_sim/remote/server.h"
+#include "verbs_sim/remote/system.h"
+#include "verbs_sim/world/finding.h"
+
+namespace faultline::runner {
+
+// The latest calls that reached the simulator.
+class CallHistory {
+ public:
+  void Add(sim::remote::Service service, uint8_t code, int error);
+  // "ibv_post_send x3, ibv_destroy_cq (EBUSY)".
+  std::string ToString() const;
+
+ private:
+  struct Entry {
+    sim::remote::Service service;
+    uint8_t code;
+    int error;
+    uint64_t times;
+  };
+
+  std::array<Entry, 8> entries_ = {};
+  size_t added_ = 0;
+};
+
+struct Client {
+  // "rping (process 2 of host0)".
+  std::string Describe() const;
+
+  faults::PartyName name;
+  faults::Party party = {};
+  sim::remote::Session* session = nullptr;  // Null once it has left.
+  sim::remote::Fd pidfd;
+  CallHistory calls;
+  std::string hung_by;  // The rule that holds one of its threads for ever.
+};
+
+// Tells a crash from a death that somebody meant.
+class Deaths {
+ public:
+  // The plan has crashed the process's host, or it has been reported already.
+  void Excuse(pid_t pid) { excused_.insert(pid); }
+  // A process of the run, or the runner on the user's behalf, sends `signal`.
+  void NoteSent(int signal) { sent_.insert(signal); }
+
+  // The finding, if `pid` (0 if unknown) has crashed by dying from `signal`.
+  // `client` is null if it never joined, and `who` then describes it.
+  std::optional<sim::Finding> Judge(pid_t pid, int signal, const Client* client,
+                                    const std::string& who);
+
+ private:
+  std::set<pid_t> excused_;
+  std::set<int> sent_;
+  std::set<int> reported_;  // Signals.
+};
+
+sim::Finding CrashOf(const Client& client, const std::string& how);
+
+// A descriptor for the process, which is readable once it has exited.
+sim::remote::Fd OpenPidfd(pid_t pid);
+// Its wait status, once it has been reaped, on Linux 6.15 and later.
+std::optional<int> WaitStatusOf(const sim::remote::Fd& pidfd);
+
+}  // namespace faultline::runner
+
+#endif  // FAULTLINE_TOOLS_RUNNER_CLIENTS_H_

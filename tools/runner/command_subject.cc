@@ -1,0 +1,140 @@
+#include "tools/runner/command_subject.h"
+
+#include <fcntl.h>
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "faults/search/signature.h"
+#include "verbs_sim/remote/system.h"
+
+namespace faultline::runner {
+namespace {
+
+using sim::remote::Fd;
+
+constexpr absl::Duration kShortPatience = absl::Milliseconds(60);
+constexpr absl::Duration kLongPatience = absl::Seconds(2);
+
+bool WriteProcFile(const char* path, const std::string& text) {
+  const Fd file(open(path, O_WRONLY | O_CLOEXEC));
+  return write(file.get(), text.data(), text.size()) > 0;
+}
+
+// Keeps the user's ids. The namespace has only a loopback interface.
+absl::Status EnterNetworkNamespace() {
+  const std::string user = absl::StrCat(getuid(), " ", getuid(), " 1");
+  const std::string group = absl::StrCat(getgid(), " ", getgid(), " 1");
+  if (unshare(CLONE_NEWNET) != 0 &&
+      (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0 ||
+       !WriteProcFile("/proc/self/uid_map", user) ||
+       !WriteProcFile("/proc/self/setgroups", "deny") ||
+       !WriteProcFile("/proc/self/gid_map", group))) {
+    return sim::remote::SystemError("make a network namespace");
+  }
+  const Fd control(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  ifreq loopback = {};
+  std::strcpy(loopback.ifr_name, "lo");  // NOLINT: it fits.
+  loopback.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
+  if (ioctl(control.get(), SIOCSIFFLAGS, &loopback) != 0) {
+    return sim::remote::SystemError("bring up the loopback interface");
+  }
+  return absl::OkStatus();
+}
+
+std::string Quoted(const std::string& output) {
+  if (output.empty()) return "";
+  std::string text = "\n  the end of its output:";
+  for (const absl::string_view line :
+       absl::StrSplit(output, '\n', absl::SkipWhitespace())) {
+    absl::StrAppend(&text, "\n    | ", line);
+  }
+  return text;
+}
+
+}  // namespace
+
+// A stall is not proof of a hang: a loop may count its turns or read the cycle
+// counter, and a socket may have a time limit. So each new kind is run again
+// with more patience, and if it then goes on, so are all later cells.
+absl::StatusOr<RunOutcome> CommandSubject::RunPatiently(RunRequest request) {
+  if (!has_hidden_deadline_) {
+    request.patience = kShortPatience;
+    absl::StatusOr<RunOutcome> outcome = RunCommand(request);
+    if (!outcome.ok() || !outcome->stalled ||
+        !confirmed_hangs_.insert(faults::SignatureOf(outcome->findings))
+             .second) {
+      return outcome;
+    }
+  }
+  request.patience = std::min(kLongPatience, request.timeout / 2);
+  absl::StatusOr<RunOutcome> outcome = RunCommand(request);
+  if (outcome.ok() && outcome->findings.empty()) has_hidden_deadline_ = true;
+  return outcome;
+}
+
+absl::StatusOr<faults::RunResult> CommandSubject::Run(
+    const faults::Plan& plan, const faults::RunOptions& options) {
+  if (options_.isolate && std::exchange(isolated_, getpid()) != getpid()) {
+    if (absl::Status status = EnterNetworkNamespace(); !status.ok())
+      return status;
+  }
+  absl::StatusOr<RunOutcome> outcome =
+      RunPatiently({.command = options_.command,
+                    .plan = plan,
+                    .leaks = options_.leaks,
+                    .log_sites = options.log_sites,
+                    .cell = true,
+                    .timeout = options_.timeout});
+  if (!outcome.ok()) return outcome.status();
+
+  faults::RunResult result = {.findings = std::move(outcome->findings),
+                              .log = std::move(outcome->log)};
+  const int status = outcome->exit_status.value_or(0);
+  const std::string exited =
+      absl::StrCat("the command exited with status ", status);
+  if (outcome->deserted) {
+    result.clean_failure = "a server was left waiting for its first peer";
+  } else if (status != 0 && result.findings.empty()) {
+    if (options_.handled_exits.empty() ||
+        options_.handled_exits.contains(status)) {
+      result.clean_failure = exited;
+    } else {
+      result.findings.push_back({.kind = sim::FindingKind::kInvariant,
+                                 .message = exited + ", which is not handled",
+                                 .faults = DescribeFirings(plan, result.log)});
+    }
+  }
+  if (!result.findings.empty()) {
+    std::string& details = result.findings.front().details;
+    details += Quoted(outcome->output)
+                   .substr(details.empty() && !outcome->output.empty() ? 1 : 0);
+  } else if (!result.clean_failure.empty()) {
+    result.clean_failure += Quoted(outcome->output);
+  }
+  return result;
+}
+
+bool WorksIsolated(CommandOptions options, const faults::Plan& plan) {
+  options.isolate = true;
+  const pid_t child = fork();
+  if (child == 0) {
+    const auto result = CommandSubject(std::move(options)).Run(plan, {});
+    _exit(result.ok() && result->findings.empty() &&
+                  result->clean_failure.empty()
+              ? 0
+              : 1);
+  }
+  int status = 1;
+  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+}
+
+}  // namespace faultline::runner

@@ -1,0 +1,62 @@
+// Starts a command, and sees to it that nothing outlives the run.
+//
+// The command is the child of a small process, the keeper, which adopts every
+// orphan below it. When the runner is done, or dies, the keeper kills them all
+// and removes the run's directory.
+#ifndef FAULTLINE_TOOLS_RUNNER_KEEPER_H_
+#define FAULTLINE_TOOLS_RUNNER_KEEPER_H_
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "verbs_sim/remote/system.h"
+
+namespace faultline::runner {
+
+struct Launch {
+  std::vector<std::string> command;
+  std::vector<std::string> environment;  // NAME=VALUE, on top of the runner's.
+  std::string directory;                 // The run's.
+  // If not empty, the command writes both streams to this file, reads nothing,
+  // and has no terminal.
+  std::string output;
+  sigset_t signal_mask = {};
+};
+
+// How a child of the keeper ended: the command, or an orphan.
+struct Ending {
+  pid_t pid = 0;
+  int wait_status = 0;
+};
+
+class Keeper {
+ public:
+  // Forks, so the process must have no other threads.
+  static absl::StatusOr<std::unique_ptr<Keeper>> Start(const Launch& launch);
+  // Returns once every process is gone.
+  ~Keeper();
+
+  pid_t pid() const { return pid_; }
+  pid_t command() const { return command_; }
+
+  // Readable when Read has something. Nothing means that the keeper was killed.
+  int fd() const { return line_.get(); }
+  std::optional<Ending> Read();
+
+ private:
+  Keeper() = default;
+
+  pid_t pid_ = 0;
+  pid_t command_ = 0;
+  sim::remote::Fd line_;
+};
+
+}  // namespace faultline::runner
+
+#endif  // FAULTLINE_TOOLS_RUNNER_KEEPER_H_

@@ -1,0 +1,56 @@
+// Runs one command with a simulated NIC, or with a plan over the real one.
+#ifndef FAULTLINE_TOOLS_RUNNER_RUN_H_
+#define FAULTLINE_TOOLS_RUNNER_RUN_H_
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "faults/inject/fault_log.h"
+#include "faults/plan/plan.h"
+#include "transport/verbs/recorder/trace_writer.h"
+#include "verbs_sim/world/finding.h"
+
+namespace faultline::runner {
+
+struct RunRequest {
+  std::vector<std::string> command = {};
+  faults::Plan plan = {};
+  bool hardware = false;
+  bool leaks = false;
+  bool log_sites = false;
+  FileTraceWriter* trace = nullptr;  // Not owned.
+
+  // A cell of a search has no terminal, signals or visitors, and stops at its
+  // first finding. Otherwise the command shares the runner's.
+  bool cell = false;
+  absl::Duration timeout = absl::InfiniteDuration();
+  // For how long every process must be stalled before the simulator's clock
+  // skips ahead, or if nothing is to come, before that is a hang.
+  absl::Duration patience = absl::Seconds(5);
+
+  std::function<void(const sim::Finding&)> on_finding = {};
+};
+
+struct RunOutcome {
+  // As a shell would give it; nothing if the runner stopped the command.
+  std::optional<int> exit_status;
+  std::vector<sim::Finding> findings;
+  faults::FaultLog log;
+  bool stalled = false;  // A hang was found before the time limit.
+  // A cell was stopped because only servers were left, waiting for their first
+  // peer. That is no hang of theirs.
+  bool deserted = false;
+  std::string output;  // The end of a cell's.
+};
+
+// Forks, so the process must have no other threads. No process or file of the
+// run is left when it returns.
+absl::StatusOr<RunOutcome> RunCommand(const RunRequest& request);
+
+}  // namespace faultline::runner
+
+#endif  // FAULTLINE_TOOLS_RUNNER_RUN_H_

@@ -1,0 +1,172 @@
+#include "tools/runner/run_directory.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <link.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tools/dropin/reports.h"
+#include "verbs_sim/remote/protocol.h"
+#include "verbs_sim/remote/system.h"
+
+namespace faultline::runner {
+namespace {
+
+using sim::remote::SystemError;
+
+constexpr absl::string_view kViewLibrary = "libfaultline_view.so";
+
+// Empty if there is no such file.
+std::string RealPath(const std::string& path) {
+  std::array<char, PATH_MAX> resolved = {};
+  return realpath(path.c_str(), resolved.data()) == nullptr ? ""
+                                                            : resolved.data();
+}
+
+absl::StatusOr<std::string> FindLibraries() {
+  const std::string program = RealPath("/proc/self/exe");
+  const std::string folder = program.substr(0, program.rfind('/'));
+  // Installed; in Bazel's output or runfiles; beside a test of this package.
+  const std::array<std::string, 3> places = {
+      folder + "/../lib/faultline", folder + "/dropin", folder + "/../dropin"};
+  for (const std::string& place : places) {
+    if (!RealPath(absl::StrCat(place, "/", kViewLibrary)).empty()) {
+      return RealPath(place);
+    }
+  }
+  return absl::NotFoundError(
+      absl::StrCat("the drop-in libraries are missing from ", places[0],
+                   "; install faultline with `tools/dev install PREFIX`"));
+}
+
+absl::StatusOr<std::string> FindRealLibibverbs() {
+  void* library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_LOCAL);
+  const link_map* loaded = nullptr;
+  if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, &loaded) != 0) {
+    return absl::NotFoundError(absl::StrCat(
+        "--hardware needs this machine's libibverbs: ", dlerror()));
+  }
+  return RealPath(loaded->l_name);
+}
+
+// The variable `name`, with `value` in front of what it holds.
+std::string Prefixed(const char* name, absl::string_view value) {
+  const char* old = std::getenv(name);
+  const bool has_old = old != nullptr && *old != '\0';
+  return absl::StrCat(name, "=", value, has_old ? ":" : "", has_old ? old : "");
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Create(
+    bool hardware) {
+  const char* wanted = std::getenv("TMPDIR");
+  std::string parent = wanted == nullptr ? "" : RealPath(wanted);
+  // The dynamic linker splits its lists at these.
+  if (parent.empty() || parent.find_first_of(":; $") != parent.npos) {
+    parent = "/tmp";
+  }
+  std::string path = parent + "/faultline-XXXXXX";
+  if (mkdtemp(path.data()) == nullptr) {
+    return SystemError(absl::StrCat("make a directory in ", parent));
+  }
+  std::unique_ptr<RunDirectory> directory(new RunDirectory(std::move(path)));
+  absl::Status status = directory->LinkLibraries(hardware);
+  status.Update(directory->Write(dropin::kNoticeFile, ""));
+  if (!status.ok()) return status;
+  return directory;
+}
+
+RunDirectory::~RunDirectory() { RemoveTree(path_); }
+
+absl::Status RunDirectory::LinkLibraries(bool hardware) const {
+  const absl::StatusOr<std::string> folder = FindLibraries();
+  if (!folder.ok()) return folder.status();
+  absl::Status status;
+  const auto link = [&](absl::string_view name, const std::string& target) {
+    status.Update(Link(absl::StrCat("lib/", name), target));
+  };
+  link(kViewLibrary, absl::StrCat(*folder, "/", kViewLibrary));
+  link("libibverbs.so", "libibverbs.so.1");
+  if (hardware) {
+    const absl::StatusOr<std::string> real = FindRealLibibverbs();
+    if (!real.ok()) return real.status();
+    link(dropin::kRealLibrary, *real);
+    link("libibverbs.so.1", *folder + "/libfaultline_hardware.so");
+  } else {
+    link("libibverbs.so.1", *folder + "/libfaultline_verbs.so");
+    link("librdmacm.so.1", *folder + "/libfaultline_cm.so");
+    link("librdmacm.so", "librdmacm.so.1");
+  }
+  return status;
+}
+
+std::string RunDirectory::PathOf(absl::string_view name) const {
+  return absl::StrCat(path_, "/", name);
+}
+
+std::string RunDirectory::Prepare(absl::string_view name) const {
+  std::string path = PathOf(name);
+  if (access(path.substr(0, path.rfind('/')).c_str(), F_OK) == 0) return path;
+  for (size_t slash = path.find('/', path_.size() + 1); slash != path.npos;
+       slash = path.find('/', slash + 1)) {
+    mkdir(path.substr(0, slash).c_str(), 0700);
+  }
+  return path;
+}
+
+absl::Status RunDirectory::Write(absl::string_view name,
+                                 absl::string_view text) const {
+  const std::string path = Prepare(name);
+  const sim::remote::Fd file(
+      open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  if (!file.valid() || write(file.get(), text.data(), text.size()) !=
+                           static_cast<ssize_t>(text.size())) {
+    return SystemError(absl::StrCat("write ", path));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunDirectory::Link(absl::string_view name,
+                                const std::string& target) const {
+  const std::string path = Prepare(name);
+  if (symlink(target.c_str(), path.c_str()) == 0 || errno == EEXIST) {
+    return absl::OkStatus();
+  }
+  return SystemError(absl::StrCat("make ", path));
+}
+
+std::vector<std::string> RunDirectory::Environment() const {
+  // After what is preloaded already, such as a sanitizer's runtime.
+  const char* preloaded = std::getenv("LD_PRELOAD");
+  return {absl::StrCat(sim::remote::kRunVariable, "=", path_),
+          Prefixed("LD_LIBRARY_PATH", PathOf("lib")),
+          absl::StrCat("LD_PRELOAD=", preloaded == nullptr ? "" : preloaded,
+                       preloaded == nullptr ? "" : ":", PathOf("lib/"),
+                       kViewLibrary),
+          Prefixed("ASAN_OPTIONS", "verify_asan_link_order=0")};
+}
+
+void RemoveTree(const std::string& path) {
+  constexpr int kOpenFolders = 16;
+  nftw(
+      path.c_str(),
+      [](const char* entry, const struct stat*, int, FTW*) {
+        std::remove(entry);
+        return 0;
+      },
+      kOpenFolders, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+}  // namespace faultline::runner

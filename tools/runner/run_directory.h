@@ -1,0 +1,49 @@
+// The private directory of one run: its socket, plan, libraries, and each
+// host's /sys and /dev.
+#ifndef FAULTLINE_TOOLS_RUNNER_RUN_DIRECTORY_H_
+#define FAULTLINE_TOOLS_RUNNER_RUN_DIRECTORY_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace faultline::runner {
+
+class RunDirectory {
+ public:
+  // Makes it in TMPDIR, with links to the drop-in libraries, which it looks for
+  // beside this program.
+  static absl::StatusOr<std::unique_ptr<RunDirectory>> Create(bool hardware);
+  RunDirectory(const RunDirectory&) = delete;
+  RunDirectory& operator=(const RunDirectory&) = delete;
+  ~RunDirectory();
+
+  const std::string& path() const { return path_; }
+  std::string PathOf(absl::string_view name) const;
+
+  // Both make the folders that `name` lies in.
+  absl::Status Write(absl::string_view name, absl::string_view text) const;
+  absl::Status Link(absl::string_view name, const std::string& target) const;
+
+  // What a command needs in order to load the libraries and join the run.
+  std::vector<std::string> Environment() const;
+
+ private:
+  explicit RunDirectory(std::string path) : path_(std::move(path)) {}
+
+  absl::Status LinkLibraries(bool hardware) const;
+  std::string Prepare(absl::string_view name) const;
+
+  std::string path_;
+};
+
+// Follows no link.
+void RemoveTree(const std::string& path);
+
+}  // namespace faultline::runner
+
+#endif  // FAULTLINE_TOOLS_RUNNER_RUN_DIRECTORY_H_

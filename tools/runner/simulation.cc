@@ -1,0 +1,310 @@
+#include "tools/runner/simulation.h"
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "faults/plan/cm_names.h"
+#include "faults/plan/format.h"
+#include "tools/dropin/reports.h"
+#include "tools/dropin/site_report.h"
+#include "tools/runner/process_tree.h"
+#include "tools/runner/system_view.h"
+#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/world/core.h"
+
+namespace faultline::runner {
+namespace {
+
+using sim::remote::FromWord;
+using sim::remote::Mailbox;
+using sim::remote::Service;
+using sim::remote::Session;
+
+// What is due this soon is done now: a sleep would take longer.
+constexpr sim::Nanos kLookAhead = 50 * sim::kMicrosecond;
+// Retries that never end, such as those for a missing receive, stop here.
+constexpr int kMaxSkippedEvents = 50'000;
+constexpr size_t kMaxHostName = 64;
+
+bool IsHostName(const std::string& name) {
+  return !name.empty() && name.size() <= kMaxHostName && name[0] != '.' &&
+         std::all_of(name.begin(), name.end(), [](char c) {
+           return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
+         });
+}
+
+}  // namespace
+
+absl::Status Simulation::Start() {
+  auto server = sim::remote::Server::Create(directory_.path(), *this);
+  if (!server.ok()) return server.status();
+  server_ = *std::move(server);
+  // On hardware the world stays empty, and only keeps the log and findings.
+  auto applied = faults::AppliedPlan::Create(request_.plan,
+                                             {.check_leaks = request_.leaks,
+                                              .trace = request_.trace,
+                                              .real_descriptors = false,
+                                              .external_clock = true},
+                                             {.target = faults::Target::kRunner,
+                                              .log_sites = request_.log_sites,
+                                              .observer = this});
+  if (!applied.ok()) return applied.status();
+  applied_ = *std::move(applied);
+  verbs_.emplace(world(), server_->board());
+  cm_.emplace(world(), [this](const Session& to, rdma_cm_event_type type) {
+    return FateOf(to, type);
+  });
+  absl::Status status =
+      directory_.Write(dropin::kPlanFile, faults::FormatPlan(request_.plan));
+  status.Update(ShowHost(sim::remote::kDefaultHost));
+  return status;
+}
+
+absl::Status Simulation::ShowHost(const std::string& name) {
+  if (request_.hardware || !shown_hosts_.insert(name).second) {
+    return absl::OkStatus();
+  }
+  return WriteSystemView(world().host(name), directory_);
+}
+
+// ---- Time.
+
+absl::Duration Simulation::Now() const {
+  return absl::Nanoseconds(sim::remote::MonotonicNanos() -
+                           server_->board().epoch_ns);
+}
+
+uint64_t Simulation::progress() const {
+  return calls_ + verbs_->deliveries() + cm_->deliveries();
+}
+
+void Simulation::Settle() {
+  for (const auto& session : server_->sessions()) {
+    verbs_->NoteUnmapped(*session);
+  }
+  const sim::Scheduler& scheduler = world().core().scheduler();
+  const sim::Nanos horizon = absl::ToInt64Nanoseconds(Now()) + kLookAhead;
+  while (scheduler.next_event_time() <= horizon) {
+    world().RunUntil(absl::Nanoseconds(scheduler.next_event_time()));
+  }
+  CarryOutActions();
+}
+
+void Simulation::Step(absl::Duration deadline) {
+  Settle();
+  const sim::Nanos next = world().core().scheduler().next_event_time();
+  server_->Step(std::min(next, absl::ToInt64Nanoseconds(deadline)) -
+                absl::ToInt64Nanoseconds(Now()));
+}
+
+bool Simulation::SkipAhead() {
+  const sim::Scheduler& scheduler = world().core().scheduler();
+  const uint64_t before = progress();
+  int events = 0;
+  while (scheduler.next_event_time() != sim::kNever && progress() == before &&
+         actions_.empty() && events < kMaxSkippedEvents) {
+    world().RunUntil(absl::Nanoseconds(scheduler.next_event_time()));
+    ++events;
+  }
+  server_->board().epoch_ns -=
+      std::max<int64_t>(0, absl::ToInt64Nanoseconds(world().now() - Now()));
+  // Even with no completion, a write may have reached one that spins on it.
+  return events > 0 && events < kMaxSkippedEvents;
+}
+
+// ---- Clients.
+
+absl::Status Simulation::Admit(pid_t pid, const std::string& host) {
+  if (root_ == 0 || !IsDescendant(pid, root_)) {
+    return absl::PermissionDeniedError(
+        "only the command of `faultline run`, and what it starts, may join");
+  }
+  if (!IsHostName(host)) {
+    return absl::InvalidArgumentError(
+        "FAULTLINE_HOST must be up to 64 letters, digits, '-', '_' or '.'");
+  }
+  // What has exec'd may come back before its old line is seen to have closed.
+  const auto known = clients_.find(pid);
+  if (known != clients_.end() && known->second.session != nullptr) {
+    server_->Dismiss(*known->second.session);
+  }
+  return ShowHost(host);
+}
+
+void Simulation::OnJoin(Session& session) {
+  Client& client = clients_[session.pid] = {
+      .name = {session.host, session.process, session.program},
+      .session = &session,
+      .pidfd = OpenPidfd(session.pid)};
+  client.party = applied_->AddProcess(client.Describe(), client.name);
+  verbs_->Join(session, client.Describe());
+  if (world().host(session.host).crashed()) {
+    deaths_.Excuse(session.pid);
+    kill(session.pid, SIGKILL);
+  }
+}
+
+void Simulation::OnLeave(Session& session) {
+  ++calls_;
+  Client& client = clients_.at(session.pid);
+  client.session = nullptr;
+  if (session.mailbox->sanitizer_reported) {
+    deaths_.Excuse(session.pid);
+    world().Report(CrashOf(client, "was stopped by a sanitizer's report"));
+  }
+  const bool report_leaks = request_.leaks && session.mailbox->exiting;
+  verbs_->Leave(session, report_leaks);
+  cm_->Leave(session, report_leaks);
+}
+
+void Simulation::OnCall(Session& session) {
+  ++calls_;
+  Mailbox& mailbox = *session.mailbox;
+  Client& client = clients_.at(session.pid);
+  verbs_->NoteUnmapped(session);
+  if (const absl::Duration now = Now(); now > world().now()) {
+    world().RunUntil(now);
+  }
+  if (mailbox.service == Service::kReports) {
+    ServeReport(client, mailbox);
+  } else {
+    const int error = mailbox.service == Service::kVerbs
+                          ? verbs_->Serve(session)
+                          : ServeCm(session);
+    if (error != EAGAIN) client.calls.Add(mailbox.service, mailbox.code, error);
+  }
+  CarryOutActions();
+}
+
+int Simulation::ServeCm(Session& session) {
+  const int error = cm_->Serve(session);
+  const Mailbox& mailbox = *session.mailbox;
+  if (error == 0 &&
+      mailbox.code == sim::remote::ToWord(sim::remote::CmOp::kListen)) {
+    // For scripts to wait on: `ss` and `rdma` cannot see a simulated listener.
+    const auto& message =
+        *FromWord<sim::remote::CmMessage*>(mailbox.arguments[0]);
+    directory_.Write(absl::StrCat("listened/", message.route.source.port()), "")
+        .IgnoreError();
+  }
+  return error;
+}
+
+void Simulation::ServeReport(Client& client, Mailbox& mailbox) {
+  const auto& arguments = mailbox.arguments;
+  const auto text = [&arguments](size_t at) {
+    return absl::string_view(FromWord<char*>(arguments[at]), arguments[at + 1]);
+  };
+  faults::Injector& injector = applied_->injector();
+  switch (static_cast<dropin::ReportOp>(mailbox.code)) {
+    case dropin::ReportOp::kSettings:
+      mailbox.result = (request_.trace != nullptr ? dropin::kWantsTrace : 0) |
+                       (request_.log_sites ? dropin::kWantsSites : 0);
+      break;
+    case dropin::ReportOp::kTrace:
+      request_.trace->WriteLines(text(0));
+      break;
+    case dropin::ReportOp::kSite:
+      injector.AddSite(FromWord<dropin::SiteReport*>(arguments[0])->ToSite());
+      break;
+    case dropin::ReportOp::kFiring:
+      if (const faults::Rule& rule = request_.plan.rules.at(arguments[0]);
+          rule.effect.action == faults::Action::kHang) {
+        client.hung_by = faults::FormatWhere(rule.where);
+      }
+      injector.AddFiring(
+          {.rule = arguments[0],
+           .host = client.name.host,
+           .process = client.name.process,
+           .match = arguments[1],
+           .time = absl::Nanoseconds(FromWord<int64_t>(arguments[2])),
+           .object = std::string(text(3))});
+      break;
+    case dropin::ReportOp::kMet:
+      injector.AddMet(arguments[0]);
+      break;
+    case dropin::ReportOp::kExcuse:
+      applied_->ExcuseLeak(FromWord<void*>(arguments[0]), arguments[1] != 0);
+      break;
+    case dropin::ReportOp::kPeerOf:
+      const sim::HostId peer =
+          world().fabric().HostAt(*FromWord<ibv_ah_attr*>(arguments[0]));
+      *FromWord<sim::remote::Name*>(arguments[1]) = sim::remote::ToName(
+          peer == sim::kNoHost ? "" : world().core().HostName(peer));
+      break;
+  }
+}
+
+// ---- The plan.
+
+sim::remote::CmEventFate Simulation::FateOf(const Session& receiver,
+                                            rdma_cm_event_type type) {
+  const Client& client = clients_.at(receiver.pid);
+  const faults::Occurrence occurrence = {.stage = faults::Stage::kCmEvent,
+                                         .where = faults::Noun::kCmEvent,
+                                         .type = type};
+  const std::array<TraceField, 2> fields = {
+      {{"type", faults::kCmEventNames.Find(type)},
+       {"process", int64_t{client.name.process}}}};
+  if (world().core().tracing()) {
+    world().core().Trace(world().host(receiver.host).id(), "cm_event", fields);
+  }
+  faults::Injector& injector = applied_->injector();
+  const faults::Rule* rule = injector.Match(client.party, occurrence);
+  if (rule == nullptr) {
+    injector.Observe(client.party, occurrence, faults::Action::kPass);
+    return {};
+  }
+  switch (rule->effect.action) {
+    case faults::Action::kDrop:
+      return {.copies = 0};
+    case faults::Action::kDuplicate:
+      return {.copies = 2};
+    case faults::Action::kDelay:
+      return {.delay = absl::ToInt64Nanoseconds(rule->effect.delay)};
+    case faults::Action::kBecome:
+      return {.becomes = static_cast<rdma_cm_event_type>(rule->effect.type)};
+    default:
+      return {};
+  }
+}
+
+void Simulation::OnFiring(const faults::Firing& firing) {
+  const faults::Rule& rule = request_.plan.rules[firing.rule];
+  if (rule.where.noun == faults::Noun::kAt) actions_.push_back(firing);
+  sim::remote::Board& board = server_->board();
+  if (rule.name.empty() || !moments_.insert(firing.rule).second ||
+      board.moment_count == board.moments.size()) {
+    return;
+  }
+  board.moments[board.moment_count] = {firing.rule,
+                                       absl::ToInt64Nanoseconds(firing.time)};
+  ++board.moment_count;
+}
+
+// The share of a timed action that lies outside the fabric.
+void Simulation::CarryOutActions() {
+  if (actions_.empty()) return;
+  for (const faults::Firing& firing : std::exchange(actions_, {})) {
+    const faults::Rule& rule = request_.plan.rules[firing.rule];
+    if (rule.effect.action == faults::Action::kDeviceFatal) {
+      cm_->RemoveDevice(firing.host, rule.select.dev);
+    }
+    for (const auto& session : server_->sessions()) {
+      if (rule.effect.action == faults::Action::kCrash &&
+          session->host == firing.host) {
+        deaths_.Excuse(session->pid);
+        kill(session->pid, SIGKILL);
+      }
+    }
+    // A view that cannot be written stays as it was; the verbs are still right.
+    if (shown_hosts_.erase(firing.host) == 1)
+      ShowHost(firing.host).IgnoreError();
+  }
+}
+
+}  // namespace faultline::runner

@@ -1,0 +1,94 @@
+// The world of one run, with its plan, as its clients see it.
+#ifndef FAULTLINE_TOOLS_RUNNER_SIMULATION_H_
+#define FAULTLINE_TOOLS_RUNNER_SIMULATION_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "faults/apply/apply.h"
+#include "faults/inject/injector.h"
+#include "tools/runner/clients.h"
+#include "tools/runner/run.h"
+#include "tools/runner/run_directory.h"
+#include "verbs_sim/remote/cm_service.h"
+#include "verbs_sim/remote/server.h"
+#include "verbs_sim/remote/verbs_service.h"
+#include "verbs_sim/world.h"
+
+namespace faultline::runner {
+
+// One thread uses it. Its arguments must outlive it.
+class Simulation final : private sim::remote::Server::Handler,
+                         private faults::InjectorObserver {
+ public:
+  Simulation(const RunRequest& request, const RunDirectory& directory,
+             Deaths& deaths)
+      : request_(request), directory_(directory), deaths_(deaths) {}
+
+  absl::Status Start();
+  // Only the descendants of `root` may join.
+  void AdmitBelow(pid_t root) { root_ = root; }
+
+  // Serves clients and runs the world, for no longer than until `deadline`.
+  void Step(absl::Duration deadline);
+  // Lets time pass at once until a client has something to see, or nothing is
+  // left to happen. False if that changed nothing that they could see.
+  bool SkipAhead();
+
+  // Since the start of the run, with the time that was skipped.
+  absl::Duration Now() const;
+  // Changes whenever a client calls, or is shown something.
+  uint64_t progress() const;
+  bool AwaitsFirstPeer(const Client& client) const {
+    return cm_->AwaitsFirstPeer(*client.session);
+  }
+
+  sim::remote::Server& server() { return *server_; }
+  sim::World& world() { return applied_->world(); }
+  faults::FaultLog log() { return applied_->log(); }
+  // By process id; those that have left too.
+  std::map<pid_t, Client>& clients() { return clients_; }
+
+ private:
+  absl::Status Admit(pid_t pid, const std::string& host) override;
+  void OnJoin(sim::remote::Session& session) override;
+  void OnCall(sim::remote::Session& session) override;
+  void Settle() override;
+  void OnLeave(sim::remote::Session& session) override;
+  void OnFiring(const faults::Firing& firing) override;
+
+  int ServeCm(sim::remote::Session& session);
+  void ServeReport(Client& client, sim::remote::Mailbox& mailbox);
+  sim::remote::CmEventFate FateOf(const sim::remote::Session& receiver,
+                                  rdma_cm_event_type type);
+  void CarryOutActions();
+  absl::Status ShowHost(const std::string& name);
+
+  const RunRequest& request_;
+  const RunDirectory& directory_;
+  Deaths& deaths_;
+  pid_t root_ = 0;
+  // The world goes first: its processes' memory belongs to the server.
+  std::unique_ptr<sim::remote::Server> server_;
+  std::unique_ptr<faults::AppliedPlan> applied_;
+  std::optional<sim::remote::VerbsService> verbs_;
+  std::optional<sim::remote::CmService> cm_;
+  std::map<pid_t, Client> clients_;
+  std::set<std::string> shown_hosts_;
+  std::set<size_t> moments_;             // The named rules that have fired.
+  std::vector<faults::Firing> actions_;  // Of `at` rules, not yet followed up.
+  uint64_t calls_ = 0;
+};
+
+}  // namespace faultline::runner
+
+#endif  // FAULTLINE_TOOLS_RUNNER_SIMULATION_H_

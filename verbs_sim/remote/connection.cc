@@ -1,0 +1,200 @@
+#include "verbs_sim/remote/connection.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <ctime>
+#include <utility>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+
+namespace faultline::sim::remote {
+namespace {
+
+// How long a caller spins before it sleeps, if the runner is awake. That covers
+// a copy of 64 KiB, which the runner may be in the middle of.
+constexpr int64_t kAnswerSpinNanos = 30'000;
+constexpr int64_t kLivenessNanos = 500'000'000;
+constexpr uint64_t kPollsBetweenNaps = 64;
+constexpr int64_t kNapNanos = 50'000;
+
+}  // namespace
+
+absl::Status Connection::Join(const std::string& directory,
+                              absl::string_view host,
+                              absl::string_view program) {
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  const absl::Cleanup restore = [cancel_state] {
+    pthread_setcancelstate(cancel_state, nullptr);
+  };
+  const Fd place(open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  if (!place.valid()) return SystemError(absl::StrCat("open ", directory));
+  Fd line(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  const sockaddr_un address = SocketAddressIn(place);
+  if (TEMP_FAILURE_RETRY(connect(line.get(),
+                                 reinterpret_cast<const sockaddr*>(&address),
+                                 sizeof(address))) != 0) {
+    return SystemError("reach the runner");
+  }
+
+  // The runner's way into this process if the kernel forbids the usual one.
+  const Fd memory(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
+  std::vector<int> offered;
+  if (memory.valid()) offered.push_back(memory.get());
+  const Hello hello = {.host = ToName(std::string(host)),
+                       .program = ToName(std::string(program))};
+  std::vector<Fd> files;
+  if (!SendMessage(line.get(), &hello, sizeof(hello), offered) ||
+      ReceiveMessage(line.get(), &welcome_, sizeof(welcome_), files) <= 0) {
+    return absl::UnavailableError("the runner has gone");
+  }
+  if (welcome_.refusal[0] != '\0') {
+    return absl::PermissionDeniedError(welcome_.refusal.data());
+  }
+  if (files.size() != 2) {
+    return absl::ResourceExhaustedError("out of file descriptors");
+  }
+  mailbox_ = Shared<Mailbox>(files[0]);
+  board_ = Shared<Board>(files[1]);
+  if (mailbox_.get() == nullptr || board_.get() == nullptr) {
+    return SystemError("map the runner's memory");
+  }
+  socket_ = std::move(line);
+  // In another PID namespace, the runner's numbers would name other processes.
+  can_help_ = welcome_.pid == getpid();
+  return absl::OkStatus();
+}
+
+void Connection::AfterForkInChild() {
+  socket_.Release();
+  mutex_.unlock();
+}
+
+void Connection::Exchange() {
+  Mailbox& mailbox = *mailbox_;
+  mailbox.error = errno;
+  mailbox.state = Mailbox::kAsked;
+  if (!board_->runner_awake) {
+    SendMessage(socket_.get(), "!", 1);
+  } else {
+    const int64_t limit = MonotonicNanos() + kAnswerSpinNanos;
+    while (mailbox.state != Mailbox::kIdle && MonotonicNanos() < limit) {
+      HelpCopy();
+      Relax();
+    }
+  }
+  uint32_t asked = Mailbox::kAsked;
+  if (mailbox.state.compare_exchange_strong(asked, Mailbox::kAskedAndAsleep)) {
+    for (;;) {
+      FutexWait(mailbox.state, Mailbox::kAskedAndAsleep, kLivenessNanos);
+      if (mailbox.state == Mailbox::kIdle) break;
+      CheckRunner();
+    }
+  }
+  errno = mailbox.error;
+}
+
+void Connection::HelpCopy() {
+  CopyJob& job = board_->copy;
+  uint64_t ticket = job.ticket;
+  if (ticket % CopyJob::kStates != CopyJob::kOffered || !can_help_) return;
+  // Read before the job is taken: afterwards the runner may give up on it.
+  const pid_t from = job.from;
+  const pid_t to = job.to;
+  const uint64_t from_address = job.from_address;
+  const uint64_t to_address = job.to_address;
+  const uint64_t length = job.length;
+  if (from != welcome_.pid && to != welcome_.pid) return;
+  const uint64_t number = ticket - CopyJob::kOffered;
+  if (!job.ticket.compare_exchange_strong(ticket, number + CopyJob::kTaken)) {
+    return;
+  }
+  const int error =
+      from == welcome_.pid
+          ? WriteProcess(to, to_address, FromWord<void*>(from_address), length)
+          : ReadProcess(from, from_address, FromWord<void*>(to_address),
+                        length);
+  if (error == EPERM || error == ENOSYS) can_help_ = false;
+  ticket = number + CopyJob::kTaken;
+  job.ticket.compare_exchange_strong(
+      ticket, number + (error == 0 ? CopyJob::kDone : CopyJob::kFailed));
+}
+
+void Connection::CheckRunner() const {
+  pollfd line = {.fd = socket_.get()};
+  timespec no_wait = {};
+  if (syscall(SYS_ppoll, &line, 1L, &no_wait, nullptr, 0L) <= 0) return;
+  constexpr absl::string_view kMessage =
+      "faultline: the line to the runner is closed; stopping this process\n";
+  syscall(SYS_write, STDERR_FILENO, kMessage.data(), kMessage.size());
+  raise(SIGKILL);
+}
+
+Poller& Connection::ThisPoller() {
+  thread_local const Mailbox* known = nullptr;  // A fork changes it.
+  thread_local Poller* poller = nullptr;
+  if (known != mailbox_.get()) {
+    known = mailbox_.get();
+    const pid_t thread = gettid();
+    auto& pollers = mailbox_->pollers;
+    poller = &pollers[static_cast<size_t>(thread) % pollers.size()];
+    poller->thread = thread;
+  }
+  return *poller;
+}
+
+void Connection::NoteEmptyPoll() {
+  const int saved = errno;
+  HelpCopy();
+  std::atomic<uint64_t>& counter = ThisPoller().empty_polls;
+  const uint64_t polls = counter.load(std::memory_order_relaxed) + 1;
+  counter.store(polls, std::memory_order_relaxed);
+  if (polls % kPollsBetweenNaps == 0) {
+    thread_local uint32_t news_seen = 0;
+    const uint32_t news = mailbox_->news;
+    if (std::exchange(news_seen, news) != news) {
+      // Another of its CQs may be next in turn.
+    } else if (board_->runner_awake) {
+      sched_yield();
+    } else {
+      mailbox_->napping = 1;
+      if (mailbox_->news == news) FutexWait(mailbox_->napping, 1, kNapNanos);
+    }
+    if (polls % (kPollsBetweenNaps * 1024) == 0) CheckRunner();
+  }
+  errno = saved;
+}
+
+int Connection::AwaitEvent(int fd) {
+  std::atomic<int>& blocked = mailbox_->blocked_threads;
+  ++blocked;
+  const absl::Cleanup unblock = [&blocked] { --blocked; };
+  const int error = Readiness::Await(fd);
+  if (error != EPIPE) return error;
+  // Another thread has destroyed the channel, which ends no read on Linux.
+  pollfd line = {.fd = socket_.get()};
+  if (poll(&line, 1, -1) > 0) CheckRunner();
+  return EINTR;
+}
+
+Fd Call::TakeDescriptor() {
+  if (!mailbox_.has_descriptor) return {};
+  const int saved = errno;
+  char byte = 0;
+  std::vector<Fd> files;
+  ReceiveMessage(connection_.socket_.get(), &byte, 1, files);
+  errno = saved;
+  return files.empty() ? Fd() : std::move(files[0]);
+}
+
+}  // namespace faultline::sim::remote

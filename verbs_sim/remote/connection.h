@@ -1,0 +1,118 @@
+// A client process's line to the runner.
+#ifndef FAULTLINE_VERBS_SIM_REMOTE_CONNECTION_H_
+#define FAULTLINE_VERBS_SIM_REMOTE_CONNECTION_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <mutex>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "verbs_sim/remote/protocol.h"
+#include "verbs_sim/remote/system.h"
+
+namespace faultline::sim::remote {
+
+// Any thread may call once Join has succeeded. If the runner dies, the process
+// is killed at its next call: its NIC is gone, and so is whoever would end it.
+class Connection {
+ public:
+  absl::Status Join(const std::string& directory, absl::string_view host,
+                    absl::string_view program);
+
+  // For pthread_atfork. The child must Join before it does anything else. It
+  // keeps its parent's socket open, and so, as on Linux, its parent's objects
+  // alive.
+  void BeforeFork() { mutex_.lock(); }
+  void AfterForkInParent() { mutex_.unlock(); }
+  void AfterForkInChild();
+
+  int process() const { return welcome_.process; }
+  Mailbox& mailbox() const { return *mailbox_; }
+  Board& board() const { return *board_; }
+  // Since the start of the run.
+  int64_t NowNanos() const { return MonotonicNanos() - board_->epoch_ns; }
+
+  // Call when a poll finds nothing. Now and then it gives up the core.
+  void NoteEmptyPoll();
+  // As Readiness::Await, and lets the runner know what the thread waits for.
+  int AwaitEvent(int fd);
+
+ private:
+  friend class Call;
+
+  void Exchange();
+  void HelpCopy();
+  void CheckRunner() const;
+  Poller& ThisPoller();
+
+  std::mutex mutex_;  // Held for the whole of a Call.
+  Fd socket_;
+  Welcome welcome_;
+  Shared<Mailbox> mailbox_;
+  Shared<Board> board_;
+  std::atomic<bool> can_help_ = false;
+};
+
+// One call, which has the connection to itself while it lives.
+class Call {
+ public:
+  // What a call points to, as each side sees it.
+  template <typename T>
+  struct Lent {
+    T* here = nullptr;
+    T* there = nullptr;
+  };
+
+  explicit Call(Connection& connection)
+      : lock_(connection.mutex_),
+        connection_(connection),
+        mailbox_(connection.mailbox()) {}
+
+  // Room for `count` values; null if the mailbox is full.
+  template <typename T>
+  Lent<T> Reserve(size_t count = 1) {
+    if (count > (Mailbox::kDataBytes - used_) / sizeof(T)) return {};
+    const uint64_t here = ToWord(mailbox_.data.data()) + used_;
+    used_ += (count * sizeof(T) + 7) & ~size_t{7};
+    return {FromWord<T*>(here),
+            FromWord<T*>(here - ToWord(&mailbox_) +
+                         connection_.welcome_.mailbox_address)};
+  }
+
+  // A copy of `values`; null stays null.
+  template <typename T>
+  Lent<T> Lend(const T* values, size_t count = 1) {
+    const Lent<T> lent = values == nullptr ? Lent<T>{} : Reserve<T>(count);
+    if (lent.here != nullptr) std::memcpy(lent.here, values, count * sizeof(T));
+    return lent;
+  }
+
+  // Waits for the answer, and leaves errno as the runner left it.
+  template <typename Result, typename Code, typename... Arguments>
+  Result Send(Service service, Code code, Arguments... arguments) {
+    mailbox_.service = service;
+    mailbox_.code = static_cast<uint8_t>(code);
+    mailbox_.arguments = {ToWord(arguments)...};
+    connection_.Exchange();
+    return FromWord<Result>(mailbox_.result);
+  }
+
+  const Mailbox& answer() const { return mailbox_; }
+  // The descriptor that came with the answer. Not valid if there was none, or
+  // if the process has run out of them.
+  Fd TakeDescriptor();
+
+ private:
+  std::lock_guard<std::mutex> lock_;
+  Connection& connection_;
+  Mailbox& mailbox_;
+  size_t used_ = 0;
+};
+
+}  // namespace faultline::sim::remote
+
+#endif  // FAULTLINE_VERBS_SIM_REMOTE_CONNECTION_H_

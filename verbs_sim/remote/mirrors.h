@@ -1,0 +1,80 @@
+// A client's copies of the simulator's objects, which are the handles that its
+// program holds.
+#ifndef FAULTLINE_VERBS_SIM_REMOTE_MIRRORS_H_
+#define FAULTLINE_VERBS_SIM_REMOTE_MIRRORS_H_
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+
+#include "absl/container/flat_hash_map.h"
+#include "verbs_sim/remote/protocol.h"
+
+namespace faultline::sim::remote {
+
+struct Mirror {
+  // Each kind has room for its extended form.
+  union Storage {
+    verbs_context context;
+    AnyObject object;
+    ibv_qp_ex qp;
+    ibv_cq_ex cq;
+    // Providers read the word after a device to see whether it is theirs.
+    std::array<std::byte, sizeof(ibv_device) + 128> device;
+  };
+
+  Storage storage;
+  void* handle;  // Into `storage`.
+  void* remote;
+  uint32_t cq_flag;
+  int64_t unacknowledged;  // Events; guarded by the connection.
+};
+
+// Any thread may call.
+class Mirrors {
+ public:
+  // A mirror of `remote` that starts as a copy of `value`.
+  template <typename T>
+  Mirror& Add(T* remote, const T& value) {
+    return Add(
+        remote, &value, sizeof(T),
+        std::is_same_v<T, ibv_context> ? offsetof(verbs_context, context) : 0);
+  }
+
+  // The object is destroyed. Its mirror stays for a while, so that a later use
+  // still reaches the simulator and is reported.
+  void Retire(const void* handle);
+
+  // Each gives null for what it does not know.
+  Mirror* Find(const void* handle) const;
+  template <typename T>
+  T* Remote(T* handle) const {
+    const Mirror* mirror = Find(handle);
+    return mirror == nullptr ? nullptr : static_cast<T*>(mirror->remote);
+  }
+  template <typename T>
+  T* Local(T* remote) const {
+    return static_cast<T*>(HandleOf(remote));
+  }
+
+  // For pthread_atfork.
+  std::mutex& mutex() { return mutex_; }
+
+ private:
+  Mirror& Add(void* remote, const void* value, size_t size, size_t offset);
+  void* HandleOf(const void* remote) const;
+
+  mutable std::mutex mutex_;
+  absl::flat_hash_map<const void*, std::unique_ptr<Mirror>> by_handle_;
+  absl::flat_hash_map<const void*, Mirror*> by_remote_;
+  std::deque<const void*> retired_;
+};
+
+}  // namespace faultline::sim::remote
+
+#endif  // FAULTLINE_VERBS_SIM_REMOTE_MIRRORS_H_

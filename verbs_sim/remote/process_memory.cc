@@ -1,0 +1,162 @@
+#include "verbs_sim/remote/process_memory.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+
+namespace faultline::sim::remote {
+namespace {
+
+// Below this, a second copy costs less than handing the work over.
+constexpr size_t kLeastHelpedBytes = 16384;
+constexpr int64_t kOfferNanos = 3'000;
+constexpr int64_t kHelperSpinNanos = 50'000;
+// A helper that has been stopped or killed must not stop the run. This allows
+// it a second, and 50 MB/s.
+constexpr int64_t kHelperPatienceNanos = 1'000'000'000;
+constexpr int64_t kHelperNanosPerByte = 20;
+
+}  // namespace
+
+ProcessMemory::ProcessMemory(pid_t pid, Fd file, CopyJob& job)
+    : pid_(pid), file_(std::move(file)), job_(job) {}
+
+bool ProcessMemory::FallBack(int error) {
+  if (error == ESRCH) gone_ = true;
+  if (error != EPERM && error != ENOSYS) return false;
+  use_file_ = file_.valid();
+  if (!use_file_ && !std::exchange(complained_, true)) {
+    std::fprintf(stderr,
+                 "faultline: the kernel forbids reaching the memory of process "
+                 "%d (%s), so its ibv_reg_mr fails with EFAULT. A program must "
+                 "be dumpable at its first verb: not setuid, not unreadable, "
+                 "and before any PR_SET_DUMPABLE 0.\n",
+                 pid_, std::strerror(error));
+  }
+  return use_file_;
+}
+
+bool ProcessMemory::IsMapped(uint64_t address, uint64_t length,
+                             bool writable) const {
+  const std::string maps = ReadSmallFile(absl::StrCat("/proc/", pid_, "/maps"));
+  // Closed to the runner. The two ends of the range have to speak for it.
+  if (maps.empty()) return true;
+  const uint64_t end = address + length;
+  // Each line starts "7f00-7f80 rw-p ", in the order of addresses.
+  for (const absl::string_view line :
+       absl::StrSplit(maps, '\n', absl::SkipEmpty())) {
+    char* rest = nullptr;
+    const uint64_t first = std::strtoull(line.data(), &rest, 16);
+    const uint64_t last = std::strtoull(rest + 1, &rest, 16);
+    if (last <= address) continue;
+    if (first > address || rest[1] != 'r' || (writable && rest[2] != 'w')) {
+      return false;
+    }
+    if (last >= end) return true;
+    address = last;
+  }
+  return false;
+}
+
+bool ProcessMemory::CanPin(uint64_t address, uint64_t length, bool writable) {
+  if (length == 0) return true;
+  char byte = 0;
+  return address + length > address && Read(address, &byte, 1) &&
+         Read(address + length - 1, &byte, 1) &&
+         IsMapped(address, length, writable);
+}
+
+bool ProcessMemory::Read(uint64_t address, void* to, size_t length) {
+  if (gone_) return false;
+  if (!use_file_) {
+    const int error = ReadProcess(pid_, address, to, length);
+    if (error == 0 || !FallBack(error)) return error == 0;
+  }
+  const ssize_t size =
+      pread(file_.get(), to, length, static_cast<off_t>(address));
+  if (size == 0 && length > 0) gone_ = true;
+  return size == static_cast<ssize_t>(length);
+}
+
+bool ProcessMemory::Write(uint64_t address, const void* from, size_t length) {
+  if (gone_) return false;
+  if (!use_file_) {
+    const int error = WriteProcess(pid_, address, from, length);
+    if (error == 0 || !FallBack(error)) return error == 0;
+  }
+  const auto write = [&](size_t offset, size_t count) {
+    const ssize_t size =
+        pwrite(file_.get(), static_cast<const char*>(from) + offset, count,
+               static_cast<off_t>(address + offset));
+    if (size == 0 && count > 0) gone_ = true;
+    return size == static_cast<ssize_t>(count);
+  };
+  const size_t head = length - std::min(length, sizeof(uint64_t));
+  return write(0, head) && write(head, length - head);
+}
+
+bool ProcessMemory::CopyFrom(uint64_t address, Memory& source,
+                             uint64_t source_address, size_t length) {
+  const auto* sender = dynamic_cast<ProcessMemory*>(&source);
+  if (length < kLeastHelpedBytes || sender == nullptr || gone_ ||
+      sender->gone_) {
+    return false;
+  }
+  if (offers_to_skip_ > 0) {
+    --offers_to_skip_;
+    return false;
+  }
+  // A helper on the receiving side cannot order its stores, so the last word is
+  // kept back.
+  uint64_t last_word = 0;
+  const size_t head = length - sizeof(last_word);
+  job_.from = sender->pid_;
+  job_.to = pid_;
+  job_.from_address = source_address;
+  job_.to_address = address;
+  job_.length = head;
+  const uint64_t number =
+      (job_.ticket / CopyJob::kStates + 1) * CopyJob::kStates;
+  job_.ticket = number + CopyJob::kOffered;
+  const bool read =
+      source.Read(source_address + head, &last_word, sizeof(last_word));
+  if (!AwaitHelper(number, length)) {
+    offers_missed_ = std::min(offers_missed_ + 1, 16);
+    offers_to_skip_ = offers_missed_ / 4;
+    return false;
+  }
+  offers_missed_ = 0;
+  return read && Write(address + head, &last_word, sizeof(last_word));
+}
+
+bool ProcessMemory::AwaitHelper(uint64_t number, size_t length) {
+  const int64_t start = MonotonicNanos();
+  const int64_t patience =
+      kHelperPatienceNanos + static_cast<int64_t>(length) * kHelperNanosPerByte;
+  for (;;) {
+    uint64_t ticket = job_.ticket;
+    const uint64_t state = ticket - number;
+    if (state == CopyJob::kDone || state == CopyJob::kFailed) {
+      return state == CopyJob::kDone;
+    }
+    const int64_t waited = MonotonicNanos() - start;
+    if (waited > (state == CopyJob::kOffered ? kOfferNanos : patience) &&
+        job_.ticket.compare_exchange_strong(ticket, number + CopyJob::kNone)) {
+      return false;
+    }
+    if (waited > kHelperSpinNanos) sched_yield();
+    Relax();
+  }
+}
+
+}  // namespace faultline::sim::remote

@@ -1,0 +1,50 @@
+// The memory of a client process, as the simulated NIC reaches it.
+#ifndef FAULTLINE_VERBS_SIM_REMOTE_PROCESS_MEMORY_H_
+#define FAULTLINE_VERBS_SIM_REMOTE_PROCESS_MEMORY_H_
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "verbs_sim/device/memory.h"
+#include "verbs_sim/remote/protocol.h"
+#include "verbs_sim/remote/system.h"
+
+namespace faultline::sim::remote {
+
+class ProcessMemory final : public Memory {
+ public:
+  // `file` is the process's /proc/self/mem, if it could open that. It serves
+  // where the kernel forbids process_vm_readv.
+  ProcessMemory(pid_t pid, Fd file, CopyJob& job);
+
+  bool CanPin(uint64_t address, uint64_t length, bool writable) override;
+  bool Read(uint64_t address, void* to, size_t length) override;
+  bool Write(uint64_t address, const void* from, size_t length) override;
+  bool CopyFrom(uint64_t address, Memory& source, uint64_t source_address,
+                size_t length) override;
+  bool IsGone() override { return gone_; }
+
+  // The process has exited, and its number may be given to another.
+  void Forget() { gone_ = true; }
+
+ private:
+  // Whether to go through `file_` from now on, having met `error`.
+  bool FallBack(int error);
+  bool IsMapped(uint64_t address, uint64_t length, bool writable) const;
+  bool AwaitHelper(uint64_t number, size_t length);
+
+  const pid_t pid_;
+  const Fd file_;
+  CopyJob& job_;
+  bool use_file_ = false;
+  bool gone_ = false;
+  bool complained_ = false;
+  int offers_missed_ = 0;
+  int offers_to_skip_ = 0;
+};
+
+}  // namespace faultline::sim::remote
+
+#endif  // FAULTLINE_VERBS_SIM_REMOTE_PROCESS_MEMORY_H_

@@ -1,0 +1,214 @@
+#include "verbs_sim/remote/system.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <cstring>
+#include <ctime>
+
+#include "absl/strings/str_cat.h"
+#include "verbs_sim/remote/protocol.h"
+
+namespace faultline::sim::remote {
+namespace {
+
+constexpr size_t kMaxDescriptors = 2;
+constexpr int64_t kNanosInSecond = 1'000'000'000;
+// The kernel moves under 2 GiB in a call.
+constexpr size_t kMaxCopyBytes = size_t{1} << 30;
+
+struct alignas(cmsghdr) Control {
+  std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes = {};
+};
+
+int CopyResult(long copied, size_t length) {
+  if (copied < 0) return errno;
+  return static_cast<size_t>(copied) == length ? 0 : EFAULT;
+}
+
+}  // namespace
+
+Fd::~Fd() {
+  const int saved = errno;
+  if (valid()) syscall(SYS_close, fd_);
+  errno = saved;
+}
+
+absl::Status SystemError(absl::string_view what) {
+  const char* cause = std::strerror(errno);
+  return absl::UnavailableError(absl::StrCat("cannot ", what, ": ", cause));
+}
+
+template <typename T>
+Shared<T>::Shared(const Fd& file) {
+  void* address = mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED,
+                       file.get(), 0);
+  if (address != MAP_FAILED) value_ = static_cast<T*>(address);
+}
+
+template <typename T>
+Shared<T>::~Shared() {
+  if (value_ != nullptr) munmap(value_, sizeof(T));
+}
+
+template <typename T>
+Fd Shared<T>::NewFile() {
+  Fd file(memfd_create("faultline", MFD_CLOEXEC));
+  if (!file.valid() || ftruncate(file.get(), sizeof(T)) != 0) return {};
+  return file;
+}
+
+template class Shared<Mailbox>;
+template class Shared<Board>;
+
+sockaddr_un SocketAddressIn(const Fd& directory) {
+  sockaddr_un address = {.sun_family = AF_UNIX};
+  std::snprintf(address.sun_path, sizeof(address.sun_path),
+                "/proc/self/fd/%d/%s", directory.get(), kSocketName);
+  return address;
+}
+
+bool SendMessage(int socket, const void* bytes, size_t size,
+                 absl::Span<const int> descriptors) {
+  iovec piece = {const_cast<void*>(bytes), size};
+  msghdr message = {.msg_iov = &piece, .msg_iovlen = 1};
+  Control control;
+  if (!descriptors.empty()) {
+    const size_t length = descriptors.size() * sizeof(int);
+    message.msg_control = control.bytes.data();
+    message.msg_controllen = CMSG_SPACE(length);
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    header->cmsg_len = CMSG_LEN(length);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(header), descriptors.data(), length);
+  }
+  return syscall(SYS_sendmsg, socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) ==
+         static_cast<long>(size);
+}
+
+ssize_t ReceiveMessage(int socket, void* bytes, size_t size,
+                       std::vector<Fd>& descriptors, int flags) {
+  iovec piece = {bytes, size};
+  Control control;
+  msghdr message = {.msg_iov = &piece,
+                    .msg_iovlen = 1,
+                    .msg_control = control.bytes.data(),
+                    .msg_controllen = control.bytes.size()};
+  ssize_t received = 0;
+  do {
+    received = syscall(SYS_recvmsg, socket, &message, flags | MSG_CMSG_CLOEXEC);
+  } while (received < 0 && errno == EINTR);
+  const cmsghdr* header = received > 0 ? CMSG_FIRSTHDR(&message) : nullptr;
+  if (header == nullptr || header->cmsg_type != SCM_RIGHTS) return received;
+  for (size_t at = 0; CMSG_LEN(at) < header->cmsg_len; at += sizeof(int)) {
+    int fd = -1;
+    std::memcpy(&fd, CMSG_DATA(header) + at, sizeof(fd));
+    descriptors.emplace_back(fd);
+  }
+  return received;
+}
+
+int64_t MonotonicNanos() {
+  static const auto read_clock = [] {
+    void* libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD);
+    void* own = libc == nullptr ? nullptr : dlsym(libc, "clock_gettime");
+    return own == nullptr ? &clock_gettime
+                          : reinterpret_cast<decltype(&clock_gettime)>(own);
+  }();
+  timespec now = {};
+  read_clock(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * kNanosInSecond + now.tv_nsec;
+}
+
+void FutexWait(std::atomic<uint32_t>& word, uint32_t expected, int64_t nanos) {
+  const timespec limit = {nanos / kNanosInSecond, nanos % kNanosInSecond};
+  syscall(SYS_futex, &word, FUTEX_WAIT, expected, &limit);
+}
+
+void FutexWake(std::atomic<uint32_t>& word) {
+  syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX);
+}
+
+int ReadProcess(pid_t pid, uint64_t address, void* to, size_t length) {
+  for (size_t done = 0; done < length; done += kMaxCopyBytes) {
+    const size_t size = std::min(length - done, kMaxCopyBytes);
+    const iovec here = {static_cast<char*>(to) + done, size};
+    const iovec there = {FromWord<void*>(address + done), size};
+    const int error = CopyResult(
+        syscall(SYS_process_vm_readv, pid, &here, 1L, &there, 1L, 0L), size);
+    if (error != 0) return error;
+  }
+  return 0;
+}
+
+int WriteProcess(pid_t pid, uint64_t address, const void* from, size_t length) {
+  for (size_t done = 0; done < length; done += kMaxCopyBytes) {
+    const size_t size = std::min(length - done, kMaxCopyBytes);
+    const iovec here = {FromWord<void*>(ToWord(from) + done), size};
+    // The bytes of one piece land in any order. The last word stays whole, for
+    // a reader that waits on it.
+    const size_t tail = std::min(size, sizeof(uint64_t));
+    const std::array<iovec, 2> there = {
+        iovec{FromWord<void*>(address + done), size - tail},
+        iovec{FromWord<void*>(address + done + size - tail), tail}};
+    const int error = CopyResult(
+        syscall(SYS_process_vm_writev, pid, &here, 1L, there.data(), 2L, 0L),
+        size);
+    if (error != 0) return error;
+  }
+  return 0;
+}
+
+std::string ReadSmallFile(const std::string& path) {
+  const Fd file(static_cast<int>(
+      syscall(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_CLOEXEC)));
+  std::string text;
+  std::array<char, 4096> piece = {};
+  for (;;) {
+    const long size = syscall(SYS_read, file.get(), piece.data(), piece.size());
+    if (size <= 0) return text;
+    text.append(piece.data(), static_cast<size_t>(size));
+  }
+}
+
+// A socket, not an eventfd: the runner can drain it without waiting whatever
+// flags the client has set, and the client can wait without draining it.
+bool Readiness::Open() {
+  std::array<int, 2> ends = {};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return false;
+  }
+  runner_end_ = Fd(ends[0]);
+  client_end_ = Fd(ends[1]);
+  return true;
+}
+
+void Readiness::Raise() { SendMessage(runner_end_.get(), "!", 1); }
+
+void Readiness::Lower() {
+  std::array<char, 1024> bytes = {};
+  while (recv(client_end_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT) ==
+         static_cast<ssize_t>(bytes.size())) {
+  }
+}
+
+int Readiness::Await(int fd) {
+  char byte = 0;
+  const ssize_t size = recv(fd, &byte, 1, MSG_PEEK);
+  if (size == 0 || (size < 0 && errno == ECONNRESET)) return EPIPE;
+  return size < 0 ? errno : 0;
+}
+
+}  // namespace faultline::sim::remote
