@@ -27,6 +27,18 @@ constexpr FaultKinds kControlFaults = FaultKinds::Default().Without(
     {FaultKind::kCompletionLie, FaultKind::kCompletionDuplicate,
      FaultKind::kCompletionDelay});
 
+// Leaves out what happens only as a context opens or waits, which would use up
+// a small budget on the same few cells in every matrix.
+bool IsOfAConnection(const Rule& site) {
+  for (const Verb verb :
+       {Verb::kGetDeviceList, Verb::kOpenDevice, Verb::kQueryDevice,
+        Verb::kAllocPd, Verb::kCreateCompChannel, Verb::kGetCqEvent,
+        Verb::kReqNotifyCq, Verb::kPollCq}) {
+    if (site.where == verb) return false;
+  }
+  return site.where != faults::Noun::kPoint;
+}
+
 // Runs `scenario` between two open contexts. Then stops the faults, and demands
 // that both reclaim every connection by themselves and can make a new one.
 void Direct(sim::World& world, Cell& cell, const ContextOptions& options,
@@ -73,7 +85,7 @@ FAULT_MATRIX(Control, ConnectTwice, .kinds = kControlFaults, .world = kWorld) {
 }
 
 FAULT_MATRIX(Control, SharedReceiveQueue, .kinds = kControlFaults,
-             .world = kWorld) {
+             .sites = IsOfAConnection, .world = kWorld) {
   cell.MustRecoverFrom(ControlPlaneRidesOut);
   ContextOptions options = TwoLaneOptions();
   options.data.srq_depth = 16;
@@ -89,7 +101,8 @@ FAULT_MATRIX(Control, ACallThatHangsStallsNobodyElse,
              .kinds = {FaultKind::kCallHang}, .sites = IsCallOnAQp, .seeds = 0,
              .world = kWorld) {
   cell.MustRecoverFrom([](const Rule& rule) {
-    return !rule.schedule.is_permanent() || rule.where == Verb::kDestroyQp;
+    return rule.schedule == faults::Schedule::Nth(rule.schedule.first) ||
+           rule.where == Verb::kDestroyQp;
   });
   ContextOptions options = TwoLaneOptions();
   options.connections.connect_timeout = absl::Seconds(20);
@@ -132,13 +145,14 @@ ContextOptions Reconnecting() {
   return options;
 }
 
-FAULT_MATRIX(Reconnect, WithNewQps, .kinds = kControlFaults, .world = kWorld) {
+FAULT_MATRIX(Reconnect, WithNewQps, .kinds = kControlFaults,
+             .sites = IsOfAConnection, .world = kWorld) {
   cell.MustRecoverFrom(ControlPlaneRidesOut);
   Direct(world, cell, Reconnecting(), RideOutAPartition);
 }
 
 FAULT_MATRIX(Reconnect, WithRearmedQps, .kinds = kControlFaults,
-             .world = kWorld) {
+             .sites = IsOfAConnection, .world = kWorld) {
   cell.MustRecoverFrom(ControlPlaneRidesOut);
   ContextOptions options = Reconnecting();
   options.connections.rearm_queue_pairs = true;
@@ -174,11 +188,14 @@ absl::Status CarryTheHandshake(Node& client, Node& server) {
   client.Do([&](Context& context) {
     (*ends)[0] = context.ConnectOver(channel_to(server, 1)).value();
   });
+  Eventually(client.host().world(), [&] {
+    return (*ends)[0].info().state != EndpointState::kConnecting;
+  });
   return EchoAndHangUp(client, (*ends)[0]);
 }
 
 FAULT_MATRIX(Control, OverTheUsersChannel, .kinds = kControlFaults,
-             .world = kWorld) {
+             .sites = IsOfAConnection, .world = kWorld) {
   // It makes only one attempt.
   cell.MustRecoverFrom([](const Rule& rule) {
     return rule.where != Verb::kCreateQp && rule.where != Verb::kModifyQp &&
@@ -228,13 +245,13 @@ absl::Status CrossConnects(Node& client, Node& server) {
 }
 
 FAULT_MATRIX(Control, CrossedConnectsSettleToOne, .kinds = kControlFaults,
-             .world = kWorld) {
+             .sites = IsOfAConnection, .world = kWorld) {
   cell.MustRecoverFrom(ControlPlaneRidesOut);
   Direct(world, cell, TwoLaneOptions(), CrossConnects);
 }
 
 FAULT_MATRIX(Control, KeepaliveFindsADeadPeer, .kinds = kControlFaults,
-             .world = kWorld) {
+             .sites = IsOfAConnection, .world = kWorld) {
   Node& client = cell.Make<Node>(world, "client");
   Node& server = cell.Make<Node>(world, "server");
   cell.MustRecoverFrom(ControlPlaneRidesOut);

@@ -310,7 +310,7 @@ TEST_F(ControlPlane, TheSuccessorOfAReplacedQpIsRetiredToo) {
 TEST_F(ControlPlane, QpsAreRearmedWhereTheDeviceCanAndReplacedWhereNot) {
   options_.connections.reconnect_timeout = absl::Seconds(10);
   options_.connections.rearm_queue_pairs = true;
-  Begin("set host=server reset_from_error=false");
+  Begin("set host=server reset_from_error=off");
   const Endpoint endpoint = Connect();
   BreakByPartition(endpoint);
   ASSERT_TRUE(Reaches(endpoint, 2));
@@ -327,7 +327,7 @@ TEST_F(ControlPlane, NoQpStartsInARetiredWindowEvenWhenThatTakesAVeto) {
   options_.connections.packet_lifetime = absl::Hours(1);
   options_.data.lanes = {
       {.send_depth = 8, .receive_depth = 4, .buffer_bytes = 256}};
-  Begin("set host=client reuse_qp_numbers=false");
+  Begin("set host=client reuse_qp_numbers=off");
   for (int i = 0; i < 5000 && server_->counters().psn_vetoes.value() == 0;
        ++i) {
     client_->Dial(*server_).value();
@@ -434,7 +434,7 @@ TEST_F(ControlPlane, NewQpsThatFailAtOnceAreTriedEverSlowerAndThenGivenUp) {
 }
 
 TEST_F(ControlPlane, KeepaliveDoesNotRelyOnTheNicGivingUp) {
-  Begin("set retry_7_is_endless=true");
+  Begin("set retry_7_is_endless=on");
   const Endpoint endpoint = Connect();
   server_->host().Crash();
   world().RunFor(absl::Seconds(16));
@@ -450,7 +450,7 @@ TEST_F(ControlPlane, AnIdleHourCostsOnlyProbes) {
 }
 
 TEST_F(ControlPlane, AGracefulCloseEndsAtItsTimeout) {
-  Begin("set retry_7_is_endless=true");
+  Begin("set retry_7_is_endless=on");
   const Endpoint endpoint = Connect();
   server_->host().Crash();
   const absl::Duration start = world().now();
@@ -566,6 +566,9 @@ TEST_F(ControlPlane, ALiveListenerSurvivesDamagedHandshakes) {
             context.ConnectOver({.initiator = end == 0, .send = send}).value();
       });
     }
+    Eventually(world(), [&] {
+      return ends[0].info().state != EndpointState::kConnecting;
+    });
     connected += client_->Echo(ends[0]).ok() ? 1 : 0;
     for (Node* node : nodes) node->AbortEveryEndpoint();
     ASSERT_TRUE(Eventually(world(),
