@@ -69,13 +69,15 @@ TEST(Schedules, AfterStartsTheCount) {
 
 TEST(Calls, ARuleThatNeverFiresIsReportedUnlessItNeedNot) {
   Rig rig(
-      "query_port port=2 -> EIO\nquery_port dev=sim1 -> EIO optional\n"
-      "query_port p=0 -> EIO");
+      "query_port port=2 -> EIO\nquery_port nth=3 -> EIO\n"
+      "query_port dev=sim1 -> EIO optional\nquery_port p=0 -> EIO");
   EXPECT_EQ(Queries(rig.a, 2), "..");
-  EXPECT_EQ(rig.Unfired(),
-            std::vector<std::string>{
-                "the rule 'query_port port=2 -> EIO' (line 1) never fired; end "
-                "it in 'optional' if it need not"});
+  const std::vector<std::string> messages = rig.Unfired();
+  ASSERT_EQ(messages.size(), 2);
+  EXPECT_EQ(messages[0],
+            "the rule 'query_port port=2 -> EIO' (line 1) never fired: nothing "
+            "matched it; end it in 'optional' if it need not");
+  EXPECT_TRUE(absl::StrContains(messages[1], "it had only 2 matches"));
 }
 
 TEST(Calls, EachVerbFailsByItsOwnConventionAndIncludesItsExtendedForms) {

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstring>
 #include <tuple>
 #include <type_traits>
 
@@ -21,6 +22,15 @@ template <typename T>
 inline constexpr bool kIsHandle =
     kIsOneOf<T, ibv_context*, ibv_pd*, ibv_mr*, ibv_mw*, ibv_comp_channel*,
              ibv_cq*, ibv_cq_ex*, ibv_srq*, ibv_qp*, ibv_ah*>;
+
+// A caller's value, which may be outside its enumeration.
+template <typename Enum>
+int NumberOf(const Enum& value) {
+  static_assert(sizeof(Enum) == sizeof(int));
+  int number = 0;
+  std::memcpy(&number, &value, sizeof(number));
+  return number;
+}
 
 // Handles are only compared, never followed, since they may be wild.
 using Handles = std::array<void*, 5>;
@@ -64,7 +74,7 @@ struct Call {
       AddHandle(attr.send_cq);
       AddHandle(attr.recv_cq);
       AddHandle(attr.srq);
-      qp_type = attr.qp_type;
+      qp_type = NumberOf(attr.qp_type);
       signals_all = attr.sq_sig_all != 0;
       send_cq = attr.send_cq;
       recv_cq = attr.recv_cq;
@@ -73,7 +83,10 @@ struct Call {
 
   void ReadTransition(const ibv_qp_attr* attr, int mask) {
     if (attr == nullptr) return;
-    if ((mask & IBV_QP_STATE) != 0) to = attr->qp_state;
+    const int state = NumberOf(attr->qp_state);
+    if ((mask & IBV_QP_STATE) != 0 && state >= 0 && state <= IBV_QPS_ERR) {
+      to = state;
+    }
     if ((mask & IBV_QP_PORT) != 0) port = attr->port_num;
     if ((mask & IBV_QP_AV) != 0) address = &attr->ah_attr;
   }

@@ -1,7 +1,5 @@
 #include "faults/inject/completion_faults.h"
 
-#include <algorithm>
-#include <cstring>
 #include <iterator>
 #include <mutex>
 #include <utility>
@@ -10,9 +8,7 @@ namespace faultline::faults {
 namespace {
 
 int CompletionOpcode(const ibv_send_wr& wr) {
-  int opcode = 0;  // Copied, since it may be outside the enumeration.
-  std::memcpy(&opcode, &wr.opcode, sizeof(opcode));
-  switch (opcode) {
+  switch (NumberOf(wr.opcode)) {
     case IBV_WR_RDMA_WRITE:
     case IBV_WR_RDMA_WRITE_WITH_IMM:
       return IBV_WC_RDMA_WRITE;
@@ -66,7 +62,7 @@ void MakeError(int status, uint32_t vendor_err, ibv_wc& wc) {
   ibv_wc error = {};
   error.wr_id = wc.wr_id;
   error.qp_num = wc.qp_num;
-  std::memcpy(&error.status, &status, sizeof(status));
+  error.status = static_cast<ibv_wc_status>(status);
   error.vendor_err = vendor_err;
   wc = error;
 }

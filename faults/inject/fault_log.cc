@@ -1,5 +1,6 @@
 #include "faults/inject/fault_log.h"
 
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -17,6 +18,23 @@ std::string Cited(const Rule& rule) {
 
 bool WasHit(const FaultLog& log, size_t rule) {
   return rule < log.hits.size() && log.hits[rule] != 0;
+}
+
+// How near the rule came to firing; empty if that is not known.
+std::string WhyUnfired(const Plan& plan, const FaultLog& log, size_t index) {
+  const Rule& rule = plan.rules[index];
+  if (rule.where.noun == Noun::kAt) {
+    return ": the run ended first, or has no such host, device or port";
+  }
+  const std::optional<uint64_t> matches =
+      index < log.matches.size() ? log.matches[index] : std::nullopt;
+  if (!matches) return "";
+  if (*matches == 0) return ": nothing matched it";
+  if (*matches < rule.schedule.first) {
+    return absl::StrCat(": it had only ", *matches,
+                        *matches == 1 ? " match" : " matches");
+  }
+  return ": an earlier rule won, or the completion had already failed";
 }
 
 }  // namespace
@@ -69,9 +87,9 @@ std::vector<std::string> UnfiredRules(const Plan& plan, const FaultLog& log) {
         rule.schedule.kind == Schedule::Kind::kChance) {
       continue;
     }
-    messages.push_back(
-        absl::StrCat("the rule ", Cited(rule),
-                     " never fired; end it in 'optional' if it need not"));
+    messages.push_back(absl::StrCat("the rule ", Cited(rule), " never fired",
+                                    WhyUnfired(plan, log, i),
+                                    "; end it in 'optional' if it need not"));
   }
   return messages;
 }

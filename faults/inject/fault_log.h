@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,9 @@ struct FaultLog {
   std::vector<Firing> firings;  // In order; the first kMaxFirings.
   std::vector<Site> sites;      // In order; only if asked for.
   uint64_t sites_omitted = 0;   // Beyond InjectorOptions::max_sites.
+  // For each rule: the most matches that it had on one host, where that is
+  // known.
+  std::vector<std::optional<uint64_t>> matches;
 };
 
 // A rule with host= and nth= that repeats only `firing`.

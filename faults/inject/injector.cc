@@ -171,6 +171,9 @@ class Injector::Impl {
   }
 
   const Plan plan;
+  const bool expects =
+      std::any_of(plan.rules.begin(), plan.rules.end(),
+                  [](const Rule& rule) { return rule.expect; });
   InjectorOptions options;
   std::atomic<bool> stopped = false;
   Stalls stalls;
@@ -277,7 +280,7 @@ const Rule* Injector::Match(Party party, const Occurrence& occurrence) {
 
 void Injector::Observe(Party party, const Occurrence& occurrence,
                        Action outcome, int code) {
-  if (!Wants(occurrence.stage)) return;
+  if (!impl_->expects || !Wants(occurrence.stage)) return;
   const absl::Duration now = Now();
   std::vector<size_t> newly_met;
   std::unique_lock lock(impl_->mutex);
@@ -391,7 +394,20 @@ void Injector::Stop() {
 
 FaultLog Injector::log() const {
   const std::lock_guard lock(impl_->mutex);
-  return impl_->log;
+  FaultLog log = impl_->log;
+  log.matches.resize(plan().rules.size());
+  for (size_t i = 0; i < plan().rules.size(); ++i) {
+    if (impl_->Sees(StageOf(plan().rules[i], target()))) log.matches[i] = 0;
+  }
+  for (const Impl::PartyState& party : impl_->parties) {
+    for (const std::vector<Impl::Counter>& counters : party.faults) {
+      for (const Impl::Counter& counter : counters) {
+        log.matches[counter.rule] =
+            std::max(*log.matches[counter.rule], counter.matches);
+      }
+    }
+  }
+  return log;
 }
 
 }  // namespace faultline::faults

@@ -70,8 +70,22 @@ class Injector {
   Target target() const;
   absl::Duration Now() const;
 
+  // No rule fires and no site is logged from now on. Hung and delayed calls go
+  // on, and what InjectingVerbs holds back comes out.
+  void Stop();
+  bool stopped() const;
+
+  // What has happened so far.
+  FaultLog log() const;
+
   // The same name gives the same party.
   Party AddParty(const PartyName& name);
+
+  // A fault point in the user's code: whether `point name=NAME -> fail` hits.
+  // `delay` and `hang` wait on `platform`.
+  bool Point(Party party, Platform& platform, absl::string_view name);
+
+  // ---- The rest is for Faultline's own layers. It is not a stable interface.
 
   // False if nothing at `stage`, or no call of `verb`, can matter, so that the
   // caller need not describe it. Takes no lock.
@@ -90,10 +104,6 @@ class Injector {
   // Whether a rule would refuse or hang this call now and every time after.
   bool RefusesForGood(Party party, const Occurrence& call) const;
 
-  // A fault point in the user's code: whether `point name=NAME -> fail` hits.
-  // `delay` and `hang` wait on `platform`.
-  bool Point(Party party, Platform& platform, absl::string_view name);
-
   // Carries out the waiting that `rule` asks of a call, and returns the errno
   // that the call must fail with, or 0. A hang lasts until Stop; where the
   // simulator reports that it can never end, the errno is EDEADLK.
@@ -111,13 +121,6 @@ class Injector {
   void MarkMoment(size_t rule, absl::Duration time);
   // Logs and traces that the `at` rule fires now on `host`.
   void FireTimed(size_t rule, absl::string_view host);
-
-  // No rule fires and no site is logged from now on. Hung and delayed calls go
-  // on, and what InjectingVerbs holds back comes out.
-  void Stop();
-  bool stopped() const;
-
-  FaultLog log() const;
 
  private:
   class Impl;

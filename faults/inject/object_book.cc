@@ -40,8 +40,7 @@ void DescribeChain(const Call& call, Occurrence& occurrence) {
   }
   for (const ibv_send_wr* wr = call.sends;
        wr != nullptr && length < kLongestChain; wr = wr->next) {
-    uint32_t opcode = 0;  // Copied, since it may be outside the enumeration.
-    std::memcpy(&opcode, &wr->opcode, sizeof(opcode));
+    const auto opcode = static_cast<uint32_t>(NumberOf(wr->opcode));
     if (opcode < 32) occurrence.chain_opcodes |= 1U << opcode;
     if (length++ == 0 && opcode < 32) {
       occurrence.opcode = static_cast<int>(opcode);

@@ -11,6 +11,7 @@
 #include "faults/plan/format.h"
 #include "faults/plan/vocabulary.h"
 #include "faults/plan/words.h"
+#include "transport/verbs/names.h"
 
 namespace faultline::faults {
 namespace {
@@ -148,6 +149,9 @@ std::optional<Flaw> FindEffectFlaw(const Rule& rule) {
   if (action == Action::kStatus && rule.effect.status == IBV_WC_SUCCESS &&
       !rule.expect) {
     return FlawIn(kEffectPart, "SUCCESS is no fault; name an error status");
+  }
+  if (kWcStatusNames.Find(rule.effect.status).empty()) {
+    return FlawIn(kEffectPart, "there is no status ", rule.effect.status);
   }
   return FindFailureFlaw(rule);
 }

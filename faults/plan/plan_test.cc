@@ -102,6 +102,7 @@ TEST(Plan, AMistakeGetsItsPlaceAndCause) {
       {"reg_mr -> delay 5", "p:1:17: expected a time such as 5ms"},
       {"ack_cq_events -> EIO", "p:1:18: ack_cq_events cannot take an errno"},
       {"completion -> 12", "p:1:15: completion cannot take an errno"},
+      {"completion -> status=99", "p:1:22: expected a whole number from 0 to"},
       {"completion -> status=0", "p:1:15: SUCCESS is no fault"},
       {"completion -> delay 1s EIO", "p:1:24: completion cannot report an"},
       {"at 1ms nth=2 -> crash", "p:1:12: an 'at' rule fires once"},
@@ -261,7 +262,7 @@ class Generator {
         if (Below(2) == 0) effect.error = small();
         break;
       case Action::kStatus:
-        effect.status = small();
+        effect.status = small() % 24;
         effect.vendor_err = static_cast<uint32_t>(engine_());
         break;
       case Action::kCorrupt:

@@ -316,8 +316,8 @@ class RuleParser {
         if (AtErrno()) ParseFailure();
         break;
       case Action::kStatus:
-        effect.status =
-            ReadNameOrNumber(value, "status", kWcStatusNames, 0, UINT8_MAX);
+        effect.status = ReadNameOrNumber(value, "status", kWcStatusNames, 0,
+                                         kWcStatusNames.entries().back().value);
         if (const auto vendor = TakeKey("vendor_err")) {
           effect.vendor_err =
               static_cast<uint32_t>(ReadNumber(*vendor, 0, UINT32_MAX));

@@ -1,4 +1,16 @@
-load("@rules_cc//cc:defs.bzl", "cc_test")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+cc_library(
+    name = "rig",
+    testonly = True,
+    srcs = ["rig.cc"],
+    hdrs = ["rig.h"],
+    deps = [
+        "//transport/platform",
+        "//transport/verbs",
+        "@com_google_absl//absl/strings",
+    ],
+)
 
 cc_test(
     name = "conformance_test",
@@ -10,11 +22,10 @@ cc_test(
         "error_cases.cc",
         "memory_cases.cc",
         "queue_cases.cc",
-        "rig.cc",
-        "rig.h",
         "transfer_cases.cc",
     ],
     deps = [
+        ":rig",
         "//transport/platform",
         "//transport/verbs",
         "//verbs_sim",
@@ -22,6 +33,20 @@ cc_test(
         "//verbs_sim/profile",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/types:span",
+        "@com_google_googletest//:gtest",
+    ],
+)
+
+cc_test(
+    name = "injection_test",
+    size = "small",
+    srcs = ["injection_test.cc"],
+    deps = [
+        ":rig",
+        "//faults",
+        "//transport/platform",
+        "//verbs_sim",
+        "@com_google_absl//absl/strings",
         "@com_google_googletest//:gtest",
     ],
 )
