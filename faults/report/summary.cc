@@ -28,6 +28,9 @@ std::string Counted(uint64_t count, absl::string_view noun) {
 std::string DescribeSampling(const SearchResult& result) {
   std::vector<std::string> parts = {
       DescribePhase(result.singles, "single fault")};
+  if (result.positions.possible != 0) {
+    parts.push_back(DescribePhase(result.positions, "other position"));
+  }
   if (result.pairs.possible != 0) {
     // Only some first faults are followed, so even "all" would overstate it.
     parts.push_back(

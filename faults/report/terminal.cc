@@ -68,6 +68,9 @@ std::vector<Line> LinesOf(const SearchResult& result) {
       }
     }
   }
+  if (result.positions.tally.total() != 0) {
+    lines.emplace_back("the plan's, moved", result.positions.tally);
+  }
   if (result.pairs.tally.total() != 0) {
     lines.emplace_back("pairs of faults", result.pairs.tally);
   }

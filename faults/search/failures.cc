@@ -49,10 +49,15 @@ size_t FailureGroups::Add(Plan plan, std::vector<sim::Finding> findings,
                           bool shrinkable) {
   const auto [entry, is_new] =
       by_signature_.emplace(SignatureOf(findings), groups_.size());
-  if (is_new) {
-    groups_.push_back({{std::move(plan), std::move(findings)}, shrinkable});
+  if (is_new) groups_.push_back({.shrinkable = shrinkable});
+  Failure& failure = groups_[entry->second].failure;
+  // Shrinking only takes away, so it starts from the simplest plan seen.
+  if (is_new || (plan.seed == failure.plan.seed &&
+                 plan.rules.size() < failure.plan.rules.size())) {
+    failure.plan = std::move(plan);
+    failure.findings = std::move(findings);
   }
-  ++groups_[entry->second].failure.cells;
+  ++failure.cells;
   return entry->second;
 }
 

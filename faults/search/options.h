@@ -31,6 +31,9 @@ struct SearchProgress {
 struct SearchOptions {
   // Its seed, device, settings and rules are part of every cell.
   Plan base = {};
+  // Also try each nth=N rule of `base` at its other matches, for a plan that
+  // knows which call failed but not which time.
+  bool move_base_rules = false;
   FaultKinds kinds = FaultKinds::Default();
   // Sites for which this is false get no faults. Null keeps all.
   std::function<bool(const Rule& site)> site_filter = {};

@@ -29,6 +29,7 @@ Tally& Tally::operator+=(const Tally& other) {
 
 Tally SearchResult::total() const {
   Tally sum = singles.tally;
+  sum += positions.tally;
   sum += pairs.tally;
   sum += random.tally;
   return sum;

@@ -74,6 +74,7 @@ struct PhaseResult {
 struct SearchResult {
   Tally total() const;
 
+  PhaseResult positions;  // See SearchOptions::move_base_rules.
   PhaseResult singles;
   PhaseResult pairs;
   PhaseResult random;

@@ -34,6 +34,7 @@ class Searcher {
   absl::StatusOr<SearchResult> Run() && {
     const absl::Time start = absl::Now();
     if (RunWithoutFaults()) {
+      if (options_.move_base_rules) RunPositions();
       RunSingles();
       if (options_.depth >= 2 || WantsRandomRuns()) FollowOpeners();
       if (options_.depth >= 2) RunPairs();
@@ -146,6 +147,32 @@ class Searcher {
     if (options_.repeat_every != 0) Repeat(1, base);
     first_sites_ = std::move(run.sites);
     return true;
+  }
+
+  void RunPositions() {
+    const std::vector<Rule>& rules = options_.base.rules;
+    if (std::none_of(rules.begin(), rules.end(), IsMovable)) return;
+    Plan unhit = options_.base;
+    for (Rule& rule : unhit.rules) {
+      if (IsMovable(rule)) rule.schedule = Schedule::Nth(Schedule::kNoEnd - 1);
+    }
+    const std::vector<CellResult> runs =
+        RunBatch({.cells = 1, .run = {.log_sites = true}},
+                 [&](size_t) { return unhit; });
+    if (runs.empty()) return;
+    const Selection<Position> all = ChoosePositions(
+        options_.base, runs.front().sites, options_.max_singles / 4);
+    result_.positions.possible = ShareOf(all.possible);
+    runner_.BeginPhase("positions", ShareOf(all.cells.size()));
+    RunAndCount(
+        ShareOf(all.cells.size()),
+        [&](size_t i) {
+          const auto& [rule, nth] = all.cells[Dealt(i)];
+          Plan plan = options_.base;
+          plan.rules[rule].schedule = Schedule::Nth(nth);
+          return plan;
+        },
+        result_.positions.tally);
   }
 
   void RunSingles() {

@@ -132,6 +132,23 @@ TEST(Search, SamplesALongLoopAndSaysSo) {
   EXPECT_EQ(result.failures.size(), 1);
 }
 
+TEST(Search, MovesAFaultWhosePositionIsNotKnown) {
+  const SearchResult result = SearchIn(
+      [](Steps& steps) {
+        for (int i = 1; i <= 20; ++i) {
+          if (!steps.Fails("p")) continue;
+          if (i == 13) steps.Break("unlucky");
+          return;
+        }
+      },
+      {.base = *ParsePlan("point name=p nth=1 -> fail"),
+       .move_base_rules = true,
+       .seeds = 0});
+  EXPECT_EQ(result.positions.tally.total(), 19);
+  ASSERT_EQ(result.failures.size(), 1);
+  EXPECT_EQ(Lines(result.failures[0].plan), "point name=p nth=13 -> fail");
+}
+
 void FortySites(Steps& steps) {
   for (int i = 0; i < 40; ++i) {
     if (steps.Fails(absl::StrCat("p", i)) && i % 2 == 0) steps.Break("even");

@@ -1,10 +1,13 @@
 #include "faults/search/sweep.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
+#include <string>
 #include <tuple>
 #include <utility>
 
+#include "faults/plan/placement.h"
 #include "faults/search/budget.h"
 
 namespace faultline::faults {
@@ -39,7 +42,56 @@ bool Fits(const Fault& fault, const SiteSample& sample) {
   return fault.effect.accept == 0 || fault.effect.accept < sample.chain_length;
 }
 
+// Errs towards yes: a site does not give every selector.
+bool MayMatch(const Rule& rule, const Site& site) {
+  const auto agree = [](const auto& a, const auto& b, const auto& any) {
+    return a == any || b == any || a == b;
+  };
+  const Selectors& a = rule.select;
+  const Selectors& b = site.rule.select;
+  return rule.where == site.rule.where &&
+         StageOf(rule, Target::kSimulator) == site.stage &&
+         agree(a.host, b.host, "") && agree(a.kind, b.kind, "") &&
+         agree(a.name, b.name, "") && agree(a.to, b.to, kAny) &&
+         agree(a.queue, b.queue, kAny) && agree(a.opcode, b.opcode, kAny) &&
+         agree(a.type, b.type, kAny);
+}
+
+// The most matches that `rule` could have on any one host or process.
+uint64_t MostMatches(const Rule& rule, const SiteListing& listing) {
+  std::map<std::pair<std::string, std::string>, uint64_t> matches;
+  uint64_t most = 0;
+  for (const LikeSites& like : listing.groups) {
+    if (!MayMatch(rule, like.site)) continue;
+    const Selectors& party = like.site.rule.select;
+    most = std::max(most,
+                    matches[{party.host, party.process}] += like.occurrences);
+  }
+  return most;
+}
+
 }  // namespace
+
+bool IsMovable(const Rule& rule) {
+  return KindOf(rule).has_value() &&
+         rule.schedule == Schedule::Nth(rule.schedule.first);
+}
+
+Selection<Position> ChoosePositions(const Plan& plan,
+                                    const SiteListing& listing, size_t budget) {
+  Budget<Position> chosen(budget);
+  uint64_t possible = 0;
+  for (size_t i = 0; i < plan.rules.size(); ++i) {
+    const Rule& rule = plan.rules[i];
+    const uint64_t matches = IsMovable(rule) ? MostMatches(rule, listing) : 0;
+    for (uint64_t nth = 1; nth <= matches; ++nth) {
+      if (nth == rule.schedule.first) continue;
+      ++possible;
+      chosen.Offer(nth == matches ? 1 : nth, {i, nth});
+    }
+  }
+  return {std::move(chosen).Take(), possible};
+}
 
 Selection<Shot> ChooseSingles(const SiteListing& listing, size_t budget,
                               SiteIndex& index) {

@@ -28,6 +28,20 @@ struct Selection {
 Selection<Shot> ChooseSingles(const SiteListing& listing, size_t budget,
                               SiteIndex& index);
 
+// Whether `rule` injects a fault at one numbered match.
+bool IsMovable(const Rule& rule);
+
+// Rule `rule` of a plan, at another of its matches.
+struct Position {
+  size_t rule = 0;
+  uint64_t nth = 0;
+};
+
+// The other positions of each movable rule, among the sites of a run without
+// them. Beyond `budget`, the last and the earliest are preferred.
+Selection<Position> ChoosePositions(const Plan& plan,
+                                    const SiteListing& listing, size_t budget);
+
 // The singles that are worth following with a second fault. Those that differ
 // only in their errno or status, and ended alike, count as one.
 std::vector<Shot> ChooseOpeners(absl::Span<const Shot> singles,

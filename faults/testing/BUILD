@@ -1,4 +1,6 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_shell//shell:sh_test.bzl", "sh_test")
+load("//faults:defs.bzl", "fault_matrix_test")
 
 package(default_visibility = ["//:faults_and_above"])
 
@@ -43,4 +45,36 @@ cc_library(
         "@com_google_absl//absl/types:span",
         "@com_google_googletest//:gtest",
     ],
+)
+
+fault_matrix_test(
+    name = "matrix_test",
+    size = "small",
+    srcs = [
+        "cell_test.cc",
+        "testdata/sample_matrices.cc",
+    ],
+    plans = glob(["testdata/*.plan"]),
+    profiles = [
+        "strict",
+        "rxe",
+    ],
+    seeds = 20,
+    shard_count = 2,
+    deps = [
+        ":matrix",
+        "//faults/plan",
+        "//verbs_sim:ibverbs",
+        "@com_google_absl//absl/strings",
+        "@com_google_googletest//:gtest",
+        "@rdma_core//:headers",
+    ],
+)
+
+sh_test(
+    name = "binary_test",
+    size = "small",
+    srcs = ["binary_test.sh"],
+    args = ["$(rootpath :matrix_test)"],
+    data = [":matrix_test"],
 )

@@ -1,4 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("@rules_shell//shell:sh_test.bzl", "sh_test")
 
 package(default_visibility = ["//:tools_and_tests"])
 
@@ -38,6 +39,34 @@ cc_library(
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/strings:str_format",
     ],
+)
+
+cc_library(
+    name = "demo",
+    srcs = [
+        "commands.h",
+        "demo.cc",
+    ],
+    deps = [
+        ":command",
+        "//examples/teardown_bug:matrix",
+        "//faults/report",
+        "//faults/search",
+        "//faults/testing:matrix",
+        "//tests/matrices:lifecycle",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:str_format",
+    ],
+)
+
+sh_test(
+    name = "demo_test",
+    size = "small",
+    srcs = ["demo_test.sh"],
+    args = ["$(rootpath //tools:faultline)"],
+    data = ["//tools:faultline"],
 )
 
 cc_library(
@@ -89,6 +118,7 @@ cc_library(
     deps = [
         ":check",
         ":command",
+        ":demo",
         ":doctor",
         ":from_log",
         ":stock_programs",

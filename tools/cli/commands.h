@@ -8,6 +8,7 @@
 // clang-format off
 #define FAULTLINE_COMMANDS(X) \
   /* Plans. */ \
+  X(Demo) \
   X(Check) \
   \
   /* Stock programs. */ \

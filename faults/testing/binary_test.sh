@@ -1,0 +1,59 @@
+#!/bin/bash
+# Uses a test binary that holds matrices as Bazel and a person would.
+set -euo pipefail
+
+binary=$PWD/$1
+cd "$TEST_TMPDIR"
+unset TEST_TARGET XML_OUTPUT_FILE TESTBRIDGE_TEST_ONLY TEST_PREMATURE_EXIT_FILE
+export TEST_UNDECLARED_OUTPUTS_DIR=$PWD/outputs
+
+# expect STATUS PATTERN COMMAND...: leaves the output in the file `log`.
+expect() {
+  local status=0
+  "${@:3}" >log 2>&1 || status=$?
+  if [[ $status != "$1" ]] || ! grep -q -- "$2" log; then
+    echo "FAILED: wanted status $1 and '$2', got $status, from: ${*:3}"
+    cat log
+    exit 1
+  fi
+}
+
+cells_in() { sed -n 's/.*name="cells" value="\([0-9]*\)".*/\1/p' "$1"; }
+
+echo "A bug is reported, with a command that replays it."
+export SAMPLE_BUG=1
+expect 1 'faultline: leak:' "$binary" --seeds=20
+replay=$(sed -n '/^Replay:/{n;p;}' log)
+expect 1 'faultline: leak:' bash -c "$replay"
+
+echo "Its plan is a regression test for that matrix alone, until it is fixed."
+plan=$(echo outputs/Sample.Pd.strict.leak-*.plan)
+[[ -s outputs/Sample.Pd.strict.html ]]
+regression=("$binary" --regression="$plan" --gtest_filter='*/plan/*')
+expect 1 'FAILED.*Sample.Pd/plan/strict.leak' "${regression[@]}"
+unset SAMPLE_BUG
+expect 0 'PASSED.* 1 test' "${regression[@]}"
+expect 0 'Recovered' bash -c "$replay"
+
+echo "Bazel's filter picks one matrix on one profile, and the XML has its counts."
+TESTBRIDGE_TEST_ONLY='Sample.Point/rxe' XML_OUTPUT_FILE=one.xml \
+  expect 0 'PASSED.* 1 test' "$binary" --profiles=strict,rxe
+[[ $(cells_in one.xml) == 2 ]]
+
+echo "Shards share the cells of a matrix."
+search=("$binary" --gtest_filter='Sample.Pd*' --depth=1 --seeds=10)
+XML_OUTPUT_FILE=all.xml expect 0 PASSED "${search[@]}"
+sum=0
+for shard in 0 1 2; do
+  GTEST_TOTAL_SHARDS=3 GTEST_SHARD_INDEX=$shard XML_OUTPUT_FILE=part.xml \
+    expect 0 'PASSED.* 1 test' "${search[@]}"
+  sum=$((sum + $(cells_in part.xml)))
+done
+[[ $sum == "$(cells_in all.xml)" ]]
+
+echo "Mistakes are refused."
+expect 2 '--replay=Sample.Point' "$binary" --fault='reg_mr -> ENOMEM'
+expect 2 'reg_mr' "$binary" --replay=Sample.Pd --fault='reg_mrr -> ENOMEM'
+expect 1 'invariant' "$binary" --replay=Sample.Pd --fault='reg_mr -> ENOMEM'
+expect 1 'nonesuch' "$binary" --profiles=nonesuch
+expect 0 '--soak=DURATION' "$binary" --help

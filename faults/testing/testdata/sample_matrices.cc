@@ -1,0 +1,36 @@
+// Matrices for testing the rule and the test binary. They call plain
+// libibverbs. With SAMPLE_BUG set, the first has a bug.
+#include <infiniband/verbs.h>
+
+#include <cstdlib>
+
+#include "faults/testing.h"
+
+namespace {
+
+FAULT_MATRIX(Sample, Pd) {
+  auto& context = cell.Make<ibv_context*>();
+  auto& pd = cell.Make<ibv_pd*>();
+  world.Run("a", [&](faultline::sim::Host&) {
+    if (ibv_device** devices = ibv_get_device_list(nullptr)) {
+      context = ibv_open_device(devices[0]);
+      ibv_free_device_list(devices);
+    }
+    if (context != nullptr) pd = ibv_alloc_pd(context);
+    if (pd == nullptr) return cell.FailedCleanly("no PD");
+    if (ibv_dealloc_pd(pd) == 0) pd = nullptr;
+  });
+  cell.AfterFaults("a", [&](faultline::sim::Host&) {
+    if (pd != nullptr && std::getenv("SAMPLE_BUG") != nullptr) return;
+    if (pd != nullptr) ibv_dealloc_pd(pd);
+    if (context != nullptr) ibv_close_device(context);
+  });
+}
+
+FAULT_MATRIX(Sample, Point, .depth = 1, .seeds = 0) {
+  world.Run("a", [&](faultline::sim::Host&) {
+    if (faultline::faults::FaultPoint("disk")) cell.FailedCleanly("disk");
+  });
+}
+
+}  // namespace

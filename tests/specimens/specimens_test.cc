@@ -1,0 +1,134 @@
+// Holds the default search to the specimens.
+#include <algorithm>
+#include <ostream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "faults/report/report.h"
+#include "faults/search/catalog.h"
+#include "faults/search/search.h"
+#include "faults/testing/matrix_subject.h"
+#include "gtest/gtest.h"
+#include "tests/specimens/specimen.h"
+
+namespace faultline::specimens {
+namespace {
+
+using faults::FaultKind;
+
+std::vector<Specimen> AllSpecimens() {
+  std::vector<Specimen> all;
+  for (const auto group : {TeardownSpecimens, CompletionSpecimens,
+                           RollbackSpecimens, RaceSpecimens}) {
+    for (const Specimen& specimen : group()) all.push_back(specimen);
+  }
+  return all;
+}
+
+faults::SearchResult SearchIn(const Specimen& specimen, bool fixed,
+                              faults::SearchOptions options = {}) {
+  const faults::Matrix matrix = {
+      .options = {.world = {.real_descriptors = false}},
+      .scenario = [&](sim::World& world, faults::Cell& cell) {
+        Rig& rig = cell.Make<Rig>(world.host("node"));
+        world.Run("node", [&](sim::Host&) {
+          if (!specimen.program(rig, fixed)) cell.FailedCleanly("gave up");
+          rig.Close();
+        });
+      }};
+  options.workers.jobs = 1;
+  auto subject = faults::MatrixSubject::Create(matrix);
+  auto result = faults::Search(subject.value(), options);
+  EXPECT_EQ(result.status(), absl::OkStatus());
+  return std::move(result).value_or(faults::SearchResult());
+}
+
+std::string Describe(const faults::SearchResult& result) {
+  std::string text;
+  for (const faults::Failure& failure : result.failures) {
+    text += faults::FormatFailure(failure, {});
+  }
+  return text;
+}
+
+constexpr faults::FaultKinds kDelays = {FaultKind::kCallDelay,
+                                        FaultKind::kCompletionDelay};
+
+// The faults of `plan`, apart from those that only change an order.
+int FaultsIn(const faults::Plan& plan) {
+  return static_cast<int>(
+      std::count_if(plan.rules.begin(), plan.rules.end(), [](const auto& rule) {
+        const auto kind = faults::KindOf(rule);
+        return kind.has_value() && !kDelays.Has(*kind);
+      }));
+}
+
+bool ChangesTheOrder(const faults::Plan& plan) {
+  return plan.seed.has_value() ||
+         std::any_of(plan.rules.begin(), plan.rules.end(),
+                     [](const auto& rule) {
+                       return rule.effect.action == faults::Action::kDelay;
+                     });
+}
+
+class SpecimenTest : public testing::TestWithParam<Specimen> {};
+
+TEST_P(SpecimenTest, BugIsInvisibleWithoutFaults) {
+  const faults::SearchResult result =
+      SearchIn(GetParam(), false, {.kinds = {}, .seeds = 20});
+  EXPECT_EQ(result.random.tally.recovered, 20) << Describe(result);
+}
+
+TEST_P(SpecimenTest, DefaultSearchFindsAndShrinksTheBug) {
+  const Specimen& specimen = GetParam();
+  const faults::SearchResult result = SearchIn(specimen, false);
+  SCOPED_TRACE(Describe(result));
+  ASSERT_EQ(result.failures.size(), 1);
+  const faults::Failure& failure = result.failures.front();
+  absl::PrintF("%d of %d cells: %s\n", failure.cells, result.total().total(),
+               faults::PlanFlags(failure.plan));
+  EXPECT_EQ(failure.findings.front().kind, specimen.finding);
+  EXPECT_TRUE(failure.reproduced);
+  EXPECT_LE(failure.plan.rules.size(), 3);
+  if (specimen.needs == Needs::kOneFault) return;
+  EXPECT_EQ(result.singles.tally.findings, 0);
+  if (specimen.needs == Needs::kTwoFaults) {
+    EXPECT_EQ(FaultsIn(failure.plan), 2);
+  } else {
+    EXPECT_EQ(FaultsIn(failure.plan), 1);
+    EXPECT_TRUE(ChangesTheOrder(failure.plan));
+  }
+}
+
+TEST_P(SpecimenTest, DefaultSearchPassesTheTwin) {
+  const faults::SearchResult result = SearchIn(GetParam(), true);
+  EXPECT_EQ(Describe(result), "");
+  EXPECT_GT(result.total().failed_cleanly, 0);
+  EXPECT_GT(result.total().recovered, 0);
+}
+
+// With no delay among the faults, only a seed can give the order.
+TEST(Races, RandomOrdersFindThemToo) {
+  for (const Specimen& race : RaceSpecimens()) {
+    const faults::SearchResult result =
+        SearchIn(race, false,
+                 {.kinds = {FaultKind::kCallError}, .depth = 1, .seeds = 600});
+    ASSERT_EQ(result.failures.size(), 1) << race.name;
+    EXPECT_TRUE(result.failures[0].plan.seed.has_value()) << race.name;
+    EXPECT_EQ(result.failures[0].plan.rules.size(), 1) << race.name;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, SpecimenTest, testing::ValuesIn(AllSpecimens()),
+                         [](const auto& info) { return info.param.name; });
+
+}  // namespace
+
+// For GoogleTest, which would print the bytes.
+void PrintTo(const Specimen& specimen, std::ostream* out) {
+  *out << specimen.name;
+}
+
+}  // namespace faultline::specimens

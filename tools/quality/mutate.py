@@ -1,0 +1,163 @@
+#!/usr/bin/env python3
+"""Makes single mistakes in the transport, and counts those the matrices catch.
+
+The mistakes are chosen by seed from its error and teardown paths. All go into
+one build of a copy of the tree, each behind a switch. Each is then run against
+the matrices that reach it, the quickest first, until one fails.
+"""
+
+import argparse
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from checkout import ROOT, bazel, is_measured, tracked_files
+from mutants import Mutant, find_mutants, with_switches
+
+TARGET_SHARE = 0.9
+
+
+@dataclass
+class MatrixTest:
+    """One matrix on one profile."""
+
+    script: Path
+    name: str
+    seconds: float = 0
+    reaches: set[int] = field(default_factory=set)
+
+    def run(self, environment: dict[str, str], timeout: float | None) -> str:
+        """Returns how it failed, or nothing if it passed."""
+        with subprocess.Popen(
+            [self.script, f"--gtest_filter={self.name}", "--jobs=1"],
+            env=os.environ | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        ) as process:
+            try:
+                output = process.communicate(timeout=timeout)[0]
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                return "timed out"
+        if process.returncode == 0:
+            return ""
+        lines = output.decode(errors="replace").splitlines()
+        findings = (line for line in lines if line.startswith("faultline: "))
+        return next(findings, f"exit status {process.returncode}")
+
+
+def all_mutants() -> list[Mutant]:
+    # The verbs folder holds the recorder and names, which have no teardown.
+    paths = tracked_files("transport/*.cc", ":!transport/verbs")
+    return [
+        mutant
+        for path in filter(is_measured, paths)
+        for mutant in find_mutants(path, (ROOT / path).read_text())
+    ]
+
+
+def copy_with_mutants(work: Path, chosen: list[Mutant]) -> None:
+    for path in tracked_files() + ["user.bazelrc"]:
+        if (ROOT / path).exists():
+            (work / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(ROOT / path, work / path)
+    for path in {mutant.path for mutant in chosen}:
+        numbered = [pair for pair in enumerate(chosen) if pair[1].path == path]
+        (work / path).write_text(with_switches((ROOT / path).read_text(), numbered))
+
+
+def build_matrices(
+    work: Path, targets: str, flags: list[str], test_filter: str
+) -> Iterator[MatrixTest]:
+    query = f"attr(generator_function, fault_matrix_test, tests({targets}))"
+    labels = bazel(work, "query", f"{query} - attr(tags, manual, {targets})").split()
+    flags = [*flags, "--per_file_copt=^transport/.*@-Wno-error"]
+    bazel(work, "build", *flags, *labels)
+    for number, label in enumerate(labels):
+        script = work / f"matrix{number}.sh"
+        bazel(work, "run", *flags, f"--script_path={script}", label)
+        command = [str(script), "--gtest_list_tests", f"--gtest_filter={test_filter}"]
+        suite = ""
+        for line in subprocess.check_output(command, text=True).splitlines():
+            if not line.startswith(" "):
+                suite = line
+            elif "/" in line and "#" not in line:  # Plain tests do not count.
+                yield MatrixTest(script, suite + line.strip())
+    bazel(work, "shutdown")
+
+
+def measure(test: MatrixTest) -> None:
+    with tempfile.TemporaryDirectory() as reached:
+        start = time.monotonic()
+        if failure := test.run({"MUTANTS_REACHED": reached}, None):
+            sys.exit(f"{test.name} fails with no mistake made: {failure}")
+        test.seconds = time.monotonic() - start
+        test.reaches = {int(name) for name in os.listdir(reached)}
+
+
+def catch(number: int, mutant: Mutant, tests: list[MatrixTest]) -> bool:
+    reaching = [test for test in tests if number in test.reaches]
+    for test in reaching:
+        if failure := test.run({"MUTANT": str(number)}, 30 + 10 * test.seconds):
+            print(f"caught    {mutant}\n  {test.name}: {failure[:160]}", flush=True)
+            return True
+    print(f"SURVIVED  {mutant}\n  reached by {len(reaching)} matrices", flush=True)
+    return False
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--count", type=int, default=60, help="mistakes to make")
+    add("--seed", type=int, default=1, help="chooses them")
+    add("--list", action="store_true", help="only print them")
+    add("--jobs", type=int, default=os.cpu_count(), help="matrices run at once")
+    add("--targets", default="//tests/matrices/...", help="a Bazel target pattern")
+    add("--filter", default="*", help="a GoogleTest filter for the matrices")
+    add(
+        "--work",
+        type=Path,
+        default=Path.home() / ".cache/faultline/mutants",
+        help="where the tree is copied; keeping it keeps Bazel's outputs",
+    )
+    add("flags", nargs="*", help="for Bazel, after --; for example -c opt")
+    return parser.parse_args()
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    possible = all_mutants()
+    count = max(1, min(arguments.count, len(possible)))
+    chosen = random.Random(arguments.seed).sample(possible, count)
+    print(f"{count} of {len(possible)} possible mistakes, by seed {arguments.seed}")
+    if arguments.list:
+        print(*chosen, sep="\n")
+        return 0
+
+    work = arguments.work.resolve()
+    if work == ROOT or ROOT in work.parents:
+        sys.exit("--work must be outside the checkout")
+    copy_with_mutants(work, chosen)
+    tests = list(
+        build_matrices(work, arguments.targets, arguments.flags, arguments.filter)
+    )
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        list(pool.map(measure, tests))
+        tests.sort(key=lambda test: test.seconds)
+        caught = sum(pool.map(lambda i: catch(i, chosen[i], tests), range(count)))
+    print(f"{len(tests)} matrices caught {caught} of {count} ({caught / count:.0%})")
+    return 0 if caught >= TARGET_SHARE * count else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
