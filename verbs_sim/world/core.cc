@@ -24,7 +24,8 @@ bool IsMachinery(absl::string_view function) {
   return absl::StartsWith(function, "faultline::sim::") ||
          absl::StartsWith(function, "faultline::ForwardingVerbs::") ||
          absl::StartsWith(function, "std::") ||
-         absl::StartsWith(function, "faultline_fiber_base");
+         absl::StartsWith(function, "__libc_start") || function == "_start" ||
+         function == "faultline_fiber_base";
 }
 
 }  // namespace

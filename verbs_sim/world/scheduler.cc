@@ -61,7 +61,7 @@ void Scheduler::TakeTurns() {
   if (!can_wait()) return;
   steps_to_limit_ -= steps_left_;
 
-  const auto describe = [] { return std::string("nothing: it keeps calling"); };
+  const auto describe = [] { return std::string("its turn, in a verb"); };
   const Purpose purpose = describe;
   const uint32_t choice =
       choices.usual_order() ? kPauseChoice : choices.Choose(kPauseChoice + 1);
