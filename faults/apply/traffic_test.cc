@@ -313,5 +313,48 @@ TEST(Sites, TheRuleOfEachHitsItAndNothingElse) {
   EXPECT_EQ(stages.size(), 7);
 }
 
+// All that the two hosts saw. Whatever happened, they can clean up afterwards.
+std::string StormUnder(Rig& rig) {
+  rig.Connect();
+  std::string seen;
+  for (int round = 0; round < 3; ++round) {
+    rig.Transfer(4);
+    for (const RigEnd* end : {&rig.a, &rig.b}) {
+      absl::StrAppend(&seen, end->Drained(kLong), "; ");
+      absl::StrAppend(&seen, end->Events(), "; ");
+    }
+  }
+  for (RigEnd* end : {&rig.a, &rig.b}) seen += end->Close();
+  rig.applied->StopFaults();
+  for (RigEnd* end : {&rig.a, &rig.b}) EXPECT_EQ(end->Close(), "");
+  EXPECT_EQ(rig.Finish(), "");
+  return seen;
+}
+
+TEST(Chances, TheExplicitPlanRepeatsTheRun) {
+  std::set<std::string> different;
+  for (int seed = 1; seed <= 40; ++seed) {
+    Rig random(absl::StrCat("seed ", seed, R"(
+        post_send p=0.05 -> ENOMEM
+        poll_cq p=0.05 -> EIO
+        destroy_qp p=0.3 -> EBUSY
+        bad: completion p=0.02 -> status=REM_OP_ERR
+        completion p=0.1 -> delay 3ms
+        completion p=0.05 -> drop
+        completion after=bad p=0.2 -> duplicate
+        packet p=0.05 -> drop
+        packet p=0.05 -> delay 2ms
+        packet p=0.05 -> duplicate
+        at bad+1ms host=b -> port_down)"));
+    const std::string seen = StormUnder(random);
+    Rig exact(FormatPlan(
+        ExplicitPlan(random.injector().plan(), random.injector().log())));
+    ASSERT_EQ(StormUnder(exact), seen) << "seed " << seed;
+    EXPECT_EQ(exact.Unfired(), std::vector<std::string>());
+    different.insert(seen);
+  }
+  EXPECT_GT(different.size(), 30);
+}
+
 }  // namespace
 }  // namespace faultline::faults
