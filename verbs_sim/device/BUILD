@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:simulator_and_above"])
 
@@ -10,6 +10,11 @@ INTERFACE = [
     "object_info.h",
 ]
 
+TESTS = glob([
+    "*_test.cc",
+    "test_rig.*",
+])
+
 cc_library(
     name = "device",
     srcs = glob(
@@ -17,7 +22,7 @@ cc_library(
             "*.cc",
             "*.h",
         ],
-        exclude = INTERFACE + ["*_test.cc"],
+        exclude = INTERFACE + TESTS,
     ),
     hdrs = INTERFACE,
     deps = [
@@ -33,5 +38,22 @@ cc_library(
         "@com_google_absl//absl/strings:str_format",
         "@com_google_absl//absl/time",
         "@com_google_absl//absl/types:span",
+    ],
+)
+
+cc_test(
+    name = "device_test",
+    size = "small",
+    srcs = TESTS,
+    deps = [
+        ":device",
+        "//transport/verbs",
+        "//verbs_sim",
+        "//verbs_sim/checks",
+        "//verbs_sim/wire",
+        "//verbs_sim/world",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+        "@com_google_googletest//:gtest_main",
     ],
 )

@@ -1,0 +1,93 @@
+#include "verbs_sim/profile/profile.h"
+
+#include <cstdio>
+#include <string>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "gtest/gtest.h"
+
+namespace faultline::sim {
+namespace {
+
+std::string ErrorIn(absl::string_view text) {
+  return std::string(ParseProfile(text, "my.profile").status().message());
+}
+
+TEST(Profile, EveryValueOfEveryBuiltInProfileReadsBack) {
+  for (const absl::string_view name : kBuiltInProfiles) {
+    const Profile profile = LoadProfile(name).value();
+    Profile copy;
+    for (const SettingInfo& setting : AllSettings()) {
+      const std::string value = profile.Get(setting.key);
+      EXPECT_TRUE(copy.Set(setting.key, value).ok()) << setting.key;
+      EXPECT_EQ(copy.Get(setting.key), value);
+    }
+  }
+}
+
+TEST(Profile, AFileChangesItsBase) {
+  const Profile profile =
+      ParseProfile(
+          "\xef\xbb\xbf"
+          "faultline-profile 1\r\nbase RXE # old\r\n\r\n"
+          "memlock=64MiB\tLatency=2us\nflush=NEVER vendor_id=0x2c9",
+          "my.profile")
+          .value();
+  EXPECT_TRUE(profile.retry_7_is_endless);
+  EXPECT_EQ(profile.memlock, 64U << 20);
+  EXPECT_EQ(profile.latency, 2000U);
+  EXPECT_EQ(profile.flush, Profile::Flush::kNever);
+  EXPECT_EQ(profile.vendor_id, 0x2c9U);
+}
+
+TEST(Profile, AMistakeGetsItsLineAndCause) {
+  EXPECT_EQ(ErrorIn("\nflush=later"),
+            "my.profile:2: flush must be one of at_once, chunks, never, not "
+            "'later'");
+  EXPECT_EQ(ErrorIn("mtu=1500"),
+            "my.profile:1: mtu must be a power of two from 256 to 4096, not "
+            "'1500'");
+  EXPECT_EQ(ErrorIn("\x1b=1"),
+            "my.profile:1: '\\x1b' is not a setting of a profile");
+  for (const char* text :
+       {"faultline-profile 2", "mtu=256\nbase rxe", "base none", "mtu",
+        "mtu=", "latency=5", "memlock=-1", "memlock=99999999999TiB"}) {
+    EXPECT_NE(ErrorIn(text), "") << text;
+  }
+}
+
+TEST(Profile, AnEndlessOrMissingFileIsRefused) {
+  EXPECT_EQ(LoadProfile("/dev/zero").status().message(),
+            "/dev/zero: a profile may have at most 64 KiB");
+  EXPECT_TRUE(absl::StrContains(LoadProfile("mlx6").status().message(),
+                                "strict, rxe, mlx5"));
+}
+
+TEST(Profile, TheManualHasARowForEverySettingWithItsValues) {
+  std::string page(1 << 16, '\0');
+  std::FILE* file = std::fopen("docs/profiles.md", "re");
+  ASSERT_NE(file, nullptr);
+  page.resize(std::fread(page.data(), 1, page.size(), file));
+  std::fclose(file);
+  for (const SettingInfo& setting : AllSettings()) {
+    std::string row = absl::StrCat("| `", setting.key, "` | ");
+    const std::string strict = Profile().Get(setting.key);
+    for (const absl::string_view name : kBuiltInProfiles) {
+      const std::string value = LoadProfile(name)->Get(setting.key);
+      if (name == "strict" || value != strict)
+        absl::StrAppend(&row, value, " ");
+      row += "| ";
+    }
+    absl::StrAppend(&row, setting.help, ".");
+    for (size_t i = 0; setting.words.size() > 1 && setting.words[0] != "off" &&
+                       i < setting.words.size();
+         ++i) {
+      absl::StrAppend(&row, i == 0 ? " Values: " : ", ", setting.words[i]);
+    }
+    EXPECT_TRUE(absl::StrContains(page, row)) << "missing: " << row << " |";
+  }
+}
+
+}  // namespace
+}  // namespace faultline::sim
