@@ -15,9 +15,7 @@ Selectors SelectActor(const Actor* actor) {
   Selectors select;
   if (actor == nullptr) return select;
   select.host = PlanHostName(actor->host);
-  if (actor->shares_host && actor->process > 0) {
-    select.process = absl::StrCat(actor->process);
-  }
+  if (actor->shares_host) select.process = absl::StrCat(actor->process);
   return select;
 }
 

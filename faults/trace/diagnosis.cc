@@ -53,6 +53,11 @@ class StepFinder {
             .object = recording_.ObjectIn(line, "object"),
             .text = text},
            text);
+    } else if (line.kind == "cm_call" && line.Has("errno") &&
+               line.Text("errno") != "EAGAIN") {
+      const std::string text =
+          absl::StrCat(line.Text("function"), " got ", line.Text("errno"));
+      Keep({.line = &line, .text = text}, text);
     } else if (line.kind == "qp_state" && line.Has("reason")) {
       AddStateChange(line);
     }
@@ -85,8 +90,8 @@ class StepFinder {
       text = Oddity(call, verdict);
       if (text.empty()) return;
     } else if (verdict.kind == Kind::kInjected) {
-      text = absl::StrCat(OutcomeText(call), ", by the rule ",
-                          call.fault->Text("rule"));
+      text = absl::StrCat(OutcomeText(call), ", injected by `",
+                          call.fault->Text("rule"), "`");
     } else if (call.succeeded() && verdict.kind == Kind::kCause) {
       text = absl::StrCat(OutcomeText(call), ", yet the QP stayed in RTS");
     } else {
@@ -111,10 +116,15 @@ class StepFinder {
                           ExplainByLives(call));
     }
     const int64_t took_ns = call.end->time_ns - call.begin->time_ns;
-    if (took_ns < kSlowCallNs || call.fault != nullptr) return "";
+    // Finding and opening devices loads libraries, which may well be slow.
+    if (took_ns < kSlowCallNs || call.fault != nullptr ||
+        call.subject == nullptr) {
+      return "";
+    }
     if (!call.has_unacked_events()) verdict.kind = Kind::kCause;
-    return absl::StrCat(OutcomeText(call), ", but only after ",
-                        TimeText(took_ns));
+    return Because(
+        absl::StrCat(OutcomeText(call), ", but only after ", TimeText(took_ns)),
+        ExplainByLives(call));
   }
 
   std::string Reason(const RecordedCall& call, Verdict& verdict) {
@@ -190,7 +200,7 @@ class StepFinder {
     Step step{.kind = Kind::kInjected,
               .line = &line,
               .object = recording_.ObjectIn(line, "object"),
-              .text = absl::StrCat("the rule ", line.Text("rule"), " fired")};
+              .text = absl::StrCat("injected `", line.Text("rule"), "`")};
     if (step.object != nullptr) {
       absl::StrAppend(&step.text, " on ", step.object->name);
     }

@@ -17,6 +17,7 @@ namespace {
 constexpr uint32_t kRoceV2Port = 4791;
 constexpr uint32_t kIcrcBytes = 4;
 constexpr uint32_t kMaxPayload = 4096;
+constexpr uint32_t kMaxOverhead = 144;  // Of one packet, in the file.
 constexpr uint32_t kDatagramService = 0x60;
 
 // The low five bits of a base transport header's opcode.
@@ -140,7 +141,7 @@ class Capture {
     PutBig(1, 4, out_);  // Ethernet.
   }
 
-  // False if that would be too many packets.
+  // False if the capture would be too large.
   bool Add(const TraceLine& line) {
     const uint32_t opcode = Field(line, "opcode") & 0xff;
     const uint32_t bytes = Field(line, "bytes");
@@ -151,7 +152,12 @@ class Capture {
     const bool is_long = mtu != 0 && bytes > mtu && split != std::end(kSplits);
     const uint32_t count = is_long ? (bytes - 1) / mtu + 1 : 1;
     packets_ += count;
-    if (packets_ > kMaxCapturedPackets) return false;
+    const uint64_t payload =
+        std::min<uint64_t>(bytes, uint64_t{count} * kMaxPayload);
+    if (out_.size() + payload + uint64_t{count} * kMaxOverhead >
+        kMaxCaptureBytes) {
+      return false;
+    }
     from_ = Address(line.Text("sgid"), line.host);
     to_ = Address(line.Text("dgid"), line.Text("to"));
     const uint32_t psn = Field(line, "psn");
@@ -211,14 +217,13 @@ class Capture {
     PutBig(udp_bytes, 2, frame);
     PutBig(0, 2, frame);
     frame += headers;
-    const size_t wire_bytes = frame.size() + tail;
-    if (payload == 0) frame.append(kIcrcBytes, '\0');
+    frame.append(tail, '\0');
 
     constexpr int64_t kSecond = 1'000'000'000;
     PutBig(static_cast<uint64_t>(line.time_ns / kSecond), 4, out_);
     PutBig(static_cast<uint64_t>(line.time_ns % kSecond), 4, out_);
     PutBig(frame.size(), 4, out_);
-    PutBig(wire_bytes, 4, out_);
+    PutBig(frame.size(), 4, out_);
     out_ += frame;
   }
 
@@ -236,8 +241,8 @@ absl::StatusOr<std::string> PacketCapture(const Trace& trace) {
   for (const TraceLine& line : trace.lines) {
     if (line.kind == "packet" && !capture.Add(line)) {
       return absl::InvalidArgumentError(absl::StrCat(
-          trace.source, ":", line.number, ": a capture may hold at most ",
-          kMaxCapturedPackets, " packets; the lines before this one fit"));
+          trace.source, ":", line.number, ": a capture may be at most ",
+          kMaxCaptureBytes >> 20, " MiB; the lines before this one fit"));
     }
   }
   if (capture.packets() == 0) {

@@ -10,11 +10,11 @@
 
 namespace faultline::faults {
 
-inline constexpr size_t kMaxCapturedPackets = 2'000'000;
+inline constexpr size_t kMaxCaptureBytes = size_t{512} << 20;
 
 // The bytes of a pcap file, with each packet as it left its sender, lost later
-// or not. A trace has no payload, address, key or immediate: a packet with a
-// payload is captured up to it, and those fields are zero.
+// or not. A trace has no payload, address, key or immediate, so those
+// are zero, as is the ICRC.
 absl::StatusOr<std::string> PacketCapture(const Trace& trace);
 
 }  // namespace faultline::faults

@@ -21,6 +21,8 @@ constexpr absl::string_view kObjectKeys[] = {
     "context", "pd",      "qp",      "mr",      "mw", "ah",
     "cq",      "send_cq", "recv_cq", "channel", "srq"};
 
+int64_t ProcessOf(const TraceLine& line) { return line.Number("process", 1); }
+
 std::optional<internal::ObjectId> ParseObjectName(absl::string_view name) {
   for (size_t i = 1; i < internal::kObjectKinds; ++i) {
     const auto kind = static_cast<ObjectKind>(i);
@@ -89,14 +91,14 @@ class Recording::Builder {
     // A later release may know more verbs.
     const std::optional<int> verb = kVerbNames.Parse(line.Text("verb"));
     if (!verb) return absl::OkStatus();
-    Actor*& actor = out_.actor_by_name_[{line.host, line.Number("process")}];
+    Actor*& actor = out_.actor_by_name_[{line.host, ProcessOf(line)}];
     if (actor == nullptr) {
       if (out_.actors_.size() == kMaxTraceProcesses) {
         return absl::InvalidArgumentError(absl::StrCat(
             "a trace may have at most ", kMaxTraceProcesses, " processes"));
       }
       actor = &out_.actors_.emplace_back(
-          Actor{out_.actors_.size(), line.host, line.Number("process")});
+          Actor{out_.actors_.size(), line.host, ProcessOf(line)});
     }
     RecordedCall& call = out_.calls_.emplace_back(RecordedCall{
         out_.calls_.size(), static_cast<Verb>(*verb), actor, &line});
@@ -244,11 +246,12 @@ absl::StatusOr<Recording> Recording::From(absl::StatusOr<Trace> trace) {
 }
 
 const Actor* Recording::ActorOf(const TraceLine& line) const {
-  const int64_t process = line.Number("process");
-  const auto it = actor_by_name_.lower_bound({line.host, process});
+  const auto it = actor_by_name_.lower_bound({line.host, ProcessOf(line)});
   if (it == actor_by_name_.end() || it->first.first != line.host)
     return nullptr;
-  return process == 0 || it->first.second == process ? it->second : nullptr;
+  return !line.Has("process") || it->first.second == ProcessOf(line)
+             ? it->second
+             : nullptr;
 }
 
 const RecordedObject* Recording::ObjectIn(const TraceLine& line,

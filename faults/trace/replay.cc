@@ -235,7 +235,11 @@ class Pass {
   }
 
   std::string LastRefusal(const RecordedCall& call) {
-    return world_.fabric().LastRefusal(HostOf(*call.actor).id());
+    // It reads "VERB on OBJECT gave ERRNO: REASON".
+    const std::string& refusal =
+        world_.fabric().LastRefusal(HostOf(*call.actor).id());
+    const size_t colon = refusal.find(": ");
+    return colon == std::string::npos ? refusal : refusal.substr(colon + 2);
   }
 
   const Recording& recording_;

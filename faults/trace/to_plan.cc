@@ -85,6 +85,8 @@ class PlanWriter {
   }
 
   Plan Finish() {
+    while (DropRuleWithoutItsMoment()) {
+    }
     std::stable_partition(plan_.rules.begin(), plan_.rules.end(),
                           [](const Rule& rule) { return !rule.expect; });
     std::string comment = absl::StrCat("From ", recording_.trace().source, ".");
@@ -121,7 +123,8 @@ class PlanWriter {
     if (!written_.insert(formatted).second) return;
     // A trace may hold values that no plan can.
     if (const auto parsed = ParseRule(formatted);
-        !parsed.ok() || *parsed != rule) {
+        !parsed.ok() || *parsed != rule ||
+        (!rule.name.empty() && !names_.insert(rule.name).second)) {
       return Note(line, absl::StrCat("no rule can say this: ", text));
     }
     if (plan_.rules.size() >= kMaxRulesFromTrace) {
@@ -131,6 +134,29 @@ class PlanWriter {
     rule.comment = Source(line, text);
     if (!guess.empty()) absl::StrAppend(&rule.comment, "\nguess: ", guess);
     plan_.rules.push_back(std::move(rule));
+  }
+
+  // A rule that held something until a moment that never came has fired, and
+  // the
+  // rule for that moment has not.
+  bool DropRuleWithoutItsMoment() {
+    const auto is_named = [this](const Moment& moment) {
+      return moment.name.empty() ||
+             std::any_of(
+                 plan_.rules.begin(), plan_.rules.end(),
+                 [&](const Rule& rule) { return rule.name == moment.name; });
+    };
+    const auto orphan = std::find_if(
+        plan_.rules.begin(), plan_.rules.end(), [&](const Rule& rule) {
+          return !is_named(rule.at) || !is_named(rule.effect.until) ||
+                 !is_named(rule.select.after.value_or(Moment()));
+        });
+    if (orphan == plan_.rules.end()) return false;
+    absl::StrAppend(&notes_,
+                    "\nLeft out, since its moment is not in the trace: ",
+                    FormatRule(*orphan));
+    plan_.rules.erase(orphan);
+    return true;
   }
 
   // One rule for each run of consecutive matches.
@@ -166,7 +192,7 @@ class PlanWriter {
     const RecordedCall& call = *step.calls.front();
     if (call.subject != nullptr && !call.subject->AliveAt(*call.begin)) {
       ExpectFinding(step, "use-after-destroy");
-    } else if (call.end == nullptr && call.has_unacked_events()) {
+    } else if (call.error == 0 && call.has_unacked_events()) {
       ExpectFinding(step, "unacked-event");
     } else if (call.error != 0) {
       Rule rule = CallPositions::RuleFor(call);
@@ -264,6 +290,7 @@ class PlanWriter {
   const CallPositions positions_;
   Plan plan_;
   std::set<std::string> written_;
+  std::set<std::string> names_;
   std::map<size_t, Anchor> anchors_;
   std::string notes_;
   size_t note_count_ = 0;

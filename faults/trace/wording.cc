@@ -118,7 +118,7 @@ std::string ExplainByLives(const RecordedCall& call) {
     return absl::StrCat(call.subject->name, " had been destroyed at ",
                         PlaceOf(*destroy));
   }
-  if (call.end == nullptr && call.has_unacked_events()) return Imbalance(call);
+  if (call.error == 0 && call.has_unacked_events()) return Imbalance(call);
   if (call.error != EBUSY || !internal::IsDestroy(call.verb)) return "";
   return LiveChildren(call);
 }

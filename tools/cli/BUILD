@@ -122,6 +122,7 @@ cc_library(
         ":doctor",
         ":from_log",
         ":stock_programs",
+        ":traces",
         "//transport/platform",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/strings:str_format",
@@ -142,5 +143,22 @@ cc_test(
         "//verbs_sim",
         "@com_google_absl//absl/strings",
         "@com_google_googletest//:gtest_main",
+    ],
+)
+
+cc_library(
+    name = "traces",
+    srcs = ["traces.cc"],
+    deps = [
+        ":command",
+        "//faults/plan",
+        "//faults/trace:diagnosis",
+        "//faults/trace:reader",
+        "//faults/trace:report",
+        "//faults/trace:to_plan",
+        "//transport/verbs/recorder:trace_writer",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
     ],
 )

@@ -18,6 +18,9 @@
   \
   /* Incidents. */ \
   X(FromLog) \
+  X(FromTrace) \
+  X(Replay) \
+  X(Report) \
   \
   /* This machine. */ \
   X(Doctor)

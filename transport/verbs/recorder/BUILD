@@ -80,6 +80,8 @@ cc_library(
         "operation_ring.h",
     ],
     hdrs = ["flight_recorder.h"],
+    # A frame is an eighth of the instructions that a post may cost.
+    copts = ["-fomit-frame-pointer"],
     visibility = ["//visibility:public"],
     deps = [
         ":record",

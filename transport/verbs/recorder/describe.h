@@ -53,13 +53,16 @@ struct Chain {
   // Ends a chain that a bug has made circular.
   static constexpr uint32_t kMaxRequests = 1 << 20;
 
+  static int OpcodeOf(const ibv_send_wr& request) {
+    return NumberIn(request.opcode);
+  }
+  static int OpcodeOf(const ibv_recv_wr& /*request*/) { return 0; }
+
   template <typename Request>
   static Chain Of(const Request* request) {
     Chain chain;
     if (request == nullptr) return chain;
-    if constexpr (requires { request->opcode; }) {
-      chain.opcode = static_cast<uint8_t>(NumberIn(request->opcode));
-    }
+    chain.opcode = OpcodeOf(*request);
     if (request->num_sge > 0 && request->sg_list != nullptr) {
       chain.bytes = request->sg_list->length;
     }
@@ -73,7 +76,7 @@ struct Chain {
 
   uint32_t bytes = 0;  // Of the first scatter entry.
   uint32_t requests = 0;
-  uint8_t opcode = 0;
+  int opcode = 0;
 };
 
 // None of these three allocates.

@@ -3,6 +3,9 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <atomic>
+#include <climits>
+#include <cstring>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -12,29 +15,43 @@
 namespace faultline::internal {
 namespace {
 
-using State = OperationRing::State;
-
 // In place of an opcode, for a flush; `bytes` is then the vendor's error.
-constexpr uint8_t kFlushed = UINT8_MAX;
+constexpr int kFlushed = INT_MIN;
+
+// A provider that returns -1 has left the reason in errno.
+[[gnu::cold, gnu::noinline]] int KeepErrno(std::atomic<int>& kept) {
+  kept.store(ErrnoOf(Verb::kPostSend, -1), std::memory_order_release);
+  return -1;
+}
+
+[[gnu::always_inline]] inline int KeepResult(int result,
+                                             std::atomic<int>& kept) {
+  if (result == -1) [[unlikely]]
+    return KeepErrno(kept);
+  kept.store(result, std::memory_order_release);
+  return result;
+}
 
 Record PostRecord(uint64_t number, const OperationRing::Operation& post) {
   Record record{.verb = post.verb, .number = static_cast<int64_t>(number) + 1};
+  record.returned = post.result != OperationRing::kInCall;
+  if (record.returned) record.error = ErrnoOf(post.verb, post.result);
   const ObjectKind kind =
       post.verb == Verb::kPostSrqRecv ? ObjectKind::kSrq : ObjectKind::kQp;
   record.arguments.AddObject(KindName(kind), kind, post.object);
-  DescribeChain(post.verb, {post.bytes, post.count, post.opcode},
+  DescribeChain(post.verb, {post.bytes, post.requests, post.opcode},
                 record.arguments);
   return record;
 }
 
 ibv_wc CompletionOf(const OperationRing::Operation& operation) {
   ibv_wc wc{};
-  wc.qp_num = operation.count;
+  wc.qp_num = operation.qpn;
   if (operation.opcode == kFlushed) {
     wc.status = IBV_WC_WR_FLUSH_ERR;
     wc.vendor_err = operation.bytes;
   } else {
-    wc.opcode = static_cast<ibv_wc_opcode>(operation.opcode);
+    std::memcpy(&wc.opcode, &operation.opcode, sizeof(wc.opcode));
     wc.byte_len = operation.bytes;
   }
   return wc;
@@ -50,80 +67,99 @@ FlightVerbs::FlightVerbs(Backend below, absl::string_view host,
       start_(platform_.Now()),
       printer_(host, /*process=*/0) {}
 
-template <typename Request>
-[[gnu::always_inline]] inline uint64_t FlightVerbs::BeginPost(
-    Verb verb, const void* queue, const Request* request) {
+template <Verb kVerb, auto kMethod, typename Queue, typename Request,
+          typename... Rest>
+[[gnu::always_inline]] inline int FlightVerbs::Post(Queue* queue,
+                                                    Request* request,
+                                                    Rest... rest) {
+  if (request == nullptr || request->next != nullptr || request->num_sge != 1)
+      [[unlikely]] {
+    return PostChain<kVerb, kMethod>(queue, request, rest...);
+  }
+  std::atomic<int>& result = ring_.AddPost([&] {
+    return OperationRing::Operation{.object = queue,
+                                    .opcode = Chain::OpcodeOf(*request),
+                                    .bytes = request->sg_list->length,
+                                    .verb = kVerb,
+                                    .requests = 1};
+  });
+  return KeepResult((below().*kMethod)(queue, request, rest...), result);
+}
+
+template <Verb kVerb, auto kMethod, typename Queue, typename Request,
+          typename... Rest>
+[[gnu::noinline]] int FlightVerbs::PostChain(Queue* queue, Request* request,
+                                             Rest... rest) {
   const Chain chain = Chain::Of(request);
-  return ring_.Add(
-      {queue, verb, chain.opcode, chain.requests, chain.bytes, State::kInCall});
-}
-
-[[gnu::always_inline]] inline int FlightVerbs::EndPost(Verb verb,
-                                                       uint64_t number,
-                                                       int result) {
-  if (result != 0) return PostFailed(verb, number, result);
-  ring_.SetState(number, State::kDone);
-  return 0;
-}
-
-[[gnu::cold, gnu::noinline]] int FlightVerbs::PostFailed(Verb verb,
-                                                         uint64_t number,
-                                                         int result) {
-  const int error = ErrnoOf(verb, result);
-  const OperationRing::Operation post =
-      ring_.Read(number).value_or(OperationRing::Operation{.verb = verb});
-  ring_.SetState(number, State::kWithdrawn);
-  RecordFailure(PostRecord(number, post), error);
-  return result;
+  const auto requests = static_cast<uint16_t>(
+      std::clamp<uint32_t>(chain.requests, 1, UINT16_MAX));
+  std::atomic<int>& result = ring_.AddPost([&] {
+    return OperationRing::Operation{.object = queue,
+                                    .opcode = chain.opcode,
+                                    .bytes = chain.bytes,
+                                    .verb = kVerb,
+                                    .requests = requests};
+  });
+  return KeepResult((below().*kMethod)(queue, request, rest...), result);
 }
 
 [[gnu::always_inline]] inline void FlightVerbs::Completed(const void* cq,
                                                           const ibv_wc& wc) {
-  if (wc.status != IBV_WC_SUCCESS) return CompletedInError(cq, wc);
-  const auto opcode = static_cast<uint8_t>(NumberIn(wc.opcode));
-  ring_.Add({cq, Verb::kPollCq, opcode, wc.qp_num, wc.byte_len});
+  ring_.AddCompletion({.object = cq,
+                       .opcode = NumberIn(wc.opcode),
+                       .bytes = wc.byte_len,
+                       .qpn = wc.qp_num});
 }
 
-[[gnu::cold, gnu::noinline]] void FlightVerbs::CompletedInError(
-    const void* cq, const ibv_wc& wc) {
-  // A cause must outlast the storm of flushes that follows it.
-  if (wc.status != IBV_WC_WR_FLUSH_ERR) return RecordCompletion(cq, wc);
-  ring_.Add({cq, Verb::kPollCq, kFlushed, wc.qp_num, wc.vendor_err});
+[[gnu::noinline]] int FlightVerbs::CompletedMany(const void* cq,
+                                                 const ibv_wc* wc, int count) {
+  for (const ibv_wc* end = wc + count; wc != end; ++wc) {
+    if (wc->status == IBV_WC_SUCCESS) [[likely]] {
+      Completed(cq, *wc);
+    } else if (wc->status == IBV_WC_WR_FLUSH_ERR) {
+      ring_.AddCompletion({.object = cq,
+                           .opcode = kFlushed,
+                           .bytes = wc->vendor_err,
+                           .qpn = wc->qp_num});
+    } else {
+      RecordCompletion(cq, *wc);  // A cause must outlast the flushes after it.
+    }
+  }
+  return count;
 }
 
 int FlightVerbs::PostSend(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
-  const uint64_t number = BeginPost(Verb::kPostSend, qp, wr);
-  return EndPost(Verb::kPostSend, number, below().PostSend(qp, wr, bad_wr));
+  return Post<Verb::kPostSend, &Verbs::PostSend>(qp, wr, bad_wr);
 }
 
 int FlightVerbs::WrComplete(ibv_qp* qp, ibv_send_wr* wr) {
-  const uint64_t number = BeginPost(Verb::kWrComplete, qp, wr);
-  return EndPost(Verb::kWrComplete, number, below().WrComplete(qp, wr));
+  return Post<Verb::kWrComplete, &Verbs::WrComplete>(qp, wr);
 }
 
 int FlightVerbs::PostRecv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
-  const uint64_t number = BeginPost(Verb::kPostRecv, qp, wr);
-  return EndPost(Verb::kPostRecv, number, below().PostRecv(qp, wr, bad_wr));
+  return Post<Verb::kPostRecv, &Verbs::PostRecv>(qp, wr, bad_wr);
 }
 
 int FlightVerbs::PostSrqRecv(ibv_srq* srq, ibv_recv_wr* wr,
                              ibv_recv_wr** bad_wr) {
-  const uint64_t number = BeginPost(Verb::kPostSrqRecv, srq, wr);
-  return EndPost(Verb::kPostSrqRecv, number,
-                 below().PostSrqRecv(srq, wr, bad_wr));
+  return Post<Verb::kPostSrqRecv, &Verbs::PostSrqRecv>(srq, wr, bad_wr);
 }
 
 int FlightVerbs::PollCq(ibv_cq* cq, int max_entries, ibv_wc* wc) {
   const int result = below().PollCq(cq, max_entries, wc);
-  if (result < 0) return RecordPoll(Verb::kPollCq, cq, result);
-  for (int left = result; left > 0; --left) Completed(cq, *wc++);
-  return result;
+  if (result == 1 && NumberIn(wc->status) == IBV_WC_SUCCESS) [[likely]] {
+    Completed(cq, *wc);
+    return result;
+  }
+  if (result == 0) return 0;
+  return result > 0 ? CompletedMany(cq, wc, result)
+                    : RecordPoll(Verb::kPollCq, cq, result);
 }
 
 int FlightVerbs::StartPoll(ibv_cq_ex* cq, ibv_wc* wc, WcTimes* times) {
   const int result = below().StartPoll(cq, wc, times);
   if (result != 0) return RecordPoll(Verb::kStartPoll, cq, result);
-  Completed(cq, *wc);
+  CompletedMany(cq, wc, 1);
   return 0;
 }
 
@@ -132,7 +168,7 @@ int64_t FlightVerbs::NowNs() {
 }
 
 int64_t FlightVerbs::NextOperation() {
-  return static_cast<int64_t>(ring_.Claim()) + 1;
+  return static_cast<int64_t>(ring_.Skip()) + 1;
 }
 
 void FlightVerbs::OnBegin(const Record& record) {
@@ -196,16 +232,14 @@ void FlightVerbs::PrintOperation(uint64_t number, int64_t time_ns,
                                  TraceSink& sink) const {
   const std::optional<OperationRing::Operation> operation = ring_.Read(number);
   if (!operation) return;
-  const bool is_post = operation->verb != Verb::kPollCq;
+  const bool is_post = operation->is_post();
   Record record = is_post ? PostRecord(number, *operation)
                           : CompletionRecord(operation->object,
                                              CompletionOf(*operation), number);
   if (is_post) objects().Number(record.arguments, number);
   record.begin_ns = record.end_ns = time_ns;
   printer_.PrintBegin(record, sink);
-  if (is_post && operation->state == State::kDone) {
-    printer_.PrintReturn(record, sink);
-  }
+  if (record.returned) printer_.PrintReturn(record, sink);
 }
 
 }  // namespace faultline::internal

@@ -1,4 +1,4 @@
-// The table of a flight recorder. Posts and completions that go well take a
+// The table of a flight recorder. Posts, good completions and flushes take a
 // short path into a ring; all else is recorded as for any trace.
 #ifndef FAULTLINE_TRANSPORT_VERBS_RECORDER_FLIGHT_VERBS_H_
 #define FAULTLINE_TRANSPORT_VERBS_RECORDER_FLIGHT_VERBS_H_
@@ -44,12 +44,15 @@ class FlightVerbs final : public RecordingVerbs {
   void OnReturn(const Record& record) override;
   void OnForgotten(ObjectId id) override { history_.Forget(id); }
 
-  template <typename Request>
-  uint64_t BeginPost(Verb verb, const void* queue, const Request* request);
-  int EndPost(Verb verb, uint64_t number, int result);
-  int PostFailed(Verb verb, uint64_t number, int result);
+  // Each has a short form, inlined, for one request or one good completion.
+  template <Verb kVerb, auto kMethod, typename Queue, typename Request,
+            typename... Rest>
+  int Post(Queue* queue, Request* request, Rest... rest);
+  template <Verb kVerb, auto kMethod, typename Queue, typename Request,
+            typename... Rest>
+  int PostChain(Queue* queue, Request* request, Rest... rest);
   void Completed(const void* cq, const ibv_wc& wc);
-  void CompletedInError(const void* cq, const ibv_wc& wc);
+  int CompletedMany(const void* cq, const ibv_wc* wc, int count);
 
   void File(const Record& record);
   void PrintLocked(absl::string_view reason, TraceSink& sink) const;

@@ -113,7 +113,7 @@ void RecordingVerbs::Begin(Record& record) {
     record.number = ++calls_;
     record.nth =
         ++calls_of_family_[static_cast<size_t>(InfoOf(record.verb).family)];
-  } else if (record.number == 0) {
+  } else {
     record.number = NextOperation();
   }
   const auto* object = objects_.Find(record.arguments.FirstObject());
@@ -169,17 +169,13 @@ void RecordingVerbs::CountEvents(const Record& record) {
   }
 }
 
-void RecordingVerbs::RecordFailure(Record record, int error) {
-  Begin(record);
-  record.error = error;
-  Return(record, {});
-}
-
 int RecordingVerbs::RecordPoll(Verb verb, const void* cq, int result) {
   if (const int error = ErrnoOf(verb, result); error != 0) {
     Record record{.verb = verb};
     record.arguments.AddObject("cq", ObjectKind::kCq, cq);
-    RecordFailure(std::move(record), error);
+    Begin(record);
+    record.error = error;
+    Return(record, {});
   }
   return result;
 }

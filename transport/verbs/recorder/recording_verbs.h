@@ -41,8 +41,6 @@ class RecordingVerbs : public ForwardingVerbs {
   virtual void OnReturn(const Record& record) = 0;
   virtual void OnForgotten(ObjectId /*id*/) {}
 
-  // Records a data-path call that has already failed.
-  void RecordFailure(Record record, int error);
   // Records a poll if it failed, and returns its `result`.
   int RecordPoll(Verb verb, const void* cq, int result);
   void RecordCompletion(const void* cq, const ibv_wc& wc);

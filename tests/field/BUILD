@@ -1,0 +1,50 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+package(default_visibility = ["//:tools_and_tests"])
+
+filegroup(
+    name = "plans",
+    srcs = glob(["plans/*.plan"]),
+)
+
+cc_library(
+    name = "node",
+    testonly = True,
+    srcs = ["node.cc"],
+    hdrs = ["node.h"],
+    deps = [
+        "//transport/platform",
+        "@com_google_absl//absl/time",
+        "@com_google_googletest//:gtest",
+        "@rdma_core//:headers",
+    ],
+)
+
+cc_test(
+    name = "field_test",
+    size = "small",
+    srcs = [
+        "data_path_cases.cc",
+        "device_cases.cc",
+        "reported.cc",
+        "reported.h",
+        "service.cc",
+        "service.h",
+        "teardown_cases.cc",
+        "transport_cases.cc",
+    ],
+    data = [":plans"],
+    deps = [
+        ":node",
+        "//faults/apply",
+        "//faults/inject",
+        "//faults/plan",
+        "//transport",
+        "//verbs_sim",
+        "//verbs_sim/device",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+        "@com_google_googletest//:gtest_main",
+    ],
+)

@@ -1,0 +1,250 @@
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "gtest/gtest.h"
+#include "tests/incident/scene.h"
+#include "transport/verbs/recorder/flight_recorder.h"
+#include "transport/verbs/recorder/trace_writer.h"
+#include "transport/verbs/recorder/tracing_verbs.h"
+
+namespace faultline::field {
+namespace {
+
+using faults::RecordedCall;
+using faults::Recording;
+
+size_t CountLines(const Recording& recording, absl::string_view key,
+                  absl::string_view value) {
+  size_t count = 0;
+  for (const faults::TraceLine& line : recording.trace().lines) {
+    if (line.Text(key) == value) ++count;
+  }
+  return count;
+}
+
+void Exchange(Node& client, Node& server) {
+  const QpPair qp = Connect(client, server);
+  client.Receive(qp.client, 2);
+  client.buffer.replace(0, 8, "PAYLOAD!");
+  client.Write(qp.client, server);
+  client.Await();
+  client.MoveTo(qp.client, IBV_QPS_ERR);
+  client.Await(2);
+  client.verbs.DestroyCq(client.cq);
+  client.verbs.DestroyQp(qp.client);
+}
+
+TEST(FlightRecorder, WritesWhatATracingLayerWould) {
+  Scene scene;
+  StringTraceWriter streamed;
+  Backend backend = scene.recorder.backend();
+  const auto tracing =
+      NewTracingVerbs(*backend.verbs, streamed, {.host = "client"});
+  backend.verbs = tracing.get();
+  Node client(backend);
+  Exchange(client, scene.server);
+
+  const Recording flight = scene.Recorded();
+  const Recording stream = Read(streamed.text());
+  ASSERT_EQ(flight.trace().lines.size(), stream.trace().lines.size() + 1);
+  for (size_t i = 0; i < stream.trace().lines.size(); ++i) {
+    const auto text_of = [](faults::TraceLine line) {
+      // The ring numbers completions too.
+      std::erase_if(line.fields,
+                    [](const TraceField& f) { return f.key == "op"; });
+      std::string text;
+      AppendTraceLine({0, line.host, line.kind, line.fields}, text);
+      return text;
+    };
+    EXPECT_EQ(text_of(flight.trace().lines[i + 1]),
+              text_of(stream.trace().lines[i]));
+  }
+  EXPECT_EQ(CountLines(flight, "status", "WR_FLUSH_ERR"), 2);
+}
+
+TEST(FlightRecorder, KeepsNoPayloadKeyOrAddress) {
+  Scene scene;
+  Node client(scene.recorder.backend());
+  Exchange(client, scene.server);
+  EXPECT_FALSE(absl::StrContains(scene.recorder.Snapshot(""), "PAYLOAD"));
+  const Recording recording = scene.Recorded();
+  for (const faults::TraceLine& line : recording.trace().lines) {
+    for (const TraceField& field : line.fields) {
+      const int64_t value = line.Number(field.key);
+      EXPECT_LT(value, int64_t{1} << 32) << field.key;
+      EXPECT_TRUE(!absl::StrContains(field.key, "key") ||
+                  field.key == "pkey_index");
+    }
+  }
+}
+
+TEST(FlightRecorder, KeepsLivesAndFirstCausesWhenTheRingHasGoneRound) {
+  Scene scene("completion host=client queue=send nth=1 -> status=REM_OP_ERR",
+              {.operations = 8, .destroyed_objects = 2});
+  Node client(scene.recorder.backend());
+  const QpPair failed = Connect(client, scene.server);
+  client.Write(failed.client, scene.server);
+  client.Await();
+  const QpPair busy = Connect(client, scene.server);
+  const auto churn = [&] {
+    for (int i = 0; i < 50; ++i) {
+      client.Write(busy.client, scene.server);
+      client.Await();
+      client.StateOf(busy.client);
+      client.verbs.DestroyCq(client.NewCq(1));
+    }
+    return scene.Recorded().trace().lines.size();
+  };
+  EXPECT_EQ(churn(), churn());
+
+  const Recording recording = scene.Recorded();
+  EXPECT_TRUE(recording.has_gaps());
+  EXPECT_EQ(CountLines(recording, "status", "REM_OP_ERR"), 1);
+  EXPECT_EQ(CountLines(recording, "status", "SUCCESS"), 4);
+  EXPECT_EQ(CountLines(recording, "to", "RTS"), 2);
+  EXPECT_EQ(CountLines(recording, "made", "client/cq101"), 1);
+  EXPECT_EQ(CountLines(recording, "made", "client/cq99"), 0);
+}
+
+TEST(FlightRecorder, AQpThatIsRearmedForEverStillReplays) {
+  Scene scene;
+  Node client(scene.recorder.backend());
+  ibv_qp* qp = client.NewQp();
+  for (int i = 0; i < 21; ++i) {
+    client.Connect(qp, scene.server, 2);
+    client.MoveTo(qp, IBV_QPS_RESET);
+    client.ToInit(qp);
+  }
+  const Recording recording = scene.Recorded();
+  EXPECT_LT(CountLines(recording, "to", "RTS"), 6);
+  EXPECT_FALSE(faults::Diagnose(recording)->replay.first_difference);
+}
+
+// A provider that hands out the same address and number again and again.
+class OneQpVerbs : public ForwardingVerbs {
+ public:
+  // Nothing is below it: a test calls only what is overridden.
+  OneQpVerbs() : ForwardingVerbs(static_cast<Verbs&>(*this)) {}
+
+  ibv_qp* CreateQp(ibv_pd*, ibv_qp_init_attr*) override { return &qp; }
+  int DestroyQp(ibv_qp*) override { return 0; }
+  int PostSend(ibv_qp*, ibv_send_wr* wr, ibv_send_wr**) override {
+    if (wr == nullptr) std::abort();
+    return 0;
+  }
+  int QuerySrq(ibv_srq*, ibv_srq_attr*) override { return EINVAL; }
+
+  ibv_qp qp = {.qp_num = 7};
+};
+
+// Has no world, so that it can be used with threads and forks.
+struct OneQp {
+  explicit OneQp(FlightRecorderOptions options = {})
+      : recorder(FlightRecorder::Create({&provider, &RealPlatform()},
+                                        std::move(options))
+                     .value()) {}
+
+  OneQpVerbs provider;
+  FlightRecorder recorder;
+  Verbs& verbs = *recorder.backend().verbs;
+};
+
+TEST(FlightRecorder, NamesAPostAfterTheQpThatHadItsAddressThen) {
+  OneQp nic;
+  ibv_send_wr request = {};
+  for (int i = 0; i < 3; ++i) {
+    ibv_qp* qp = nic.verbs.CreateQp(nullptr, nullptr);
+    nic.verbs.PostSend(qp, &request, nullptr);
+    nic.verbs.DestroyQp(qp);
+  }
+  std::string posted_on;
+  const Recording recording = Read(nic.recorder.Snapshot(""));
+  for (const RecordedCall& call : recording.calls()) {
+    if (call.verb == Verb::kPostSend) posted_on += call.subject->name;
+  }
+  EXPECT_EQ(posted_on, "qp1qp2qp3");
+}
+
+TEST(FlightRecorder, LeavesErrnoAlone) {
+  OneQp nic;
+  errno = ENOSPC;
+  EXPECT_EQ(nic.verbs.QuerySrq(nullptr, nullptr), EINVAL);
+  EXPECT_EQ(errno, ENOSPC);
+}
+
+TEST(FlightRecorder, CanBeReadWhileThreadsPost) {
+  OneQp nic({.operations = 16});
+  ibv_qp* qp = nic.verbs.CreateQp(nullptr, nullptr);
+  std::vector<std::thread> threads;
+  for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_RDMA_READ}) {
+    threads.emplace_back([&nic, qp, opcode] {
+      ibv_send_wr request = {.opcode = opcode};
+      for (int i = 0; i < 2000; ++i) {
+        nic.verbs.PostSend(qp, &request, nullptr);
+        if (i % 100 == 0) nic.verbs.QuerySrq(nullptr, nullptr);
+      }
+    });
+  }
+  for (int i = 0; i < 20; ++i) {
+    EXPECT_EQ(Read(nic.recorder.Snapshot("")).objects().size(), 1);
+  }
+  for (std::thread& thread : threads) thread.join();
+  const Recording recording = Read(nic.recorder.Snapshot(""));
+  EXPECT_GE(CountLines(recording, "qp", "host0/qp1"), 15);
+}
+
+TEST(FlightRecorderDeathTest, AFatalSignalShowsTheCallThatItStopped) {
+  const std::string path = testing::TempDir() + "/crash.trace";
+  const auto crash = [&] {
+    signal(SIGABRT, [](int) { _exit(42); });
+    OneQp nic({.path = path, .write_on_fatal_signal = true});
+    nic.verbs.PostSend(nic.verbs.CreateQp(nullptr, nullptr), nullptr, nullptr);
+  };
+  EXPECT_EXIT(crash(), testing::ExitedWithCode(42), "");
+
+  const Recording recording = Recording::From(faults::LoadTrace(path)).value();
+  EXPECT_EQ(recording.reason(), "SIGABRT");
+  EXPECT_EQ(recording.calls().back().verb, Verb::kPostSend);
+  EXPECT_EQ(recording.calls().back().end, nullptr);
+}
+
+TEST(FlightRecorder, ThePoisonHookWritesFromAnotherThread) {
+  const std::string path = testing::TempDir() + "/poisoned.trace";
+  unlink(path.c_str());
+  Scene scene("", {.path = path});
+  scene.recorder.PoisonHook()(absl::InternalError("first"));
+  scene.recorder.PoisonHook()(absl::InternalError("second"));
+  EXPECT_FALSE(faults::LoadTrace(path).ok());
+
+  scene.world.RunFor(absl::Milliseconds(1));
+  EXPECT_TRUE(scene.recorder.poison_write_status().ok());
+  EXPECT_EQ(Recording::From(faults::LoadTrace(path))->reason(),
+            "a connection was poisoned: first");
+}
+
+TEST(FlightRecorder, RefusesOptionsThatWouldLoseTheTrace) {
+  Scene scene;
+  const auto refusal = [&](FlightRecorderOptions options) {
+    return std::string(
+        FlightRecorder::Create(scene.recorder.backend(), std::move(options))
+            .status()
+            .message());
+  };
+  EXPECT_TRUE(absl::StrContains(refusal({.path = "/no/such/folder/t"}),
+                                "cannot write"));
+  EXPECT_TRUE(absl::StrContains(refusal({.write_on_fatal_signal = true}),
+                                "needs a path"));
+  EXPECT_TRUE(absl::StrContains(refusal({.operations = 0}), "operations"));
+  EXPECT_FALSE(scene.recorder.Write("no path").ok());
+}
+
+}  // namespace
+}  // namespace faultline::field
