@@ -2,7 +2,6 @@
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <string>
@@ -14,7 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "faults/plan/format.h"
 #include "faults/report/report.h"
-#include "verbs_sim/world/choices.h"
+#include "faults/search/stable_hash.h"
 
 namespace faultline::faults {
 namespace {
@@ -51,15 +50,6 @@ std::string FileNameOf(absl::string_view name) {
   return safe;
 }
 
-// The same plan gets the same name in every run.
-uint32_t HashOf(absl::string_view text) {
-  uint64_t hash = 0;
-  for (const char c : text) {
-    hash = sim::Generator(hash ^ static_cast<unsigned char>(c)).Next();
-  }
-  return static_cast<uint32_t>(hash);
-}
-
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> WriteReport(
@@ -74,7 +64,7 @@ absl::StatusOr<std::vector<std::string>> WriteReport(
     const absl::string_view kind = sim::FindingKindName(finding.kind);
     Plan plan = failure.plan;
     paths.push_back(absl::StrFormat("%s.%s-%08x.plan", stem, kind,
-                                    HashOf(FormatPlan(plan))));
+                                    StableHash(FormatPlan(plan)) >> 32));
     plan.comment = absl::StrCat(
         kind, ": ", finding.message.substr(0, finding.message.find('\n')));
     status.Update(WriteFile(paths.back(), FormatPlan(plan)));

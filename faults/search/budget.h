@@ -12,12 +12,12 @@
 namespace faultline::faults {
 
 // Keeps the `size` items of lowest cost. Each cost is first stretched by up to
-// three times, the same way in every run, so that ties are spread over all that
+// three times, as `seed` decides, so that ties are spread over all that
 // was offered and do not go to the earliest.
 template <typename Item>
 class Budget {
  public:
-  explicit Budget(size_t size) : size_(size) {}
+  Budget(size_t size, uint64_t seed) : size_(size), stretch_(seed) {}
 
   void Offer(uint64_t cost, const Item& item) {
     const uint64_t key = cost * (512 + stretch_.Below(1024));
@@ -54,7 +54,7 @@ class Budget {
 
   size_t size_;
   uint64_t offered_ = 0;
-  sim::Generator stretch_{1};
+  sim::Generator stretch_;
   std::vector<Entry> kept_;  // A heap, with the dearest first.
 };
 

@@ -44,6 +44,8 @@ struct SearchOptions {
   // Beyond these budgets cells are sampled, evenly over sites and faults.
   size_t max_singles = 2000;
   size_t max_pairs = 500;
+  // Searches that differ in this take different samples.
+  uint64_t sample_seed = 0;
 
   // Random runs, each with its own faults and order, from `first_seed` on.
   uint64_t seeds = 200;

@@ -71,6 +71,8 @@ class Searcher {
            static_cast<uint64_t>(options_.shard);
   }
 
+  Quota QuotaOf(size_t cells) const { return {cells, options_.sample_seed}; }
+
   Plan PlanWith(std::initializer_list<Shot> shots) const {
     Plan plan = options_.base;
     for (const Shot& shot : shots) shot.AddTo(plan);
@@ -161,7 +163,7 @@ class Searcher {
                  [&](size_t) { return unhit; });
     if (runs.empty()) return;
     const Selection<Position> all = ChoosePositions(
-        options_.base, runs.front().sites, options_.max_singles / 4);
+        options_.base, runs.front().sites, QuotaOf(options_.max_singles / 4));
     result_.positions.possible = ShareOf(all.possible);
     runner_.BeginPhase("positions", ShareOf(all.cells.size()));
     RunAndCount(
@@ -177,7 +179,7 @@ class Searcher {
 
   void RunSingles() {
     const Selection<Shot> all =
-        ChooseSingles(first_sites_, options_.max_singles, index_);
+        ChooseSingles(first_sites_, QuotaOf(options_.max_singles), index_);
     result_.singles.possible = ShareOf(all.possible);
     for (uint64_t i = 0; i < ShareOf(all.cells.size()); ++i) {
       singles_.push_back(all.cells[Dealt(i)]);
@@ -201,7 +203,7 @@ class Searcher {
                               ? singles_.size()
                               : ShareOf(cells_to_come) / 6 + 1;
     const std::vector<Shot> openers =
-        ChooseOpeners(singles_, single_outcomes_, budget);
+        ChooseOpeners(singles_, single_outcomes_, QuotaOf(budget));
     runner_.BeginPhase("listing sites after faults", openers.size());
     std::vector<CellResult> runs =
         RunBatch({.cells = openers.size(), .run = {.log_sites = true}},
@@ -217,7 +219,7 @@ class Searcher {
 
   void RunPairs() {
     const Selection<ShotPair> pairs =
-        ChoosePairs(openings_, ShareOf(options_.max_pairs), index_);
+        ChoosePairs(openings_, QuotaOf(ShareOf(options_.max_pairs)), index_);
     result_.pairs.possible = pairs.possible;
     runner_.BeginPhase("pairs", pairs.cells.size());
     const std::vector<Counted> counted = RunAndCount(

@@ -9,7 +9,9 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "faults/inject/injector.h"
@@ -18,6 +20,7 @@
 #include "faults/plan/placement.h"
 #include "faults/search/catalog.h"
 #include "faults/search/signature.h"
+#include "faults/search/sweep.h"
 #include "gtest/gtest.h"
 #include "transport/platform/platform.h"
 
@@ -163,6 +166,26 @@ TEST(Search, ABudgetIsSpreadOverTheSites) {
   int tried = 0;
   for (const SiteRow& row : result.rows) tried += row.tried != 0 ? 1 : 0;
   EXPECT_GT(tried, 30);
+}
+
+TEST(Search, ASmallBudgetStillTriesEachKind) {
+  SiteListing listing;
+  for (int i = 0; i <= 200; ++i) {
+    const Where where = i < 200 ? Where(Verb::kAllocPd) : Where(Noun::kPacket);
+    listing.groups.push_back(
+        {.site = {{.where = where, .select = {.host = absl::StrCat("h", i)}},
+                  i < 200 ? Stage::kCall : Stage::kPacket},
+         .listed = 1,
+         .samples = {{.nth = 1}}});
+  }
+  const SearchOptions options;
+  SiteIndex index(options);
+  std::set<FaultKind> kinds;
+  for (const Shot& shot : ChooseSingles(listing, {.cells = 8}, index).cells) {
+    kinds.insert(shot.fault->kind);
+  }
+  EXPECT_EQ(kinds, std::set({FaultKind::kCallError, FaultKind::kPacket,
+                             FaultKind::kPort, FaultKind::kDevice}));
 }
 
 TEST(Search, OneBugIsOneReportWhateverTheWorkers) {

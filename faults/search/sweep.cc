@@ -42,6 +42,28 @@ bool Fits(const Fault& fault, const SiteSample& sample) {
   return fault.effect.accept == 0 || fault.effect.accept < sample.chain_length;
 }
 
+struct Candidate {
+  Shot shot;
+  uint64_t cost = 0;
+};
+
+// Shares a third of the quota evenly among the kinds, by making the best of
+// each cost nothing. Otherwise the many cheap call errors would take it all.
+void ReserveForEachKind(const Quota& quota,
+                        std::vector<Candidate>& candidates) {
+  std::map<FaultKind, std::vector<Candidate*>> by_kind;
+  for (Candidate& candidate : candidates) {
+    by_kind[candidate.shot.fault->kind].push_back(&candidate);
+  }
+  if (quota.cells < by_kind.size()) return;
+  for (const auto& [kind, members] : by_kind) {
+    Budget<Candidate*> best(
+        std::max<size_t>(1, quota.cells / 3 / by_kind.size()), quota.seed);
+    for (Candidate* member : members) best.Offer(member->cost, member);
+    for (Candidate* member : std::move(best).Take()) member->cost = 0;
+  }
+}
+
 // Errs towards yes: a site does not give every selector.
 bool MayMatch(const Rule& rule, const Site& site) {
   const auto agree = [](const auto& a, const auto& b, const auto& any) {
@@ -78,8 +100,9 @@ bool IsMovable(const Rule& rule) {
 }
 
 Selection<Position> ChoosePositions(const Plan& plan,
-                                    const SiteListing& listing, size_t budget) {
-  Budget<Position> chosen(budget);
+                                    const SiteListing& listing,
+                                    const Quota& quota) {
+  Budget<Position> chosen(quota.cells, quota.seed);
   uint64_t possible = 0;
   for (size_t i = 0; i < plan.rules.size(); ++i) {
     const Rule& rule = plan.rules[i];
@@ -93,30 +116,32 @@ Selection<Position> ChoosePositions(const Plan& plan,
   return {std::move(chosen).Take(), possible};
 }
 
-Selection<Shot> ChooseSingles(const SiteListing& listing, size_t budget,
+Selection<Shot> ChooseSingles(const SiteListing& listing, const Quota& quota,
                               SiteIndex& index) {
-  Budget<Shot> chosen(budget);
-  uint64_t possible = 0;
+  std::vector<Candidate> candidates;
+  uint64_t unsampled = 0;
   for (const LikeSites& like : listing.groups) {
     SiteGroup& group = index.Add(like);
     group.without_faults = like.occurrences;
-    possible += (like.listed - like.samples.size()) * group.faults.size();
+    unsampled += (like.listed - like.samples.size()) * group.faults.size();
     for (size_t i = 0; i < like.samples.size(); ++i) {
       for (const Fault& fault : group.faults) {
         if (!Fits(fault, like.samples[i])) continue;
-        ++possible;
-        chosen.Offer(CostOf(fault) * (1 + i),
-                     {&group, like.samples[i].nth, &fault});
+        candidates.push_back(
+            {{&group, like.samples[i].nth, &fault}, CostOf(fault) * (1 + i)});
       }
     }
   }
-  return {std::move(chosen).Take(), possible};
+  ReserveForEachKind(quota, candidates);
+  Budget<Shot> chosen(quota.cells, quota.seed);
+  for (const auto& [shot, cost] : candidates) chosen.Offer(cost, shot);
+  return {std::move(chosen).Take(), candidates.size() + unsampled};
 }
 
 std::vector<Shot> ChooseOpeners(absl::Span<const Shot> singles,
                                 absl::Span<const Outcome> outcomes,
-                                size_t budget) {
-  Budget<Shot> chosen(budget);
+                                const Quota& quota) {
+  Budget<Shot> chosen(quota.cells, quota.seed);
   std::set<std::tuple<const SiteGroup*, uint64_t, FaultKind, bool, Outcome>>
       seen;
   for (size_t i = 0; i < singles.size(); ++i) {
@@ -135,8 +160,8 @@ std::vector<Shot> ChooseOpeners(absl::Span<const Shot> singles,
 }
 
 Selection<ShotPair> ChoosePairs(absl::Span<const Opening> openings,
-                                size_t budget, SiteIndex& index) {
-  Budget<ShotPair> chosen(budget);
+                                const Quota& quota, SiteIndex& index) {
+  Budget<ShotPair> chosen(quota.cells, quota.seed);
   uint64_t possible = 0;
   for (const Opening& opening : openings) {
     for (const LikeSites& like : opening.sites.groups) {

@@ -17,15 +17,21 @@ struct ShotPair {
   Shot second;
 };
 
+struct Quota {
+  size_t cells = 0;
+  uint64_t seed = 0;  // Chooses among those that are about as promising.
+};
+
 template <typename Cell>
 struct Selection {
   std::vector<Cell> cells;
   uint64_t possible = 0;  // With no budget, and no sampling of like sites.
 };
 
-// Every fault at every sampled site of the run without faults, as far as
-// `budget` goes. Adds the sites to `index`.
-Selection<Shot> ChooseSingles(const SiteListing& listing, size_t budget,
+// Every fault at every sampled site of the run without faults, as far as the
+// quota goes; even a small one has some of each kind. Adds the sites to
+// `index`.
+Selection<Shot> ChooseSingles(const SiteListing& listing, const Quota& quota,
                               SiteIndex& index);
 
 // Whether `rule` injects a fault at one numbered match.
@@ -38,15 +44,16 @@ struct Position {
 };
 
 // The other positions of each movable rule, among the sites of a run without
-// them. Beyond `budget`, the last and the earliest are preferred.
+// them. Beyond the quota, the last and the earliest are preferred.
 Selection<Position> ChoosePositions(const Plan& plan,
-                                    const SiteListing& listing, size_t budget);
+                                    const SiteListing& listing,
+                                    const Quota& quota);
 
 // The singles that are worth following with a second fault. Those that differ
 // only in their errno or status, and ended alike, count as one.
 std::vector<Shot> ChooseOpeners(absl::Span<const Shot> singles,
                                 absl::Span<const Outcome> outcomes,
-                                size_t budget);
+                                const Quota& quota);
 
 // A single fault, and the sites that came after it.
 struct Opening {
@@ -58,7 +65,7 @@ struct Opening {
 // and at sites that the run without faults never reached. Adds the sites to
 // `index`.
 Selection<ShotPair> ChoosePairs(absl::Span<const Opening> openings,
-                                size_t budget, SiteIndex& index);
+                                const Quota& quota, SiteIndex& index);
 
 }  // namespace faultline::faults
 

@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 #include "faults/apply/apply.h"
 #include "faults/plan/parse.h"
+#include "faults/search/stable_hash.h"
 #include "faults/testing/running_cell.h"
 #include "transport/verbs/recorder/trace_writer.h"
 #include "transport/verbs/recorder/tracing_verbs.h"
@@ -74,6 +75,9 @@ SearchOptions MatrixSubject::Configure(SearchOptions defaults) const {
   const MatrixOptions& own = matrix_->options;
   SearchOptions options = std::move(defaults);
   options.base = Complete(options.base);
+  // Matrices share their set-up, and profiles most of their sites. Between
+  // them, different samples cover more.
+  options.sample_seed = StableHash(matrix_->full_name() + options.base.device);
   options.kinds = own.kinds;
   options.site_filter = own.sites;
   options.depth = own.depth.value_or(options.depth);

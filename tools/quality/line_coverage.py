@@ -33,7 +33,7 @@ def run_tests(targets: list[str], counts: Path) -> None:
         ROOT,
         "test",
         "--spawn_strategy=local",
-        f"--per_file_copt=^transport/.*\\.cc$,-_test\\.cc$@{options}",
+        f"--per_file_copt=(^|/)transport/.*,-_test@{options}",
         # Worker processes end with _exit, and so write their counts by hand.
         "--linkopt=--coverage",
         "--linkopt=-Wl,--undefined=__gcov_dump",

@@ -157,6 +157,13 @@ def find_mutants(path: str, text: str) -> list[Mutant]:
 # MUTANT=N turns mistake N on. With MUTANTS_REACHED=DIR, each that the program
 # passes through leaves a file there.
 _SWITCH = """\
+#ifndef MUTANT_SWITCH
+#define MUTANT_SWITCH
+#pragma GCC diagnostic ignored "-Wdangling-else"
+#pragma GCC diagnostic ignored "-Wimplicit-fallthrough"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wmisleading-indentation"
+#pragma GCC diagnostic ignored "-Wreturn-type"
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -174,6 +181,7 @@ template <int kNumber> bool MutantIsOn() {
   }();
   return on;
 }
+#endif
 #line 1
 """
 

@@ -81,7 +81,6 @@ def build_matrices(
 ) -> Iterator[MatrixTest]:
     query = f"attr(generator_function, fault_matrix_test, tests({targets}))"
     labels = bazel(work, "query", f"{query} - attr(tags, manual, {targets})").split()
-    flags = [*flags, "--per_file_copt=^transport/.*@-Wno-error"]
     bazel(work, "build", *flags, *labels)
     for number, label in enumerate(labels):
         script = work / f"matrix{number}.sh"
