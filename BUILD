@@ -32,3 +32,9 @@ package_group(
     includes = [":tools_and_tests"],
     packages = ["//transport/..."],
 )
+
+# A test holds its tables to the code.
+exports_files(
+    ["docs/profiles.md"],
+    visibility = ["//verbs_sim/profile:__pkg__"],
+)

@@ -122,12 +122,11 @@ bool Call::Probe(uintptr_t address, size_t bytes, bool writable,
   if (bytes == 0) return true;
   if (address == 0) return Deny(EINVAL, name, " is null");
   const uintptr_t page = address / kPageBytes;
-  if (IsAccessible(address, bytes, true)) {
-    GoodPageFor(page) = page + 1;
-    return true;
+  if (!IsAccessible(address, bytes, writable)) {
+    return Deny(EFAULT, name, " points to no usable memory");
   }
-  return (!writable && IsAccessible(address, bytes, false)) ||
-         Deny(EFAULT, name, " points to no usable memory");
+  GoodPageFor(page) = PageTag(page, writable);
+  return true;
 }
 
 bool Call::InRange(const char* name, int64_t value, int64_t least,

@@ -107,7 +107,8 @@ class Call {
     const size_t bytes =
         sizeof(T) * count;  // NOLINT(bugprone-sizeof-expression)
     const uintptr_t page = address / kPageBytes;
-    return (GoodPageFor(page) == page + 1 &&
+    const uintptr_t known = GoodPageFor(page) | (std::is_const_v<T> ? 1 : 0);
+    return (known == PageTag(page, true) &&
             (address + bytes - 1) / kPageBytes == page) ||
            Probe(address, bytes, !std::is_const_v<T>, name);
   }
@@ -148,6 +149,9 @@ class Call {
  private:
   bool IsOurs(const Object& object) const {
     return &object.process.node == &process_.node && process_.memory != nullptr;
+  }
+  static uintptr_t PageTag(uintptr_t page, bool writable) {
+    return 2 * (page + 1) + (writable ? 1 : 0);
   }
   uintptr_t& GoodPageFor(uintptr_t page) {
     return network_.good_pages[page % network_.good_pages.size()];

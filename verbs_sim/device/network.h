@@ -77,7 +77,7 @@ class Network {
   }
 
   std::function<void(ibv_cq*)> on_cq_ready;
-  // Pages where arguments were lately found writable, each plus one.
+  // Pages where arguments were lately found usable, as Call tags them.
   std::array<uintptr_t, 16> good_pages = {};
 
  private:

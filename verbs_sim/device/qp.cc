@@ -178,8 +178,10 @@ uint32_t Qp::VendorError(ibv_wc_status status) const {
       return 0xf9;
     case IBV_WC_RETRY_EXC_ERR:
       return 0x81;
-    case IBV_WC_RNR_RETRY_EXC_ERR:
-      return 0x87;
+    case IBV_WC_LOC_QP_OP_ERR:
+      return 0x70;
+    case IBV_WC_LOC_PROT_ERR:
+      return 0x51;
     case IBV_WC_REM_ACCESS_ERR:
       return 0x88;
     case IBV_WC_REM_OP_ERR:

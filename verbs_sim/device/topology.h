@@ -52,7 +52,9 @@ struct Port {
   std::vector<GidSlot> gids;  // Only the slots in use, in no order.
   // How often the main GID has moved, which cuts the paths that use it.
   uint32_t gid_moves = 0;
+  // When it will have sent everything, and everything but long whole messages.
   Nanos busy_until = 0;
+  Nanos packets_until = 0;
 };
 
 // An address vector, resolved.

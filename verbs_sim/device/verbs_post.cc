@@ -24,11 +24,11 @@ int OversizeError(const Profile& profile) {
                                                                    : ENOMEM;
 }
 
-bool CheckEntries(Call& call, const Profile& profile, const ibv_sge* entries,
-                  int count, uint32_t most) {
+bool CheckEntries(Call& call, const ibv_sge* entries, int count, uint32_t most,
+                  int error) {
   if (static_cast<uint32_t>(count) > most) {
-    return call.Deny(OversizeError(profile), "num_sge ", count,
-                     " is outside the queue's 0 to ", most);
+    return call.Deny(error, "num_sge ", count, " is outside the queue's 0 to ",
+                     most);
   }
   return count == 0 || call.Points(entries, "sg_list", count);
 }
@@ -193,8 +193,8 @@ class SendPoster {
                            (profile.atomics || !IsAtomic(wr.opcode));
     request.opcode = supported ? wr.opcode : IBV_WR_SEND;
     const int count = supported && !StaysLocal(wr.opcode) ? wr.num_sge : 0;
-    if (!CheckEntries(call_, profile, wr.sg_list, count,
-                      qp_.cap.max_send_sge)) {
+    if (!CheckEntries(call_, wr.sg_list, count, qp_.cap.max_send_sge,
+                      OversizeError(profile))) {
       return false;
     }
     request.sges.Assign(wr.sg_list, count);
@@ -259,8 +259,7 @@ int PostReceives(Call& call, Object& owner, RecvQueue& queue, bool keep,
       call.Deny(ENOMEM, "all ", queue.depth, " slots for receives are taken");
       return FailAt(call, wr, bad_wr);
     }
-    if (!CheckEntries(call, owner.profile(), wr->sg_list, wr->num_sge,
-                      queue.max_sge)) {
+    if (!CheckEntries(call, wr->sg_list, wr->num_sge, queue.max_sge, EINVAL)) {
       return FailAt(call, wr, bad_wr);
     }
     if (!keep) continue;

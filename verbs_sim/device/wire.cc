@@ -119,8 +119,13 @@ Packet& Wire::Draft(const Qp& qp) {
 Nanos Wire::Occupy(Port& port, uint64_t bytes) {
   const auto time =
       static_cast<Nanos>(bytes * kSecond / port.device->profile.bandwidth);
-  port.busy_until = std::max(port.busy_until, network_.core().now()) + time;
-  return port.busy_until;
+  const Nanos now = network_.core().now();
+  port.busy_until = std::max(port.busy_until, now) + time;
+  // A NIC takes turns between QPs, so nothing short waits for a long message.
+  constexpr uint64_t kLongestBurst = uint64_t{kBurstPackets} * 4096;
+  if (bytes > kLongestBurst) return port.busy_until;
+  port.packets_until = std::max(port.packets_until, now) + time;
+  return port.packets_until;
 }
 
 Nanos Wire::Send(const Qp& qp, Nanos& last_arrival) {

@@ -43,6 +43,17 @@ TEST(NicWire, BytesMoveAfterThePostAndTakeTheirTime) {
   }
 }
 
+TEST(NicWire, AShortMessageDoesNotWaitForAnotherQpsLongOne) {
+  Rig rig("bandwidth=1MiB");
+  rig.Connect();
+  rig.a.Post(IBV_WR_RDMA_WRITE, End::kBytes, rig.b);
+  rig.a.qp = rig.b.qp = nullptr;
+  rig.Connect();
+  rig.a.Post(IBV_WR_RDMA_WRITE, 8, rig.b);
+  rig.world.RunFor(absl::Milliseconds(5));
+  EXPECT_EQ(rig.a.Completions(), "2:SUCCESS");
+}
+
 TEST(NicWire, AWriteCanHalfLand) {
   Rig rig;
   rig.Connect();
