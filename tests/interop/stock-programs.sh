@@ -25,7 +25,15 @@ check() {
 # pair SERVER [CLIENT]
 pair() { check "$1" ./faultline run -- ./pair "$1" "${2:-$1 $address}"; }
 
+# The default version of each symbol that a library defines.
+exports() { nm -D --defined-only "$1" | grep -o '[^ ]*@@.*' | grep -v '^ibv_register_driver@' | sort; }
+
 group_tools() {
+  for library in verbs:ibverbs cm:rdmacm; do
+    exports "dropin/libfaultline_${library%:*}.so" >"$log.ours"
+    exports "/usr/lib/$(uname -m)-linux-gnu/lib${library#*:}.so.1" >"$log.real"
+    check "the symbols of lib${library#*:}" diff "$log.real" "$log.ours"
+  done
   check 'ibv_devinfo -v' ./faultline run --leaks -- ibv_devinfo -v
   for kind in rc uc ud srq; do
     pair "ibv_${kind}_pingpong -g 1 -n 100 -s 1024 -c"

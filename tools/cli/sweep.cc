@@ -73,6 +73,7 @@ absl::StatusOr<faults::SearchOptions> SearchFromFlags(
   const uint64_t cells = number("max-cells", 2000, 1'000'000);
   faults::SearchOptions options = {
       .base = *std::move(plan),
+      .move_base_rules = true,
       .kinds = arguments.Has("all-faults") ? faults::FaultKinds::Default()
                                            : kHonestFaults,
       .depth = static_cast<int>(number("depth", 1, 2)),

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("//tools/build:cc.bzl", "cc_binary", "cc_library")
 load(":library.bzl", "dropin_library")
 
 package(default_visibility = ["//:tools_and_tests"])

@@ -1,6 +1,6 @@
 """A shared library that is loaded into other people's programs."""
 
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools/build:cc.bzl", "cc_binary")
 
 def dropin_library(name, soname, version_script, linkopts = [], additional_linker_inputs = [], **kwargs):
     """Exports only what `version_script` lists, and is never unloaded.

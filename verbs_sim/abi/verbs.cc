@@ -22,6 +22,8 @@ extern "C" {
 int ibv_fork_init() { return TableFor(nullptr).ForkInit(); }
 
 ibv_device** ibv_get_device_list(int* num_devices) {
+  // As libibverbs does even when it fails; perftest looks only at the count.
+  if (num_devices != nullptr) *num_devices = 0;
   return TableFor(nullptr).GetDeviceList(num_devices);
 }
 

@@ -264,6 +264,9 @@ void Responder::ServeDatagram(const Packet& packet) {
   if (path.attr.is_global != 0) wc.wc_flags |= IBV_WC_GRH;
   wc.slid = path.source->lid;
   wc.sl = path.attr.sl;
+  if (qp_.profile().packet_type_in_sl && !path.source->infiniband) {
+    wc.sl = RocePacketType(path.source_gid, path.gid_type);
+  }
   Complete(wc, packet.solicited);
 }
 

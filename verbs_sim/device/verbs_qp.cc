@@ -107,6 +107,9 @@ ibv_qp* MakeQp(Call& call, Pd& pd, Attr& attr) {
   qp.incarnation = pd.network.NextStamp();
   qp.signals_all = attr.sq_sig_all != 0;
   qp.cap = attr.cap = cap;
+  // query_qp tells the real depths, even where create_qp does not.
+  qp.cap.max_send_wr = send_depth;
+  qp.cap.max_recv_wr = recv_depth;
   qp.send_depth = send_depth;
   qp.own_receives.depth = recv_depth;
   qp.own_receives.max_sge = cap.max_recv_sge;

@@ -26,6 +26,7 @@ ud_above_mtu=drop send_error_state=off
 wcs_at_destroy=keep wcs_at_reset=keep junk_in_error_wcs=off
 local_errors=operation imm_access_error=remote
 grh_flag_when_connected=on imm_flag_on_sends=on cq_overrun=continue
+packet_type_in_sl=off
 last_wqe_event=off responder_events=off unasked_drain_event=on
 )";
 

@@ -94,6 +94,7 @@
   CHOICE(local_errors, LocalErrors, (kSpecific, kOperation), "a bad lkey or short receive: its own status, or LOC_QP_OP_ERR") \
   CHOICE(imm_access_error, ImmAccessError, (kLocal, kRemote), "the receive of a refused write with immediate: LOC_ACCESS_ERR or REM_ACCESS_ERR") \
   FLAG(grh_flag_when_connected, false, "RC and UC receives set IBV_WC_GRH") \
+  FLAG(packet_type_in_sl, true, "on RoCE, a datagram's completion tells IPv4 from IPv6 in sl") \
   FLAG(imm_flag_on_sends, false, "send completions set IBV_WC_WITH_IMM") \
   CHOICE(cq_overrun, CqOverrun, (kFatal, kContinue), "a full CQ: it and its QPs fail, or the entry is lost") \
   FLAG(last_wqe_event, true, "QP_LAST_WQE_REACHED is sent") \

@@ -87,9 +87,9 @@ void Connection::Exchange() {
   if (!board_->runner_awake) {
     SendMessage(socket_.get(), "!", 1);
   } else {
-    const int64_t limit = MonotonicNanos() + kAnswerSpinNanos;
+    int64_t limit = MonotonicNanos() + kAnswerSpinNanos;
     while (mailbox.state != Mailbox::kIdle && MonotonicNanos() < limit) {
-      HelpCopy();
+      if (HelpCopy()) limit = MonotonicNanos() + kAnswerSpinNanos;
       Relax();
     }
   }
@@ -104,20 +104,21 @@ void Connection::Exchange() {
   errno = mailbox.error;
 }
 
-void Connection::HelpCopy() {
+bool Connection::HelpCopy() {
   CopyJob& job = board_->copy;
   uint64_t ticket = job.ticket;
-  if (ticket % CopyJob::kStates != CopyJob::kOffered || !can_help_) return;
+  if (ticket % CopyJob::kStates != CopyJob::kOffered || !can_help_)
+    return false;
   // Read before the job is taken: afterwards the runner may give up on it.
   const pid_t from = job.from;
   const pid_t to = job.to;
   const uint64_t from_address = job.from_address;
   const uint64_t to_address = job.to_address;
   const uint64_t length = job.length;
-  if (from != welcome_.pid && to != welcome_.pid) return;
+  if (from != welcome_.pid && to != welcome_.pid) return false;
   const uint64_t number = ticket - CopyJob::kOffered;
   if (!job.ticket.compare_exchange_strong(ticket, number + CopyJob::kTaken)) {
-    return;
+    return false;
   }
   const int error =
       from == welcome_.pid
@@ -128,6 +129,7 @@ void Connection::HelpCopy() {
   ticket = number + CopyJob::kTaken;
   job.ticket.compare_exchange_strong(
       ticket, number + (error == 0 ? CopyJob::kDone : CopyJob::kFailed));
+  return true;
 }
 
 void Connection::CheckRunner() const {

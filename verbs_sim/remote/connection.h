@@ -45,7 +45,7 @@ class Connection {
   friend class Call;
 
   void Exchange();
-  void HelpCopy();
+  bool HelpCopy();  // Whether there was a job for this process.
   void CheckRunner() const;
   Poller& ThisPoller();
 

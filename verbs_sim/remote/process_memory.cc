@@ -116,27 +116,21 @@ bool ProcessMemory::CopyFrom(uint64_t address, Memory& source,
     --offers_to_skip_;
     return false;
   }
-  // A helper on the receiving side cannot order its stores, so the last word is
-  // kept back.
-  uint64_t last_word = 0;
-  const size_t head = length - sizeof(last_word);
   job_.from = sender->pid_;
   job_.to = pid_;
   job_.from_address = source_address;
   job_.to_address = address;
-  job_.length = head;
+  job_.length = length;
   const uint64_t number =
       (job_.ticket / CopyJob::kStates + 1) * CopyJob::kStates;
   job_.ticket = number + CopyJob::kOffered;
-  const bool read =
-      source.Read(source_address + head, &last_word, sizeof(last_word));
   if (!AwaitHelper(number, length)) {
     offers_missed_ = std::min(offers_missed_ + 1, 16);
     offers_to_skip_ = offers_missed_ / 4;
     return false;
   }
   offers_missed_ = 0;
-  return read && Write(address + head, &last_word, sizeof(last_word));
+  return true;
 }
 
 bool ProcessMemory::AwaitHelper(uint64_t number, size_t length) {

@@ -1,6 +1,7 @@
 // The verbs that make, query, change and destroy objects.
 #include "verbs_sim/remote/remote_verbs.h"
 
+#include <fcntl.h>
 #include <sys/single_threaded.h>
 #include <unistd.h>
 
@@ -15,6 +16,8 @@ namespace {
 // before the simulator is left to report that it would wait for ever.
 constexpr int kAcknowledgeWaitMillis = 2000;
 constexpr size_t kMaxGidEntries = 65536;
+
+void Close(int fd) { const Fd closed(fd); }
 
 }  // namespace
 
@@ -86,16 +89,21 @@ ibv_context* RemoteVerbs::OpenDevice(ibv_device* device) {
   context->ops = {};
   context->abi_compat = __VERBS_ABI_IS_EXTENDED;
   mirrors_.Find(context)->storage.context.sz = sizeof(verbs_context);
-  context->cmd_fd = -1;
   context->async_fd = call.TakeDescriptor().Release();
-  if (context->async_fd >= 0) return context;
+  // Programs duplicate this one to share a device. Nothing is sent through it.
+  context->cmd_fd = fcntl(context->async_fd, F_DUPFD_CLOEXEC, 0);
+  if (context->cmd_fd >= 0) return context;
+  Close(context->async_fd);
   Ask(call, Verb::kCloseDevice, context);
   return FailedResult<ibv_context*>(Verb::kOpenDevice, EMFILE);
 }
 
 int RemoteVerbs::CloseDevice(ibv_context* context) {
   const int result = Destroy(Verb::kCloseDevice, context);
-  if (result == 0) Fd{context->async_fd};
+  if (result == 0) {
+    Close(context->async_fd);
+    Close(context->cmd_fd);
+  }
   return result;
 }
 
@@ -233,7 +241,7 @@ ibv_comp_channel* RemoteVerbs::CreateCompChannel(ibv_context* context) {
 
 int RemoteVerbs::DestroyCompChannel(ibv_comp_channel* channel) {
   const int result = Destroy(Verb::kDestroyCompChannel, channel);
-  if (result == 0) Fd{channel->fd};
+  if (result == 0) Close(channel->fd);
   return result;
 }
 

@@ -5,7 +5,9 @@
 #include <infiniband/verbs.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstddef>
+#include <cstring>
 #include <type_traits>
 
 #include "transport/verbs/verb.h"
@@ -58,8 +60,11 @@ class RemoteVerbs final : public Verbs {
   // Sends `verb` about `handle`.
   template <typename Result = int, typename Handle, typename... Rest>
   Result Ask(Call& call, Verb verb, Handle* handle, Rest... rest) {
-    return call.Send<Result>(Service::kVerbs, verb, mirrors_.Remote(handle),
-                             rest...);
+    const auto result = call.Send<Result>(Service::kVerbs, verb,
+                                          mirrors_.Remote(handle), rest...);
+    // As libibverbs does. An error would hide a common bug of error paths.
+    if (handle == nullptr) std::raise(SIGSEGV);
+    return result;
   }
 
   // Sends a verb that makes a T, and returns its mirror.

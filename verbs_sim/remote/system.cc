@@ -32,9 +32,27 @@ struct alignas(cmsghdr) Control {
   std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes = {};
 };
 
-int CopyResult(long copied, size_t length) {
-  if (copied < 0) return errno;
-  return static_cast<size_t>(copied) == length ? 0 : EFAULT;
+// The bytes of one piece land in any order, so the last word is a piece of its
+// own. It stays whole, for a reader that waits on it.
+std::array<iovec, 2> LastWordLast(uint64_t address, size_t size) {
+  const size_t tail = std::min(size, sizeof(uint64_t));
+  return {iovec{FromWord<void*>(address), size - tail},
+          iovec{FromWord<void*>(address + size - tail), tail}};
+}
+
+int Copy(long call, pid_t pid, uint64_t from, uint64_t to, size_t length) {
+  for (size_t done = 0; done < length; done += kMaxCopyBytes) {
+    const size_t size = std::min(length - done, kMaxCopyBytes);
+    const iovec source = {FromWord<void*>(from + done), size};
+    const std::array<iovec, 2> target = LastWordLast(to + done, size);
+    const long copied =
+        call == SYS_process_vm_readv
+            ? syscall(call, pid, target.data(), 2L, &source, 1L, 0L)
+            : syscall(call, pid, &source, 1L, target.data(), 2L, 0L);
+    if (copied < 0) return errno;
+    if (static_cast<size_t>(copied) != size) return EFAULT;
+  }
+  return 0;
 }
 
 }  // namespace
@@ -142,33 +160,11 @@ void FutexWake(std::atomic<uint32_t>& word) {
 }
 
 int ReadProcess(pid_t pid, uint64_t address, void* to, size_t length) {
-  for (size_t done = 0; done < length; done += kMaxCopyBytes) {
-    const size_t size = std::min(length - done, kMaxCopyBytes);
-    const iovec here = {static_cast<char*>(to) + done, size};
-    const iovec there = {FromWord<void*>(address + done), size};
-    const int error = CopyResult(
-        syscall(SYS_process_vm_readv, pid, &here, 1L, &there, 1L, 0L), size);
-    if (error != 0) return error;
-  }
-  return 0;
+  return Copy(SYS_process_vm_readv, pid, address, ToWord(to), length);
 }
 
 int WriteProcess(pid_t pid, uint64_t address, const void* from, size_t length) {
-  for (size_t done = 0; done < length; done += kMaxCopyBytes) {
-    const size_t size = std::min(length - done, kMaxCopyBytes);
-    const iovec here = {FromWord<void*>(ToWord(from) + done), size};
-    // The bytes of one piece land in any order. The last word stays whole, for
-    // a reader that waits on it.
-    const size_t tail = std::min(size, sizeof(uint64_t));
-    const std::array<iovec, 2> there = {
-        iovec{FromWord<void*>(address + done), size - tail},
-        iovec{FromWord<void*>(address + done + size - tail), tail}};
-    const int error = CopyResult(
-        syscall(SYS_process_vm_writev, pid, &here, 1L, there.data(), 2L, 0L),
-        size);
-    if (error != 0) return error;
-  }
-  return 0;
+  return Copy(SYS_process_vm_writev, pid, ToWord(from), address, length);
 }
 
 std::string ReadSmallFile(const std::string& path) {

@@ -89,8 +89,8 @@ inline void Relax() {
 #endif
 }
 
-// Copies between this process and another. Each returns 0 or an errno. A write
-// stores its last byte last.
+// Copies between this process and another. Each stores the last byte last, and
+// returns 0 or an errno.
 int ReadProcess(pid_t pid, uint64_t address, void* to, size_t length);
 int WriteProcess(pid_t pid, uint64_t address, const void* from, size_t length);
 

@@ -71,6 +71,11 @@ std::string FormatGid(const ibv_gid& gid) {
   return inet_ntop(AF_INET6, gid.raw, text, sizeof text);
 }
 
+uint8_t RocePacketType(const ibv_gid& source, ibv_gid_type type) {
+  if (type != IBV_GID_TYPE_ROCE_V2) return 0;
+  return IsMapped(source) ? 2 : 1;
+}
+
 ibv_grh MakeGrh(const ibv_gid& source, const ibv_global_route& route,
                 bool roce_v2, uint32_t payload_bytes) {
   constexpr uint32_t kTransportBytes = 12 + 8 + 4;  // BTH, DETH and ICRC.

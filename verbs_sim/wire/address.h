@@ -30,6 +30,10 @@ std::string FormatGid(const ibv_gid& gid);
 ibv_grh MakeGrh(const ibv_gid& source, const ibv_global_route& route,
                 bool roce_v2, uint32_t payload_bytes);
 
+// What mlx5 puts in a datagram's `sl`, and UCX reads there: 0 for RoCE v1, 1
+// for IPv6 and 2 for IPv4.
+uint8_t RocePacketType(const ibv_gid& source, ibv_gid_type type);
+
 }  // namespace faultline::sim::nic
 
 #endif  // FAULTLINE_VERBS_SIM_WIRE_ADDRESS_H_

@@ -1,5 +1,4 @@
 // The QP, SRQ and CQs of an id.
-#include <csignal>
 #include <utility>
 
 #include "tools/dropin/rdmacm/library.h"
@@ -156,10 +155,7 @@ int rdma_create_qp_ex(rdma_cm_id* id, ibv_qp_init_attr_ex* qp_init_attr) {
   });
 }
 
-// The real one gives a null QP to ibv_destroy_qp, which crashes. So must this,
-// or the simulator would hide a bug that error paths often have.
 void rdma_destroy_qp(rdma_cm_id* id) {
-  if (id->qp == nullptr) raise(SIGSEGV);
   ibv_destroy_qp(std::exchange(id->qp, nullptr));
   DestroyCqs(Id::Of(id));
 }
