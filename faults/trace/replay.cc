@@ -120,6 +120,8 @@ class Pass {
       return true;
     }
     if (call.reads_events()) return JudgeEventRead(call, verdict);
+    // That is how a scan of the GID table learns that a slot is empty.
+    if (call.family() == Verb::kQueryGid && call.error == ENODATA) return true;
     if (gone_.contains(call.subject)) {
       verdict = {Kind::kConsequence,
                  "it went with an earlier destroy that failed"};

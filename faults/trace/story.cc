@@ -41,7 +41,12 @@ std::vector<std::string> Survivors(const Recording& recording) {
   for (const RecordedObject& object : recording.objects()) {
     if (object.destroyed_by != nullptr) continue;
     // What a running program still uses is no news.
-    if (object.destroys.empty() && object.context().destroyed_by == nullptr) {
+    const auto was_given_up = [](const RecordedObject* each) {
+      return !each->destroys.empty();
+    };
+    if (!was_given_up(&object) &&
+        std::none_of(object.parents.begin(), object.parents.end(),
+                     was_given_up)) {
       continue;
     }
     lines.push_back(

@@ -20,6 +20,7 @@ cc_test(
         "//faults/trace:report",
         "//faults/trace:to_plan",
         "//tests/field:node",
+        "//transport",
         "//transport/platform",
         "//transport/verbs/recorder",
         "//transport/verbs/recorder:trace_writer",

@@ -1,6 +1,8 @@
 // A program fails under a plan that the trace knows nothing of. The plan that
 // is made from the trace must name the same causes, and bring the same failure.
+#include <cerrno>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -77,6 +79,15 @@ TEST(Diagnosis, ACleanRunHasNoRules) {
   const Told told = Investigate("", ConnectAndTearDown);
   EXPECT_EQ(told.rules, "");
   EXPECT_SAYS(told.story, "No call, completion or event in it went wrong");
+}
+
+TEST(Diagnosis, AnEmptyGidSlotIsNoFailure) {
+  const Program scan = [](Node& client, Node&) {
+    ibv_gid_entry entry = {};
+    EXPECT_EQ(client.verbs.QueryGidEx(client.context, 1, 9, &entry, 0),
+              ENODATA);
+  };
+  EXPECT_EQ(Investigate("", scan).rules, "");
 }
 
 TEST(Diagnosis, OfThreeEqualErrnosOnlyTheFirstIsACause) {

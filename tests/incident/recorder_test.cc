@@ -11,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "gtest/gtest.h"
 #include "tests/incident/scene.h"
+#include "transport/transport.h"
 #include "transport/verbs/recorder/flight_recorder.h"
 #include "transport/verbs/recorder/trace_writer.h"
 #include "transport/verbs/recorder/tracing_verbs.h"
@@ -228,6 +229,37 @@ TEST(FlightRecorder, ThePoisonHookWritesFromAnotherThread) {
   EXPECT_TRUE(scene.recorder.poison_write_status().ok());
   EXPECT_EQ(Recording::From(faults::LoadTrace(path))->reason(),
             "a connection was poisoned: first");
+}
+
+TEST(FlightRecorder, APoisonedConnectionLeavesATraceThatNamesItsCause) {
+  const std::string path = testing::TempDir() + "/transport.trace";
+  unlink(path.c_str());
+  Scene scene("destroy_qp host=client qp=1 -> EBUSY", {.path = path});
+  const auto server =
+      Context::Open(scene.world.host("server").backend()).value();
+  ASSERT_TRUE(server->Listen("server:7471").ok());
+  bool done = false;
+  scene.world.Run("server", [&](sim::Host&) {
+    server->RunUntil([&] { return done; }).IgnoreError();
+  });
+  scene.world.Run("client", [&](sim::Host&) {
+    const auto client =
+        Context::Open(scene.recorder.backend(),
+                      {.hooks = {.on_poisoned = scene.recorder.PoisonHook()}})
+            .value();
+    EXPECT_TRUE(client->ConnectAndWait("server:7471").ok());
+    EXPECT_FALSE(client->Close().ok());
+    server->Post([&] { done = true; });
+  });
+  scene.world.Join();
+
+  const Recording recording = Recording::From(faults::LoadTrace(path)).value();
+  const faults::Diagnosis diagnosis = faults::Diagnose(recording).value();
+  EXPECT_FALSE(diagnosis.replay.first_difference);
+  ASSERT_NE(diagnosis.first_cause(), nullptr);
+  EXPECT_TRUE(absl::StartsWith(diagnosis.first_cause()->text,
+                               "destroy_qp(qp1) got EBUSY"))
+      << diagnosis.first_cause()->text;
 }
 
 TEST(FlightRecorder, RefusesOptionsThatWouldLoseTheTrace) {
