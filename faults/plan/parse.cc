@@ -23,6 +23,8 @@
 namespace faultline::faults {
 namespace {
 
+constexpr absl::string_view kFlagSource = "--fault";
+
 absl::Status Located(absl::string_view source, int line,
                      const Mistake& mistake) {
   return absl::InvalidArgumentError(absl::StrCat(
@@ -99,7 +101,7 @@ class PlanReader {
     }
     ParsedRule parsed = ParseRuleWords(list);
     if (parsed.mistake) return parsed.mistake;
-    parsed.rule.line = line;
+    if (source != kFlagSource) parsed.rule.line = line;
     plan_.rules.push_back(std::move(parsed.rule));
     origins_.push_back({source, line, std::move(parsed.parts)});
     return std::nullopt;
@@ -247,7 +249,7 @@ absl::StatusOr<Plan> LoadPlan(const std::string& path,
     status = reader.Read(*text, path == "-" ? "<stdin>" : path.c_str());
   }
   for (size_t i = 0; i < flag_lines.size() && status.ok(); ++i) {
-    status = reader.Read(flag_lines[i], "--fault", static_cast<int>(i) + 1);
+    status = reader.Read(flag_lines[i], kFlagSource, static_cast<int>(i) + 1);
   }
   if (!status.ok()) return status;
   return std::move(reader).Finish();

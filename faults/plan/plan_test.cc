@@ -143,6 +143,7 @@ TEST(Plan, FlagsFollowTheFileAndMayNameItsMoments) {
       LoadPlan(path, {"alloc_pd after=arm -> 12"});
   ASSERT_TRUE(plan.ok()) << plan.status();
   EXPECT_EQ(FormatRule(plan->rules.back()), "alloc_pd after=arm -> ENOMEM");
+  EXPECT_EQ(plan->rules.back().line, 0);
   EXPECT_TRUE(absl::StartsWith(
       LoadPlan("", {"reg_mr -> EIO", "reg_mr -> x"}).status().message(),
       "--fault:2:11: "));

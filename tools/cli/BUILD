@@ -162,3 +162,11 @@ cc_library(
         "@com_google_absl//absl/strings",
     ],
 )
+
+sh_test(
+    name = "plan_commands_test",
+    size = "small",
+    srcs = ["plan_commands_test.sh"],
+    args = ["$(rootpath //tools:faultline)"],
+    data = ["//tools:faultline"],
+)
