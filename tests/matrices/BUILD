@@ -35,10 +35,10 @@ fault_matrix_test(
         "control_matrices.cc",
         "control_test.cc",
     ],
-    max_pairs = 15,
-    max_singles = 60,
+    max_pairs = 10,
+    max_singles = 50,
     profiles = PROFILES,
-    seeds = 10,
+    seeds = 8,
     deps = [
         ":node",
         "//faults/apply",

@@ -166,9 +166,13 @@ FAULT_MATRIX(Reconnect, OverAnotherDevice, .kinds = kControlFaults,
     return rule.where == Verb::kDestroyQp && ControlPlaneRidesOut(rule);
   });
   Direct(world, cell, Reconnecting(), [](Node& client, Node& server) {
-    return RideOut(client, server, [](sim::World& world, Node& node, Node&) {
-      world.fabric().KillDevice({node.host().id(), "sim0"}).IgnoreError();
-    });
+    absl::Status status =
+        RideOut(client, server, [](sim::World& world, Node& node, Node&) {
+          world.fabric().KillDevice({node.host().id(), "sim0"}).IgnoreError();
+        });
+    sim::Host& host = client.host();
+    host.world().fabric().ReviveDevice({host.id(), "sim0"}).IgnoreError();
+    return status;
   });
 }
 

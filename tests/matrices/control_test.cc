@@ -201,6 +201,15 @@ TEST_F(ControlPlane, ASettingIsRefusedWithTheDevicesLimit) {
       "\"mlx5_0\", but this host has sim0"));
 }
 
+TEST_F(ControlPlane, AFailedOpenKeepsTryingWhatItCouldNotRollBack) {
+  EXPECT_EQ(VerbErrno(OpenWith("alloc_pd -> ENOMEM\nclose_device -> EIO", {})),
+            ENOMEM);
+  EXPECT_EQ(fabric().LiveObjects().size(), 1u);
+  run_->StopFaults();
+  world().RunFor(absl::Seconds(2));
+  EXPECT_EQ(fabric().LiveObjects().size(), 0u);
+}
+
 TEST_F(ControlPlane, InspectionExplainsEachDevice) {
   MakeWorld("set devices=2");
   sim::Host& host = world().host("client");

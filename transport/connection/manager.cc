@@ -26,19 +26,21 @@ class Manager final : public ConnectionManager {
         directory_(registry_, {.instance = env_.platform.Random(),
                                .description = data_plane.Describe()}) {}
 
-  absl::Status OpenDevices() {
-    absl::Status opened = registry_.devices().Open();
-    if (opened.ok()) return opened;
-    // Nobody will have this manager to poll, so the rollback happens here.
-    Shutdown(absl::ZeroDuration());
-    const absl::Time deadline =
-        env_.platform.Now() + env_.options.destroy_timeout;
-    for (Poll(); !IsShutDown() && env_.platform.Now() < deadline; Poll()) {
-      pollfd ready = {.fd = fd(), .events = POLLIN, .revents = 0};
-      env_.platform.Wait({&ready, 1}, deadline, "a failed open to roll back");
-    }
-    if (!IsShutDown()) env_.Log(LogLevel::kError, Leftovers().message());
-    return opened;
+  absl::Status OpenDevices() { return registry_.devices().Open(); }
+
+  static void RollBack(const std::shared_ptr<Manager>& manager) {
+    Environment& env = manager->env_;
+    manager->Shutdown(absl::ZeroDuration());
+    manager->PollUntilShutDown(env.platform.Now() +
+                               env.options.destroy_timeout);
+    if (manager->IsShutDown()) return;
+    env.Log(LogLevel::kError, manager->Leftovers().message());
+    env.hooks = {};
+    // Nobody else is left to poll.
+    const auto finish = [manager] {
+      manager->PollUntilShutDown(absl::InfiniteFuture());
+    };
+    env.platform.StartThread("rdma-rollback", finish).IgnoreError();
   }
 
   int fd() const override { return env_.loop->fd(); }
@@ -177,6 +179,14 @@ class Manager final : public ConnectionManager {
   bool Inherited() const override { return env_.loop->inherited(); }
 
  private:
+  void PollUntilShutDown(absl::Time deadline) {
+    for (Poll(); !IsShutDown() && env_.platform.Now() < deadline; Poll()) {
+      env_.loop->RunStrandedWork();
+      pollfd ready = {.fd = fd(), .events = POLLIN, .revents = 0};
+      env_.platform.Wait({&ready, 1}, deadline, "a failed open to roll back");
+    }
+  }
+
   absl::Status CheckOpen() const {
     if (Inherited()) {
       return absl::FailedPreconditionError(
@@ -238,8 +248,14 @@ absl::StatusOr<std::unique_ptr<ConnectionManager>> ConnectionManager::Open(
                   .counters = std::make_shared<ContextCounters>()},
       data_plane);
   status = manager->OpenDevices();
-  if (!status.ok()) return status;
-  return manager;
+  if (status.ok()) return manager;
+  Manager::RollBack(std::move(manager));
+  return status;
+}
+
+void ConnectionManager::RollBack(std::unique_ptr<ConnectionManager> manager) {
+  Manager::RollBack(
+      std::shared_ptr<Manager>(static_cast<Manager*>(manager.release())));
 }
 
 }  // namespace faultline::internal

@@ -21,8 +21,8 @@
 
 namespace faultline::internal {
 
-// For the context's owner only. Only Open blocks, and Listen when it is given a
-// name to resolve.
+// For the context's owner only. Only Open and RollBack block, and Listen when
+// it is given a name to resolve.
 class ConnectionManager {
  public:
   // Gets a result for each address, in order, and a summary that is OK or
@@ -36,6 +36,10 @@ class ConnectionManager {
       const Backend& backend, const NetworkOptions& network,
       const ConnectionOptions& connections, const Hooks& hooks,
       DataPlane& data_plane);
+  // For an open that fails after that, before any other call: shuts down, and
+  // waits for up to destroy_timeout. What is left then goes to a thread, which
+  // keeps trying and no longer needs the data plane or the hooks.
+  static void RollBack(std::unique_ptr<ConnectionManager> manager);
 
   // Calls no verb and no callback. What Shutdown has not reclaimed is leaked,
   // with the memory that it guards.

@@ -41,6 +41,12 @@ bool BlockingPool::StartThreads() {
   return true;
 }
 
+void BlockingPool::ServeHere() {
+  for (Queue& queue : queues_) {
+    if (ReserveThread(queue)) Serve(queue);
+  }
+}
+
 void BlockingPool::Serve(Queue& queue) {
   std::unique_lock lock(mutex_);
   while (!queue.jobs.empty()) {

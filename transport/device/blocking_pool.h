@@ -34,6 +34,8 @@ class BlockingPool : public std::enable_shared_from_this<BlockingPool> {
   void Add(WorkKind kind, uint64_t job, std::function<void()> work);
   // False if a job lacks a thread that the system refused: call again later.
   bool StartThreads();
+  // Runs the jobs that lack a thread on this one, and so may block.
+  void ServeHere();
   // Forgets the jobs that have not started.
   void DropQueued();
 

@@ -69,6 +69,8 @@ class EventLoop {
   int fd() const { return poller_; }
   absl::Time next_deadline() const;
   void Run();
+  // For a caller that may block: does the work for which no thread could start.
+  void RunStrandedWork() { pool_->ServeHere(); }
 
   // Wakes `actor` while `fd` is ready. Unwatch before either goes away.
   absl::Status Watch(int fd, int events, Actor& actor);

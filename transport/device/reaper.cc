@@ -39,7 +39,8 @@ int CallDestroy(Verbs& verbs, Verb destroy, void* object) {
 // Once a device is removed the kernel has destroyed its objects, and says EIO.
 // libibverbs then still counts their CQs, so a channel stays busy for good.
 bool WentWithDeadDevice(Verb destroy, int error) {
-  return error == EIO ||
+  // The context is this process's, and must still be closed.
+  return (destroy != Verb::kCloseDevice && error == EIO) ||
          (destroy == Verb::kDestroyCompChannel && error == EBUSY);
 }
 

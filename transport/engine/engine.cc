@@ -53,7 +53,7 @@ absl::Status Engine::Open(const NetworkOptions& network,
   if (!manager.ok()) return manager.status();
   manager_ = *std::move(manager);
   absl::Status status = waiter_.Watch(manager_->fd());
-  if (!status.ok()) Close(connections.destroy_timeout).IgnoreError();
+  if (!status.ok()) ConnectionManager::RollBack(std::move(manager_));
   return status;
 }
 
