@@ -19,7 +19,8 @@ inline Engine* EngineOf(const std::shared_ptr<Peer>& peer) {
 }
 
 // Why not.
-absl::Status Unusable(const std::shared_ptr<Peer>& peer) {
+[[gnu::cold, gnu::noinline]] absl::Status Unusable(
+    const std::shared_ptr<Peer>& peer) {
   if (peer != nullptr && *peer->engine != nullptr) {
     return Engine::InheritedError();
   }
@@ -50,6 +51,9 @@ absl::Status Endpoint::Send(uint64_t tag, ConstBuffer data, Callback&& done,
                             const OperationOptions& options) {
   Engine* engine = EngineOf(peer_);
   if (engine == nullptr) return Unusable(peer_);
+  if (TryInjectTagged(engine->core(), *peer_, tag, data, done, options)) {
+    return absl::OkStatus();
+  }
   return SendTagged(engine->core(), engine->mailbox(), *peer_, tag, data,
                     std::move(done), options);
 }
@@ -109,6 +113,10 @@ absl::Status Endpoint::Put(ConstBuffer data, const RemoteKey& key,
                            const OperationOptions& options) {
   Engine* engine = EngineOf(peer_);
   if (engine == nullptr) return Unusable(peer_);
+  if (internal::TryInjectPut(engine->core(), *peer_, data, {key, offset}, done,
+                             options)) {
+    return absl::OkStatus();
+  }
   return StartPut(engine->core(), *peer_, data, {key, offset}, std::move(done),
                   options);
 }

@@ -37,16 +37,18 @@ class Endpoint {
   // A tagged message. Done means that the peer's NIC has it. Messages from one
   // endpoint match in the order that they were sent.
   absl::Status Send(uint64_t tag, ConstBuffer data, Callback&& done,
-                    const OperationOptions& options = {});
+                    const OperationOptions& options = kDefaultOptions);
   // Takes the first message from this peer with that tag.
-  absl::StatusOr<ReceiveId> Receive(uint64_t tag, Buffer buffer,
-                                    Callback&& done,
-                                    const OperationOptions& options = {});
+  absl::StatusOr<ReceiveId> Receive(
+      uint64_t tag, Buffer buffer, Callback&& done,
+      const OperationOptions& options = kDefaultOptions);
   // Done means that the bytes are in the peer's region, from `offset` on.
   absl::Status Put(ConstBuffer data, const RemoteKey& key, uint64_t offset,
-                   Callback&& done, const OperationOptions& options = {});
+                   Callback&& done,
+                   const OperationOptions& options = kDefaultOptions);
   absl::Status Get(Buffer buffer, const RemoteKey& key, uint64_t offset,
-                   Callback&& done, const OperationOptions& options = {});
+                   Callback&& done,
+                   const OperationOptions& options = kDefaultOptions);
   // Finishes outstanding work and says goodbye, for up to `timeout` or the
   // context's close_timeout; zero is abrupt. Does not block. Drops the peer's
   // messages that no receive has matched.
@@ -54,44 +56,49 @@ class Endpoint {
 
   // Blocking forms, which make progress until the result. Not for callbacks.
   Completion SendAndWait(uint64_t tag, ConstBuffer data,
-                         const OperationOptions& options = {});
+                         const OperationOptions& options = kDefaultOptions);
   Completion ReceiveAndWait(uint64_t tag, Buffer buffer,
-                            const OperationOptions& options = {});
+                            const OperationOptions& options = kDefaultOptions);
 
   // One message from several pieces.
   absl::Status SendGather(uint64_t tag, absl::Span<const ConstBuffer> pieces,
                           Callback&& done,
-                          const OperationOptions& options = {});
+                          const OperationOptions& options = kDefaultOptions);
   // At most inject_limit() bytes, for the peer's handler of that number.
   absl::Status SendActive(uint8_t handler, ConstBuffer data, Callback&& done,
-                          const OperationOptions& options = {});
+                          const OperationOptions& options = kDefaultOptions);
 
   // A put that then completes the peer's oldest ExpectNotification.
   absl::Status PutAndNotify(ConstBuffer data, const RemoteKey& key,
                             uint64_t offset, uint32_t cookie, Callback&& done,
-                            const OperationOptions& options = {});
+                            const OperationOptions& options = kDefaultOptions);
   // Takes the peer's next notification. If that has another cookie, this fails
   // with kDataLoss, and so does the connection.
   absl::StatusOr<ReceiveId> ExpectNotification(
-      uint32_t cookie, Callback&& done, const OperationOptions& options = {});
+      uint32_t cookie, Callback&& done,
+      const OperationOptions& options = kDefaultOptions);
   // The same with no data, on the barrier lane.
   absl::Status Signal(uint32_t cookie, Callback&& done,
-                      const OperationOptions& options = {});
-  absl::StatusOr<ReceiveId> ExpectSignal(uint32_t cookie, Callback&& done,
-                                         const OperationOptions& options = {});
+                      const OperationOptions& options = kDefaultOptions);
+  absl::StatusOr<ReceiveId> ExpectSignal(
+      uint32_t cookie, Callback&& done,
+      const OperationOptions& options = kDefaultOptions);
 
   // Atomics on an aligned 64-bit word. Add may have a null callback.
   absl::Status Add(const RemoteKey& key, uint64_t offset, uint64_t amount,
-                   Callback&& done, const OperationOptions& options = {});
+                   Callback&& done,
+                   const OperationOptions& options = kDefaultOptions);
   absl::Status FetchAdd(const RemoteKey& key, uint64_t offset, uint64_t amount,
-                        Callback&& done, const OperationOptions& options = {});
+                        Callback&& done,
+                        const OperationOptions& options = kDefaultOptions);
   absl::Status CompareSwap(const RemoteKey& key, uint64_t offset,
                            uint64_t expected, uint64_t desired, Callback&& done,
-                           const OperationOptions& options = {});
+                           const OperationOptions& options = kDefaultOptions);
 
   // Done when every earlier one-sided operation, signal and eager message has
   // reached the peer. Fails if one that was injected may have been lost.
-  absl::Status Flush(Callback&& done, const OperationOptions& options = {});
+  absl::Status Flush(Callback&& done,
+                     const OperationOptions& options = kDefaultOptions);
 
   EndpointId id() const;
   const EndpointInfo& info() const;

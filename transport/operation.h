@@ -71,6 +71,9 @@ struct OperationOptions {
   std::function<void()> on_release;
 };
 
+// Saves each call from making its own.
+extern const OperationOptions kDefaultOptions;
+
 // Whether a call was refused only for lack of room, or because its endpoint is
 // still connecting. Make progress and call again.
 bool IsTryAgain(const absl::Status& status);

@@ -87,28 +87,32 @@ class Context {
 
   // Messages from any peer.
 
-  absl::StatusOr<ReceiveId> Receive(uint64_t tag, Buffer buffer,
-                                    Callback&& done,
-                                    const OperationOptions& options = {});
+  absl::StatusOr<ReceiveId> Receive(
+      uint64_t tag, Buffer buffer, Callback&& done,
+      const OperationOptions& options = kDefaultOptions);
   Completion ReceiveAndWait(uint64_t tag, Buffer buffer,
-                            const OperationOptions& options = {});
+                            const OperationOptions& options = kDefaultOptions);
   // Whether the receive had matched nothing; its result is then kCancelled.
   bool Cancel(ReceiveId id);
   // The message that a receive would take now. Makes no progress.
-  std::optional<Envelope> Probe(uint64_t tag, EndpointId source = {},
-                                const OperationOptions& options = {});
+  std::optional<Envelope> Probe(
+      uint64_t tag, EndpointId source = {},
+      const OperationOptions& options = kDefaultOptions);
   // The same, but only ReceiveClaimed can take the message from then on.
-  std::optional<Envelope> ClaimMessage(uint64_t tag, EndpointId source = {},
-                                       const OperationOptions& options = {});
-  absl::Status ReceiveClaimed(MessageId id, Buffer buffer, Callback&& done,
-                              const OperationOptions& options = {});
+  std::optional<Envelope> ClaimMessage(
+      uint64_t tag, EndpointId source = {},
+      const OperationOptions& options = kDefaultOptions);
+  absl::Status ReceiveClaimed(
+      MessageId id, Buffer buffer, Callback&& done,
+      const OperationOptions& options = kDefaultOptions);
   // `payload` is valid during the call. A message for a number with no handler
   // fails its connection.
   using ActiveHandler =
       std::function<void(EndpointId source, absl::string_view payload)>;
   void SetActiveHandler(uint8_t number, ActiveHandler handler);
   // Endpoint::Flush for every endpoint.
-  absl::Status Flush(Callback&& done, const OperationOptions& options = {});
+  absl::Status Flush(Callback&& done,
+                     const OperationOptions& options = kDefaultOptions);
 
   // Endpoints.
 

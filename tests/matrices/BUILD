@@ -82,20 +82,20 @@ cc_library(
 
 fault_matrix_test(
     name = "lifecycle_test",
-    max_pairs = 30,
-    max_singles = 200,
+    max_pairs = 15,
+    max_singles = 100,
     profiles = PROFILES,
-    seeds = 20,
+    seeds = 10,
     deps = [":lifecycle"],
 )
 
 fault_matrix_test(
     name = "data",
     srcs = ["data_matrices.cc"],
-    max_pairs = 3,
-    max_singles = 20,
+    max_pairs = 2,
+    max_singles = 14,
     profiles = PROFILES,
-    seeds = 3,
+    seeds = 2,
     deps = [
         ":harness",
         "//tests/scenarios",

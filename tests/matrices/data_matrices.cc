@@ -137,5 +137,20 @@ const Scenario kGpuMemory = {"GpuMemory", SendFromGpu, ReceiveIntoGpu,
   return true;
 }();
 
+// Results must come, and buffers must stay held, while a teardown call hangs.
+FAULT_MATRIX(
+    BasicTransfer, HungTeardown,
+    .kinds = {faults::FaultKind::kCallHang,
+              faults::FaultKind::kCompletionError},
+    .sites =
+        [](const faults::Rule& site) {
+          return !site.where.is_call() || site.where == Verb::kDestroyQp ||
+                 site.where == Verb::kDeregMr || site.select.to == IBV_QPS_ERR;
+        },
+    .world = {.real_descriptors = false}) {
+  RunScenario(world, cell, scenarios::kBasicTransfer,
+              scenarios::UnlikeTables());
+}
+
 }  // namespace
 }  // namespace faultline::matrices

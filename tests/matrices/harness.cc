@@ -1,7 +1,7 @@
 #include "tests/matrices/harness.h"
 
+#include <algorithm>
 #include <cerrno>
-#include <utility>
 
 #include "gtest/gtest.h"
 #include "tests/matrices/node.h"
@@ -14,16 +14,23 @@ using scenarios::Party;
 
 constexpr absl::string_view kServerAddress = "server:7000";
 
-Party& MakeParty(sim::Host& host, faults::Cell& cell, ContextOptions options,
-                 Teardown teardown) {
-  return cell.Make<Party>(
-      teardown == Teardown::kContexts ? cell.FallibleBackend(host)
-                                      : host.backend(),
-      std::move(options), [&host](ConstBuffer memory) {
-        const sim::Reach reach = host.world().fabric().Reachable(
-            host.id(), memory.data(), memory.size());
-        return reach.posted + reach.remote;
-      });
+Party::Oracle OracleOf(sim::Host& host, sim::Host& other, Party* const& peer) {
+  sim::Fabric& fabric = host.world().fabric();
+  return {.reach =
+              [&](ConstBuffer memory) {
+                const sim::Reach reach =
+                    fabric.Reachable(host.id(), memory.data(), memory.size());
+                return reach.posted + reach.remote;
+              },
+          .peer_is_undead =
+              [&] {
+                const auto objects = fabric.LiveObjects(other.id());
+                return peer->peer().info().state >= EndpointState::kClosed &&
+                       std::any_of(objects.begin(), objects.end(),
+                                   [](auto& object) {
+                                     return object.kind == sim::ObjectKind::kQp;
+                                   });
+              }};
 }
 
 // More messages than a window, so that lost receives or credits would show.
@@ -34,6 +41,27 @@ void ExchangeAfresh(Party& party) {
   }
   party.AllDone();
   party.Meet();
+}
+
+// Gives `party` its tasks: `role` under faults, and a fresh exchange after
+// them.
+void Direct(sim::Host& host, faults::Cell& cell, Party& party,
+            bool (Party::*join)(absl::string_view), void (*role)(Party&),
+            Teardown teardown) {
+  host.world().Run(host.name(), [=, &party, &cell](sim::Host&) {
+    (party.*join)(kServerAddress);
+    Play(role, party);
+    if (teardown == Teardown::kContexts) party.Note(party.Close());
+    cell.Ok(party.status());
+  });
+  cell.AfterFaults(host.name(), [join, &party](sim::Host& same) {
+    // A port's GIDs, for one, return a while after the port.
+    same.platform().Sleep(absl::Seconds(2));
+    (party.*join)(kServerAddress);
+    Play(ExchangeAfresh, party);
+    EXPECT_EQ(party.status(), absl::OkStatus()) << "with no faults left";
+    EXPECT_EQ(party.Close(), absl::OkStatus()) << "with no faults left";
+  });
 }
 
 }  // namespace
@@ -69,30 +97,24 @@ void RunScenario(sim::World& world, faults::Cell& cell,
                  const scenarios::Scenario& scenario,
                  const scenarios::Setup& setup, Teardown teardown) {
   cell.MustRecoverFrom(TransportRidesOut);
-  const auto add = [&](absl::string_view name, const ContextOptions& options,
-                       bool (Party::*join)(absl::string_view),
-                       void (*role)(Party&)) -> Party& {
-    Party& party = MakeParty(world.host(name), cell,
-                             OptionsFor(scenario, options), teardown);
-    world.Run(name, [=, &party, &cell](sim::Host&) {
-      (party.*join)(kServerAddress);
-      Play(role, party);
-      if (teardown == Teardown::kContexts) party.Note(party.Close());
-      cell.Ok(party.status());
-    });
-    cell.AfterFaults(name, [=, &party](sim::Host& host) {
-      // A port's GIDs, for one, return a while after the port.
-      host.platform().Sleep(absl::Seconds(2));
-      (party.*join)(kServerAddress);
-      Play(ExchangeAfresh, party);
-      EXPECT_EQ(party.status(), absl::OkStatus()) << "with no faults left";
-      EXPECT_EQ(party.Close(), absl::OkStatus()) << "with no faults left";
-    });
-    return party;
+  sim::Host& server_host = world.host("server");
+  sim::Host& client_host = world.host("client");
+  Party*& server = cell.Make<Party*>();
+  Party*& client = cell.Make<Party*>();
+  const auto backend = [&](sim::Host& host) {
+    return teardown == Teardown::kContexts ? cell.FallibleBackend(host)
+                                           : host.backend();
   };
-  Party& server = add("server", setup.server, &Party::Accept, scenario.server);
-  Party& client = add("client", setup.client, &Party::Connect, scenario.client);
-  world.AtEnd([&client, &server] { ExpectConsistentOutcomes(client, server); });
+  server = &cell.Make<Party>(backend(server_host),
+                             OptionsFor(scenario, setup.server),
+                             OracleOf(server_host, client_host, client));
+  client = &cell.Make<Party>(backend(client_host),
+                             OptionsFor(scenario, setup.client),
+                             OracleOf(client_host, server_host, server));
+  Direct(server_host, cell, *server, &Party::Accept, scenario.server, teardown);
+  Direct(client_host, cell, *client, &Party::Connect, scenario.client,
+         teardown);
+  world.AtEnd([client, server] { ExpectConsistentOutcomes(*client, *server); });
 }
 
 }  // namespace faultline::matrices

@@ -79,8 +79,9 @@ bool ControlPlaneRidesOut(const faults::Rule& rule) {
         return false;
       }
       // EINVAL is not tried again with the same attributes.
-      return effect.error == 0 || IsDestroy(verb) || verb == Verb::kCreateQp ||
-             (verb == Verb::kModifyQp && effect.error != EINVAL);
+      return effect.error == 0 || IsDestroy(verb) ||
+             ((verb == Verb::kCreateQp || verb == Verb::kModifyQp) &&
+              effect.error != EINVAL);
     default:
       return false;
   }

@@ -203,8 +203,7 @@ void Flood(Party& party) {
             },
             absl::Milliseconds(200))
         .IgnoreError();
-    if (IsTryAgain(status)) break;
-    party.Note(status);
+    if (IsTryAgain(status) || !party.Note(status)) break;
     ++tag;
   }
   EXPECT_LE(tag, 6) << "two fit the quota, and four the window";

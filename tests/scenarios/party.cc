@@ -31,10 +31,10 @@ std::string Pattern(uint64_t seed, size_t size) {
   return bytes;
 }
 
-Party::Party(Backend backend, ContextOptions options, Reach reach)
+Party::Party(Backend backend, ContextOptions options, Oracle oracle)
     : backend_(backend),
       options_(std::move(options)),
-      reach_(std::move(reach)) {}
+      oracle_(std::move(oracle)) {}
 
 Party::~Party() {
   // Its task was stopped inside it, or a check has failed already.
@@ -91,6 +91,7 @@ void Party::HangUp() {
       context_->RunUntil([this] { return PeerHasEnded(); }, kCloseTimeout),
       absl::OkStatus())
       << "an endpoint did not close in bounded time";
+  if (peer_.info().state == EndpointState::kClosed) Note(peer_.info().status);
   regions_.clear();
 }
 
@@ -135,16 +136,20 @@ Region& Party::Register(absl::Span<char> memory, const RegionOptions& options) {
   return region;
 }
 
+absl::Status Party::Expect(absl::FunctionRef<bool()> condition,
+                           absl::string_view otherwise) {
+  absl::Status status = context_->RunUntil(condition, kPatience);
+  EXPECT_TRUE(status.ok() ||
+              (oracle_.peer_is_undead && oracle_.peer_is_undead()))
+      << otherwise;
+  return status;
+}
+
 void Party::Inject(absl::FunctionRef<absl::Status()> start) {
   if (!ok()) return;
   absl::Status status;
-  const absl::Status waited = context_->RunUntil(
-      [&] {
-        status = start();
-        return !IsTryAgain(status);
-      },
-      kPatience);
-  EXPECT_EQ(waited, absl::OkStatus()) << "a call said \"try again\" for ever";
+  Note(Expect([&] { return !IsTryAgain(status = start()); },
+              "a call said \"try again\" for ever"));
   Note(status);
 }
 
@@ -249,11 +254,9 @@ bool Party::Meet() {
 
 bool Party::Until(absl::FunctionRef<bool()> condition) {
   if (!ok()) return false;
+  absl::Status status = Expect([&] { return condition() || PeerHasEnded(); },
+                               "nothing came, and the endpoint did not fail");
   // Results can follow the end of an endpoint by release_grace.
-  absl::Status status = context_->RunUntil(
-      [&] { return condition() || PeerHasEnded(); }, kPatience);
-  EXPECT_EQ(status, absl::OkStatus())
-      << "nothing came, and the endpoint did not fail";
   if (status.ok() && !context_->RunUntil(condition, absl::Seconds(1)).ok()) {
     status = absl::AbortedError(
         absl::StrCat("the endpoint ended: ", peer_.info().status.ToString()));

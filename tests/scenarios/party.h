@@ -41,10 +41,16 @@ class Party {
  public:
   using Starter =
       absl::FunctionRef<absl::Status(Callback&&, const OperationOptions&)>;
-  // How a NIC could still reach the memory, in words; empty if none could.
-  using Reach = std::function<std::string(ConstBuffer memory)>;
+  // What only a simulator can tell. Either may be null.
+  struct Oracle {
+    // How a NIC could still reach the memory, in words; empty if none could.
+    std::function<std::string(ConstBuffer memory)> reach;
+    // Whether the peer has given up but cannot stop its QPs. They then answer
+    // keepalives, so only a timeout of the user's can end a wait.
+    std::function<bool()> peer_is_undead;
+  };
 
-  Party(Backend backend, ContextOptions options, Reach reach = nullptr);
+  Party(Backend backend, ContextOptions options, Oracle oracle = {});
   ~Party();
 
   // Both open the context if need be, and forget an earlier failure.
@@ -63,9 +69,9 @@ class Party {
   // Returns ok(), after keeping `status` if it is the first failure.
   bool Note(const absl::Status& status);
   const std::deque<Job>& jobs() const { return jobs_; }
-  // As Reach; always empty on hardware.
+  // As Oracle::reach; always empty on hardware.
   std::string Reaches(ConstBuffer memory) const {
-    return reach_ && memory.size() > 0 ? reach_(memory) : "";
+    return oracle_.reach && memory.size() > 0 ? oracle_.reach(memory) : "";
   }
 
   // Memory that lasts as long as the party, and is aligned for atomics.
@@ -100,12 +106,15 @@ class Party {
  private:
   bool Open();
   bool PeerHasEnded() const;
+  // Runs until `condition`, which must come.
+  absl::Status Expect(absl::FunctionRef<bool()> condition,
+                      absl::string_view otherwise);
   void OnResult(Job& job, const Completion& result);
   void OnRelease(Job& job);
 
   Backend backend_;
   ContextOptions options_;
-  Reach reach_;
+  Oracle oracle_;
   absl::Status status_;
   bool closing_ = false;
   uint32_t meetings_ = 0;

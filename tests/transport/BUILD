@@ -9,6 +9,7 @@ cc_test(
         "matching_test.cc",
         "pair.cc",
         "pair.h",
+        "recovery_test.cc",
         "steady_state_test.cc",
     ],
     deps = [

@@ -164,6 +164,11 @@ absl::Status Channel::Start(const Agreement& agreement) {
       kEagerOverhead;
   if (peer_parameters_.wants_rendezvous == 0)
     tagged_eager_limit_ = eager_limit_;
+  if (lane_of_[kMessages] != nullptr) {
+    const uint32_t room = lane(kMessages).inline_bytes;
+    inline_message_limit_ = std::min(
+        tagged_eager_limit_, room - std::min<uint32_t>(room, sizeof(Header)));
+  }
   has_atomics_ = agreement.peer_has_atomics &&
                  link_.device().attr().atomic_cap != IBV_ATOMIC_NONE;
   state_ = State::kRunning;
@@ -231,7 +236,7 @@ void Channel::Abort(Operation* operation, const absl::Status& cause) {
   if (operation->block.data != nullptr) {
     held_blocks_.push_back(std::exchange(operation->block, {}));
   }
-  if (!operation->done && !operation->harmless) NoteLoss(cause);
+  if (operation->injected) NoteLoss(cause);
   if (operation->touched && operation->zero_copy) {
     ++operation->holds;
     held_.PushBack(operation);

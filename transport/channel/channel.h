@@ -31,6 +31,29 @@ struct Core;
 // How many times CheckForStalls is called in one stall_timeout.
 inline constexpr int kStallChecks = 4;
 
+// A context's one request for Channel::Inject calls, set up once.
+struct InlineRequest : ibv_send_wr {
+  InlineRequest() : ibv_send_wr{} {
+    sg_list = &piece;
+    num_sge = 1;
+    send_flags = IBV_SEND_INLINE;
+  }
+  InlineRequest(const InlineRequest&) = delete;
+  InlineRequest& operator=(const InlineRequest&) = delete;
+
+  ibv_sge piece = {};
+  Header header = {};
+  char payload[kInlineBytes - sizeof(Header)] = {};
+};
+
+// Whether an operation needs nothing kept for it once it is posted.
+inline bool IsFireAndForget(const Callback& done,
+                            const OperationOptions& options) {
+  return !done && (&options == &kDefaultOptions ||
+                   !(options.more || options.synchronous || options.timeout ||
+                     options.on_release));
+}
+
 // One QP of a connection.
 class Lane {
  public:
@@ -134,6 +157,42 @@ class Channel final : public Traffic {
     return absl::OkStatus();
   }
 
+  // The short way for a fire-and-forget payload that fits inline. If these
+  // return false, nothing has been sent, and the long way must be taken.
+  bool InjectMessage(InlineRequest& request, uint32_t matching_context,
+                     uint64_t tag, const void* data, size_t size) {
+    // Sizes from 1 to the limit.
+    if (size - 1 >= inline_message_limit_ || flows_[kMessages].credits == 0 ||
+        !lane(kMessages).sends.CanInject()) {
+      return false;
+    }
+    Lane& carrier = lane(kMessages);
+    const auto length = static_cast<uint32_t>(sizeof(Header) + size);
+    request.header = {epoch_, carrier.sent, WireKind::kEager,
+                      0,      length,       matching_context,
+                      tag};
+    request.opcode = IBV_WR_SEND;
+    request.piece.addr = reinterpret_cast<uintptr_t>(&request.header);
+    request.piece.length = length;
+    std::memcpy(request.payload, data, size);
+    if (!Inject(carrier, request)) return false;
+    ++carrier.sent;
+    --flows_[kMessages].credits;
+    return true;
+  }
+  bool InjectWrite(InlineRequest& request, const void* data, size_t size,
+                   uint64_t address, uint32_t rkey) {
+    Lane& carrier = lane(kOneSided);
+    if (size - 1 >= carrier.inline_bytes || !carrier.sends.CanInject()) {
+      return false;
+    }
+    request.opcode = IBV_WR_RDMA_WRITE;
+    request.wr.rdma = {address, rkey};
+    request.piece.addr = reinterpret_cast<uintptr_t>(data);
+    request.piece.length = static_cast<uint32_t>(size);
+    return Inject(carrier, request);
+  }
+
   // Writes the header at `staged`, and sends the message with a credit.
   void SendMessage(Flow flow, Operation* operation, char* staged, WireKind kind,
                    uint32_t matching_context, uint64_t tag, bool more) {
@@ -152,9 +211,7 @@ class Channel final : public Traffic {
   void Submit(Lane& lane, Operation* operation, bool more) {
     operation->channel = this;
     lane.sends.Add(operation);
-    if (!operation->done && !operation->harmless) {
-      lane.sends.NoteInjected();
-    }
+    if (operation->injected) lane.sends.NoteInjected();
     if (more) return Wake();
     if (const int error = lane.sends.Post()) [[unlikely]] {
       PostFailed(lane, Verb::kPostSend, error);
@@ -204,7 +261,7 @@ class Channel final : public Traffic {
   void CheckForStalls();
   void Fail(absl::Status cause, FaultSide side);
   // Fails the connection for something that no correct peer sends.
-  void Reject(absl::string_view what);
+  [[gnu::cold]] void Reject(absl::string_view what);
 
   // Its places in the lists of Core.
   ListLinks<Channel> all_links;
@@ -239,6 +296,13 @@ class Channel final : public Traffic {
     operation.sg_list = &operation.piece;
     operation.num_sge = 1;
   }
+  [[gnu::always_inline]] bool Inject(Lane& lane, InlineRequest& request) {
+    const int error = lane.sends.Inject(request);
+    if (error != 0) [[unlikely]] {
+      PostFailed(lane, Verb::kPostSend, error);
+    }
+    return error == 0;
+  }
   static void Describe(Operation& request, const Operation& source,
                        size_t offset, size_t length);
 
@@ -247,7 +311,7 @@ class Channel final : public Traffic {
   Operation* NewRequest();
   // Asks for Service again after a pause.
   void RetryLater();
-  void PostFailed(const Lane& lane, Verb verb, int error);
+  [[gnu::cold]] void PostFailed(const Lane& lane, Verb verb, int error);
   void Abort(Operation* operation, const absl::Status& cause);
   // An injected operation may not have arrived.
   void NoteLoss(const absl::Status& cause);
@@ -271,13 +335,15 @@ class Channel final : public Traffic {
   void FinishIncoming();
   void AbandonOffers();
 
-  bool EnsureStarted();
+  [[gnu::cold]] bool EnsureStarted();
   void Finish(Operation* operation);
-  void OnError(Lane& lane, const ibv_wc& completion);
-  void BadCompletion(const Lane& lane, const ibv_wc& completion,
-                     absl::string_view field);
-  void OnMessage(Lane& lane, const ibv_wc& completion, const char* buffer);
-  void OnImmediate(Lane& lane, const ibv_wc& completion);
+  [[gnu::cold]] void OnError(Lane& lane, const ibv_wc& completion);
+  [[gnu::cold]] void BadCompletion(const Lane& lane, const ibv_wc& completion,
+                                   absl::string_view field);
+  [[gnu::always_inline]] inline void OnMessage(Lane& lane,
+                                               const ibv_wc& completion,
+                                               const char* buffer);
+  [[gnu::noinline]] void OnImmediate(Lane& lane, const ibv_wc& completion);
   bool Admits(const Lane& lane, Flow flow);
 
   Core& core_;
@@ -292,6 +358,7 @@ class Channel final : public Traffic {
   uint32_t device_index_;
   uint32_t eager_limit_ = 0;
   uint32_t tagged_eager_limit_ = 0;
+  uint32_t inline_message_limit_ = 0;
   uint32_t max_message_bytes_ = 0;
   uint32_t max_pieces_ = 1;
   bool has_atomics_ = false;

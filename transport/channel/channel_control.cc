@@ -31,13 +31,17 @@ void Channel::Service() {
   // What this asks of itself is done below, in this order.
   awake_ = true;
   ClearIncoming();
-  AdvanceClose();
   SendControls();
   for (const std::unique_ptr<Lane>& lane : lanes_) {
     if (!lane->sends.has_queued() || !running() || blocked) continue;
     if (const int error = lane->sends.Post()) {
       PostFailed(*lane, Verb::kPostSend, error);
     }
+  }
+  // Last, since no completion may follow what has just been posted.
+  if (winding_down_ && running() && !blocked) {
+    AdvanceClose();
+    SendControls();
   }
   awake_ = false;
 }
@@ -182,7 +186,7 @@ void Channel::BeginClose() {
 // Each end says goodbye when all that it sent has arrived, and has finished
 // when it has all that came before the other's goodbye.
 void Channel::AdvanceClose() {
-  if (!winding_down_ || close_finished_) return;
+  if (close_finished_) return;
   const auto all_lanes = [this](auto holds) {
     return std::all_of(lanes_.begin(), lanes_.end(), holds);
   };

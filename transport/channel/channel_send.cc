@@ -11,11 +11,7 @@
 
 namespace faultline::internal {
 
-Operation* Channel::NewRequest() {
-  Operation* request = core_.operations.New();
-  request->harmless = true;
-  return request;
-}
+Operation* Channel::NewRequest() { return core_.operations.New(); }
 
 char* Channel::StageInBlock(Operation& operation, size_t bytes) {
   BlockPool& pool = queues_->send_buffers();

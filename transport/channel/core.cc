@@ -12,6 +12,8 @@ constexpr absl::string_view kTryAgainMessage = "try again after progress";
 
 }  // namespace
 
+const OperationOptions kDefaultOptions;
+
 bool IsTryAgain(const absl::Status& status) {
   return absl::IsResourceExhausted(status) &&
          status.message() == kTryAgainMessage;

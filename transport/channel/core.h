@@ -72,6 +72,7 @@ struct Core {
   MemoryRegistry memory;
   Operations operations;
   LaneDirectory lanes;
+  InlineRequest inline_request;
   Inbox* inbox = nullptr;
 
   List<Channel, &Channel::all_links> channels;

@@ -81,6 +81,8 @@ struct Operation : ibv_send_wr {
   bool uses_extras = false;
   // It changes nothing at the peer, so its outcome is never unknown.
   bool harmless = false;
+  // A user's, with no callback: only a flush can report its loss.
+  bool injected = false;
   // The NIC writes `block`, which is then copied to `data`.
   bool reads_into_block = false;
 
@@ -152,19 +154,26 @@ class Operations {
     operation->ready = operation->touched = operation->zero_copy = false;
     operation->holds = 0;
     operation->uses_extras = operation->harmless = false;
-    operation->reads_into_block = false;
+    operation->injected = operation->reads_into_block = false;
     operation->channel = nullptr;
     operation->id += kNextGeneration;
     operation->next_ready = std::exchange(free_, operation);
   }
   // Null unless `id` is that of an operation in use. Safe on any number.
   Operation* Find(uint64_t id) const;
+  // Those that are free too.
+  const std::vector<std::unique_ptr<Operation>>& all() const { return all_; }
   static Operation::Extras& ExtrasOf(Operation& operation);
 
   // From here on it gets exactly one result.
   void Accept(Operation& operation, Callback&& done,
               const OperationOptions& options, EndpointCounters& counters) {
-    operation.done = std::move(done);
+    if (done) {
+      // It is empty, so there is nothing to destroy first.
+      std::construct_at(&operation.done, std::move(done));
+    } else {
+      operation.injected = true;
+    }
     operation.counters = &counters;
     if (options.timeout || options.on_release) [[unlikely]] {
       AcceptExtras(operation, options);

@@ -14,15 +14,19 @@ int ReceiveQueue::Replenish() {
   while (HasRoom() && error == 0) {
     ibv_recv_wr chain[kReceiveChain];
     ibv_sge pieces[kReceiveChain];
-    const int count = std::min<int>(slots_ - outstanding(), kReceiveChain);
-    uint32_t slot = (oldest_ + outstanding()) % slots_;
+    // A chain ends where the buffers or the sequence wrap.
+    const uint32_t slot = (oldest_ + outstanding()) % slots_;
+    const auto sequence = static_cast<uint16_t>(posted_);
+    const auto count = static_cast<int>(std::min(
+        {slots_ - outstanding(), slots_ - slot,
+         uint32_t{UINT16_MAX} + 1 - sequence, uint32_t{kReceiveChain}}));
+    ibv_sge piece = {base + size_t{slot} * buffer_bytes_, buffer_bytes_,
+                     buffers_.lkey};
+    const uint64_t id = first_id_ | sequence;
     for (int i = 0; i < count; ++i) {
-      pieces[i] = {base + size_t{slot} * buffer_bytes_, buffer_bytes_,
-                   buffers_.lkey};
-      chain[i].wr_id = first_id_ | static_cast<uint16_t>(posted_ + i);
-      chain[i].sg_list = &pieces[i];
-      chain[i].num_sge = piece_count;
-      if (++slot == slots_) slot = 0;
+      pieces[i] = piece;
+      chain[i] = {id + i, chain + i + 1, &pieces[i], piece_count};
+      piece.addr += piece.length;
     }
     posted_ += PostReceiveChain(
         chain, count, error, [this](ibv_recv_wr* first, ibv_recv_wr** refused) {

@@ -8,6 +8,7 @@
 
 #include "transport/channel/operations.h"
 #include "transport/channel/work_id.h"
+#include "transport/verbs/verb.h"
 #include "transport/verbs/verbs.h"
 
 namespace faultline::internal {
@@ -52,6 +53,24 @@ class SendQueue {
   // Posts what fits, as one chain. Returns 0 or an errno; the requests that
   // were refused stay queued.
   int Post();
+
+  // An inline request that nobody waits for needs no Operation, unless it is
+  // its turn to be signalled, or others are queued.
+  bool CanInject() const {
+    return queue_ == nullptr && HasRoom() &&
+           (posted_ - signalled_ + 1) * 2 < depth_;
+  }
+  // Posts such a request. After an error nothing has changed.
+  int Inject(ibv_send_wr& request) {
+    request.wr_id = first_id_ | static_cast<uint16_t>(added_);
+    ibv_send_wr* refused;
+    const int result = verbs_.PostSend(qp_, &request, &refused);
+    if (result != 0) [[unlikely]] {
+      return ErrnoOf(Verb::kPostSend, result);
+    }
+    injected_until_ = posted_ = ++added_;
+    return 0;
+  }
 
   // Whether `id` is of a request that is posted and not known to be complete.
   bool IsOutstanding(WorkId id) const {

@@ -70,7 +70,7 @@ absl::Status SharedReceives::Replenish() {
                       posting * kLaneModulus + lane_);
       pieces[i] = {reinterpret_cast<uintptr_t>(BufferOf(slot)), buffer_bytes_,
                    block_.lkey};
-      chain[i] = {id.bits(), nullptr, &pieces[i], 1};
+      chain[i] = {id.bits(), chain + i + 1, &pieces[i], 1};
     }
     int error = 0;
     const int posted = PostReceiveChain(

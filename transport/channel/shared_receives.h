@@ -22,11 +22,10 @@ namespace faultline::internal {
 // Receives are posted in chains of up to this many.
 inline constexpr int kReceiveChain = 32;
 
-// Posts the `count` receives at `chain`, linking them first. Returns how many
-// went in, with the errno in `error`.
+// Posts the `count` receives at `chain`, each of which points at the next.
+// Returns how many went in, with the errno in `error`.
 template <typename Post>
 int PostReceiveChain(ibv_recv_wr* chain, int count, int& error, Post post) {
-  for (int i = 0; i < count; ++i) chain[i].next = chain + i + 1;
   chain[count - 1].next = nullptr;
   ibv_recv_wr* refused = chain;
   error = post(chain, &refused);

@@ -113,9 +113,10 @@ class Engine final : public DataPlane {
   int Poll(const Polled& polled);
   // How many completions came, up to `most`; -1 if the poll failed.
   int Take(const Polled& polled, ibv_wc* completions, int most);
-  void PollFailed(const Polled& polled, int result);
+  [[gnu::cold]] void PollFailed(const Polled& polled, int result);
   void Dispatch(DeviceQueues& device, const ibv_wc& completion);
-  void DispatchShared(DeviceQueues& device, const ibv_wc& completion);
+  [[gnu::noinline]] void DispatchShared(DeviceQueues& device,
+                                        const ibv_wc& completion);
   void ReplenishSrqs();
   void ServiceChannels();
   int RunDeferred();
@@ -156,8 +157,6 @@ class Engine final : public DataPlane {
   int stall_checks_ = 0;
   absl::Time retry_at_ = absl::InfiniteFuture();
   Backoff retry_pause_;
-  // For waiting when a CQ cannot be armed.
-  Backoff blind_pause_;
   std::atomic<bool> acquired_{false};
 
   // Last, since what it destroys refers to the rest.

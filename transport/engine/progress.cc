@@ -19,6 +19,8 @@ constexpr int kMaxFailedPolls = 3;
 constexpr int kCallsPerHousekeeping = 64;
 // A loop that never waits looks at sockets and events, a system call, so often.
 constexpr absl::Duration kLookInterval = absl::Milliseconds(1);
+// For how long to sleep when a CQ cannot be armed.
+constexpr absl::Duration kBlindPause = absl::Milliseconds(20);
 
 }  // namespace
 
@@ -229,11 +231,8 @@ bool Engine::PrepareToWait() {
   absl::Time deadline = std::min(
       {core_.operations.next_deadline(), retry_at_, manager_->next_deadline()});
   if (!core_.channels.empty()) deadline = std::min(deadline, next_stall_check_);
-  if (ArmDevices()) {
-    blind_pause_.Reset();
-  } else {
-    deadline =
-        std::min(deadline, core_.backend.platform->Now() + blind_pause_.Next());
+  if (!ArmDevices()) {
+    deadline = std::min(deadline, core_.backend.platform->Now() + kBlindPause);
   }
   // A completion from before the arming raises no event.
   for (const Polled& polled : polled_) {

@@ -41,51 +41,24 @@ absl::Status Mailbox::CheckBuffer(const Buffer& buffer,
   return absl::OkStatus();
 }
 
-inline Operation* Mailbox::NewReceive(Peer& source, const Buffer& buffer,
-                                      Callback&& done,
-                                      const OperationOptions& options) {
-  Operation* receive = core_.operations.New();
-  receive->harmless = true;
-  receive->data = static_cast<char*>(buffer.data());
-  receive->size = buffer.size();
-  if (Registration* registration = MemoryRegistry::Of(buffer)) {
-    receive->registration = registration;
-    registration->Use();
-  }
-  core_.operations.Accept(*receive, std::move(done), options, *source.counters);
-  return receive;
-}
-
-inline ReceiveId Mailbox::MatchOrPost(Operation* receive, Peer& source,
-                                      Unexpected* message) {
+ReceiveId Mailbox::MatchOrPost(Operation* receive, Peer& source,
+                               Unexpected* message) {
+  if (message == nullptr) return Post(receive, source);
   const ReceiveId id{receive->id};
-  if (message != nullptr) {
-    Unlist(message);
-    DeliverKept(receive, message);
-    return id;
-  }
-  receive->stage = Operation::Stage::kUnmatched;
-  receive->peer = &source;
-  source.receives.PushBack(receive);
-  matcher_.AddReceive(receive);
+  Unlist(message);
+  DeliverKept(receive, message);
   return id;
 }
 
-absl::StatusOr<ReceiveId> Mailbox::Receive(Peer& source, uint64_t tag,
-                                           Buffer buffer, Callback&& done,
-                                           const OperationOptions& options) {
-  const bool plain = done && core_.options.two_sided &&
-                     MemoryRegistry::Of(buffer) == nullptr &&
-                     buffer.data() != nullptr;
-  if (!plain) {
-    absl::Status status = CheckBuffer(buffer, done);
-    if (!status.ok()) return status;
+absl::StatusOr<ReceiveId> Mailbox::CheckAndReceive(
+    Peer& source, uint64_t tag, const Buffer& buffer, Callback&& done,
+    const OperationOptions& options) {
+  if (absl::Status status = CheckBuffer(buffer, done); !status.ok()) {
+    return status;
   }
   const MatchKey key = {tag, source.id, options.matching_context};
   Unexpected* message = matcher_.FindMessage(key, options.ignore);
-  if (source.ended && message == nullptr) [[unlikely]] {
-    return core_.NotReady(source);
-  }
+  if (source.ended && message == nullptr) return core_.NotReady(source);
   Operation* receive = NewReceive(source, buffer, std::move(done), options);
   receive->key = key;
   receive->ignore = options.ignore;
@@ -132,20 +105,24 @@ bool Mailbox::Withdraw(Operation* receive, absl::Status cause) {
     return false;
   }
   matcher_.RemoveReceive(receive);
-  receive->peer->receives.Remove(receive);
+  if (receive->peer != nullptr) receive->peer->receives.Remove(receive);
   core_.operations.Conclude(receive, std::move(cause), Outcome::kFailed);
   return true;
 }
 
 void Mailbox::FailReceives(Peer& peer, const absl::Status& cause) {
   while (!peer.receives.empty()) Withdraw(peer.receives.front(), cause);
+  if (&peer != &anyone_) return;
+  // Receives from anybody are in no list, since only Close needs one.
+  for (const std::unique_ptr<Operation>& each : core_.operations.all()) {
+    Withdraw(each.get(), cause);
+  }
 }
 
 inline Operation* Mailbox::TakeReceive(const MatchKey& key) {
-  Operation* receive = matcher_.FindReceive(key);
+  Operation* receive = matcher_.TakeReceive(key);
   if (receive == nullptr) return nullptr;
-  matcher_.RemoveReceive(receive);
-  receive->peer->receives.Remove(receive);
+  if (receive->peer != nullptr) receive->peer->receives.Remove(receive);
   receive->stage = Operation::Stage::kOther;
   return receive;
 }
@@ -163,16 +140,20 @@ inline void Mailbox::Deliver(Operation* receive, Peer& source,
   if (arrival.offer_id != 0) Acknowledge(source, arrival);
   if (receive->size > 0) {
     if (MemoryRegistry::IsDeviceMemory(receive->registration)) [[unlikely]] {
-      return core_.operations.Conclude(
-          receive,
-          absl::UnimplementedError(
-              "a message from self() cannot go into GPU memory"),
-          Outcome::kFailed);
+      return RefuseDeviceMemory(receive);
     }
     std::memcpy(receive->data, arrival.payload, receive->size);
     receive->counters->bytes_received.Add(static_cast<int64_t>(receive->size));
   }
   core_.operations.ConcludeReceive(receive);
+}
+
+void Mailbox::RefuseDeviceMemory(Operation* receive) {
+  core_.operations.Conclude(
+      receive,
+      absl::UnimplementedError(
+          "a message from self() cannot go into GPU memory"),
+      Outcome::kFailed);
 }
 
 void Mailbox::Acknowledge(Peer& source, const Arrival& arrival) {
@@ -186,8 +167,7 @@ void Mailbox::Acknowledge(Peer& source, const Arrival& arrival) {
   }
 }
 
-void Mailbox::DeliverOffer(Operation* receive, Peer& source,
-                           const Arrival& arrival) {
+void Mailbox::DeliverOffer(Operation* receive, Peer& source, Arrival arrival) {
   Channel* channel = arrival.channel;
   if (channel == nullptr || !channel->takes_payloads()) {
     return core_.operations.Conclude(
@@ -240,41 +220,58 @@ inline void Mailbox::Arrive(Peer& source, uint32_t matching_context,
     if (arrival.channel != nullptr) arrival.channel->ReturnCredit(kMessages);
     return Deliver(receive, source, arrival);
   }
+  KeepArrival(source, matching_context, arrival);
+}
+
+void Mailbox::KeepArrival(Peer& source, uint32_t matching_context,
+                          Arrival arrival) {
   const bool is_offer = arrival.payload == nullptr;
   Unexpected* message = NewMessage(
       source, kMessages, {arrival.payload, is_offer ? 0 : arrival.length});
-  message->key = key;
+  message->key = {arrival.tag, source.id, matching_context};
   message->length = arrival.length;
   message->is_offer = is_offer;
   message->offer_id = arrival.offer_id;
   Keep(message, arrival.channel);
 }
 
+inline bool Mailbox::Takes(Channel& channel, const Header& header,
+                           absl::string_view payload) const {
+  if (header.matching_context <= UINT16_MAX &&
+      (!core_.options.receive_into_device_memory || payload.empty()))
+      [[likely]] {
+    return true;
+  }
+  channel.Reject("a message that this context does not take");
+  return false;
+}
+
 void Mailbox::OnMessage(Channel& channel, const Header& header,
                         absl::string_view body) {
-  Arrival arrival = {header.tag, body.size(), body.data(), 0, &channel};
   if (header.kind != WireKind::kEager) [[unlikely]] {
-    if (header.kind == WireKind::kActive) {
-      return OnActive(channel, header.tag, body);
-    }
-    OfferBody offer;
-    if (body.size() < sizeof offer) return channel.Reject("a short offer");
-    std::memcpy(&offer, body.data(), sizeof offer);
-    body.remove_prefix(sizeof offer);
-    const bool is_offer = header.kind == WireKind::kOffer;
-    if (body.size() != (is_offer ? 0 : offer.length)) {
-      return channel.Reject("an offer of the wrong length");
-    }
-    arrival.length = offer.length;
-    arrival.payload = is_offer ? nullptr : body.data();
-    arrival.offer_id = offer.id;
+    return header.kind == WireKind::kActive
+               ? OnActive(channel, header.tag, body)
+               : OnOffer(channel, header, body);
   }
-  if (header.matching_context > UINT16_MAX ||
-      (core_.options.receive_into_device_memory && !body.empty()))
-      [[unlikely]] {
-    return channel.Reject("a message that this context does not take");
+  if (!Takes(channel, header, body)) return;
+  Arrive(channel.peer(), header.matching_context,
+         {header.tag, body.size(), body.data(), 0, &channel});
+}
+
+void Mailbox::OnOffer(Channel& channel, const Header& header,
+                      absl::string_view body) {
+  OfferBody offer;
+  if (body.size() < sizeof offer) return channel.Reject("a short offer");
+  std::memcpy(&offer, body.data(), sizeof offer);
+  body.remove_prefix(sizeof offer);
+  const bool eager = header.kind == WireKind::kSyncEager;
+  if (body.size() != (eager ? offer.length : 0)) {
+    return channel.Reject("an offer of the wrong length");
   }
-  Arrive(channel.peer(), header.matching_context, arrival);
+  if (!Takes(channel, header, body)) return;
+  Arrive(channel.peer(), header.matching_context,
+         {header.tag, offer.length, eager ? body.data() : nullptr, offer.id,
+          &channel});
 }
 
 void Mailbox::OnCookie(Channel& channel, Flow flow, uint32_t cookie) {

@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -34,9 +35,9 @@ class Mailbox final : public Inbox {
   // `anyone` stands for every source: it has id 0, and never a connection.
   Mailbox(Core& core, Peer& anyone, Hooks hooks);
 
-  absl::StatusOr<ReceiveId> Receive(Peer& source, uint64_t tag, Buffer buffer,
-                                    Callback&& done,
-                                    const OperationOptions& options);
+  [[gnu::always_inline]] inline absl::StatusOr<ReceiveId> Receive(
+      Peer& source, uint64_t tag, const Buffer& buffer, Callback&& done,
+      const OperationOptions& options);
   absl::StatusOr<ReceiveId> ExpectCookie(Peer& source, Flow flow,
                                          uint32_t cookie, Callback&& done,
                                          const OperationOptions& options);
@@ -83,18 +84,38 @@ class Mailbox final : public Inbox {
   };
 
   absl::Status CheckBuffer(const Buffer& buffer, const Callback& done) const;
-  Operation* NewReceive(Peer& source, const Buffer& buffer, Callback&& done,
-                        const OperationOptions& options);
+  absl::StatusOr<ReceiveId> CheckAndReceive(Peer& source, uint64_t tag,
+                                            const Buffer& buffer,
+                                            Callback&& done,
+                                            const OperationOptions& options);
+  [[gnu::always_inline]] inline ReceiveId Post(Operation* receive,
+                                               Peer& source);
+  [[gnu::always_inline]] inline Operation* NewReceive(
+      Peer& source, const Buffer& buffer, Callback&& done,
+      const OperationOptions& options);
   ReceiveId MatchOrPost(Operation* receive, Peer& source, Unexpected* message);
-  Operation* TakeReceive(const MatchKey& key);
-  void Deliver(Operation* receive, Peer& source, const Arrival& arrival);
-  void DeliverOffer(Operation* receive, Peer& source, const Arrival& arrival);
+  [[gnu::always_inline]] inline Operation* TakeReceive(const MatchKey& key);
+  [[gnu::always_inline]] inline void Deliver(Operation* receive, Peer& source,
+                                             const Arrival& arrival);
+  [[gnu::noinline]] void DeliverOffer(Operation* receive, Peer& source,
+                                      Arrival arrival);
   void DeliverCookie(Operation* receive, Peer& source, Channel* channel,
                      uint32_t cookie);
   void DeliverKept(Operation* receive, Unexpected* message);
   void Acknowledge(Peer& source, const Arrival& arrival);
-  void Arrive(Peer& source, uint32_t matching_context, const Arrival& arrival);
-  void OnActive(Channel& channel, uint64_t number, absl::string_view payload);
+  [[gnu::always_inline]] inline void Arrive(Peer& source,
+                                            uint32_t matching_context,
+                                            const Arrival& arrival);
+  [[gnu::noinline]] void KeepArrival(Peer& source, uint32_t matching_context,
+                                     Arrival arrival);
+  [[gnu::noinline]] void OnOffer(Channel& channel, const Header& header,
+                                 absl::string_view body);
+  [[gnu::cold, gnu::noinline]] void RefuseDeviceMemory(Operation* receive);
+  [[gnu::noinline]] void OnActive(Channel& channel, uint64_t number,
+                                  absl::string_view payload);
+  // Whether a tagged message is one that a peer may send here.
+  bool Takes(Channel& channel, const Header& header,
+             absl::string_view payload) const;
   void FailReceives(Peer& peer, const absl::Status& cause);
 
   // Kept messages (mailbox_unexpected.cc).
@@ -117,6 +138,44 @@ class Mailbox final : public Inbox {
   List<Unexpected, &Unexpected::by_owner> own_active_;
   size_t orphaned_bytes_ = 0;
 };
+
+inline Operation* Mailbox::NewReceive(Peer& source, const Buffer& buffer,
+                                      Callback&& done,
+                                      const OperationOptions& options) {
+  Operation* receive = core_.operations.New();
+  receive->harmless = true;
+  receive->data = static_cast<char*>(buffer.data());
+  receive->size = buffer.size();
+  if (Registration* registration = MemoryRegistry::Of(buffer)) {
+    receive->registration = registration;
+    registration->Use();
+  }
+  core_.operations.Accept(*receive, std::move(done), options, *source.counters);
+  return receive;
+}
+
+inline ReceiveId Mailbox::Post(Operation* receive, Peer& source) {
+  receive->stage = Operation::Stage::kUnmatched;
+  receive->peer = source.id != EndpointId{} ? &source : nullptr;
+  if (receive->peer != nullptr) source.receives.PushBack(receive);
+  matcher_.AddReceive(receive);
+  return ReceiveId{receive->id};
+}
+
+inline absl::StatusOr<ReceiveId> Mailbox::Receive(
+    Peer& source, uint64_t tag, const Buffer& buffer, Callback&& done,
+    const OperationOptions& options) {
+  if (matcher_.has_messages() || source.ended || !done ||
+      !core_.options.two_sided ||
+      !core_.memory.Allows(buffer, /*writing=*/true) ||
+      MemoryRegistry::IsDeviceMemory(MemoryRegistry::Of(buffer))) [[unlikely]] {
+    return CheckAndReceive(source, tag, buffer, std::move(done), options);
+  }
+  Operation* receive = NewReceive(source, buffer, std::move(done), options);
+  receive->key = {tag, source.id, options.matching_context};
+  receive->ignore = options.ignore;
+  return Post(receive, source);
+}
 
 }  // namespace faultline::internal
 

@@ -11,7 +11,18 @@ bool Fits(const MatchKey& wanted, uint64_t ignore, const MatchKey& message) {
 
 }  // namespace
 
-Operation* Matcher::FindMasked(const MatchKey& message, Operation* best) const {
+void Matcher::RemoveReceive(Operation* receive) {
+  if (receive->ignore != 0) return masked_.Remove(receive);
+  if (receive->key.source != EndpointId{}) return named_.Remove(receive);
+  any_source_.Remove(receive);
+}
+
+Operation* Matcher::FindReceive(const MatchKey& message) const {
+  Operation* best = named_.First(message);
+  Operation* any = any_source_.First(message);
+  if (best == nullptr || (any != nullptr && any->order < best->order)) {
+    best = any;
+  }
   for (Operation* receive = masked_.front();
        receive != nullptr && (best == nullptr || receive->order < best->order);
        receive = OperationList::Next(receive)) {
@@ -32,7 +43,8 @@ void Matcher::RemoveMessage(Unexpected* message) {
   by_source_.Remove(message);
 }
 
-Unexpected* Matcher::Search(const MatchKey& wanted, uint64_t ignore) const {
+Unexpected* Matcher::FindMessage(const MatchKey& wanted,
+                                 uint64_t ignore) const {
   if (ignore == 0) {
     return wanted.source == EndpointId{} ? by_tag_.First(wanted)
                                          : by_source_.First(wanted);

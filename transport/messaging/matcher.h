@@ -31,7 +31,23 @@ class KeyTable {
     buckets_[IndexOf(item->key)].Remove(item);
   }
   Item* First(const MatchKey& key) const {
-    Item* item = buckets_[IndexOf(key)].front();
+    return FirstIn(buckets_[IndexOf(key)], key);
+  }
+  // Removes that one.
+  Item* TakeFirst(const MatchKey& key) {
+    Bucket& bucket = buckets_[IndexOf(key)];
+    Item* item = FirstIn(bucket, key);
+    if (item == nullptr) return nullptr;
+    --size_;
+    bucket.Remove(item);
+    return item;
+  }
+
+ private:
+  using Bucket = List<Item, kLinks>;
+
+  static Item* FirstIn(const Bucket& bucket, const MatchKey& key) {
+    Item* item = bucket.front();
     while (item != nullptr &&
            (item->key.tag != key.tag || item->key.context != key.context ||
             (kBySource && item->key.source != key.source))) {
@@ -39,10 +55,6 @@ class KeyTable {
     }
     return item;
   }
-
- private:
-  using Bucket = List<Item, kLinks>;
-
   size_t IndexOf(const MatchKey& key) const {
     constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
     const uint64_t source = kBySource ? static_cast<uint64_t>(key.source) : 0;
@@ -50,7 +62,7 @@ class KeyTable {
                kGoldenRatio >>
            shift_;
   }
-  void Grow() {
+  [[gnu::cold, gnu::noinline]] void Grow() {
     --shift_;
     limit_ *= 2;
     for (Bucket& old :
@@ -76,44 +88,33 @@ class Matcher {
   void AddReceive(Operation* receive) {
     receive->order = ++last_order_;
     if (receive->ignore != 0) return masked_.PushBack(receive);
-    TableOf(receive).Add(receive);
+    if (receive->key.source != EndpointId{}) return named_.Add(receive);
+    any_source_.Add(receive);
   }
-  void RemoveReceive(Operation* receive) {
-    if (receive->ignore != 0) return masked_.Remove(receive);
-    TableOf(receive).Remove(receive);
-  }
+  void RemoveReceive(Operation* receive);
   // Null if there is none.
-  Operation* FindReceive(const MatchKey& message) const {
-    Operation* best = named_.empty() ? nullptr : named_.First(message);
-    if (!any_source_.empty()) {
-      Operation* any = any_source_.First({message.tag, {}, message.context});
-      if (best == nullptr || (any != nullptr && any->order < best->order)) {
-        best = any;
-      }
+  Operation* FindReceive(const MatchKey& message) const;
+  // The same, and removes it.
+  [[gnu::always_inline]] Operation* TakeReceive(const MatchKey& message) {
+    if (masked_.empty()) [[likely]] {
+      if (named_.empty()) return any_source_.TakeFirst(message);
+      if (any_source_.empty()) return named_.TakeFirst(message);
     }
-    return masked_.empty() ? best : FindMasked(message, best);
+    Operation* receive = FindReceive(message);
+    if (receive != nullptr) RemoveReceive(receive);
+    return receive;
   }
 
+  bool has_messages() const { return !messages_.empty(); }
   void AddMessage(Unexpected* message);
   void RemoveMessage(Unexpected* message);
   // Null if there is none.
-  Unexpected* FindMessage(const MatchKey& wanted, uint64_t ignore) const {
-    return messages_.empty() ? nullptr : Search(wanted, ignore);
-  }
+  Unexpected* FindMessage(const MatchKey& wanted, uint64_t ignore) const;
 
  private:
-  using ReceiveTable = KeyTable<Operation, &Operation::links, true>;
-
-  ReceiveTable& TableOf(const Operation* receive) {
-    return receive->key.source == EndpointId{} ? any_source_ : named_;
-  }
-  // A receive with a mask that is older than `best`, or else `best`.
-  Operation* FindMasked(const MatchKey& message, Operation* best) const;
-  Unexpected* Search(const MatchKey& wanted, uint64_t ignore) const;
-
   uint64_t last_order_ = 0;
-  ReceiveTable named_;
-  ReceiveTable any_source_;
+  KeyTable<Operation, &Operation::links, true> named_;
+  KeyTable<Operation, &Operation::links, false> any_source_;
   OperationList masked_;
 
   List<Unexpected, &Unexpected::in_order> messages_;

@@ -151,7 +151,6 @@ absl::Status SendOffer(Core& core, Channel& channel, const Outgoing& message,
     send->size = 0;
     send->touched = true;
   }
-  carrier->harmless = true;
   core.operations.Accept(*send, std::move(done), options, channel.counters());
   channel.counters().bytes_sent.Add(static_cast<int64_t>(message.size));
   channel.AwaitClearance(send);

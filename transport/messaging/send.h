@@ -13,6 +13,21 @@
 
 namespace faultline::internal {
 
+// Sends a small message that nobody waits for by the short way, if it can.
+inline bool TryInjectTagged(Core& core, Peer& peer, uint64_t tag,
+                            const ConstBuffer& data, const Callback& done,
+                            const OperationOptions& options) {
+  if (peer.sending == nullptr || !IsFireAndForget(done, options) ||
+      !core.memory.AllowsCopyFrom(data) ||
+      !peer.sending->InjectMessage(core.inline_request,
+                                   options.matching_context, tag, data.data(),
+                                   data.size())) {
+    return false;
+  }
+  peer.counters->bytes_sent.Add(static_cast<int64_t>(data.size()));
+  return true;
+}
+
 // As Endpoint's Send, SendGather and SendActive.
 absl::Status SendTagged(Core& core, Mailbox& mailbox, Peer& peer, uint64_t tag,
                         const ConstBuffer& data, Callback&& done,

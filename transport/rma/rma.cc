@@ -8,26 +8,7 @@
 namespace faultline::internal {
 namespace {
 
-// Where a request goes.
-struct Aimed {
-  Channel* channel;
-  uint64_t address;
-  uint32_t rkey;
-};
-
-// Whether `length` bytes at `target` can be reached now.
-inline bool Reach(Peer& peer, RemoteTarget target, size_t length, int access,
-                  Aimed& aimed) {
-  aimed.channel = peer.sending;
-  if (aimed.channel == nullptr) return false;
-  const Parameters& theirs = aimed.channel->peer_parameters();
-  return theirs.windows[kOneSided] != 0 &&
-         MemoryRegistry::Locate(target.key, theirs.domain, target.offset,
-                                length, access, aimed.address, aimed.rkey) &&
-         aimed.channel->lane(kOneSided).sends.HasRoom();
-}
-
-// Why not.
+// Why Reach said no.
 absl::Status Unreachable(const Core& core, Peer& peer, RemoteTarget target,
                          size_t length, int access) {
   if (!core.options.one_sided) {
@@ -163,7 +144,7 @@ absl::Status StartPutAndNotify(Core& core, Peer& peer, const ConstBuffer& data,
     put->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
     channel.SendImmediate(kOneSided, put, cookie, options.more);
   } else {
-    put->touched = write->harmless = true;
+    put->touched = true;
     lane.sends.Add(write);
     channel.SendMessage(kOneSided, put, staged, WireKind::kNotification, 0,
                         cookie, options.more);
