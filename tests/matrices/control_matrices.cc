@@ -92,6 +92,15 @@ FAULT_MATRIX(Control, SharedReceiveQueue, .kinds = kControlFaults,
   Direct(world, cell, options, ConnectTwice);
 }
 
+bool IsDestroyQp(const Rule& site) { return site.where == Verb::kDestroyQp; }
+
+FAULT_MATRIX(Control, TheReaperRetriesByItself,
+             .kinds = {FaultKind::kCallError}, .sites = IsDestroyQp, .depth = 1,
+             .seeds = 0, .world = kWorld) {
+  cell.MustRecoverFrom([](const Rule&) { return true; });
+  Direct(world, cell, TwoLaneOptions(), ConnectOnce);
+}
+
 bool IsCallOnAQp(const Rule& site) {
   return site.where == Verb::kCreateQp || site.where == Verb::kModifyQp ||
          site.where == Verb::kQueryQp || site.where == Verb::kDestroyQp;
