@@ -1,6 +1,6 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
 load("@rules_shell//shell:sh_test.bzl", "sh_test")
 load("//faults:defs.bzl", "fault_matrix_test")
+load("//tools/build:cc.bzl", "cc_library")
 
 package(default_visibility = ["//:faults_and_above"])
 

@@ -1,5 +1,5 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//faults:defs.bzl", "fault_matrix_test")
+load("//tools/build:cc.bzl", "cc_library")
 
 package(default_visibility = ["//:tools_and_tests"])
 

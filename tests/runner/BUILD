@@ -1,6 +1,6 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
 load("@rules_shell//shell:sh_test.bzl", "sh_test")
 load("//faults:defs.bzl", "fault_sweep_test")
+load("//tools/build:cc.bzl", "cc_binary")
 
 cc_binary(
     name = "program",

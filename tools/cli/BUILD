@@ -1,5 +1,5 @@
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 load("@rules_shell//shell:sh_test.bzl", "sh_test")
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:tools_and_tests"])
 

@@ -1,10 +1,11 @@
 """Bazel libraries as one static library, for builds that are not Bazel's."""
 
-load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+# Bazel 4 and 7 have CcInfo built in, and nowhere to load it from.
+_CC_INFO = CcInfo  # buildifier: disable=native-cc-info
 
 def _linker_inputs(targets):
     return depset(
-        transitive = [target[CcInfo].linking_context.linker_inputs for target in targets],
+        transitive = [target[_CC_INFO].linking_context.linker_inputs for target in targets],
         order = "topological",
     ).to_list()
 
@@ -48,7 +49,7 @@ def _static_archive_impl(ctx):
     ctx.actions.write(headers, "".join([
         header.short_path + "\n"
         for target in ctx.attr.deps
-        for header in target[CcInfo].compilation_context.direct_headers
+        for header in target[_CC_INFO].compilation_context.direct_headers
     ]))
     return [DefaultInfo(files = depset([archive, link_flags, headers]))]
 
@@ -56,7 +57,7 @@ static_archive = rule(
     doc = "Makes libNAME.a, NAME.flags (the system libraries to link) and NAME.headers (the public ones).",
     implementation = _static_archive_impl,
     attrs = {
-        "deps": attr.label_list(providers = [CcInfo]),
-        "minus": attr.label_list(providers = [CcInfo], doc = "What other archives hold."),
+        "deps": attr.label_list(providers = [_CC_INFO]),
+        "minus": attr.label_list(providers = [_CC_INFO], doc = "What other archives hold."),
     },
 )

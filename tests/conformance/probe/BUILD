@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_test")
+load("//tools/build:cc.bzl", "cc_binary", "cc_test")
 
 # Plain libibverbs code. It is the very file that produced the two
 # probe-linux-*.tsv, so it must not be edited or formatted.

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools/build:cc.bzl", "cc_binary")
 
 # Needs an RDMA device; ../data_path.sh runs it on Soft-RoCE.
 cc_binary(
