@@ -38,6 +38,7 @@ cc_library(
         "//faults/plan",
         "//transport/platform",
         "//transport/verbs",
+        "//transport/verbs:opcodes",
         "@com_google_absl//absl/functional:function_ref",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

@@ -4,28 +4,10 @@
 #include <mutex>
 #include <utility>
 
+#include "transport/verbs/opcodes.h"
+
 namespace faultline::faults {
 namespace {
-
-int CompletionOpcode(const ibv_send_wr& wr) {
-  switch (NumberOf(wr.opcode)) {
-    case IBV_WR_RDMA_WRITE:
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-      return IBV_WC_RDMA_WRITE;
-    case IBV_WR_RDMA_READ:
-      return IBV_WC_RDMA_READ;
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-      return IBV_WC_COMP_SWAP;
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-      return IBV_WC_FETCH_ADD;
-    case IBV_WR_LOCAL_INV:
-      return IBV_WC_LOCAL_INV;
-    case IBV_WR_BIND_MW:
-      return IBV_WC_BIND_MW;
-    default:
-      return IBV_WC_SEND;
-  }
-}
 
 // Retires the send that `wc` completes, with the unsignaled ones before it, and
 // returns its opcode; kAny if no send is next in line with that id.
@@ -222,7 +204,7 @@ void CompletionFaults::Posting(const void* qp, const ibv_send_wr* chain) {
   int length = 0;
   for (; chain != nullptr && length++ < kLongestChain; chain = chain->next) {
     object->sends.push_back(
-        {chain->wr_id, CompletionOpcode(*chain),
+        {chain->wr_id, CompletionOpcode(NumberOf(chain->opcode)),
          object->signals_all || (chain->send_flags & IBV_SEND_SIGNALED) != 0});
   }
 }

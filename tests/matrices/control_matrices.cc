@@ -1,4 +1,7 @@
 // Fault matrices for connecting, failing, reconnecting and closing.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,6 +12,7 @@
 #include "absl/time/time.h"
 #include "faults/testing.h"
 #include "tests/matrices/node.h"
+#include "transport/handshake/conversation.h"
 #include "transport/transport.h"
 #include "verbs_sim/device/fabric.h"
 
@@ -183,6 +187,111 @@ FAULT_MATRIX(Reconnect, OverAnotherDevice, .kinds = kControlFaults,
     host.world().fabric().ReviveDevice({host.id(), "sim0"}).IgnoreError();
     return status;
   });
+}
+
+FAULT_MATRIX(Reconnect, OverAnotherPort, .kinds = kControlFaults,
+             .sites = IsOfAConnection, .plan = "set ports=2", .world = kWorld) {
+  cell.MustRecoverFrom([](const Rule& rule) {
+    return rule.where == Verb::kDestroyQp && ControlPlaneRidesOut(rule);
+  });
+  Direct(world, cell, Reconnecting(), [](Node& client, Node& server) {
+    absl::Status status =
+        RideOut(client, server, [](sim::World& world, Node& node, Node&) {
+          world.fabric().PortDown({node.host().id(), "sim0", 1}).IgnoreError();
+        });
+    sim::Host& host = client.host();
+    host.world().fabric().PortUp({host.id(), "sim0", 1}).IgnoreError();
+    return status;
+  });
+}
+
+FAULT_MATRIX(Reconnect, AfterAMovedGid, .kinds = kControlFaults,
+             .sites = IsOfAConnection, .world = kWorld) {
+  cell.MustRecoverFrom(ControlPlaneRidesOut);
+  Direct(world, cell, Reconnecting(), [](Node& client, Node& server) {
+    return RideOut(client, server, [](sim::World& world, Node& node, Node&) {
+      world.fabric().MoveGid({node.host().id()}, 9).IgnoreError();
+    });
+  });
+}
+
+// The ends are at different stages of a rotation, and then share no key.
+absl::Status RotateKeys(Node& client, Node& server) {
+  const auto give = [](Node& node, const JobKeys& keys) {
+    node.Do([&](Context& context) {
+      EXPECT_EQ(context.SetJobKeys(keys), absl::OkStatus());
+    });
+  };
+  give(client, {"old", ""});
+  give(server, {"new", "old"});
+  absl::Status status = ConnectOnce(client, server);
+  give(server, {"new", ""});
+  EXPECT_FALSE(client.Dial(server).ok());
+  // As a context that is opened again would have.
+  give(client, {});
+  give(server, {});
+  return status;
+}
+
+FAULT_MATRIX(Control, KeysRotate, .kinds = kControlFaults,
+             .sites = IsOfAConnection, .world = kWorld) {
+  cell.MustRecoverFrom(ControlPlaneRidesOut);
+  Direct(world, cell, TwoLaneOptions(), RotateKeys);
+}
+
+// The listener has a silent client, a slow one, a senseless one and one from a
+// later release that goes no further than its hello.
+absl::Status ConnectAmongStrangers(Node& client, Node& server) {
+  Platform& platform = client.host().platform();
+  internal::Hello later;
+  later.newest_version = 9;
+  std::vector<int> streams;
+  for (const std::string& bytes :
+       std::vector<std::string>{"", "FLT", "GET / HTTP/1.1\r\n",
+                                internal::Conversation({}).Frame(later)}) {
+    const absl::StatusOr<int> stream =
+        platform.Connect(platform.Resolve(server.address()).value());
+    if (!stream.ok()) continue;
+    streams.push_back(*stream);
+    platform.Sleep(absl::Milliseconds(1));
+    if (!bytes.empty()) platform.Write(*stream, bytes).IgnoreError();
+  }
+  absl::Status status = ConnectOnce(client, server);
+  for (const int stream : streams) platform.Close(stream);
+  return status;
+}
+
+FAULT_MATRIX(Control, AmongStrangers, .kinds = kControlFaults,
+             .sites = IsOfAConnection, .world = kWorld) {
+  cell.MustRecoverFrom(ControlPlaneRidesOut);
+  ContextOptions options = TwoLaneOptions();
+  options.connections.max_pending_handshakes = 3;
+  Direct(world, cell, options, ConnectAmongStrangers);
+}
+
+// Whatever state the faults have left, a child can do nothing with it.
+absl::Status ForkWhileConnected(Node& client, Node& server) {
+  absl::StatusOr<Endpoint> endpoint = client.Dial(server);
+  if (!endpoint.ok()) return endpoint.status();
+  client.Do([&](Context& context) {
+    const pid_t child = fork();
+    if (child == 0) {
+      const bool inert =
+          absl::IsFailedPrecondition(endpoint->Signal(1, nullptr)) &&
+          !context.Connect(server.address()).ok() && context.Progress() == 0;
+      _exit(inert ? 0 : 1);
+    }
+    int status = -1;
+    EXPECT_EQ(waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0);
+  });
+  return EchoAndHangUp(client, *endpoint);
+}
+
+FAULT_MATRIX(Control, ForkWhileConnected, .kinds = kControlFaults,
+             .sites = IsOfAConnection, .max_singles = 15, .world = kWorld) {
+  cell.MustRecoverFrom(ControlPlaneRidesOut);
+  Direct(world, cell, TwoLaneOptions(), ForkWhileConnected);
 }
 
 absl::Status CarryTheHandshake(Node& client, Node& server) {

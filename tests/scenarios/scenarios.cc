@@ -32,9 +32,10 @@ Setup UnlikeTables() {
 }
 
 std::vector<const Scenario*> AllScenarios() {
-  return {&kBasicTransfer,  &kEagerMessages, &kLargeMessages,    &kMatching,
-          &kActiveMessages, &kFlowControl,   &kTimeout,          &kOneSided,
-          &kAtomics,        &kRevocation,    &kRegistrationCache};
+  return {&kBasicTransfer, &kEagerMessages,     &kLargeMessages,
+          &kMatching,      &kActiveMessages,    &kFlowControl,
+          &kTimeout,       &kOneSided,          &kAtomics,
+          &kRevocation,    &kRegistrationCache, &kSharedContext};
 }
 
 ContextOptions OptionsFor(const Scenario& scenario, ContextOptions options) {

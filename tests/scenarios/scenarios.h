@@ -45,6 +45,7 @@ extern const Scenario kOneSided;
 extern const Scenario kAtomics;
 extern const Scenario kRevocation;
 extern const Scenario kRegistrationCache;
+extern const Scenario kSharedContext;
 
 // All of those.
 std::vector<const Scenario*> AllScenarios();

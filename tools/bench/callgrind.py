@@ -11,7 +11,7 @@ class Part:
 
 
 def _is_verbs(library: str) -> bool:
-    return "libibverbs" in Path(library).name
+    return Path(library).name.startswith(("libibverbs.", "libfaultline_verbs."))
 
 
 def read_part(dump: Path) -> Part:

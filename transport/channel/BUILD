@@ -17,6 +17,7 @@ cc_library(
         "//transport/memory",
         "//transport/platform",
         "//transport/verbs",
+        "//transport/verbs:opcodes",
         "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/functional:function_ref",
         "@com_google_absl//absl/status",

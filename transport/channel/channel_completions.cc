@@ -13,28 +13,13 @@
 #include "transport/channel/channel.h"
 #include "transport/channel/core.h"
 #include "transport/verbs/names.h"
+#include "transport/verbs/opcodes.h"
 
 namespace faultline::internal {
 namespace {
 
 // Soft-RoCE sets IBV_WC_GRH on RC, and the flags of sends are not reliable.
 constexpr unsigned kCheckedFlags = IBV_WC_WITH_IMM | IBV_WC_WITH_INV;
-
-ibv_wc_opcode CompletionOpcodeOf(ibv_wr_opcode opcode) {
-  switch (opcode) {
-    case IBV_WR_RDMA_WRITE:
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-      return IBV_WC_RDMA_WRITE;
-    case IBV_WR_RDMA_READ:
-      return IBV_WC_RDMA_READ;
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-      return IBV_WC_COMP_SWAP;
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-      return IBV_WC_FETCH_ADD;
-    default:
-      return IBV_WC_SEND;
-  }
-}
 
 struct ErrorMeaning {
   absl::StatusCode code = absl::StatusCode::kInternal;
@@ -91,7 +76,7 @@ void Channel::OnSendCompletion(Lane& lane, const ibv_wc& completion) {
   if (completion.qp_num != lane.qp_number) [[unlikely]] {
     return BadCompletion(lane, completion, "qp_num");
   }
-  if (completion.opcode != CompletionOpcodeOf(signalled->opcode)) [[unlikely]] {
+  if (completion.opcode != CompletionOpcode(signalled->opcode)) [[unlikely]] {
     return BadCompletion(lane, completion, "opcode");
   }
   ++activity_;

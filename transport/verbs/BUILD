@@ -71,3 +71,9 @@ cc_library(
         "@com_google_absl//absl/types:span",
     ],
 )
+
+cc_library(
+    name = "opcodes",
+    hdrs = ["opcodes.h"],
+    deps = ["@rdma_core//:headers"],
+)

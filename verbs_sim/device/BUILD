@@ -27,6 +27,7 @@ cc_library(
     hdrs = INTERFACE,
     deps = [
         "//transport/verbs",
+        "//transport/verbs:opcodes",
         "//verbs_sim/checks",
         "//verbs_sim/profile",
         "//verbs_sim/wire",

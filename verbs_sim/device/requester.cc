@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "transport/verbs/names.h"
+#include "transport/verbs/opcodes.h"
 #include "verbs_sim/device/dma.h"
 #include "verbs_sim/device/network.h"
 #include "verbs_sim/device/qp.h"

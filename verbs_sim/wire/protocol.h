@@ -59,7 +59,6 @@ constexpr unsigned RemoteRightFor(ibv_wr_opcode opcode) {
   return opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ : 0;
 }
 bool Supports(ibv_qp_type type, ibv_wr_opcode opcode);
-ibv_wc_opcode CompletionOpcode(ibv_wr_opcode opcode);
 
 // The acknowledgement header's first byte. An RNR NAK adds its timer code.
 enum Syndrome : uint8_t {
