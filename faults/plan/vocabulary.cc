@@ -43,7 +43,7 @@ struct Subjects {
 };
 
 template <typename Handle, typename... Types>
-constexpr bool kAmong = (std::is_same_v<Handle*, Types> || ...);
+constexpr bool kAmong = std::disjunction_v<std::is_same<Handle*, Types>...>;
 
 template <typename Result, typename... Args>
 constexpr Subjects SubjectsFrom(Result (Verbs::* /*method*/)(Args...)) {

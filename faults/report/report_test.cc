@@ -38,7 +38,7 @@ TEST(Report, TheTableGivesVerbsAgainstOutcomesAndWhatWasSampled) {
 destroy_qp                   6          3               2         1            -
 total                        6          3               2         1            -
 
-Ran 6 of 60 single faults in 0.0 s.
+Ran 6 of 60 single faults in 0.0s.
 Faults fired: call error 7.
 )");
 }

@@ -41,7 +41,7 @@ std::string DescribeSampling(const SearchResult& result) {
     parts.push_back(Counted(result.random.tally.total(), "random run"));
   }
   std::string text =
-      absl::StrFormat("Ran %s in %.1f s.", absl::StrJoin(parts, ", "),
+      absl::StrFormat("Ran %s in %.1fs.", absl::StrJoin(parts, ", "),
                       absl::ToDoubleSeconds(result.elapsed));
   if (result.repeated != 0) {
     absl::StrAppend(&text, " Repeated ", Counted(result.repeated, "cell"),

@@ -54,7 +54,7 @@ bool Party::Open() {
   if (closing_ && !Note(Close())) return false;
   if (context_ != nullptr) return true;
   auto opened = Context::Open(backend_, options_);
-  if (opened.ok()) context_ = *std::move(opened);
+  if (opened.ok()) context_ = std::move(*opened);
   return Note(opened.status());
 }
 
@@ -76,7 +76,7 @@ bool Party::Accept(absl::string_view address) {
 bool Party::Connect(absl::string_view address) {
   if (!Open()) return false;
   absl::StatusOr<Endpoint> endpoint = context_->ConnectAndWait(address);
-  if (endpoint.ok()) peer_ = *std::move(endpoint);
+  if (endpoint.ok()) peer_ = *endpoint;
   return Note(endpoint.status());
 }
 

@@ -23,7 +23,8 @@ namespace {
 constexpr absl::string_view kTransportMatrix =
     "Transport.ConnectTransferTeardown";
 constexpr absl::string_view kExampleMatrix = "Session.ReleasesEverything";
-constexpr uint64_t kDemoSingles = 800;
+// Enough for all of them.
+constexpr uint64_t kDemoSingles = 4000;
 
 void Say(absl::string_view text) {
   absl::PrintF("%s\n", text);
@@ -118,7 +119,8 @@ Command DemoCommand() {
       .name = "faultline demo",
       .summary = "run the transport's fault matrix, then find a planted bug",
       .flags = {{"device", "PROFILE", "the simulated device (default strict)"},
-                {"singles", "N", "single faults to try on the transport (800)"},
+                {"singles", "N",
+                 "single faults to try on the transport (4000)"},
                 {"out", "DIR", "write the HTML reports and plans here"},
                 {"replay", "MATRIX", "run only one cell of this matrix"},
                 {"plan", "FILE", "the plan of that cell"},

@@ -57,7 +57,9 @@ def read_lines(counts: Path) -> Lines:
             if ran := data.get(str(notes.relative_to(objects).with_suffix(".gcda"))):
                 shutil.copy(ran, Path(folder, "unit.gcda"))
             command = ["gcov", "--json-format", "--stdout", "unit.gcno"]
-            report = subprocess.run(command, cwd=folder, capture_output=True, check=True)
+            report = subprocess.run(
+                command, cwd=folder, capture_output=True, check=True
+            )
         notes.unlink()  # So that a later run cannot take it for its own.
         for file in json.loads(report.stdout)["files"]:
             path = file["file"].removeprefix("./")

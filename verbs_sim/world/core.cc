@@ -22,6 +22,7 @@ constexpr int kMaxFrames = 24;
 // Frames above the caller's that say nothing about the code under test.
 bool IsMachinery(absl::string_view function) {
   return absl::StartsWith(function, "faultline::sim::") ||
+         absl::StartsWith(function, "faultline::faults::") ||
          absl::StartsWith(function, "faultline::ForwardingVerbs::") ||
          absl::StartsWith(function, "std::") ||
          absl::StartsWith(function, "__libc_start") || function == "_start" ||
