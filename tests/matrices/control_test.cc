@@ -395,6 +395,16 @@ TEST_F(ControlPlane, ALocalFaultIsToldFromThePeers) {
   EXPECT_TRUE(client_->HasLogged("PORT_ERR"));
 }
 
+TEST_F(ControlPlane, ADeviceThatDiedUnannouncedAndCameBackIsNotWaitedFor) {
+  Begin(
+      "event type=DEVICE_FATAL -> drop\n"
+      "at 1s host=client -> device_fatal\nat 1001ms host=client -> "
+      "device_back");
+  Connect();
+  world().RunUntil(absl::Milliseconds(1010));
+  EXPECT_EQ(client_->Close(), absl::OkStatus());
+}
+
 TEST_F(ControlPlane, AShortFlapIsRiddenOut) {
   Begin("at 1s host=client -> port_down\nat 1100ms host=client -> port_up");
   const Endpoint endpoint = Connect();

@@ -19,7 +19,8 @@ Device::Device(Reaper& reaper, int index, DeviceFacts facts,
     : reaper_(reaper),
       index_(index),
       facts_(std::move(facts)),
-      fate_(std::make_shared<DeviceFate>(DeviceFate{.name = facts_.name})),
+      fate_(std::make_shared<DeviceFate>(
+          DeviceFate{.name = facts_.name, .device = context->device})),
       context_(reaper.Own(Verb::kCloseDevice, context, fate_)) {
   if (pd != nullptr) {
     pd_ = AdoptChild(Verb::kDeallocPd, pd, context_.resource());

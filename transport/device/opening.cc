@@ -124,11 +124,11 @@ absl::StatusOr<std::vector<std::string>> SelectDevices(
   return selected;
 }
 
-bool IsUnlisted(Verbs& verbs, absl::string_view name) {
+bool IsUnlisted(Verbs& verbs, const ibv_device* device) {
   bool found = false;
   const absl::Status listed = ForEachDevice(
       verbs,
-      [&](ibv_device*, absl::string_view other) { found |= other == name; });
+      [&](ibv_device* other, absl::string_view) { found |= other == device; });
   return listed.ok() && !found;
 }
 

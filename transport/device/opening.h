@@ -21,8 +21,10 @@ namespace faultline::internal {
 absl::StatusOr<std::vector<std::string>> SelectDevices(
     Verbs& verbs, const NetworkOptions& options);
 
-// Whether the device list can be read, and lacks `name`.
-bool IsUnlisted(Verbs& verbs, absl::string_view name);
+// Whether the device list can be read, and lacks the device of an open context.
+// One that has been removed and has come back is another ibv_device, whatever
+// its name.
+bool IsUnlisted(Verbs& verbs, const ibv_device* device);
 
 struct Opening {
   // Whatever `status` is, the caller must see to those that are not null.

@@ -100,7 +100,7 @@ class Reaper::Destruction final : public Actor {
                   // The event that announces a removal can be late, or lost.
                   outcome->device_vanished = outcome->error == EIO &&
                                              !fate.dead &&
-                                             IsUnlisted(verbs, fate.name);
+                                             IsUnlisted(verbs, fate.device);
                 });
   }
 

@@ -16,6 +16,7 @@ namespace faultline::internal {
 // Whether the kernel has taken a device's objects away; shared by all of them.
 struct DeviceFate {
   std::string name;
+  const ibv_device* device = nullptr;
   bool dead = false;
 };
 
