@@ -23,7 +23,7 @@ namespace {
 constexpr absl::string_view kTransportMatrix =
     "Transport.ConnectTransferTeardown";
 constexpr absl::string_view kExampleMatrix = "Session.ReleasesEverything";
-// Enough for all of them.
+// Above what the search wants to try, so that it leaves none out.
 constexpr uint64_t kDemoSingles = 4000;
 
 void Say(absl::string_view text) {
