@@ -2,6 +2,8 @@
 #include "transport/channel/channel.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -83,6 +85,11 @@ absl::StatusOr<QpSpec> Channel::AddLane(const LaneShape& shape) {
       BlockPool& pool = queues_->ReceiveBuffers(shape);
       if (absl::Status status = pool.Refill(); !status.ok()) return status;
       lane.buffers = pool.Take();
+      // Or NextMessageHasLanded would read what was there before.
+      for (int i = 0; shape.Carries(kControl) && i < shape.receive_slots; ++i) {
+        std::memset(lane.buffers.data + ptrdiff_t{i} * shape.buffer_bytes, 0,
+                    sizeof(Header));
+      }
     }
   }
 

@@ -322,6 +322,7 @@ class Channel final : public Traffic {
   void SendControls();
   bool MaySendControl() const;
   bool SendControl(Operation* carrier);
+  bool NextMessageHasLanded(const Lane& lane) const;
   void OnControl(const Header& header, const char* body);
   void AdvanceClose();
   void FinishClose();

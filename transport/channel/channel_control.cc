@@ -155,6 +155,18 @@ void Channel::SendProbe() {
   }
 }
 
+// Control messages tell of the completions that other lanes have lost. Nothing
+// tells of their own, if those that follow are lost too, but the bytes are
+// there. The NIC may be writing them, so this is a hint and no more.
+bool Channel::NextMessageHasLanded(const Lane& lane) const {
+  const char* buffer = lane.receives.Peek();
+  if (buffer == nullptr || !lane.shape.Carries(kControl)) return false;
+  Header header;
+  std::memcpy(&header, buffer, sizeof header);
+  return header.length != 0 && header.epoch == epoch_ &&
+         header.sequence == static_cast<uint16_t>(lane.arrived);
+}
+
 void Channel::CheckForStalls() {
   if (!running()) return;
   for (const std::unique_ptr<Lane>& lane : lanes_) {
@@ -164,6 +176,7 @@ void Channel::CheckForStalls() {
         sends.completed());
     const bool receiving = HasStalled(lane->receive_stall,
                                       lane->promised > lane->arrived ||
+                                          NextMessageHasLanded(*lane) ||
                                           refused_receives_ == lane.get() ||
                                           refused_payload_ == lane.get(),
                                       static_cast<uint32_t>(lane->arrived));

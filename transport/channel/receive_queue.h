@@ -42,6 +42,12 @@ class ReceiveQueue {
   bool IsNext(WorkId id) const {
     return id.sequence() == static_cast<uint16_t>(completed_);
   }
+  // The buffer that the NIC fills next, and may be filling; null if none.
+  const char* Peek() const {
+    return buffers_.data != nullptr && outstanding() > 0
+               ? buffers_.data + size_t{oldest_} * buffer_bytes_
+               : nullptr;
+  }
   // Frees the oldest slot. Its buffer stays as it is until Replenish.
   const char* Take() {
     const size_t offset = size_t{oldest_} * buffer_bytes_;
