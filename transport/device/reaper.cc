@@ -1,5 +1,6 @@
 #include "transport/device/reaper.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <utility>
 
@@ -90,6 +91,8 @@ class Reaper::Destruction final : public Actor {
     if (resource_->before_destroy_) {
       std::exchange(resource_->before_destroy_, nullptr)();
     }
+    // A RetryNow from here on is for after this try.
+    retry_at_ = absl::InfiniteFuture();
     outcome_ = std::make_shared<Outcome>();
     RunBlocking(WorkKind::kTeardown,
                 [&verbs = reaper_.env_.verbs, destroy = resource_->destroy_,
@@ -129,7 +132,7 @@ class Reaper::Destruction final : public Actor {
                            "; the object is kept and will be tried again"));
     }
     refusal_ = refusal;
-    retry_at_ = Now() + backoff_.Next();
+    retry_at_ = std::min(retry_at_, Now() + backoff_.Next());
     WakeAt(retry_at_);
     if (resource_->observer_) resource_->observer_(refusal);
   }
