@@ -107,7 +107,6 @@ class Channel final : public Traffic {
   void SendProbe() override;
   void BeginClose() override;
   void Stop(const absl::Status& cause) override;
-  void Abandon() override {}
   void Quiesced() override;
 
   bool running() const { return state_ == State::kRunning; }

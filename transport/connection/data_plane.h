@@ -82,8 +82,8 @@ class Link {
 };
 
 // The data plane's side of one connection. The order of calls is
-//   [Prepost [Start [BeginClose]]] Stop Abandon Quiesced destructor,
-// and the last four always come, unless a QP can never be destroyed. If the
+//   [Prepost [Start [BeginClose]]] Stop Quiesced destructor,
+// and the last three always come, unless a QP can never be destroyed. If the
 // manager is destroyed before Quiesced, this object is leaked on purpose.
 class Traffic {
  public:
@@ -104,13 +104,11 @@ class Traffic {
   // Refuse new work, finish the rest, say goodbye, and call CloseFinished. The
   // manager keeps the deadline.
   virtual void BeginClose() = 0;
-  // Never post again. `cause` is OK after a graceful close. The QPs go to ERR
-  // next; call Drained when the flush is complete, at once if nothing is
-  // posted. The manager waits for that no longer than drain_timeout.
+  // Never post again, and give every operation its result, but keep its
+  // buffers. `cause` is OK after a graceful close. The QPs go to ERR next; call
+  // Drained when the flush is complete, at once if nothing is posted. The
+  // manager waits for that no longer than drain_timeout.
   virtual void Stop(const absl::Status& cause) = 0;
-  // The drain is over or given up, and the QPs are about to be destroyed. Give
-  // every operation that lacks one its result, but keep its buffers.
-  virtual void Abandon() = 0;
   // No NIC can reach this connection's buffers any more. Its completions may
   // still be in the CQs.
   virtual void Quiesced() = 0;

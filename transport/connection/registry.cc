@@ -1,5 +1,6 @@
 #include "transport/connection/registry.h"
 
+#include <cassert>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -56,6 +57,7 @@ void Registry::NoteDrained() {
 
 void Registry::Remove(uint64_t id) {
   if (connections_.erase(id) != 0) env_.counters->live_connections.Add(-1);
+  assert(!connections_.empty() || by_qp_.empty());
 }
 
 absl::Status Registry::DeviceUp(Device& device) {

@@ -69,7 +69,6 @@ void Connection::StopTraffic() {
 
 void Connection::StepDraining() {
   if (!DrainIsOver() && !Reached(deadline_)) return;
-  traffic_->Abandon();
   deadline_ = Now() + env_.options.destroy_timeout;
   if (rearm_ && drain_ == Drain::kFlushing && !device().fate()->dead) {
     RetireIdentities();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cassert>
 #include <limits>
 
 #include "absl/types/span.h"
@@ -61,6 +62,7 @@ absl::StatusOr<std::unique_ptr<EventLoop>> EventLoop::Create(
 }
 
 EventLoop::~EventLoop() {
+  assert(turns_.empty() && jobs_.empty() && watchers_.empty());
   // In a forked child, a thread that is not there may hold the pool's lock.
   if (pool_ != nullptr && !inherited()) pool_->DropQueued();
   if (timer_ >= 0) platform_.Close(timer_);
