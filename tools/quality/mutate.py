@@ -9,6 +9,7 @@ the matrices that reach it, the quickest first, until one fails.
 import argparse
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -24,6 +25,10 @@ from checkout import ROOT, bazel, is_measured, tracked_files
 from mutants import Mutant, find_mutants, with_switches
 
 TARGET_SHARE = 0.9
+# Optimised, for speed, but with the transport's assertions.
+BUILD_FLAGS = ["-c", "opt", "--per_file_copt=(^|/)transport[/:]@-UNDEBUG"]
+# Every other matrix runs only the sample that it runs in CI.
+DEEP_MATRIX = "Transport.ConnectTransferTeardown/strict"
 
 
 @dataclass
@@ -32,13 +37,14 @@ class MatrixTest:
 
     script: Path
     name: str
+    flags: list[str]
     seconds: float = 0
     reaches: set[int] = field(default_factory=set)
 
     def run(self, environment: dict[str, str], timeout: float | None) -> str:
         """Returns how it failed, or nothing if it passed."""
         with subprocess.Popen(
-            [self.script, f"--gtest_filter={self.name}", "--jobs=1"],
+            [self.script, f"--gtest_filter={self.name}", "--jobs=1", *self.flags],
             env=os.environ | environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -76,22 +82,25 @@ def copy_with_mutants(work: Path, chosen: list[Mutant]) -> None:
         (work / path).write_text(with_switches((ROOT / path).read_text(), numbered))
 
 
-def build_matrices(
-    work: Path, targets: str, flags: list[str], test_filter: str
-) -> Iterator[MatrixTest]:
+def build_matrices(work: Path, arguments: argparse.Namespace) -> Iterator[MatrixTest]:
+    targets = arguments.targets
     query = f"attr(generator_function, fault_matrix_test, tests({targets}))"
     labels = bazel(work, "query", f"{query} - attr(tags, manual, {targets})").split()
-    bazel(work, "build", *flags, *labels)
+    bazel(work, "build", *BUILD_FLAGS, *labels)
     for number, label in enumerate(labels):
         script = work / f"matrix{number}.sh"
-        bazel(work, "run", *flags, f"--script_path={script}", label)
-        command = [str(script), "--gtest_list_tests", f"--gtest_filter={test_filter}"]
+        bazel(work, "run", *BUILD_FLAGS, f"--script_path={script}", label)
+        wanted = f"--gtest_filter={arguments.filter}"
+        command = [str(script), "--gtest_list_tests", wanted]
         suite = ""
         for line in subprocess.check_output(command, text=True).splitlines():
             if not line.startswith(" "):
                 suite = line
             elif "/" in line and "#" not in line:  # Plain tests do not count.
-                yield MatrixTest(script, suite + line.strip())
+                name = suite + line.strip()
+                yield MatrixTest(script, name, [])
+                if arguments.deep and name == DEEP_MATRIX:
+                    yield MatrixTest(script, name, ["--max_singles=100000"])
     bazel(work, "shutdown")
 
 
@@ -119,6 +128,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--count", type=int, default=60, help="mistakes to make")
     add("--seed", type=int, default=1, help="chooses them")
+    add("--match", default="", help="a regular expression that they must match")
     add("--list", action="store_true", help="only print them")
     add("--jobs", type=int, default=os.cpu_count(), help="matrices run at once")
     add("--targets", default="//tests/matrices/...", help="a Bazel target pattern")
@@ -129,13 +139,20 @@ def parse_arguments() -> argparse.Namespace:
         default=Path.home() / ".cache/faultline/mutants",
         help="where the tree is copied; keeping it keeps Bazel's outputs",
     )
-    add("flags", nargs="*", help="for Bazel, after --; for example -c opt")
+    add(
+        "--deep",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="also sweep every single fault of the main matrix",
+    )
     return parser.parse_args()
 
 
 def main() -> int:
     arguments = parse_arguments()
-    possible = all_mutants()
+    possible = [each for each in all_mutants() if re.search(arguments.match, str(each))]
+    if not possible:
+        sys.exit(f"no mistake matches {arguments.match}; --list shows them")
     count = max(1, min(arguments.count, len(possible)))
     chosen = random.Random(arguments.seed).sample(possible, count)
     print(f"{count} of {len(possible)} possible mistakes, by seed {arguments.seed}")
@@ -147,9 +164,7 @@ def main() -> int:
     if work == ROOT or ROOT in work.parents:
         sys.exit("--work must be outside the checkout")
     copy_with_mutants(work, chosen)
-    tests = list(
-        build_matrices(work, arguments.targets, arguments.flags, arguments.filter)
-    )
+    tests = list(build_matrices(work, arguments))
     with ThreadPoolExecutor(arguments.jobs) as pool:
         list(pool.map(measure, tests))
         tests.sort(key=lambda test: test.seconds)
