@@ -11,8 +11,14 @@ PROFILES = [
 
 cc_library(
     name = "node",
-    srcs = ["node.cc"],
-    hdrs = ["node.h"],
+    srcs = [
+        "node.cc",
+        "witness.cc",
+    ],
+    hdrs = [
+        "node.h",
+        "witness.h",
+    ],
     deps = [
         "//faults:testing",
         "//faults/plan",
@@ -21,6 +27,7 @@ cc_library(
         "//transport/device",
         "//verbs_sim",
         "//verbs_sim/device",
+        "//verbs_sim/world",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

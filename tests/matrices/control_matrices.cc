@@ -12,6 +12,7 @@
 #include "absl/time/time.h"
 #include "faults/testing.h"
 #include "tests/matrices/node.h"
+#include "tests/matrices/witness.h"
 #include "transport/handshake/conversation.h"
 #include "transport/transport.h"
 #include "verbs_sim/device/fabric.h"
@@ -47,11 +48,12 @@ bool IsOfAConnection(const Rule& site) {
 // that both reclaim every connection by themselves and can make a new one.
 void Direct(sim::World& world, Cell& cell, const ContextOptions& options,
             absl::Status (*scenario)(Node& client, Node& server)) {
-  Node& client = cell.Make<Node>(world, "client", options);
-  Node& server = cell.Make<Node>(world, "server", options);
+  Witness& witness = cell.Make<Witness>(world, cell);
+  Node& client = cell.Make<Node>(world, "client", witness.Hooked(options));
+  Node& server = cell.Make<Node>(world, "server", witness.Hooked(options));
   world.Run("client", [&, scenario](sim::Host&) {
-    if (cell.Ok(server.Open()) && cell.Ok(client.Open())) {
-      cell.Ok(scenario(client, server));
+    if (witness.Ok(server.Open()) && witness.Ok(client.Open())) {
+      witness.Ok(scenario(client, server));
     }
     cell.StopFaults();
     EXPECT_TRUE(Eventually(world, [&] {
@@ -140,7 +142,7 @@ absl::Status RideOut(Node& client, Node& server,
   });
   status.Update(client.Echo(*endpoint));
   if (status.ok() && endpoint->info().generation <= before) {
-    status = absl::InternalError("the outage did not break the connection");
+    Cell::Current()->FailedCleanly("the outage did not break the connection");
   }
   status.Update(client.HangUp(*endpoint));
   return status;

@@ -5,6 +5,7 @@
 
 #include "gtest/gtest.h"
 #include "tests/matrices/node.h"
+#include "tests/matrices/witness.h"
 #include "verbs_sim/device/fabric.h"
 
 namespace faultline::matrices {
@@ -45,14 +46,18 @@ void ExchangeAfresh(Party& party) {
 
 // Gives `party` its tasks: `role` under faults, and a fresh exchange after
 // them.
-void Direct(sim::Host& host, faults::Cell& cell, Party& party,
+void Direct(sim::Host& host, faults::Cell& cell, Witness& witness, Party& party,
             bool (Party::*join)(absl::string_view), void (*role)(Party&),
             Teardown teardown) {
-  host.world().Run(host.name(), [=, &party, &cell](sim::Host&) {
+  host.world().Run(host.name(), [=, &party, &witness](sim::Host& same) {
     (party.*join)(kServerAddress);
     Play(role, party);
-    if (teardown == Teardown::kContexts) party.Note(party.Close());
-    cell.Ok(party.status());
+    if (teardown == Teardown::kContexts) {
+      party.Note(party.Close());
+      EXPECT_TRUE(same.world().now() < 2 * kPrompt || !IsUndisturbed())
+          << "something waited for a timeout, with no fault to blame";
+    }
+    witness.Ok(party.status());
   });
   cell.AfterFaults(host.name(), [join, &party](sim::Host& same) {
     // A port's GIDs, for one, return a while after the port.
@@ -97,6 +102,7 @@ void RunScenario(sim::World& world, faults::Cell& cell,
                  const scenarios::Scenario& scenario,
                  const scenarios::Setup& setup, Teardown teardown) {
   cell.MustRecoverFrom(TransportRidesOut);
+  Witness& witness = cell.Make<Witness>(world, cell);
   sim::Host& server_host = world.host("server");
   sim::Host& client_host = world.host("client");
   Party*& server = cell.Make<Party*>();
@@ -106,13 +112,14 @@ void RunScenario(sim::World& world, faults::Cell& cell,
                                            : host.backend();
   };
   server = &cell.Make<Party>(backend(server_host),
-                             OptionsFor(scenario, setup.server),
+                             witness.Hooked(OptionsFor(scenario, setup.server)),
                              OracleOf(server_host, client_host, client));
   client = &cell.Make<Party>(backend(client_host),
-                             OptionsFor(scenario, setup.client),
+                             witness.Hooked(OptionsFor(scenario, setup.client)),
                              OracleOf(client_host, server_host, server));
-  Direct(server_host, cell, *server, &Party::Accept, scenario.server, teardown);
-  Direct(client_host, cell, *client, &Party::Connect, scenario.client,
+  Direct(server_host, cell, witness, *server, &Party::Accept, scenario.server,
+         teardown);
+  Direct(client_host, cell, witness, *client, &Party::Connect, scenario.client,
          teardown);
   world.AtEnd([client, server] { ExpectConsistentOutcomes(*client, *server); });
 }

@@ -46,7 +46,7 @@ bool Eventually(sim::World& world, const std::function<bool()>& condition,
   absl::Duration pause = absl::Microseconds(20);
   while (!condition()) {
     if (world.now() >= deadline) return false;
-    world.RunFor(pause);
+    world.RunFor(std::min(pause, deadline - world.now()));
     pause = std::min(pause * 2, absl::Milliseconds(500));
   }
   return true;
@@ -89,9 +89,12 @@ bool ControlPlaneRidesOut(const faults::Rule& rule) {
 
 Node::Node(sim::World& world, std::string host, ContextOptions options)
     : world_(world), host_(world.host(host)), options_(std::move(options)) {
-  options_.hooks.log = [this](LogLevel, absl::string_view message) {
+  options_.hooks.log = [this, also = options_.hooks.log](
+                           LogLevel level, absl::string_view message) {
     absl::StrAppend(&log_, message, "\n");
+    if (also) also(level, message);
   };
+  options_.hooks.on_poisoned = [this](const absl::Status&) { ++poisonings_; };
   world.RunInBackground(host, [this](sim::Host&) { Serve(); });
 }
 
@@ -155,6 +158,7 @@ absl::Status Node::OpenHere() {
   counters_ = context_->counters();
   accepted_.clear();
   context_->Watch([this](Endpoint endpoint, const EndpointInfo& info) {
+    changes_.push_back(info);
     if (info.state == EndpointState::kReady) ready_[endpoint.id()] = endpoint;
     if (info.state >= EndpointState::kClosed) ready_.erase(endpoint.id());
   });
@@ -207,6 +211,10 @@ absl::Status Node::CloseHere() {
   });
   context_ = nullptr;
   return status;
+}
+
+void Node::Destroy() {
+  Await([this] { context_ = nullptr; });
 }
 
 void Node::Finish() {

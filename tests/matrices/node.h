@@ -44,6 +44,8 @@ class Node {
   // If this succeeds, checks that the host has no verbs object left, and
   // destroys the context. If not, it can be called again.
   absl::Status Close();
+  // Destroys the context without closing it first.
+  void Destroy();
   // Closes, which must succeed, and ends the task.
   void Finish();
 
@@ -65,6 +67,10 @@ class Node {
   // Of the latest context.
   const ContextCounters& counters() const { return *counters_; }
   const std::vector<Endpoint>& accepted() const { return accepted_; }
+  // Every change of an endpoint's state, in order.
+  const std::vector<EndpointInfo>& changes() const { return changes_; }
+  int poisonings() const { return poisonings_; }
+  const std::string& log() const { return log_; }
   bool HasLogged(absl::string_view words) const;
   // As the simulator counts them.
   int LiveObjects(sim::ObjectKind kind) const;
@@ -86,6 +92,8 @@ class Node {
   bool finished_ = false;
   bool closing_ = false;
   std::string log_;
+  int poisonings_ = 0;
+  std::vector<EndpointInfo> changes_;
   std::vector<Endpoint> accepted_;
   std::map<EndpointId, Endpoint> ready_;
   uint64_t echoes_sent_ = 0;

@@ -98,6 +98,14 @@ Resource* Descriptors::ResourceOf(int fd) const {
   return entry == nullptr ? nullptr : entry->resource.get();
 }
 
+std::string Descriptors::NamesOpenOn(HostId host) const {
+  std::string names;
+  for (const auto& entry : entries_) {
+    if (entry->fd >= 0 && entry->host == host) names += entry->name + " ";
+  }
+  return names;
+}
+
 Descriptors::Entry& Descriptors::NewEntry(HostId host, std::string name) {
   if (closed_.empty()) {
     closed_.push_back(entries_.emplace_back(std::make_unique<Entry>()).get());

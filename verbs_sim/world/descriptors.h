@@ -43,6 +43,9 @@ class Descriptors {
   void Close(int fd);
   bool IsOpen(int fd) const { return Find(fd) != nullptr; }
 
+  // Those of the platform of `host`, each followed by a space.
+  std::string NamesOpenOn(HostId host) const;
+
   void Attach(int fd, std::unique_ptr<Resource> resource);
   // Null unless `fd` is open and has a T attached.
   template <typename T>

@@ -1,0 +1,35 @@
+load("//faults:defs.bzl", "fault_matrix_test")
+load("//tools/build:cc.bzl", "cc_library")
+
+cc_library(
+    name = "situations",
+    testonly = True,
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    deps = [
+        "//faults:testing",
+        "//faults/plan",
+        "//tests/matrices:node",
+        "//tests/scenarios",
+        "//transport",
+        "//transport/handshake",
+        "//transport/verbs",
+        "//verbs_sim/device",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+        "@com_google_absl//absl/types:span",
+    ],
+    alwayslink = True,
+)
+
+fault_matrix_test(
+    name = "situations_test",
+    max_pairs = 1,
+    max_singles = 4,
+    seeds = 1,
+    deps = [":situations"],
+)

@@ -1,0 +1,151 @@
+#include "tests/matrices/situations/situation.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "faults/plan/parse.h"
+#include "tests/scenarios/party.h"
+
+namespace faultline::matrices {
+
+absl::Status Holds(bool condition, absl::string_view text) {
+  return condition ? absl::OkStatus()
+                   : absl::InternalError(absl::StrCat("not so: ", text));
+}
+
+absl::Status Says(const absl::Status& status, absl::string_view words) {
+  return Holds(absl::StrContains(status.message(), words),
+               absl::StrCat(status.ToString(), " says: ", words));
+}
+
+bool Situation::Register(std::string suite, std::string name, std::string plan,
+                         const char* file, int line, Body body) {
+  auto scenario = [plan, body = std::move(body)](sim::World& world,
+                                                 faults::Cell& cell) {
+    cell.MustRecoverFrom([plan](const faults::Rule& rule) {
+      const std::vector<faults::Rule> own = faults::ParsePlan(plan)->rules;
+      return std::find(own.begin(), own.end(), rule) != own.end();
+    });
+    Situation& situation = cell.Make<Situation>(world, cell);
+    world.Run("director", [&situation, body](sim::Host&) {
+      body(situation);
+      situation.End();
+    });
+  };
+  return faults::RegisterMatrix(
+      {.suite = std::move(suite),
+       .name = std::move(name),
+       .file = file,
+       .line = line,
+       .options = {.plan = std::move(plan),
+                   .world = {.time_limit = absl::Hours(2),
+                             .real_descriptors = false}},
+       .scenario = std::move(scenario)});
+}
+
+Situation::Situation(sim::World& world, faults::Cell& cell)
+    : world(world), cell(cell), witness(cell.Make<Witness>(world, cell)) {}
+
+bool Situation::Require(const absl::Status& status, const char* file,
+                        int line) {
+  if (!status.ok()) {
+    cell.FailedCleanly(absl::StrCat(file, ":", line, ": ", status.ToString()));
+    unmet_ = true;
+  }
+  return !unmet_;
+}
+
+void Situation::End() {
+  cell.StopFaults();
+  for (const int stream : streams_) {
+    world.host("director").platform().Close(stream);
+  }
+  for (Node& each : nodes_) {
+    if (!each.host().crashed()) each.Finish();
+  }
+  // An Open that failed may have left a thread to finish its rollback.
+  world.RunFor(absl::Seconds(3));
+}
+
+Node& Situation::node(const std::string& host) {
+  for (Node& each : nodes_) {
+    if (each.host().name() == host) return each;
+  }
+  return nodes_.emplace_back(world, host, options);
+}
+
+absl::Status Situation::Open() {
+  absl::Status status;
+  for (Node* each : {&server(), &client()}) {
+    if (status.ok() && !each->is_open()) status = each->Open();
+  }
+  return status;
+}
+
+absl::Status Situation::Connect() {
+  if (absl::Status status = Open(); !status.ok()) return status;
+  const absl::StatusOr<Endpoint> endpoint = client().Dial(server());
+  if (!endpoint.ok()) return endpoint.status();
+  to_server = *endpoint;
+  if (absl::Status status = client().Echo(to_server); !status.ok()) {
+    return status;
+  }
+  if (server().accepted().empty()) return Holds(false, "the server accepted");
+  to_client = server().accepted().back();
+  world.RunFor(absl::Milliseconds(1));
+  return absl::OkStatus();
+}
+
+absl::Status Situation::BreakByPartition() {
+  fabric().Partition(id("client"), id("server"));
+  const absl::Status echoed = client().Echo(to_server);
+  fabric().Heal(id("client"), id("server"));
+  return Holds(!echoed.ok(), "a partition fails an echo");
+}
+
+bool Situation::Reaches(const Endpoint& endpoint, EndpointState state,
+                        absl::Duration timeout) {
+  return Within(timeout, [&] { return endpoint.info().state == state; });
+}
+
+bool Situation::Comes(const Result& result, absl::Duration timeout) {
+  return Within(timeout, [&] { return result.has_value(); });
+}
+
+absl::Span<char> Situation::NewBuffer(size_t size) {
+  return absl::MakeSpan(cell.Make<std::string>(scenarios::Pattern(size, size)));
+}
+
+Region& Situation::Register(Node& owner, size_t size,
+                            const RegionOptions& options) {
+  Region& region = regions_.emplace_back();
+  owner.Do([&](Context& context) {
+    auto made = context.Register(NewBuffer(size).data(), size, options);
+    if (Require(made.status(), __FILE__, __LINE__)) region = *std::move(made);
+  });
+  return region;
+}
+
+RemoteKey Situation::OfferMemory(size_t size) {
+  const Region& region = Register(
+      server(), size,
+      {.remote_read = true, .remote_write = true, .remote_atomic = true});
+  RemoteKey key;
+  server().Do([&](Context&) { key = region.Key().value_or(RemoteKey()); });
+  return key;
+}
+
+absl::StatusOr<int> Situation::OpenStream(absl::string_view first_bytes) {
+  Platform& platform = world.host("director").platform();
+  absl::StatusOr<int> stream =
+      platform.Connect(platform.Resolve(server().address()).value());
+  if (!stream.ok()) return stream;
+  streams_.push_back(*stream);
+  world.RunFor(absl::Milliseconds(1));
+  if (!first_bytes.empty()) platform.Write(*stream, first_bytes).IgnoreError();
+  world.RunFor(absl::Milliseconds(1));
+  return stream;
+}
+
+}  // namespace faultline::matrices
