@@ -1,4 +1,5 @@
 load("//tools/build:cc.bzl", "cc_library")
+load("//tools/build:public.bzl", "public_library")
 
 package(default_visibility = ["//:transport_and_tests"])
 
@@ -40,8 +41,14 @@ cc_library(
     ],
 )
 
-cc_library(
+public_library(
     name = "transport",
+    visibility = ["//visibility:public"],
+    deps = [":internal"],
+)
+
+cc_library(
+    name = "internal",
     srcs = [
         "context.cc",
         "endpoint.cc",
@@ -55,7 +62,7 @@ cc_library(
         "group.h",
         "transport.h",
     ],
-    visibility = ["//visibility:public"],
+    visibility = ["//visibility:private"],
     deps = [
         ":options",
         ":types",

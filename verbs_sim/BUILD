@@ -1,10 +1,20 @@
 load("//tools/build:cc.bzl", "cc_library", "cc_test")
+load("//tools/build:public.bzl", "public_library")
+
+public_library(
+    name = "verbs_sim",
+    visibility = ["//visibility:public"],
+    deps = [":internal"],
+)
 
 cc_library(
-    name = "verbs_sim",
+    name = "internal",
     srcs = ["world.cc"],
-    hdrs = ["world.h"],
-    visibility = ["//visibility:public"],
+    hdrs = [
+        "internals.h",
+        "world.h",
+    ],
+    visibility = ["//:simulator_and_above"],
     deps = [
         "//transport/platform",
         "//verbs_sim/device",
@@ -18,7 +28,7 @@ cc_library(
 )
 
 # Link this in place of -libverbs.
-cc_library(
+public_library(
     name = "ibverbs",
     visibility = ["//visibility:public"],
     deps = [
@@ -38,7 +48,7 @@ cc_test(
     ],
     tags = ["threads"],
     deps = [
-        ":verbs_sim",
+        ":internal",
         "//verbs_sim/world",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/synchronization",

@@ -7,7 +7,9 @@
 #include <string>
 
 #include "gtest/gtest.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/world.h"
+#include "verbs_sim/world/bootstrap_faults.h"
 #include "verbs_sim/world/core.h"
 
 namespace faultline::sim {
@@ -30,7 +32,7 @@ std::string Receive(Platform& platform, int stream) {
 
 class Bootstrap : public testing::Test, public BootstrapFaults {
  protected:
-  Bootstrap() { world_.SetBootstrapFaults(this); }
+  Bootstrap() { SetBootstrapFaults(world_, this); }
 
   BootstrapFate Decide(const BootstrapStep& step) override {
     EXPECT_EQ(step.host,
@@ -156,7 +158,7 @@ TEST(SimulatedPlatform, APollerIsReadyWhileAnAlarmIsAndStarvesNone) {
 
 TEST(Descriptors, OneForVerbsIsTheKernelsToo) {
   World world;
-  Descriptors& descriptors = world.core().descriptors();
+  Descriptors& descriptors = CoreOf(world).descriptors();
   pollfd entry = {.fd = descriptors.OpenForVerbs("channel"), .events = POLLIN};
   world.At(absl::Seconds(1), [&] { descriptors.SetReadable(entry.fd, true); });
   EXPECT_EQ(descriptors.AwaitReadable(entry.fd), 0);

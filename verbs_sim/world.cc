@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/platform/bootstrap_network.h"
 #include "verbs_sim/platform/simulated_platform.h"
 #include "verbs_sim/world/core.h"
@@ -181,16 +182,16 @@ void World::OnHost(std::function<void(Host&)> observer) {
   state_->host_observers.push_back(std::move(observer));
 }
 
-void World::SetBootstrapFaults(BootstrapFaults* faults) {
-  state_->network.SetFaults(faults);
+struct WorldAccess {
+  static World::State& StateOf(World& world) { return *world.state_; }
+};
+
+Core& CoreOf(World& world) { return WorldAccess::StateOf(world).core; }
+
+Fabric& FabricOf(World& world) { return WorldAccess::StateOf(world).fabric; }
+
+void SetBootstrapFaults(World& world, BootstrapFaults* faults) {
+  WorldAccess::StateOf(world).network.SetFaults(faults);
 }
-
-void World::NoteFault(std::string description) {
-  state_->core.NoteFault(std::move(description));
-}
-
-Core& World::core() { return state_->core; }
-
-Fabric& World::fabric() { return state_->fabric; }
 
 }  // namespace faultline::sim

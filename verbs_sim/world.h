@@ -22,14 +22,11 @@
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "transport/platform/backend.h"
-#include "verbs_sim/world/bootstrap_faults.h"
 #include "verbs_sim/world/finding.h"
 #include "verbs_sim/world/options.h"
 
 namespace faultline::sim {
 
-class Core;
-class Fabric;
 class World;
 
 // One machine. Its world owns it. Its name is also its address on the
@@ -131,17 +128,10 @@ class World {
   void AddLayer(Layer layer);
   // Calls `observer` with every host, present and future.
   void OnHost(std::function<void(Host&)> observer);
-  // Not owned; null for none.
-  void SetBootstrapFaults(BootstrapFaults* faults);
-  // Remembers an injected fault, for later findings to list.
-  void NoteFault(std::string description);
-
-  // The simulator's insides, for Faultline's own tools. Not a stable interface.
-  Core& core();
-  Fabric& fabric();
 
  private:
   friend class Host;
+  friend struct WorldAccess;  // See internals.h.
   struct State;
   std::unique_ptr<State> state_;
 };

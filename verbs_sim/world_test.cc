@@ -11,15 +11,16 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/world/core.h"
 
 namespace faultline::sim {
 namespace {
 
-void Step(Host& host) { host.world().core().scheduler().Step(); }
+void Step(Host& host) { CoreOf(host.world()).scheduler().Step(); }
 
 bool Poll(Host& host) {
-  return host.world().core().scheduler().Idle(host.id(), "a flag");
+  return CoreOf(host.world()).scheduler().Idle(host.id(), "a flag");
 }
 
 void BlockForEver(Host& host, absl::string_view purpose) {
@@ -115,7 +116,7 @@ TEST(World, ATasksBacktraceEndsAtItsOwnEntry) {
 
 TEST(World, AHangSaysWhoWaitsForWhatAndSkipsTheChecks) {
   World world;
-  world.NoteFault("a lost reply");
+  CoreOf(world).NoteFault("a lost reply");
   world.RunInBackground("server",
                         [](Host& host) { BlockForEver(host, "a call"); });
   world.Run("client", [](Host& host) {
@@ -162,7 +163,7 @@ TEST(World, ABusyLoopSkipsAheadAndWakesExactlyAtTheNews) {
   int polls = 0;
   world.At(absl::Seconds(1), [&] {
     flag = true;
-    world.core().scheduler().Notify(0);
+    CoreOf(world).scheduler().Notify(0);
   });
   world.Run("a", [&](Host& host) {
     while (!flag && Poll(host)) ++polls;
@@ -260,7 +261,7 @@ TEST(World, AnExternalClockMovesOnlyWhenItsOwnerSays) {
   world.At(absl::Seconds(1), [&] { fired = true; });
   EXPECT_TRUE(Poll(world.host("a")));
   EXPECT_EQ(world.now(), absl::ZeroDuration());
-  EXPECT_EQ(world.core().scheduler().next_event_time(), kSecond);
+  EXPECT_EQ(CoreOf(world).scheduler().next_event_time(), kSecond);
   world.RunUntil(absl::Hours(2));
   EXPECT_TRUE(fired);
   EXPECT_EQ(world.now(), absl::Hours(2));
@@ -284,7 +285,7 @@ TEST(World, LayersStackOnPresentAndFutureHosts) {
 
 TEST(World, AFindingListsTheFirstFaultsAndTheLatest) {
   World world;
-  for (int i = 1; i <= 100; ++i) world.NoteFault(absl::StrCat(i));
+  for (int i = 1; i <= 100; ++i) CoreOf(world).NoteFault(absl::StrCat(i));
   world.Report({.message = "broken"});
   EXPECT_EQ(
       world.findings()[0].faults,

@@ -14,6 +14,7 @@
 #include "faults/plan/format.h"
 #include "transport/verbs/verb_status.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/profile/profile.h"
 #include "verbs_sim/world.h"
 #include "verbs_sim/world/core.h"
@@ -36,7 +37,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
 
   absl::Status Install(Plan plan, const ApplyOptions& options) {
     // Not through world_, which is null while the world is destroyed.
-    sim::Core& core = world_->core();
+    sim::Core& core = CoreOf(*world_);
     absl::StatusOr<std::unique_ptr<Injector>> injector = Injector::Create(
         std::move(plan),
         {.target = options.target,
@@ -64,6 +65,15 @@ class Installation final : public AppliedPlan, private InjectorObserver {
 
   sim::World& world() override { return *world_; }
   Injector& injector() override { return *injector_; }
+
+  FaultLog log() override {
+    FaultLog log = injector_->log();
+    log.hosts.emplace();
+    for (const sim::Host* host : world_->hosts()) {
+      log.hosts->push_back(host->name());
+    }
+    return log;
+  }
 
   void StopFaults() override {
     injector_->Stop();
@@ -93,7 +103,10 @@ class Installation final : public AppliedPlan, private InjectorObserver {
 
   absl::Status SetUpDevices() {
     const Plan& plan = injector_->plan();
-    sim::Fabric& fabric = world_->fabric();
+    sim::Fabric& fabric = FabricOf(*world_);
+    if (absl::Status status = CheckSettingsNameDevices(plan); !status.ok()) {
+      return status;
+    }
     if (!plan.device.empty()) {
       const absl::StatusOr<sim::Profile> profile =
           sim::LoadProfile(plan.device);
@@ -105,13 +118,13 @@ class Installation final : public AppliedPlan, private InjectorObserver {
           fabric.Set(setting.key, setting.value, setting.host, setting.dev);
       if (!status.ok()) return Annotate(status, FormatSetting(setting));
     }
-    if (world_->core().tracing()) TraceSetUp();
+    if (CoreOf(*world_).tracing()) TraceSetUp();
     return absl::OkStatus();
   }
 
   void TraceSetUp() {
     const Plan& plan = injector_->plan();
-    const sim::WorldOptions& options = world_->core().options();
+    const sim::WorldOptions& options = CoreOf(*world_).options();
     std::vector<TraceField> run = {
         {"seed", static_cast<int64_t>(options.seed)}};
     if (!plan.device.empty()) {
@@ -127,9 +140,9 @@ class Installation final : public AppliedPlan, private InjectorObserver {
   }
 
   void Connect() {
-    world_->fabric().SetFaultPoints(points_.get());
+    FabricOf(*world_).SetFaultPoints(points_.get());
     if (injector_->Wants(Stage::kBootstrap)) {
-      world_->SetBootstrapFaults(points_.get());
+      SetBootstrapFaults(*world_, points_.get());
     }
     if (injector_->Wants(Stage::kFinding)) {
       world_->OnFinding(
@@ -145,7 +158,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
 
   std::unique_ptr<Verbs> MakeLayer(sim::Host& host, Verbs& below) {
     const auto peer_of = [&world = host.world()](const ibv_ah_attr& address) {
-      const sim::HostId peer = world.fabric().HostAt(address);
+      const sim::HostId peer = FabricOf(world).HostAt(address);
       return peer == sim::kNoHost ? "" : world.hosts()[peer]->name();
     };
     std::unique_ptr<InjectingVerbs> layer = InjectingVerbs::Create(
@@ -166,7 +179,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
   void OnFiring(const Firing& firing) override {
     const Rule& rule = rules()[firing.rule];
     if (rule.effect.action != Action::kPass) {
-      world_->NoteFault(DescribeFiring(injector_->plan(), firing));
+      CoreOf(*world_).NoteFault(DescribeFiring(injector_->plan(), firing));
     }
     if (observer_ != nullptr) observer_->OnFiring(firing);
     if (rule.name.empty() ||
@@ -215,7 +228,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
   }
 
   void Release(size_t rule) {
-    world_->fabric().ReleaseCompletions(PlanFaultPoints::HoldToken(rule));
+    FabricOf(*world_).ReleaseCompletions(PlanFaultPoints::HoldToken(rule));
   }
 
   InjectorObserver* observer_;
@@ -232,7 +245,7 @@ absl::StatusOr<std::unique_ptr<AppliedPlan>> AppliedPlan::Create(
     Plan plan, sim::WorldOptions world_options, ApplyOptions options) {
   if (options.target == Target::kHardware) {
     return absl::InvalidArgumentError(
-        "a world is not hardware; use Injector and InjectingVerbs there");
+        "a world is not hardware; use FaultInjector there");
   }
   world_options.seed = plan.seed.value_or(world_options.seed);
   auto applied =

@@ -48,7 +48,8 @@ class AppliedPlan {
 
   virtual sim::World& world() = 0;
   virtual Injector& injector() = 0;
-  FaultLog log() { return injector().log(); }
+  // The injector's, with the world's hosts.
+  virtual FaultLog log() = 0;
 
   // No rule fires from now on. Hung calls go on, held completions land, ports
   // come up, partitions heal and dead devices come back; a crashed host stays

@@ -8,9 +8,11 @@
 #include "absl/strings/str_cat.h"
 #include "faults/apply/rig.h"
 #include "faults/plan/format.h"
+#include "faults/plan/parse.h"
 #include "gtest/gtest.h"
 #include "transport/verbs/names.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::faults {
 namespace {
@@ -78,6 +80,37 @@ TEST(Calls, ARuleThatNeverFiresIsReportedUnlessItNeedNot) {
             "the rule 'query_port port=2 -> EIO' (line 1) never fired: nothing "
             "matched it; end it in 'optional' if it need not");
   EXPECT_TRUE(absl::StrContains(messages[1], "it had only 2 matches"));
+}
+
+TEST(Calls, ALineForAHostThatNeverAppearsIsReportedUnlessOptional) {
+  Rig rig(
+      "set host=c memlock=1MiB\nset host=a memlock=1MiB\n"
+      "query_port host=d p=0.5 -> EIO\nquery_port host=e -> EIO optional\n"
+      "at 0s host=a -> partition f");
+  const std::string hosts = "'; the run had a, b";
+  EXPECT_EQ(rig.Unfired(),
+            (std::vector<std::string>{
+                "'set host=c memlock=1MiB' changed nothing: no host was called "
+                "'c" +
+                    hosts,
+                "the rule 'query_port host=d p=0.5 -> EIO' (line 3) never "
+                "fired: no host was called 'd" +
+                    hosts,
+                "the rule 'at 0s host=a -> partition f' (line 5) never fired: "
+                "no host was called 'f" +
+                    hosts}));
+}
+
+TEST(Calls, ASettingForADeviceThatItsHostLacksIsRefused) {
+  const auto refusal = [](absl::string_view text) {
+    return AppliedPlan::Create(ParsePlan(text).value(), {}).status();
+  };
+  EXPECT_EQ(refusal("set host=a devices=2\nset host=b dev=sim1 mtu=512"),
+            absl::InvalidArgumentError(
+                "'set host=b dev=sim1 mtu=512' names no device; the host has "
+                "sim0, and `set devices=N` gives it more"));
+  EXPECT_EQ(refusal("set dev=sim1 mtu=512\nset host=a devices=2"),
+            absl::OkStatus());
 }
 
 TEST(Calls, EachVerbFailsByItsOwnConventionAndIncludesItsExtendedForms) {
@@ -206,7 +239,7 @@ TEST(Destroys, AGoneObjectLeavesATombstoneAndFreesItsParents) {
     EXPECT_EQ(rig.b.Close(), "destroy_qp=EIO destroy_cq=EIO");
     EXPECT_EQ(rig.a.Close(), "");
     EXPECT_EQ(rig.Finish(), "");
-    EXPECT_TRUE(rig.world().fabric().LiveObjects().empty());
+    EXPECT_TRUE(FabricOf(rig.world()).LiveObjects().empty());
   }
 }
 

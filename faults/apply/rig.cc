@@ -8,6 +8,7 @@
 #include "gtest/gtest.h"
 #include "transport/verbs/names.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::faults {
 
@@ -44,7 +45,7 @@ int RigEnd::Move(ibv_qp_state state, const RigEnd* peer) const {
     attr.ah_attr.grh.hop_limit = 1;
     attr.ah_attr.grh.sgid_index = 1;
     attr.ah_attr.grh.dgid =
-        host->world().fabric().Ports(peer->host->id()).front().gid;
+        FabricOf(host->world()).Ports(peer->host->id()).front().gid;
     mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   } else if (state == IBV_QPS_RTS) {
@@ -174,7 +175,7 @@ std::string Rig::Finish() {
 }
 
 std::vector<std::string> Rig::Unfired() {
-  return UnfiredRules(injector().plan(), injector().log());
+  return UnfiredRules(injector().plan(), own_ ? own_->log() : applied->log());
 }
 
 std::vector<std::string> Rig::Unmet() {

@@ -1,12 +1,17 @@
 #include "faults/apply/simulator_checks.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/string_view.h"
+#include "faults/plan/format.h"
 #include "faults/plan/words.h"
 #include "verbs_sim/profile/profile.h"
 
@@ -45,7 +50,39 @@ absl::Status CheckSetting(Setting& setting) {
   return absl::NotFoundError(UnknownWord("setting", setting.key, keys));
 }
 
+// The most devices that a host which `setting` selects can have.
+uint64_t MostDevices(const Plan& plan, const Setting& setting) {
+  sim::Profile profile =
+      sim::LoadProfile(plan.device.empty() ? "strict" : plan.device)
+          .value_or(sim::Profile());
+  uint64_t most = profile.devices;
+  for (const Setting& other : plan.settings) {
+    const bool same_host = other.host.empty() || setting.host.empty() ||
+                           other.host == setting.host;
+    if (same_host && profile.Set(other.key, other.value).ok()) {
+      most = std::max(most, profile.devices);
+    }
+  }
+  return most;
+}
+
 }  // namespace
+
+absl::Status CheckSettingsNameDevices(const Plan& plan) {
+  for (const Setting& setting : plan.settings) {
+    if (setting.dev.empty()) continue;
+    std::vector<std::string> devices(MostDevices(plan, setting));
+    for (size_t i = 0; i < devices.size(); ++i) {
+      devices[i] = absl::StrCat("sim", i);
+    }
+    if (std::count(devices.begin(), devices.end(), setting.dev) != 0) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "'", FormatSetting(setting), "' names no device; the host has ",
+        devices.empty() ? "none" : absl::StrJoin(devices, ", "),
+        ", and `set devices=N` gives it more"));
+  }
+  return absl::OkStatus();
+}
 
 ParseOptions SimulatorChecks() {
   return {.check_device = CheckDevice, .check_setting = CheckSetting};

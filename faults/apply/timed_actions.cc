@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::faults {
 namespace {
@@ -67,7 +68,7 @@ void TimedActions::FireOn(size_t index, sim::Host& host) {
 
 absl::Status TimedActions::Perform(const Rule& rule, Action action,
                                    sim::Host& host) {
-  sim::Fabric& fabric = world_.fabric();
+  sim::Fabric& fabric = FabricOf(world_);
   const sim::PortScope scope = {.host = host.id(),
                                 .device = rule.select.dev,
                                 .port = std::max(rule.select.port, 0)};

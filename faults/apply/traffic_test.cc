@@ -14,6 +14,7 @@
 #include "faults/plan/parse.h"
 #include "gtest/gtest.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::faults {
 namespace {
@@ -156,8 +157,8 @@ TEST(Events, CanVanishOrComeTwice) {
         "expect event type=PORT_ACTIVE",
         {target});
     const sim::PortScope port = {.host = rig.a.host->id(), .device = {}};
-    ASSERT_TRUE(rig.world().fabric().PortDown(port).ok());
-    ASSERT_TRUE(rig.world().fabric().PortUp(port).ok());
+    ASSERT_TRUE(FabricOf(rig.world()).PortDown(port).ok());
+    ASSERT_TRUE(FabricOf(rig.world()).PortUp(port).ok());
     rig.world().RunFor(kLong);
     EXPECT_EQ(rig.a.Events(), "PORT_ACTIVE PORT_ACTIVE");
     EXPECT_TRUE(rig.Unmet().empty());
@@ -210,7 +211,7 @@ TEST(Timed, AMomentIsJustBeforeItsCall) {
 TEST(Timed, AGidMovesAndADeviceDies) {
   Rig rig("at 1ms host=a -> gid_change index=3\nat 2ms host=b -> device_fatal");
   rig.world().RunFor(kLong);
-  EXPECT_EQ(rig.world().fabric().Ports(rig.a.host->id())[0].gid_index, 3);
+  EXPECT_EQ(FabricOf(rig.world()).Ports(rig.a.host->id())[0].gid_index, 3);
   EXPECT_TRUE(absl::StrContains(rig.a.Events(), "GID_CHANGE"));
   EXPECT_EQ(rig.b.verbs->DestroyQp(rig.b.qp), EIO);
 }
@@ -290,7 +291,7 @@ FaultLog LogOfAWholeLife(const std::string& plan) {
   rig.a.Drain(kLong);
   rig.b.Drain();
   rig.applied->Point(*rig.a.host, "disk");
-  rig.world().fabric().PortDown({rig.a.host->id(), {}}).IgnoreError();
+  FabricOf(rig.world()).PortDown({rig.a.host->id(), {}}).IgnoreError();
   rig.a.Close();
   rig.b.Close();
   return rig.injector().log();

@@ -1,10 +1,12 @@
 #include "faults/inject/fault_log.h"
 
+#include <algorithm>
 #include <optional>
 #include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "faults/plan/format.h"
 
 namespace faultline::faults {
@@ -20,11 +22,31 @@ bool WasHit(const FaultLog& log, size_t rule) {
   return rule < log.hits.size() && log.hits[rule] != 0;
 }
 
+bool IsAbsent(const std::string& host, const FaultLog& log) {
+  return !host.empty() && log.hosts.has_value() &&
+         std::count(log.hosts->begin(), log.hosts->end(), host) == 0;
+}
+
+// The first host of `rule` that the run never had, or null.
+const std::string* AbsentHostOf(const Rule& rule, const FaultLog& log) {
+  for (const std::string* host :
+       {&rule.select.host, &rule.select.peer, &rule.effect.peer}) {
+    if (IsAbsent(*host, log)) return host;
+  }
+  return nullptr;
+}
+
+std::string NoSuchHost(const std::string& host, const FaultLog& log) {
+  return absl::StrCat("no host was called '", host, "'; the run had ",
+                      log.hosts->empty() ? "none that called a verb"
+                                         : absl::StrJoin(*log.hosts, ", "));
+}
+
 // How near the rule came to firing; empty if that is not known.
 std::string WhyUnfired(const Plan& plan, const FaultLog& log, size_t index) {
   const Rule& rule = plan.rules[index];
   if (rule.where.noun == Noun::kAt) {
-    return ": the run ended first, or has no such host, device or port";
+    return ": the run ended first, or has no such device or port";
   }
   const std::optional<uint64_t> matches =
       index < log.matches.size() ? log.matches[index] : std::nullopt;
@@ -79,12 +101,30 @@ Plan ExplicitPlan(const Plan& plan, const FaultLog& log) {
   return result;
 }
 
-std::vector<std::string> UnfiredRules(const Plan& plan, const FaultLog& log) {
+std::vector<std::string> AbsentHosts(const Plan& plan, const FaultLog& log) {
   std::vector<std::string> messages;
+  for (const Setting& setting : plan.settings) {
+    if (!IsAbsent(setting.host, log)) continue;
+    messages.push_back(
+        absl::StrCat("'", FormatSetting(setting),
+                     "' changed nothing: ", NoSuchHost(setting.host, log)));
+  }
+  for (const Rule& rule : plan.rules) {
+    const std::string* host = AbsentHostOf(rule, log);
+    if (host == nullptr || rule.expect || rule.optional) continue;
+    messages.push_back(absl::StrCat("the rule ", Cited(rule),
+                                    " never fired: ", NoSuchHost(*host, log)));
+  }
+  return messages;
+}
+
+std::vector<std::string> UnfiredRules(const Plan& plan, const FaultLog& log) {
+  std::vector<std::string> messages = AbsentHosts(plan, log);
   for (size_t i = 0; i < plan.rules.size(); ++i) {
     const Rule& rule = plan.rules[i];
     if (rule.expect || rule.optional || WasHit(log, i) ||
-        rule.schedule.kind == Schedule::Kind::kChance) {
+        rule.schedule.kind == Schedule::Kind::kChance ||
+        AbsentHostOf(rule, log) != nullptr) {
       continue;
     }
     messages.push_back(absl::StrCat("the rule ", Cited(rule), " never fired",

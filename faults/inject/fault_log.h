@@ -51,6 +51,8 @@ struct FaultLog {
   // For each rule: the most matches that it had on one host, where that is
   // known.
   std::vector<std::optional<uint64_t>> matches;
+  // Every host of the run, where a world knows them.
+  std::optional<std::vector<std::string>> hosts;
 };
 
 // A rule with host= and nth= that repeats only `firing`.
@@ -61,7 +63,11 @@ Rule ExplicitRule(const Plan& plan, const Firing& firing);
 // the world's choices, so the result repeats the run exactly.
 Plan ExplicitPlan(const Plan& plan, const FaultLog& log);
 
-// A message for each rule that had to fire and did not.
+// A message for each line that names a host which the run never had, unless it
+// is optional. Not even chance could make such a line work.
+std::vector<std::string> AbsentHosts(const Plan& plan, const FaultLog& log);
+
+// Those, and a message for each other rule that had to fire and did not.
 std::vector<std::string> UnfiredRules(const Plan& plan, const FaultLog& log);
 
 // A message for each `expect` that was not met.

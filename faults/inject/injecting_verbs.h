@@ -1,9 +1,4 @@
 // The table layer that injects faults into calls, completions and events.
-//
-//   auto injector = Injector::Create(*LoadPlan("staging.plan"));
-//   std::unique_ptr<InjectingVerbs> verbs = InjectingVerbs::Create(
-//       **injector, backend);
-//   backend.verbs = verbs.get();
 #ifndef FAULTLINE_FAULTS_INJECT_INJECTING_VERBS_H_
 #define FAULTLINE_FAULTS_INJECT_INJECTING_VERBS_H_
 

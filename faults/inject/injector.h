@@ -85,8 +85,6 @@ class Injector {
   // `delay` and `hang` wait on `platform`.
   bool Point(Party party, Platform& platform, absl::string_view name);
 
-  // ---- The rest is for Faultline's own layers. It is not a stable interface.
-
   // False if nothing at `stage`, or no call of `verb`, can matter, so that the
   // caller need not describe it. Takes no lock.
   bool Wants(Stage stage) const { return (stages_ >> Bit(stage) & 1) != 0; }

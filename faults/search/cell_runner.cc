@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
+#include "faults/inject/fault_log.h"
 #include "faults/search/catalog.h"
 #include "faults/search/workers.h"
 
@@ -60,6 +61,14 @@ CellResult CellRunner::RunOne(const Plan& plan, const RunOptions& run) {
   if (!ran.ok()) {
     return {.error_code = ran.status().code(),
             .error_message = std::string(ran.status().message())};
+  }
+  // Only a run that nothing has cut short shows which hosts there are.
+  if (run.log_sites && ran->findings.empty() && ran->log.firings.empty() &&
+      ran->clean_failure.empty() && plan == options_.base) {
+    if (auto absent = AbsentHosts(plan, ran->log); !absent.empty()) {
+      return {.error_code = absl::StatusCode::kInvalidArgument,
+              .error_message = std::move(absent.front())};
+    }
   }
   CellResult result = {.findings = std::move(ran->findings),
                        .clean_failure = std::move(ran->clean_failure),

@@ -50,7 +50,7 @@ cc_library(
         "//faults/plan",
         "//transport/verbs",
         "//transport/verbs/recorder:record",
-        "//verbs_sim",
+        "//verbs_sim:internal",
         "//verbs_sim/device",
         "//verbs_sim/profile",
         "//verbs_sim/world",

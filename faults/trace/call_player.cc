@@ -13,6 +13,7 @@
 #include "transport/verbs/recorder/qp_attribute_fields.h"
 #include "transport/verbs/verb.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::faults {
 namespace {
@@ -275,7 +276,7 @@ ibv_ah_attr CallPlayer::Address() {
       .sl = Number<uint8_t>("sl"),
       .is_global = Number<uint8_t>("is_global"),
       .port_num = Number<uint8_t>("ah_port")};
-  sim::Fabric& fabric = peer_.world().fabric();
+  sim::Fabric& fabric = FabricOf(peer_.world());
   const std::string device = stand_in_.DeviceOf(*call_->subject);
   for (const sim::PortInfo& port : fabric.Ports(host_->id())) {
     if (port.device == device && port.port == address.port_num) {

@@ -13,6 +13,7 @@
 #include "faults/plan/parse.h"
 #include "faults/trace/call_player.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/profile/profile.h"
 #include "verbs_sim/world.h"
 
@@ -74,13 +75,13 @@ class Pass {
     const Plan& plan = replay_.stand_in.plan;
     const absl::StatusOr<sim::Profile> profile = sim::LoadProfile(plan.device);
     if (!profile.ok()) return profile.status();
-    world_.fabric().SetProfile(*profile);
+    FabricOf(world_).SetProfile(*profile);
     for (const Setting& setting : plan.settings) {
       // The hosts at the far end must speak the same link layer.
       const bool everywhere = setting.key == "link_layer";
       const absl::Status status =
-          world_.fabric().Set(setting.key, setting.value,
-                              everywhere ? "" : setting.host, setting.dev);
+          FabricOf(world_).Set(setting.key, setting.value,
+                               everywhere ? "" : setting.host, setting.dev);
       if (!status.ok()) return status;
     }
     for (const Actor& actor : recording_.actors()) {
@@ -192,7 +193,7 @@ class Pass {
     if (call.made != nullptr && call.verb == Verb::kOpenDevice) {
       const std::string device = replay_.stand_in.DeviceOf(*call.made);
       if (dead_.erase({host.id(), device}) + dead_.erase({host.id(), ""}) > 0) {
-        world_.fabric().ReviveDevice({host.id(), device}).IgnoreError();
+        FabricOf(world_).ReviveDevice({host.id(), device}).IgnoreError();
       }
     }
     const std::optional<int> error = player_->Play(call, host);
@@ -226,7 +227,7 @@ class Pass {
 
   void Kill(sim::Host& host, const std::string& device) {
     if (!dead_.emplace(host.id(), device).second) return;
-    world_.fabric().KillDevice({host.id(), device}).IgnoreError();
+    FabricOf(world_).KillDevice({host.id(), device}).IgnoreError();
   }
 
   bool OnDeadDevice(const RecordedCall& call) {
@@ -239,7 +240,7 @@ class Pass {
   std::string LastRefusal(const RecordedCall& call) {
     // It reads "VERB on OBJECT gave ERRNO: REASON".
     const std::string& refusal =
-        world_.fabric().LastRefusal(HostOf(*call.actor).id());
+        FabricOf(world_).LastRefusal(HostOf(*call.actor).id());
     const size_t colon = refusal.find(": ");
     return colon == std::string::npos ? refusal : refusal.substr(colon + 2);
   }

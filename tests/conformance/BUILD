@@ -28,7 +28,7 @@ cc_test(
         ":rig",
         "//transport/platform",
         "//transport/verbs",
-        "//verbs_sim",
+        "//verbs_sim:internal",
         "//verbs_sim/device",
         "//verbs_sim/profile",
         "@com_google_absl//absl/strings",

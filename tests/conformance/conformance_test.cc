@@ -11,6 +11,7 @@
 #include "gtest/gtest.h"
 #include "tests/conformance/cases.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/profile/profile.h"
 #include "verbs_sim/world.h"
 
@@ -43,7 +44,7 @@ void Check(const Case& a_case, Backend backend, Provider provider) {
 void CheckProfile(const Case& a_case, const char* profile, Provider provider) {
   for (const uint64_t seed : {0, 1, 2}) {
     sim::World world({.seed = seed});
-    world.fabric().SetProfile(sim::LoadProfile(profile).value());
+    FabricOf(world).SetProfile(sim::LoadProfile(profile).value());
     Check(a_case, world.host("host").backend(), provider);
     for (const sim::Finding& finding : world.Finish()) {
       ADD_FAILURE() << finding.ToString();

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/strings/string_view.h"
 #include "faults/faults.h"
@@ -20,23 +21,15 @@ bool on_hardware = false;
 std::string NotesUnder(absl::string_view text,
                        const std::function<void(Rig&)>& run) {
   sim::World world;
-  Backend backend =
+  const Backend backend =
       on_hardware ? HardwareBackend().value() : world.host("host").backend();
-  Platform& platform = *backend.platform;
-  const faults::Plan plan = faults::ParsePlan(text).value();
-  const auto injector =
-      faults::Injector::Create(
-          plan, {.clock = [&] { return platform.Now() - absl::UnixEpoch(); }})
+  const faults::FaultInjector injector =
+      faults::FaultInjector::Create(backend, faults::ParsePlan(text).value())
           .value();
-  const auto verbs = faults::InjectingVerbs::Create(*injector, backend);
-  backend.verbs = verbs.get();
-  const auto rig = std::make_unique<Rig>(backend);
+  const auto rig = std::make_unique<Rig>(injector.backend());
   run(*rig);
-  for (const auto& list : {faults::UnfiredRules, faults::UnmetExpectations}) {
-    for (const std::string& message : list(plan, injector->log())) {
-      ADD_FAILURE() << message;
-    }
-  }
+  EXPECT_EQ(injector.UnfiredRules(), std::vector<std::string>());
+  EXPECT_EQ(injector.UnmetExpectations(), std::vector<std::string>());
   return rig->notes();
 }
 
@@ -89,6 +82,21 @@ TEST(Injection, AGoneQpIsReallyDestroyedWithItsParent) {
                        "expect destroy_cq -> EBUSY",
                        run),
             "EBUSY EBUSY EIO EIO ok EIO");
+}
+
+TEST(Injection, PointsFailOnTheNamedHostUntilTheFaultsStop) {
+  sim::World world;
+  const Backend backend = world.host("host").backend();
+  const faults::Plan plan =
+      faults::ParsePlan("point host=edge name=alloc nth=2+ -> fail").value();
+  auto edge = faults::FaultInjector::Create(backend, plan, {.host = "edge"});
+  ASSERT_EQ(edge.status(), absl::OkStatus());
+  EXPECT_FALSE(edge->Point("alloc"));
+  EXPECT_EQ(edge->UnfiredRules().size(), 1U);
+  EXPECT_TRUE(edge->Point("alloc"));
+  edge->Stop();
+  EXPECT_FALSE(edge->Point("alloc"));
+  EXPECT_FALSE(faults::FaultInjector::Create({}, plan).ok());
 }
 
 // The rig's destroys would block if acknowledgements did not balance below.

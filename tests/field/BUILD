@@ -40,7 +40,7 @@ cc_test(
         "//faults/inject",
         "//faults/plan",
         "//transport",
-        "//verbs_sim",
+        "//verbs_sim:internal",
         "//verbs_sim/device",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",

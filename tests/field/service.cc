@@ -9,6 +9,7 @@
 #include "faults/apply/apply.h"
 #include "faults/inject/fault_log.h"
 #include "gtest/gtest.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/world.h"
 
 namespace faultline::field {
@@ -239,8 +240,7 @@ class Client {
   }
 
   void Reuse(std::string& bytes) {
-    EXPECT_EQ(host_.world()
-                  .fabric()
+    EXPECT_EQ(FabricOf(host_.world())
                   .Reachable(host_.id(), bytes.data(), bytes.size())
                   .posted,
               "");
@@ -282,7 +282,7 @@ ServiceRecord RunService(const faults::Plan& plan,
   for (const std::string& message : faults::UnfiredRules(plan, run->log())) {
     ADD_FAILURE() << message;
   }
-  record.fabric = world.fabric().counters();
+  record.fabric = FabricOf(world).counters();
   return record;
 }
 

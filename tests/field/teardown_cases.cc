@@ -8,6 +8,7 @@
 #include "gtest/gtest.h"
 #include "tests/field/reported.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::field {
 namespace {
@@ -44,9 +45,9 @@ TEST_F(Reported, F03ThePeerWritesToMemoryFreedAfterAFailedDereg) {
   EXPECT_EQ(server.verbs.DeregMr(server.mr), EBUSY);
   EXPECT_EQ(server.verbs.DeregMr(second), 0);
   // What free() does, as far as the simulator can tell.
-  world.fabric().NoteUnmapped(world.fabric().verbs(world.host("server").id()),
-                              reinterpret_cast<uintptr_t>(server.buffer.data()),
-                              server.buffer.size());
+  FabricOf(world).NoteUnmapped(
+      FabricOf(world).verbs(world.host("server").id()),
+      reinterpret_cast<uintptr_t>(server.buffer.data()), server.buffer.size());
   client.Write(qp.client, server);
   client.Poll();
 }

@@ -16,6 +16,7 @@
 #include "transport/handshake/conversation.h"
 #include "transport/transport.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::matrices {
 namespace {
@@ -136,7 +137,7 @@ absl::Status RideOut(Node& client, Node& server,
   // Under other faults the outage may miss the connection, so any fault is
   // given time to show, and the endpoint to settle.
   client.Echo(*endpoint).IgnoreError();
-  world.fabric().Heal(client.host().id(), server.host().id());
+  FabricOf(world).Heal(client.host().id(), server.host().id());
   Eventually(world, [&] {
     return endpoint->info().state != EndpointState::kReconnecting;
   });
@@ -150,7 +151,7 @@ absl::Status RideOut(Node& client, Node& server,
 
 absl::Status RideOutAPartition(Node& client, Node& server) {
   return RideOut(client, server, [](sim::World& world, Node& from, Node& to) {
-    world.fabric().Partition(from.host().id(), to.host().id());
+    FabricOf(world).Partition(from.host().id(), to.host().id());
   });
 }
 
@@ -183,10 +184,10 @@ FAULT_MATRIX(Reconnect, OverAnotherDevice, .kinds = kControlFaults,
   Direct(world, cell, Reconnecting(), [](Node& client, Node& server) {
     absl::Status status =
         RideOut(client, server, [](sim::World& world, Node& node, Node&) {
-          world.fabric().KillDevice({node.host().id(), "sim0"}).IgnoreError();
+          FabricOf(world).KillDevice({node.host().id(), "sim0"}).IgnoreError();
         });
     sim::Host& host = client.host();
-    host.world().fabric().ReviveDevice({host.id(), "sim0"}).IgnoreError();
+    FabricOf(host.world()).ReviveDevice({host.id(), "sim0"}).IgnoreError();
     return status;
   });
 }
@@ -199,10 +200,10 @@ FAULT_MATRIX(Reconnect, OverAnotherPort, .kinds = kControlFaults,
   Direct(world, cell, Reconnecting(), [](Node& client, Node& server) {
     absl::Status status =
         RideOut(client, server, [](sim::World& world, Node& node, Node&) {
-          world.fabric().PortDown({node.host().id(), "sim0", 1}).IgnoreError();
+          FabricOf(world).PortDown({node.host().id(), "sim0", 1}).IgnoreError();
         });
     sim::Host& host = client.host();
-    host.world().fabric().PortUp({host.id(), "sim0", 1}).IgnoreError();
+    FabricOf(host.world()).PortUp({host.id(), "sim0", 1}).IgnoreError();
     return status;
   });
 }
@@ -212,7 +213,7 @@ FAULT_MATRIX(Reconnect, AfterAMovedGid, .kinds = kControlFaults,
   cell.MustRecoverFrom(ControlPlaneRidesOut);
   Direct(world, cell, Reconnecting(), [](Node& client, Node& server) {
     return RideOut(client, server, [](sim::World& world, Node& node, Node&) {
-      world.fabric().MoveGid({node.host().id()}, 9).IgnoreError();
+      FabricOf(world).MoveGid({node.host().id()}, 9).IgnoreError();
     });
   });
 }

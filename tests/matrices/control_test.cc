@@ -18,6 +18,7 @@
 #include "tests/matrices/node.h"
 #include "transport/transport.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/world.h"
 
 namespace faultline::matrices {
@@ -90,7 +91,7 @@ class ControlPlane : public testing::Test {
   }
 
   sim::World& world() { return run_->world(); }
-  sim::Fabric& fabric() { return world().fabric(); }
+  sim::Fabric& fabric() { return FabricOf(world()); }
 
   ContextOptions options_ = TwoLaneOptions();
   std::vector<MoveSpy::Move> server_moves_;

@@ -7,6 +7,7 @@
 #include "tests/matrices/node.h"
 #include "tests/matrices/witness.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::matrices {
 namespace {
@@ -16,7 +17,7 @@ using scenarios::Party;
 constexpr absl::string_view kServerAddress = "server:7000";
 
 Party::Oracle OracleOf(sim::Host& host, sim::Host& other, Party* const& peer) {
-  sim::Fabric& fabric = host.world().fabric();
+  sim::Fabric& fabric = FabricOf(host.world());
   return {.reach =
               [&](ConstBuffer memory) {
                 const sim::Reach reach =

@@ -10,6 +10,7 @@
 #include "gtest/gtest.h"
 #include "transport/device/leak.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::matrices {
 namespace {
@@ -291,7 +292,7 @@ bool Node::HasLogged(absl::string_view words) const {
 int Node::LiveObjects(sim::ObjectKind kind) const {
   int count = 0;
   for (const sim::ObjectInfo& object :
-       world_.fabric().LiveObjects(host_.id())) {
+       FabricOf(world_).LiveObjects(host_.id())) {
     count += object.kind == kind ? 1 : 0;
   }
   return count;

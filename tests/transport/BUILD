@@ -16,7 +16,7 @@ cc_test(
         "//tests/scenarios",
         "//transport",
         "//transport/channel",
-        "//verbs_sim",
+        "//verbs_sim:internal",
         "//verbs_sim/device",
         "@com_google_absl//absl/functional:function_ref",
         "@com_google_absl//absl/status",

@@ -9,6 +9,7 @@
 #include "gtest/gtest.h"
 #include "tests/transport/pair.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::transport_tests {
 namespace {
@@ -20,7 +21,7 @@ void Ignore(const Completion&) {}
 int LiveRegions(Pair& pair, absl::string_view host) {
   int count = 0;
   for (const sim::ObjectInfo& object :
-       pair.world.fabric().LiveObjects(pair.world.host(host).id())) {
+       FabricOf(pair.world).LiveObjects(pair.world.host(host).id())) {
     count += object.kind == sim::ObjectKind::kMr ? 1 : 0;
   }
   return count;
@@ -144,8 +145,9 @@ TEST(Operations, AWrongCookieFailsTheReceiveAndTheConnection) {
 TEST(Operations, AFlushReportsAnInjectedSendThatMayBeLost) {
   Pair pair;
   pair.Connect();
-  pair.world.fabric().Partition(pair.world.host("client").id(),
-                                pair.world.host("server").id());
+  FabricOf(pair.world)
+      .Partition(pair.world.host("client").id(),
+                 pair.world.host("server").id());
   ASSERT_TRUE(pair.to_server.Send(1, std::string("lost"), nullptr).ok());
   ASSERT_TRUE(pair.Until(
       [&] { return pair.to_server.info().state == EndpointState::kFailed; }));

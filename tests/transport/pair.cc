@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::transport_tests {
 
@@ -34,7 +35,7 @@ Pair::~Pair() {
 }
 
 void Pair::Set(absl::string_view key, absl::string_view value) {
-  EXPECT_EQ(world.fabric().Set(key, value), absl::OkStatus());
+  EXPECT_EQ(FabricOf(world).Set(key, value), absl::OkStatus());
 }
 
 void Pair::Connect(const scenarios::Setup& setup) {

@@ -9,6 +9,7 @@
 #include "gtest/gtest.h"
 #include "tests/transport/pair.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace {
 
@@ -228,7 +229,7 @@ TEST_F(SteadyState, AFloodSeesNoRnrAndFewCompletions) {
   }
   EXPECT_TRUE(pair_.Until([&] { return received == kMessages; }));
   EXPECT_GT(pair_.to_server.counters()->try_agains.value(), 0);
-  EXPECT_EQ(pair_.world.fabric().counters().rnr_naks, 0);
+  EXPECT_EQ(FabricOf(pair_.world).counters().rnr_naks, 0);
   EXPECT_LT(tally_.signalled, kMessages / 25);
   EXPECT_LT(tally_.receive_posts, kMessages / 12);
 }

@@ -2,7 +2,6 @@ load(":archive.bzl", "static_archive")
 
 TRANSPORT = [
     "//transport",
-    "//transport:options",
     "//transport/platform",
     "//transport/verbs",
     "//transport/verbs/recorder",

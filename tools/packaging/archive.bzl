@@ -49,7 +49,8 @@ def _static_archive_impl(ctx):
     ctx.actions.write(headers, "".join([
         header.short_path + "\n"
         for target in ctx.attr.deps
-        for header in target[_CC_INFO].compilation_context.direct_headers
+        for header in target[_CC_INFO].compilation_context.headers.to_list()
+        if header.extension == "h"
     ]))
     return [DefaultInfo(files = depset([archive, link_flags, headers]))]
 

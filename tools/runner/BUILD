@@ -36,7 +36,7 @@ cc_library(
         "//tools/dropin:site_report",
         "//transport/verbs",
         "//transport/verbs/recorder:trace_writer",
-        "//verbs_sim",
+        "//verbs_sim:internal",
         "//verbs_sim/device",
         "//verbs_sim/remote:protocol",
         "//verbs_sim/remote:server",

@@ -14,6 +14,7 @@
 #include "tools/runner/process_tree.h"
 #include "tools/runner/system_view.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/world/core.h"
 
 namespace faultline::runner {
@@ -86,7 +87,7 @@ void Simulation::Settle() {
   for (const auto& session : server_->sessions()) {
     verbs_->NoteUnmapped(*session);
   }
-  const sim::Scheduler& scheduler = world().core().scheduler();
+  const sim::Scheduler& scheduler = CoreOf(world()).scheduler();
   const sim::Nanos horizon = absl::ToInt64Nanoseconds(Now()) + kLookAhead;
   while (scheduler.next_event_time() <= horizon) {
     world().RunUntil(absl::Nanoseconds(scheduler.next_event_time()));
@@ -96,13 +97,13 @@ void Simulation::Settle() {
 
 void Simulation::Step(absl::Duration deadline) {
   Settle();
-  const sim::Nanos next = world().core().scheduler().next_event_time();
+  const sim::Nanos next = CoreOf(world()).scheduler().next_event_time();
   server_->Step(std::min(next, absl::ToInt64Nanoseconds(deadline)) -
                 absl::ToInt64Nanoseconds(Now()));
 }
 
 bool Simulation::SkipAhead() {
-  const sim::Scheduler& scheduler = world().core().scheduler();
+  const sim::Scheduler& scheduler = CoreOf(world()).scheduler();
   const uint64_t before = progress();
   int events = 0;
   while (scheduler.next_event_time() != sim::kNever && progress() == before &&
@@ -232,9 +233,9 @@ void Simulation::ServeReport(Client& client, Mailbox& mailbox) {
       break;
     case dropin::ReportOp::kPeerOf:
       const sim::HostId peer =
-          world().fabric().HostAt(*FromWord<ibv_ah_attr*>(arguments[0]));
+          FabricOf(world()).HostAt(*FromWord<ibv_ah_attr*>(arguments[0]));
       *FromWord<sim::remote::Name*>(arguments[1]) = sim::remote::ToName(
-          peer == sim::kNoHost ? "" : world().core().HostName(peer));
+          peer == sim::kNoHost ? "" : CoreOf(world()).HostName(peer));
       break;
   }
 }
@@ -250,8 +251,8 @@ sim::remote::CmEventFate Simulation::FateOf(const Session& receiver,
   const std::array<TraceField, 2> fields = {
       {{"type", faults::kCmEventNames.Find(type)},
        {"process", int64_t{client.name.process}}}};
-  if (world().core().tracing()) {
-    world().core().Trace(world().host(receiver.host).id(), "cm_event", fields);
+  if (CoreOf(world()).tracing()) {
+    CoreOf(world()).Trace(world().host(receiver.host).id(), "cm_event", fields);
   }
   faults::Injector& injector = applied_->injector();
   const faults::Rule* rule = injector.Match(client.party, occurrence);

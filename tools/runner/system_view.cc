@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "tools/dropin/reports.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::runner {
 namespace {
@@ -33,7 +34,8 @@ class ViewWriter {
     Write("/sys/class/misc/rdma_cm/abi_version", "4\n");
     AddNode("rdma_cm");
     int devices = 0;
-    for (const sim::PortInfo& port : host_.world().fabric().Ports(host_.id())) {
+    for (const sim::PortInfo& port :
+         FabricOf(host_.world()).Ports(host_.id())) {
       const std::string device = "/sys/class/infiniband/" + port.device;
       if (port.port == 1) AddDevice(device, port.device, devices++);
       AddPort(absl::StrCat(device, "/ports/", port.port, "/"));
@@ -76,7 +78,7 @@ class ViewWriter {
 
   bool Copy(const std::string& path) {
     const std::optional<std::string> text =
-        host_.world().fabric().ReadSystemFile(host_.id(), path);
+        FabricOf(host_.world()).ReadSystemFile(host_.id(), path);
     if (text) Write(path, *text);
     return text.has_value();
   }

@@ -1,9 +1,16 @@
 load("//tools/build:cc.bzl", "cc_library", "cc_test")
+load("//tools/build:public.bzl", "public_library")
 
 package(default_visibility = ["//:project"])
 
-cc_library(
+public_library(
     name = "platform",
+    visibility = ["//visibility:public"],
+    deps = [":internal"],
+)
+
+cc_library(
+    name = "internal",
     srcs = [
         "backend.cc",
         "real_platform.cc",
@@ -14,7 +21,7 @@ cc_library(
         "version.h",
     ],
     linkopts = ["-pthread"],
-    visibility = ["//visibility:public"],
+    visibility = ["//visibility:private"],
     deps = [
         ":socket_address",
         "//transport/verbs",

@@ -49,7 +49,7 @@ cc_test(
     deps = [
         ":device",
         "//transport/verbs",
-        "//verbs_sim",
+        "//verbs_sim:internal",
         "//verbs_sim/checks",
         "//verbs_sim/wire",
         "//verbs_sim/world",

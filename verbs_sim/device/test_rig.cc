@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "transport/verbs/names.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::sim {
 namespace {
@@ -45,7 +46,7 @@ WorldOptions WithoutDescriptors(WorldOptions options) {
 End::End(World& world, absl::string_view host, char fill)
     : world(world),
       id(world.host(host).id()),
-      verbs(&world.fabric().verbs(id)),
+      verbs(&FabricOf(world).verbs(id)),
       fill(fill),
       buffer(kBytes, fill),
       attr{.path_mtu = IBV_MTU_1024,
@@ -71,7 +72,7 @@ void End::Open(int device) {
   Platform& platform = world.hosts()[id]->platform();
   ASSERT_TRUE(platform.SetNonBlocking(context->async_fd).ok());
   ASSERT_TRUE(platform.SetNonBlocking(channel->fd).ok());
-  for (const PortInfo& port : world.fabric().Ports(id)) {
+  for (const PortInfo& port : FabricOf(world).Ports(id)) {
     if (port.device != context->device->name || port.port != attr.port_num) {
       continue;
     }
@@ -180,7 +181,7 @@ size_t End::BytesChanged() const {
 }
 
 const std::string& End::Refusal() const {
-  return world.fabric().LastRefusal(id);
+  return FabricOf(world).LastRefusal(id);
 }
 
 Rig::Rig(absl::string_view settings, WorldOptions options)

@@ -16,6 +16,7 @@
 #include "gtest/gtest.h"
 #include "verbs_sim/device/fabric.h"
 #include "verbs_sim/device/fault_points.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/world.h"
 
 #define EXPECT_CONTAINS(text, part) \
@@ -105,7 +106,7 @@ struct Rig {
   // `settings` holds KEY=VALUE words.
   explicit Rig(absl::string_view settings = "", WorldOptions options = {});
 
-  Fabric& fabric() { return world.fabric(); }
+  Fabric& fabric() { return FabricOf(world); }
   // Opens and creates whatever is not yet there.
   void Connect();
   void Settle() { world.RunFor(absl::Seconds(2)); }

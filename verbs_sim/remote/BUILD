@@ -73,7 +73,7 @@ cc_library(
     deps = [
         ":protocol",
         "//transport/verbs",
-        "//verbs_sim",
+        "//verbs_sim:internal",
         "//verbs_sim/device",
         "//verbs_sim/world",
         "@com_google_absl//absl/container:flat_hash_map",

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "verbs_sim/internals.h"
 #include "verbs_sim/remote/cm_service.h"
 
 namespace faultline::sim::remote {
@@ -53,7 +54,7 @@ int CmService::SetOption(Id& id, int option, uint64_t value) {
 
 std::optional<PortInfo> CmService::PortWith(const CmAddress& address) const {
   for (const Host* host : world_.hosts()) {
-    for (PortInfo& port : world_.fabric().Ports(host->id())) {
+    for (PortInfo& port : FabricOf(world_).Ports(host->id())) {
       if (HasAddress(port, address)) return std::move(port);
     }
   }
@@ -63,7 +64,7 @@ std::optional<PortInfo> CmService::PortWith(const CmAddress& address) const {
 // The port of `host` that has `address`, or else its first.
 std::optional<PortInfo> CmService::PortOf(HostId host,
                                           const CmAddress& address) const {
-  std::vector<PortInfo> ports = world_.fabric().Ports(host);
+  std::vector<PortInfo> ports = FabricOf(world_).Ports(host);
   for (PortInfo& port : ports) {
     if (HasAddress(port, address)) return std::move(port);
   }

@@ -4,6 +4,7 @@
 #include <cerrno>
 
 #include "absl/time/time.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/remote/cm_service.h"
 #include "verbs_sim/world/core.h"
 
@@ -42,7 +43,7 @@ CmParameters AsReceived(CmParameters parameters, uint8_t room) {
 
 void CmService::Enter(Id& id, State state) {
   id.state = state;
-  Scheduler& scheduler = world_.core().scheduler();
+  Scheduler& scheduler = CoreOf(world_).scheduler();
   if (state == State::kRequestSent || state == State::kReplySent ||
       state == State::kDisconnectSent) {
     scheduler.Set(id, scheduler.now() + kAttempts * kResendInterval);
@@ -70,7 +71,7 @@ void CmService::Send(HostId from, uint64_t to,
                      std::function<void(Id&)> on_arrival, int attempt) {
   Id* receiver = Find(to);
   if (receiver == nullptr || attempt == kAttempts) return;
-  if (world_.fabric().Connected(from, receiver->host)) {
+  if (FabricOf(world_).Connected(from, receiver->host)) {
     on_arrival(*receiver);
     return;
   }
@@ -147,12 +148,12 @@ void CmService::SendRequest(uint64_t handle, const CmParameters& parameters) {
   const std::optional<PortInfo> named = PortWith(id->route.destination);
   HostId far = named ? named->host : id->host;
   if (listener != nullptr) far = listener->host;
-  if (!world_.fabric().Connected(id->host, far)) {
+  if (!FabricOf(world_).Connected(id->host, far)) {
     world_.At(world_.now() + absl::Nanoseconds(kResendInterval),
               [=, this] { SendRequest(handle, parameters); });
   } else if (listener != nullptr) {
     OnRequest(*listener, *id, parameters);
-  } else if (world_.fabric().Connected(far, id->host)) {
+  } else if (FabricOf(world_).Connected(far, id->host)) {
     Enter(*id, State::kClosed);
     Raise(*id, id->datagram() ? CmEvent{.type = RDMA_CM_EVENT_UNREACHABLE,
                                         .status = kDatagramNoService}

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/world/core.h"
 
 namespace faultline::sim::remote {
@@ -144,7 +145,7 @@ CmService::Id& CmService::NewId(const Session& owner, uint64_t channel) {
   id->owner = &owner;
   id->host = world_.host(owner.host).id();
   id->channel = channel;
-  id->psn = static_cast<uint32_t>(world_.core().choices().Bits()) & 0xffffff;
+  id->psn = static_cast<uint32_t>(CoreOf(world_).choices().Bits()) & 0xffffff;
   auto& slot = ids_[id->handle];
   slot = std::move(id);
   return *slot;

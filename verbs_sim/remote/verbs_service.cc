@@ -9,6 +9,7 @@
 
 #include "transport/verbs/verb.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/world/core.h"
 
 namespace faultline::sim::remote {
@@ -139,7 +140,7 @@ class VerbsService::Process final : public ForwardingVerbs {
   }
 
   int ForgetClosed(int result) {
-    const Descriptors& open = service_.world_.core().descriptors();
+    const Descriptors& open = CoreOf(service_.world_).descriptors();
     absl::erase_if(service_.descriptors_, [&open](const auto& entry) {
       return !open.IsOpen(entry.first);
     });
@@ -181,24 +182,24 @@ class VerbsService::Process final : public ForwardingVerbs {
 
 VerbsService::VerbsService(World& world, Board& board)
     : world_(world), board_(board) {
-  world.fabric().OnCqReady([this](ibv_cq* cq) { OnCqReady(cq); });
-  world.core().descriptors().OnReadable(
+  FabricOf(world).OnCqReady([this](ibv_cq* cq) { OnCqReady(cq); });
+  CoreOf(world).descriptors().OnReadable(
       [this](int fd, bool readable) { OnReadable(fd, readable); });
 }
 
 VerbsService::~VerbsService() {
-  world_.fabric().OnCqReady(nullptr);
-  world_.core().descriptors().OnReadable(nullptr);
+  FabricOf(world_).OnCqReady(nullptr);
+  CoreOf(world_).descriptors().OnReadable(nullptr);
 }
 
 void VerbsService::Join(Session& session, absl::string_view name) {
-  Verbs& verbs = world_.fabric().AddProcess(world_.host(session.host).id(),
-                                            name, *session.memory);
+  Verbs& verbs = FabricOf(world_).AddProcess(world_.host(session.host).id(),
+                                             name, *session.memory);
   processes_[&session] = std::make_unique<Process>(*this, session, verbs);
 }
 
 void VerbsService::Leave(Session& session, bool report_leaks) {
-  world_.fabric().EndProcess(processes_.at(&session)->below(), report_leaks);
+  FabricOf(world_).EndProcess(processes_.at(&session)->below(), report_leaks);
   processes_.erase(&session);
   absl::erase_if(descriptors_, [&session](const auto& entry) {
     return entry.second.owner == &session;
@@ -237,7 +238,7 @@ void VerbsService::NoteUnmapped(Session& session) {
     const uint64_t address = entry.address;
     const uint64_t length = entry.length;
     if (entry.number == number) {
-      world_.fabric().NoteUnmapped(process.below(), address, length);
+      FabricOf(world_).NoteUnmapped(process.below(), address, length);
     }
     process.unmaps_seen = number;
   }

@@ -42,7 +42,7 @@ cc_library(
     linkstatic = True,
     deps = [
         ":original",
-        "//verbs_sim",
+        "//verbs_sim:internal",
         "//verbs_sim/abi",
         "//verbs_sim/abi:operations",
         "//verbs_sim/device",

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "verbs_sim/abi/table.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/profile/profile.h"
 #include "verbs_sim/world.h"
 
@@ -55,7 +56,7 @@ World& MakeDefaultWorld() {
         "a second thread called libibverbs, but the linked simulator serves "
         "one. Make the threads tasks (World::Run), or use `faultline run`.");
   }
-  world->fabric().SetProfile(*profile);
+  FabricOf(*world).SetProfile(*profile);
   world->OnFinding([](const Finding& finding) {
     std::fprintf(stderr, "%s\n", finding.ToString().c_str());
   });
@@ -71,9 +72,9 @@ World& MakeDefaultWorld() {
 
 // Outside the tasks, a call goes to the host that made its handle.
 Host& HostOfMainThread(World& world, const void* handle) {
-  world.core().set_main_uses_abi();
+  CoreOf(world).set_main_uses_abi();
   if (world.hosts().size() > 1 && handle != nullptr) {
-    if (const auto object = world.fabric().Identify(handle)) {
+    if (const auto object = FabricOf(world).Identify(handle)) {
       return world.host(object->host);
     }
   }
@@ -85,13 +86,13 @@ Host& HostOfMainThread(World& world, const void* handle) {
 Core* CoreOfCaller() {
   World* const world = World::Current();
   if (world == nullptr) return nullptr;
-  Core& core = world->core();
+  Core& core = CoreOf(*world);
   return core.scheduler().in_task() || core.main_uses_abi() ? &core : nullptr;
 }
 
 bool IsDefaultWorld(const Core& core) {
   World* const world = default_world.load();
-  return world != nullptr && &world->core() == &core;
+  return world != nullptr && &CoreOf(*world) == &core;
 }
 
 }  // namespace faultline::sim

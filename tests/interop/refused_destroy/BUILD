@@ -5,8 +5,7 @@ cc_binary(
     srcs = ["refused_destroy.cc"],
     deps = [
         "//examples/client_server:exchange",
-        "//faults/inject",
-        "//faults/plan",
+        "//faults",
         "//transport",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",

@@ -2,16 +2,12 @@
 // machine's NIC, behind an injecting table that refuses the first destroy_qp.
 // It succeeds only if the rule fired and everything was reclaimed all the same.
 #include <cstdio>
-#include <memory>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "examples/client_server/exchange.h"
-#include "faults/inject/fault_log.h"
-#include "faults/inject/injecting_verbs.h"
-#include "faults/inject/injector.h"
-#include "faults/plan/parse.h"
+#include "faults/faults.h"
 #include "transport/transport.h"
 
 namespace faultline {
@@ -22,16 +18,13 @@ absl::Status RunRefused(absl::string_view role, absl::string_view address) {
   if (!backend.ok()) return backend.status();
   const auto plan = faults::ParsePlan("destroy_qp nth=1 -> EBUSY");
   if (!plan.ok()) return plan.status();
-  const auto injector = faults::Injector::Create(*plan);
+  const auto injector = faults::FaultInjector::Create(*backend, *plan);
   if (!injector.ok()) return injector.status();
-  const auto verbs = faults::InjectingVerbs::Create(**injector, *backend);
-  backend->verbs = verbs.get();
 
-  absl::Status status = role == "client"
-                            ? example::CallServer(*backend, address)
-                            : example::ServeOneClient(*backend, address);
-  for (const std::string& message :
-       faults::UnfiredRules(*plan, (*injector)->log())) {
+  absl::Status status =
+      role == "client" ? example::CallServer(injector->backend(), address)
+                       : example::ServeOneClient(injector->backend(), address);
+  for (const std::string& message : injector->UnfiredRules()) {
     status.Update(absl::InternalError(message));
   }
   return status;

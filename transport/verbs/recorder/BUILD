@@ -1,4 +1,5 @@
 load("//tools/build:cc.bzl", "cc_library")
+load("//tools/build:public.bzl", "public_library")
 
 package(default_visibility = ["//:project"])
 
@@ -67,8 +68,14 @@ cc_library(
     ],
 )
 
-cc_library(
+public_library(
     name = "recorder",
+    visibility = ["//visibility:public"],
+    deps = [":internal"],
+)
+
+cc_library(
+    name = "internal",
     srcs = [
         "fatal_signals.cc",
         "fatal_signals.h",
@@ -82,7 +89,7 @@ cc_library(
     hdrs = ["flight_recorder.h"],
     # A frame is an eighth of the instructions that a post may cost.
     copts = ["-fomit-frame-pointer"],
-    visibility = ["//visibility:public"],
+    visibility = ["//visibility:private"],
     deps = [
         ":record",
         ":recording_verbs",

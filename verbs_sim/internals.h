@@ -1,0 +1,22 @@
+// A world's insides, for Faultline's own layers and tests: depend on
+// //verbs_sim:internal. Not a public header.
+#ifndef FAULTLINE_VERBS_SIM_INTERNALS_H_
+#define FAULTLINE_VERBS_SIM_INTERNALS_H_
+
+#include "verbs_sim/world.h"
+
+namespace faultline::sim {
+
+class BootstrapFaults;
+class Core;
+class Fabric;
+
+Core& CoreOf(World& world);
+Fabric& FabricOf(World& world);
+
+// Not owned; null for none.
+void SetBootstrapFaults(World& world, BootstrapFaults* faults);
+
+}  // namespace faultline::sim
+
+#endif  // FAULTLINE_VERBS_SIM_INTERNALS_H_
