@@ -5,6 +5,8 @@ cc_library(
     srcs = [
         "guarded_access.cc",
         "pinned_pages.cc",
+        "short_copy.cc",
+        "short_copy.h",
     ],
     hdrs = [
         "guarded_access.h",

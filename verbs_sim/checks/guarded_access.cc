@@ -14,6 +14,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "verbs_sim/checks/short_copy.h"
 
 // Null unless the program runs under ASan, however this file was compiled.
 // NOLINTBEGIN
@@ -30,10 +31,12 @@ namespace faultline::sim::nic {
 namespace {
 
 constinit thread_local sigjmp_buf* recovery_point = nullptr;
+constinit std::atomic<bool> short_copies_ready = false;
 struct sigaction earlier_segv_action;
 struct sigaction earlier_bus_action;
 
 void OnMemoryFault(int signal, siginfo_t* info, void* context) {
+  if (RescueShortCopy(context)) return;
   if (recovery_point != nullptr) siglongjmp(*recovery_point, 1);
   const struct sigaction& earlier =
       signal == SIGSEGV ? earlier_segv_action : earlier_bus_action;
@@ -58,6 +61,7 @@ bool InstallFaultHandler() {
   action.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;
   sigaction(SIGSEGV, &action, &earlier_segv_action);
   sigaction(SIGBUS, &action, &earlier_bus_action);
+  short_copies_ready.store(CanCopyShort(), std::memory_order_release);
   return true;
 }
 
@@ -95,9 +99,8 @@ void* FirstPoisoned(const void* begin, size_t length) {
   return __asan_region_is_poisoned(const_cast<void*>(begin), length);
 }
 
-}  // namespace
-
-bool GuardedCopy(void* to, const void* from, size_t length) {
+[[gnu::noinline]] bool CopyAnyLength(void* to, const void* from,
+                                     size_t length) {
   if (length == 0) return true;
   if (to == nullptr || from == nullptr ||
       FirstPoisoned(to, length) != nullptr ||
@@ -105,6 +108,16 @@ bool GuardedCopy(void* to, const void* from, size_t length) {
     return false;
   }
   return Survives([&] { std::memmove(to, from, length); });
+}
+
+}  // namespace
+
+bool GuardedCopy(void* to, const void* from, size_t length) {
+  if (IsShortCopy(length) &&
+      short_copies_ready.load(std::memory_order_acquire)) {
+    return faultline_copy_short(to, from, length);
+  }
+  return CopyAnyLength(to, from, length);
 }
 
 bool IsAccessible(uint64_t address, uint64_t length, bool writable) {

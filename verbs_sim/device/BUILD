@@ -25,6 +25,8 @@ cc_library(
         exclude = INTERFACE + TESTS,
     ),
     hdrs = INTERFACE,
+    # Position-independent code may otherwise inline no external function.
+    copts = ["-fno-semantic-interposition"],
     deps = [
         "//transport/verbs",
         "//transport/verbs:opcodes",
@@ -32,7 +34,7 @@ cc_library(
         "//verbs_sim/profile",
         "//verbs_sim/wire",
         "//verbs_sim/world",
-        "@com_google_absl//absl/container:flat_hash_map",
+        "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
@@ -51,6 +53,7 @@ cc_test(
         "//transport/verbs",
         "//verbs_sim:internal",
         "//verbs_sim/checks",
+        "//verbs_sim/profile",
         "//verbs_sim/wire",
         "//verbs_sim/world",
         "@com_google_absl//absl/strings",

@@ -51,13 +51,14 @@ class Call {
 
   // Records the pieces of `reason`.
   template <typename... Pieces>
-  Failure Refuse(int error, const Pieces&... reason) {
+  [[gnu::cold, gnu::noinline]] Failure Refuse(int error,
+                                              const Pieces&... reason) {
     Record(error, absl::StrCat(reason...));
     return failure();
   }
   // The same, for a check that returns whether it passed.
   template <typename... Pieces>
-  bool Deny(int error, const Pieces&... reason) {
+  [[gnu::cold, gnu::noinline]] bool Deny(int error, const Pieces&... reason) {
     Record(error, absl::StrCat(reason...));
     return false;
   }
@@ -123,7 +124,8 @@ class Call {
   // Makes an object, which cannot fail.
   template <typename T>
   T& Make(Context& context, uint64_t locked_bytes = 0) {
-    auto object = std::make_shared<T>(T::kKind, process_, context.device);
+    auto object =
+        network_.registry().Allocate<T>(T::kKind, process_, context.device);
     T& made = *object;
     made.SetLockedBytes(locked_bytes);
     made.abi.context = &context.abi;
@@ -157,10 +159,12 @@ class Call {
     return network_.good_pages[page % network_.good_pages.size()];
   }
   void Record(int error, absl::string_view reason);
-  int FailureCode() const;
-  void RefuseHandle(const Object* object, ObjectKind wanted);
+  [[gnu::cold, gnu::noinline]] int FailureCode() const;
+  [[gnu::cold, gnu::noinline]] void RefuseHandle(const Object* object,
+                                                 ObjectKind wanted);
   bool BelongsTo(const Context& context, const Object& object);
-  bool Probe(uintptr_t address, size_t bytes, bool writable, const char* name);
+  [[gnu::noinline]] bool Probe(uintptr_t address, size_t bytes, bool writable,
+                               const char* name);
   void AwaitAcknowledgements(Object& object);
 
   Process& process_;

@@ -50,8 +50,15 @@ void Cq::Release() {
   channel->UpdateDescriptor();
 }
 
-void Cq::Add(const Completion& completion) {
-  ++completion.qp->completions_queued;
+void Cq::Submit() {
+  const Completion& draft = entries.Next();
+  ++draft.qp->completions_queued;
+  if (network.WantsWork() || !late_.empty()) [[unlikely]]
+    return AddLate(draft);
+  Land();
+}
+
+[[gnu::noinline]] void Cq::AddLate(Completion completion) {
   CompletionFate fate;
   if (network.WantsWork()) {
     const WorkSite site = {.at = completion.qp->Site(),
@@ -59,8 +66,6 @@ void Cq::Add(const Completion& completion) {
                            .is_send = completion.sends_finished != 0,
                            .opcode = completion.wc.opcode};
     fate = network.faults().OnCompletion(site, completion.wc.status);
-  } else if (late_.empty()) {
-    return Land(completion);
   }
   late_.Append() = {completion, TimeAfter(core.now(), fate.delay), fate.hold};
   LandLate();
@@ -71,7 +76,8 @@ void Cq::LandLate() {
     if (late_.front().due > core.now()) {
       return core.scheduler().Set(late_timer_, late_.front().due);
     }
-    Land(late_.front().completion);
+    entries.Next() = late_.front().completion;
+    Land();
     late_.PopFront();
   }
 }
@@ -83,9 +89,10 @@ void Cq::ReleaseHeld(uint64_t hold) {
   LandLate();
 }
 
-void Cq::Land(const Completion& completion) {
-  if (broken || entries.size() >= capacity) return Overrun(completion);
-  Completion& entry = entries.Append() = completion;
+// Makes the draft an entry.
+void Cq::Land() {
+  if (broken || entries.size() >= capacity) return Overrun(entries.Next().qp);
+  Completion& entry = entries.Append();
   entry.time = core.now();
   const bool failed = entry.wc.status != IBV_WC_SUCCESS;
   if (failed && profile().junk_in_error_wcs) {
@@ -114,15 +121,15 @@ void Cq::Take(ibv_wc& wc) {
   entries.PopFront();
 }
 
-void Cq::Overrun(const Completion& completion) {
-  if (completion.qp != nullptr) --completion.qp->completions_queued;
+void Cq::Overrun(Qp* qp) {
+  if (qp != nullptr) --qp->completions_queued;
   if (broken || ignores_overrun) return;
   if (!std::exchange(overrun_reported_, true)) {
     Report(FindingKind::kCqOverrun,
            absl::StrCat(Introduce(), ", holds ", capacity,
                         " completions, and got another",
-                        completion.qp == nullptr ? "" : " from ",
-                        completion.qp == nullptr ? "" : completion.qp->name));
+                        qp == nullptr ? "" : " from ",
+                        qp == nullptr ? "" : qp->name));
   }
   context->Raise(IBV_EVENT_CQ_ERR, *this);
   if (profile().cq_overrun == Profile::CqOverrun::kFatal) {

@@ -18,7 +18,7 @@ struct Channel final : Object {
   static constexpr ObjectKind kKind = ObjectKind::kChannel;
   using Object::Object;
   void Release() override;
-  void UpdateDescriptor();
+  [[gnu::noinline]] void UpdateDescriptor();
 
   int fd = -1;
   Ring<Cq*> events;
@@ -41,8 +41,17 @@ struct Cq final : Object {
   using Object::Object;
   void Release() override;
 
-  // `completion` holds its true opcode. Changes no QP before it returns.
-  void Add(const Completion& completion);
+  // A blank completion of `qp`. Fill it in, with its true opcode, and then call
+  // Submit, which changes no QP before it returns.
+  Completion& Draft(Qp& qp) {
+    Completion& draft = entries.Next();
+    draft.wc = {};
+    draft.qp = &qp;
+    draft.sends_finished = 0;
+    draft.solicited = false;
+    return draft;
+  }
+  void Submit();
   // The queue must not be empty.
   void Take(ibv_wc& wc);
   // Removes the QP's completions, or else leaves them with no QP.
@@ -65,9 +74,10 @@ struct Cq final : Object {
     uint64_t hold;
   };
 
-  void Land(const Completion& completion);
+  void Land();
+  void AddLate(Completion completion);
   void LandLate();
-  void Overrun(const Completion& completion);
+  [[gnu::cold, gnu::noinline]] void Overrun(Qp* qp);
   void FailQps();
 
   bool overrun_reported_ = false;

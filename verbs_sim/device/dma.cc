@@ -27,8 +27,9 @@ std::string PostStack(const Core& core, const Origin* posted) {
   return stack.empty() ? "" : absl::StrCat("  posted at:\n", stack);
 }
 
-void ReportFreed(const Extent& extent, const char* access,
-                 const DmaCause& cause) {
+[[gnu::cold, gnu::noinline]] void ReportFreed(const Extent& extent,
+                                              const char* access,
+                                              const DmaCause& cause) {
   Region& region = *extent.region;
   if (region.process.memory->IsGone() || std::exchange(region.reported, true)) {
     return;
@@ -49,6 +50,11 @@ void ReportFreed(const Extent& extent, const char* access,
                    posted == nullptr ? "of its peer" : "posted ",
                    posted == nullptr ? "" : region.core.Describe(*posted)),
       freed + PostStack(region.core, posted));
+}
+
+Denial GrantNothing(Extent& extent) {
+  extent = {};
+  return Denial::kNone;
 }
 
 bool IsStillMapped(const Extent& extent) {
@@ -96,12 +102,11 @@ bool MixIn(const Extent& sample, uint64_t& hash) {
   return true;
 }
 
-// Reads all of a small entry, and evenly spaced samples of a large one, with
-// both ends. Another process costs a system call a sample, so it gets one.
-bool MixInSamples(const Extent& extent, uint64_t& hash) {
-  if (extent.length <= kSampledBytes || !extent.region->process.local) {
-    const uint64_t length = std::min(extent.length, kSampledBytes);
-    return MixIn({extent.region, extent.address, length}, hash);
+// Evenly spaced samples of a large entry, with both ends. Another process costs
+// a system call a sample, so it gets one.
+[[gnu::noinline]] bool MixInSamples(Extent extent, uint64_t& hash) {
+  if (!extent.region->process.local) {
+    return MixIn({extent.region, extent.address, kSampledBytes}, hash);
   }
   for (uint64_t i = 0; i < kSamples; ++i) {
     const uint64_t offset = (extent.length - kSampleBytes) * i / (kSamples - 1);
@@ -112,6 +117,11 @@ bool MixInSamples(const Extent& extent, uint64_t& hash) {
   return true;
 }
 
+bool MixInEntry(const Extent& extent, uint64_t& hash) {
+  return extent.length <= kSampledBytes ? MixIn(extent, hash)
+                                        : MixInSamples(extent, hash);
+}
+
 // False if the buffer cannot be read, which the DMA itself will report.
 bool Fingerprint(const Qp& qp, const SendRequest& request, uint64_t& hash) {
   hash = 0;
@@ -119,11 +129,35 @@ bool Fingerprint(const Qp& qp, const SendRequest& request, uint64_t& hash) {
     if (entry.length == 0) continue;
     Extent extent;
     if (ResolveLocal(*qp.pd, entry, false, extent) != Denial::kNone ||
-        !MixInSamples(extent, hash)) {
+        !MixInEntry(extent, hash)) {
       return false;
     }
   }
   return true;
+}
+
+[[gnu::cold, gnu::noinline]] void ReportChanged(const Qp& qp,
+                                                SendRequest& request) {
+  request.has_fingerprint = false;
+  qp.Report(
+      FindingKind::kBufferInFlight,
+      absl::StrCat(
+          "the buffer of a ", kWrOpcodeNames.Name(request.opcode), " of ",
+          request.length, " bytes, posted ", qp.core.Describe(request.posted),
+          ", changed while it still had to be read by ", qp.Introduce()),
+      PostStack(qp.core, &request.posted));
+}
+
+[[gnu::noinline]] void CopyThroughBuffer(Extent to, DmaCause writer,
+                                         Extent from, DmaCause reader) {
+  constexpr uint64_t kChunk = 256 << 10;
+  std::vector<char>& buffer = to.region->network.bounce_buffer();
+  buffer.resize(std::max<uint64_t>(buffer.size(), std::min(kChunk, to.length)));
+  for (uint64_t done = 0; done < to.length; done += kChunk) {
+    const uint64_t bytes = std::min(kChunk, to.length - done);
+    DmaRead({from.region, from.address + done, bytes}, buffer.data(), reader);
+    DmaWrite({to.region, to.address + done, bytes}, buffer.data(), writer);
+  }
 }
 
 }  // namespace
@@ -152,8 +186,7 @@ ibv_wc_status LocalStatus(const Profile& profile, Denial denial) {
 
 Denial ResolveLocal(const Pd& pd, const ibv_sge& entry, bool write,
                     Extent& extent) {
-  extent = {};
-  if (entry.length == 0) return Denial::kNone;
+  if (entry.length == 0) return GrantNothing(extent);
   Keyed* owner = pd.device.keys.Find(entry.lkey);
   if (owner == nullptr || owner->kind != ObjectKind::kMr ||
       owner->lkey != entry.lkey) {
@@ -171,8 +204,7 @@ Denial ResolveLocal(const Pd& pd, const ibv_sge& entry, bool write,
 
 Denial ResolveRemote(const Qp& qp, uint32_t rkey, uint64_t address,
                      uint64_t length, unsigned right, Extent& extent) {
-  extent = {};
-  if (length == 0) return Denial::kNone;
+  if (length == 0) return GrantNothing(extent);
   Keyed* owner = qp.device.keys.Find(rkey);
   if (owner == nullptr || owner->rkey != rkey) return Denial::kUnknownKey;
   Region* region = nullptr;
@@ -214,14 +246,7 @@ void DmaCopy(const Extent& to, const DmaCause& writer, const Extent& from,
           to.address, *from.region->process.memory, from.address, to.length)) {
     return;
   }
-  constexpr uint64_t kChunk = 256 << 10;
-  std::vector<char>& buffer = to.region->network.bounce_buffer();
-  buffer.resize(std::max<uint64_t>(buffer.size(), std::min(kChunk, to.length)));
-  for (uint64_t done = 0; done < to.length; done += kChunk) {
-    const uint64_t bytes = std::min(kChunk, to.length - done);
-    DmaRead({from.region, from.address + done, bytes}, buffer.data(), reader);
-    DmaWrite({to.region, to.address + done, bytes}, buffer.data(), writer);
-  }
+  CopyThroughBuffer(to, writer, from, reader);
 }
 
 uint64_t DmaAtomic(const Extent& target, ibv_wr_opcode opcode,
@@ -264,18 +289,20 @@ void RememberBuffer(const Qp& qp, SendRequest& request) {
 
 void CheckBufferUnchanged(const Qp& qp, SendRequest& request) {
   uint64_t fingerprint = 0;
-  if (!request.has_fingerprint || !Fingerprint(qp, request, fingerprint) ||
-      fingerprint == request.fingerprint) {
-    return;
+  if (request.has_fingerprint && Fingerprint(qp, request, fingerprint) &&
+      fingerprint != request.fingerprint) {
+    ReportChanged(qp, request);
   }
-  request.has_fingerprint = false;
-  qp.Report(
-      FindingKind::kBufferInFlight,
-      absl::StrCat(
-          "the buffer of a ", kWrOpcodeNames.Name(request.opcode), " of ",
-          request.length, " bytes, posted ", qp.core.Describe(request.posted),
-          ", changed while it still had to be read by ", qp.Introduce()),
-      PostStack(qp.core, &request.posted));
+}
+
+void CheckBufferUnchanged(const Qp& qp, SendRequest& request,
+                          absl::Span<const Extent> buffer) {
+  if (!request.has_fingerprint) return;
+  uint64_t fingerprint = 0;
+  for (const Extent& extent : buffer) {
+    if (!MixInEntry(extent, fingerprint)) return;
+  }
+  if (fingerprint != request.fingerprint) ReportChanged(qp, request);
 }
 
 }  // namespace faultline::sim::nic

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string>
 
+#include "absl/types/span.h"
 #include "verbs_sim/device/objects.h"
 #include "verbs_sim/device/work.h"
 
@@ -33,7 +34,7 @@ std::string Explain(Denial denial, const char* key);
 // The status for a request whose own buffer was denied.
 ibv_wc_status LocalStatus(const Profile& profile, Denial denial);
 
-// No bytes need no key.
+// These set `extent` unless they deny it. No bytes need no key.
 Denial ResolveLocal(const Pd& pd, const ibv_sge& entry, bool write,
                     Extent& extent);
 Denial ResolveRemote(const Qp& qp, uint32_t rkey, uint64_t address,
@@ -54,19 +55,24 @@ void DmaWrite(const Extent& to, const void* from, const DmaCause& cause);
 void DmaCopy(const Extent& to, const DmaCause& writer, const Extent& from,
              const DmaCause& reader);
 // Returns the value that it found.
-uint64_t DmaAtomic(const Extent& target, ibv_wr_opcode opcode,
-                   uint64_t compare_add, uint64_t swap, const DmaCause& cause);
+[[gnu::noinline]] uint64_t DmaAtomic(const Extent& target, ibv_wr_opcode opcode,
+                                     uint64_t compare_add, uint64_t swap,
+                                     const DmaCause& cause);
 
 // Part of a list, from `offset`. They stop at the first entry that is denied.
 Denial Gather(const Pd& pd, const SgeList& sges, uint64_t offset, char* to,
               uint64_t length, const DmaCause& cause);
-Denial Scatter(const Pd& pd, const SgeList& sges, uint64_t offset,
-               const void* from, uint64_t length, const DmaCause& cause);
+[[gnu::noinline]] Denial Scatter(const Pd& pd, const SgeList& sges,
+                                 uint64_t offset, const void* from,
+                                 uint64_t length, const DmaCause& cause);
 
 // For buffer-in-flight: call the first at the post, and the second when the NIC
 // reads the buffer.
 void RememberBuffer(const Qp& qp, SendRequest& request);
 void CheckBufferUnchanged(const Qp& qp, SendRequest& request);
+// The same, given all of the request's entries that are not empty.
+void CheckBufferUnchanged(const Qp& qp, SendRequest& request,
+                          absl::Span<const Extent> buffer);
 
 }  // namespace faultline::sim::nic
 

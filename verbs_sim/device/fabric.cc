@@ -39,16 +39,18 @@ absl::Status ForEachPort(nic::Network& network, const PortScope& scope,
   }
   const nic::Node& node = network.Equipped(scope.host);
   bool found = false;
+  absl::Status status;
   for (const std::unique_ptr<nic::Port>& port : node.ports) {
     if ((!scope.device.empty() && scope.device != port->device->name) ||
         (scope.port != 0 && scope.port != port->number)) {
       continue;
     }
     found = true;
-    if (absl::Status status = act(*port); !status.ok()) return status;
+    status = act(*port);
+    if (!status.ok()) break;
   }
-  network.UnparkAll();
-  if (found) return absl::OkStatus();
+  network.NoteChange();
+  if (found) return status;
   return absl::NotFoundError(absl::StrCat(
       node.name, " has no device", scope.device.empty() ? "" : " ",
       scope.device,
@@ -128,7 +130,7 @@ uint64_t Fabric::LockedMemoryLimit(HostId host) {
 
 void Fabric::SetFaultPoints(FaultPoints* points) {
   network_->SetFaultPoints(points);
-  network_->UnparkAll();
+  network_->NoteChange();
 }
 
 void Fabric::ReleaseCompletions(uint64_t hold) {
@@ -189,12 +191,12 @@ void Fabric::Partition(HostId from, HostId to) {
 
 void Fabric::Heal(HostId from, HostId to) {
   std::erase(network_->nodes()[from]->cut_off_from, to);
-  network_->UnparkAll();
+  network_->NoteChange();
 }
 
 void Fabric::Crash(HostId host) {
   network_->nodes()[host]->crashed = true;
-  network_->UnparkAll();
+  network_->NoteChange();
 }
 
 }  // namespace faultline::sim

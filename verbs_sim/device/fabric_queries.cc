@@ -89,7 +89,7 @@ class ReachFinder {
   void Consider(const nic::Qp& qp, const nic::Pd& pd, const Request& request,
                 const char* what) {
     for (const ibv_sge& entry : request.sges) {
-      nic::Extent extent;
+      nic::Extent extent = {};
       nic::ResolveLocal(pd, entry, false, extent);
       if (reach_.posted.empty() && extent.region != nullptr &&
           extent.region->process.local &&

@@ -36,6 +36,31 @@ TEST(NicActions, AShortPortFlapIsRiddenOut) {
             "b has no device sim0 with a port 2");
 }
 
+// A QP remembers that it could reach its peer.
+TEST(NicActions, EachStopsAConnectionThatHasCarriedData) {
+  using Action = void (*)(Rig&);
+  const Action actions[] = {
+      [](Rig& rig) { ASSERT_TRUE(rig.fabric().PortDown({rig.b.id}).ok()); },
+      [](Rig& rig) { ASSERT_TRUE(rig.fabric().MoveGid({rig.b.id}, -1).ok()); },
+      [](Rig& rig) { ASSERT_TRUE(rig.fabric().KillDevice({rig.b.id}).ok()); },
+      [](Rig& rig) { rig.fabric().Partition(rig.b.id, rig.a.id); },
+      [](Rig& rig) { rig.fabric().Crash(rig.b.id); },
+      [](Rig& rig) { rig.b.Move(IBV_QPS_ERR); },
+      [](Rig& rig) { rig.b.verbs->DestroyQp(rig.b.qp); },
+      [](Rig& rig) { rig.b.verbs->CloseDevice(rig.b.context); }};
+  for (const Action& action : actions) {
+    Rig rig;
+    rig.Connect();
+    rig.a.Post(IBV_WR_RDMA_WRITE, 8, rig.b);
+    rig.Settle();
+    rig.a.Post(IBV_WR_RDMA_WRITE, 8, rig.b);
+    action(rig);
+    rig.Settle();
+    EXPECT_EQ(rig.a.Completions(), "1:SUCCESS 2:RETRY_EXC_ERR")
+        << "action " << &action - actions;
+  }
+}
+
 TEST(NicActions, AMovedGidCutsItsQpsAndLeavesAHole) {
   Rig rig;
   rig.Connect();

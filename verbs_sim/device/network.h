@@ -19,6 +19,8 @@
 #include "verbs_sim/device/registry.h"
 #include "verbs_sim/device/topology.h"
 #include "verbs_sim/device/wire.h"
+#include "verbs_sim/device/work.h"
+#include "verbs_sim/wire/ring.h"
 #include "verbs_sim/world/core.h"
 
 namespace faultline::sim::nic {
@@ -69,8 +71,16 @@ class Network {
   // Grows with each call.
   uint64_t NextStamp() { return ++stamp_; }
 
-  // A parked requester is waiting for a receive. Call UnparkAll on any change
-  // that might give it another answer, and before it is destroyed.
+  // Call on any change to a QP's state or attributes, a port, a device or a
+  // link. What was worked out from those holds while `epoch` stays the same.
+  void NoteChange() {
+    ++epoch_;
+    UnparkAll();
+  }
+  uint64_t epoch() const { return epoch_; }
+
+  // A parked requester is waiting for a receive. Call UnparkAll on anything
+  // else that might give it another answer.
   void Park(Requester& requester) { parked_.push_back(&requester); }
   void UnparkAll() {
     if (!parked_.empty()) UnparkEach();
@@ -79,17 +89,21 @@ class Network {
   std::function<void(ibv_cq*)> on_cq_ready;
   // Pages where arguments were lately found usable, as Call tags them.
   std::array<uintptr_t, 16> good_pages = {};
+  // The slots of send queues that have run empty. A QP takes the latest, which
+  // are likely to be in the cache.
+  std::vector<Ring<SendRequest>> spare_send_slots;
 
  private:
   void AddPort(Device& device);
   void RefreshProfiles();
-  Nanos ChooseJitter(const Device& device);
+  [[gnu::noinline]] Nanos ChooseJitter(const Device& device);
   void UnparkEach();
 
   Core& core_;
   FaultPoints* faults_ = nullptr;
   FabricCounters counters_;
   uint64_t stamp_ = 0;
+  uint64_t epoch_ = 1;
   Profile base_profile_;
   std::vector<Override> overrides_;
   std::vector<std::unique_ptr<Node>> nodes_;

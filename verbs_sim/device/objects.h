@@ -7,6 +7,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -16,6 +17,7 @@
 
 #include "absl/strings/string_view.h"
 #include "verbs_sim/checks/pinned_pages.h"
+#include "verbs_sim/device/arena.h"
 #include "verbs_sim/device/object_info.h"
 #include "verbs_sim/device/topology.h"
 #include "verbs_sim/wire/ring.h"
@@ -65,15 +67,18 @@ struct Object : std::enable_shared_from_this<Object> {
   void Report(FindingKind finding, std::string message,
               std::string details = "") const;
 
-  const ObjectKind kind;
-  Life life = Life::kAlive;
-  int ordinal = 0;
-  Network& network;
-  Core& core;
-  Process& process;  // The one that made it.
-  Device& device;
+  // Starts to load what the data path reads: the last fields here, and the
+  // first of the derived class.
+  void Prefetch() const {
+    constexpr size_t kLines = 8;
+    const char* first = reinterpret_cast<const char*>(&handle);
+#pragma GCC unroll kLines
+    for (size_t i = 0; i < kLines; ++i) {
+      __builtin_prefetch(first + i * kCacheLineBytes);
+    }
+  }
+
   Context* context = nullptr;
-  void* handle = nullptr;
   std::string name;
   Origin made;
   Origin ended;
@@ -85,6 +90,15 @@ struct Object : std::enable_shared_from_this<Object> {
   EventCount cq_events;
   Task* destroyer = nullptr;  // While kDying.
   ObjectList::iterator position;
+
+  void* handle = nullptr;
+  const ObjectKind kind;
+  Life life = Life::kAlive;
+  int ordinal = 0;
+  Network& network;
+  Core& core;
+  Process& process;  // The one that made it.
+  Device& device;
 };
 
 struct Context final : Object {
@@ -97,7 +111,7 @@ struct Context final : Object {
   Context(Process& process, Device& device) : Object(kKind, process, device) {}
   void Release() override;
 
-  void Raise(ibv_event_type type, Object& about);
+  [[gnu::cold, gnu::noinline]] void Raise(ibv_event_type type, Object& about);
   void RaiseForPort(ibv_event_type type, int port);
   // Discards unread events, as the kernel does at a destroy.
   void Forget(const Object& about);
@@ -143,9 +157,9 @@ struct Region final : Keyed {
   using Keyed::Keyed;
   void Release() override;
 
-  void* address = nullptr;  // As the caller knows it.
   std::optional<Pin> pin;
-  bool reported = false;  // One dma-after-free for each region is enough.
+  void* address = nullptr;  // As the caller knows it.
+  bool reported = false;    // One dma-after-free for each region is enough.
   ibv_mr abi = {};
 };
 

@@ -19,15 +19,34 @@ void Qp::Release() {
   if (groups_joined != 0) network.wire().LeaveAll(*this);
 }
 
-Qp* Qp::Peer() const {
+// Whichever QP has the number and the address that this one sends to.
+Qp* Qp::Addressee() const {
   const Port* port = attr.path.destination;
-  Qp* other = port == nullptr ? nullptr : port->device->qps.Find(attr.dest_qpn);
+  return port == nullptr ? nullptr : port->device->qps.Find(attr.dest_qpn);
+}
+
+Qp* Qp::Peer() const {
+  Qp* other = Addressee();
   const bool mutual = other != nullptr && other->type == type &&
                       other->receiving() && other->attr.dest_qpn == number &&
                       other->attr.path.destination == attr.path.source &&
-                      other->attr.path.source == port &&
+                      other->attr.path.source == attr.path.destination &&
                       other->attr.path.gid_type == attr.path.gid_type;
   return mutual ? other : nullptr;
+}
+
+Qp* Qp::FindReachablePeer() const {
+  Qp* other = Peer();
+  return other != nullptr && Wire::Carries(attr.path) &&
+                 Wire::Carries(other->attr.path)
+             ? other
+             : nullptr;
+}
+
+void Qp::PrefetchPeer() const {
+  const Qp* other =
+      reachable_epoch == network.epoch() ? reachable : Addressee();
+  if (other != nullptr) other->Prefetch();
 }
 
 QpSite Qp::Site(const Port* far_end) const {
@@ -52,7 +71,7 @@ void Qp::MoveTo(ibv_qp_state next, absl::string_view reason) {
     Trace(process, "qp_state", std::move(fields));
   }
   if (!reason.empty()) Explain(reason);
-  network.UnparkAll();
+  network.NoteChange();
   switch (next) {
     case IBV_QPS_RESET:
       return Reset(profile().wcs_at_reset == Profile::WcsAtReset::kRemove);
@@ -77,7 +96,7 @@ void Qp::MoveTo(ibv_qp_state next, absl::string_view reason) {
 }
 
 void Qp::Reset(bool remove_completions) {
-  network.UnparkAll();
+  network.NoteChange();
   requester.Reset();
   responder.Reset();
   own_receives.requests.Clear();

@@ -4,11 +4,13 @@
 
 #include <infiniband/verbs.h>
 
+#include <cassert>
 #include <cstdint>
 
 #include "absl/strings/string_view.h"
 #include "verbs_sim/device/cq.h"
 #include "verbs_sim/device/fault_points.h"
+#include "verbs_sim/device/network.h"
 #include "verbs_sim/device/objects.h"
 #include "verbs_sim/device/packet.h"
 #include "verbs_sim/device/requester.h"
@@ -19,8 +21,6 @@ namespace faultline::sim::nic {
 
 // What modify_qp sets, apart from the PSNs. RESET clears it.
 struct QpAttributes {
-  Port* port = nullptr;
-  Path path;
   uint32_t mtu = 0;  // In bytes.
   uint32_t dest_qpn = 0;
   uint32_t qkey = 0;
@@ -32,6 +32,8 @@ struct QpAttributes {
   uint8_t timeout = 0;
   uint8_t retry_cnt = 0;
   uint8_t rnr_retry = 0;
+  Port* port = nullptr;
+  Path path;
 };
 
 struct Qp final : Object {
@@ -51,22 +53,34 @@ struct Qp final : Object {
   // The QP that this one is connected to, if that is mutual and it is
   // receiving.
   Qp* Peer() const;
+  // The same, if packets would now get there and back.
+  Qp* ReachablePeer() {
+    if (reachable_epoch != network.epoch()) {
+      reachable_epoch = network.epoch();
+      reachable = FindReachablePeer();
+    }
+    assert(reachable == FindReachablePeer());
+    return reachable;
+  }
+  // Starts to load the QP that this one sends to, ahead of a message.
+  void PrefetchPeer() const;
   // For a datagram, `far_end` is the other port.
-  QpSite Site(const Port* far_end = nullptr) const;
+  [[gnu::noinline]] QpSite Site(const Port* far_end = nullptr) const;
 
   // `reason` is empty when modify_qp asks.
   void MoveTo(ibv_qp_state next, absl::string_view reason = {});
   // Flushes what is queued in ERR or SQE, when the profile says to.
-  void StartFlush();
+  [[gnu::noinline]] void StartFlush();
   void FlushEverything();
   // Sends SQ_DRAINED if it is owed and due.
-  void CheckDrained();
+  [[gnu::noinline]] void CheckDrained();
   // Call on acting on a packet. Reports one that is stale.
   void NoteAccepted(const Packet& packet);
   // Keeps the reason for a failed request, for Fabric::LastRefusal.
-  void Explain(absl::string_view reason) const;
+  [[gnu::cold, gnu::noinline]] void Explain(absl::string_view reason) const;
   uint32_t VendorError(ibv_wc_status status) const;
 
+  // In the order that keeps a message to few cache lines; see Prefetch.
   ibv_qp_type type = IBV_QPT_RC;
   ibv_qp_state state = IBV_QPS_RESET;
   uint32_t number = 0;
@@ -80,7 +94,6 @@ struct Qp final : Object {
   Cq* send_cq = nullptr;
   Cq* recv_cq = nullptr;
   Srq* srq = nullptr;
-  QpAttributes attr;
 
   // Stamps from Network::NextStamp. Each creation or reset begins an
   // incarnation; `peer` is the one that this is known to talk to, or 0.
@@ -88,6 +101,11 @@ struct Qp final : Object {
   uint64_t connected = 0;
   uint64_t peer = 0;
 
+  // ReachablePeer's last answer.
+  Qp* reachable = nullptr;
+  uint64_t reachable_epoch = 0;
+
+  QpAttributes attr;
   Requester requester{*this};
   Responder responder{*this};
   RecvQueue own_receives;
@@ -96,6 +114,8 @@ struct Qp final : Object {
 
  private:
   void Reset(bool remove_completions);
+  Qp* Addressee() const;
+  [[gnu::noinline]] Qp* FindReachablePeer() const;
   void PairWithPeer();
   bool FlushOne();
   void Flush();

@@ -4,19 +4,14 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-
 namespace faultline::sim::nic {
 
-// Never iterated.
-struct Registry::Index : absl::flat_hash_map<const void*, Object*> {};
-
-Registry::Registry() : index_(std::make_unique<Index>()) {}
-Registry::~Registry() = default;
-
-Object* Registry::LookUp(const void* handle) const {
-  const auto found = index_->find(handle);
-  return found == index_->end() ? nullptr : found->second;
+[[gnu::noinline]] Object* Registry::LookUp(const void* handle) const {
+  Object* const* note = arena_->NoteFor(handle);
+  if (note == nullptr || *note == nullptr) return nullptr;
+  // What has not been used lately is unlikely to be in the cache.
+  (*note)->Prefetch();
+  return (*note)->handle == handle ? *note : nullptr;
 }
 
 void Registry::Add(std::shared_ptr<Object> object, void* handle,
@@ -33,7 +28,7 @@ void Registry::Add(std::shared_ptr<Object> object, void* handle,
       process.objects.insert(process.objects.end(), std::move(object));
   if (context != nullptr) added.Hold(*context);
   ++added.device.live[kind];
-  (*index_)[handle] = &added;
+  *arena_->NoteFor(handle) = &added;
   RecentFor(handle) = {handle, &added};
 }
 
@@ -67,7 +62,7 @@ void Registry::Bury(Object& object) {
   graveyard_.splice(graveyard_.end(), object.process.objects, object.position);
   if (graveyard_.size() <= kRemembered) return;
   const void* oldest = graveyard_.front()->handle;
-  index_->erase(oldest);
+  *arena_->NoteFor(oldest) = nullptr;
   RecentFor(oldest) = {};
   graveyard_.pop_front();
 }

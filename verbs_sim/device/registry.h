@@ -5,7 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
+#include "verbs_sim/device/arena.h"
 #include "verbs_sim/device/objects.h"
 #include "verbs_sim/device/topology.h"
 
@@ -17,8 +19,12 @@ class Registry {
   // more have been destroyed.
   static constexpr size_t kRemembered = 4096;
 
-  Registry();
-  ~Registry();
+  // An object for Add.
+  template <typename T, typename... Arguments>
+  std::shared_ptr<T> Allocate(Arguments&&... arguments) {
+    return std::allocate_shared<T>(ArenaAllocator<T>(arena_, T::kKind),
+                                   std::forward<Arguments>(arguments)...);
+  }
 
   // Never reads through `handle`. Finds recently destroyed objects too.
   Object* Find(const void* handle) {
@@ -41,7 +47,6 @@ class Registry {
     const void* handle = nullptr;
     Object* object = nullptr;
   };
-  struct Index;
 
   Recent& RecentFor(const void* handle) {
     const auto address = reinterpret_cast<uintptr_t>(handle);
@@ -50,7 +55,7 @@ class Registry {
   Object* LookUp(const void* handle) const;
 
   Recent recent_[64];
-  std::unique_ptr<Index> index_;
+  std::shared_ptr<Arena> arena_ = std::make_shared<Arena>();
   ObjectList graveyard_;
 };
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "transport/verbs/names.h"
@@ -62,17 +63,26 @@ void Requester::Reset() {
   reads_outstanding_ = 0;
 }
 
+void Requester::BorrowSlots() {
+  std::vector<Ring<SendRequest>>& spares = qp_.network.spare_send_slots;
+  if (spares.empty()) return;
+  queue_.Swap(spares.back());
+  spares.pop_back();
+}
+
 void Requester::RingDoorbell() {
-  if (cursor_ < queue_.size() && !run_timer_.pending()) {
-    RunAt(queue_[cursor_].due);
-  }
+  if (cursor_ >= queue_.size() || run_timer_.pending()) return;
+  qp_.PrefetchPeer();
+  RunAt(queue_[cursor_].due);
 }
 
 void Requester::RunAt(Nanos time) {
   qp_.core.scheduler().Set(run_timer_, time);
 }
 
-void Requester::Run() {
+// All of a whole message's path is inlined here, apart from what is marked
+// noinline. Without `hot`, GCC takes what lies behind so many checks for cold.
+[[gnu::hot, gnu::flatten]] void Requester::Run() {
   if (!qp_.running()) return;
   int packets = 0;
   while (cursor_ < queue_.size() && waiting_ == Waiting::kNo &&
@@ -120,13 +130,14 @@ bool Requester::MayStart(SendRequest& request) {
           kPsnWindow) {
     return false;
   }
-  if (request.stage == Stage::kPosted) Clear(request);
+  if (request.stage == Stage::kPosted) {
+    request.stage = Stage::kCleared;
+    if (qp_.network.WantsWork()) OfferToFaults(request);
+  }
   return true;
 }
 
-void Requester::Clear(SendRequest& request) {
-  request.stage = Stage::kCleared;
-  if (!qp_.network.WantsWork()) return;
+void Requester::OfferToFaults(SendRequest& request) {
   const Port* far_end =
       qp_.type == IBV_QPT_UD ? request.extras().path.destination : nullptr;
   const std::optional<WorkFault> fault = qp_.network.faults().OnExecute(
@@ -248,7 +259,8 @@ void Requester::Finish(ibv_wc_status status, uint32_t vendor_err) {
     --reads_outstanding_;
   }
   if (status != IBV_WC_SUCCESS || (request.flags & IBV_SEND_SIGNALED) != 0) {
-    Completion completion = {.qp = &qp_, .sends_finished = finished_};
+    Completion& completion = qp_.send_cq->Draft(qp_);
+    completion.sends_finished = finished_;
     ibv_wc& wc = completion.wc;
     wc.wr_id = request.wr_id;
     wc.status = status;
@@ -259,10 +271,11 @@ void Requester::Finish(ibv_wc_status status, uint32_t vendor_err) {
     if (qp_.profile().imm_flag_on_sends && HasImmediate(request.opcode)) {
       wc.wc_flags = IBV_WC_WITH_IMM;
     }
-    qp_.send_cq->Add(completion);
+    qp_.send_cq->Submit();
   }
   queue_.PopFront();
   if (cursor_ != 0) --cursor_;
+  if (queue_.empty()) qp_.network.spare_send_slots.push_back(std::move(queue_));
 }
 
 bool Requester::FlushOne() {

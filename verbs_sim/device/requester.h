@@ -24,7 +24,10 @@ class Requester {
   uint64_t slots_used() const {
     return finished_ - freed_ + queue_.size() + lost_;
   }
-  SendRequest& Append() { return queue_.Append(); }
+  SendRequest& Append() {
+    if (!queue_.has_slots()) BorrowSlots();
+    return queue_.Append();
+  }
   void TakeBack() { queue_.PopBack(); }
   // Forgets the newest request, whose slot stays taken.
   void Lose() {
@@ -58,17 +61,18 @@ class Requester {
  private:
   enum class Waiting : uint8_t { kNo, kRnrTimer, kParked };
 
+  void BorrowSlots();
   void Run();
   bool MayStart(SendRequest& request);
-  void Clear(SendRequest& request);
+  [[gnu::noinline]] void OfferToFaults(SendRequest& request);
   void AssignPsns(SendRequest& request);
   bool StartWhole(SendRequest& request);
-  void SendPacket(SendRequest& request);
+  [[gnu::noinline]] void SendPacket(SendRequest& request);
   void Describe(const SendRequest& request, Packet& packet) const;
   void RunAt(Nanos time);
   void Finish(ibv_wc_status status, uint32_t vendor_err = 0);
   void Fail(ibv_wc_status status, const std::string& reason);
-  void FailAsMarked();
+  [[gnu::cold, gnu::noinline]] void FailAsMarked();
 
   bool AcknowledgeBefore(uint64_t psn);
   void Advance(uint64_t psn);
@@ -108,7 +112,9 @@ class Requester {
 };
 
 // Ends `request` with `status` once every earlier request has finished.
-void MarkFailed(SendRequest& request, ibv_wc_status status, std::string reason);
+[[gnu::cold, gnu::noinline]] void MarkFailed(SendRequest& request,
+                                             ibv_wc_status status,
+                                             std::string reason);
 
 }  // namespace faultline::sim::nic
 

@@ -165,7 +165,7 @@ bool Requester::PeerStillLacksReceive() const {
   if (qp_.attr.rnr_retry != kEndlessRetries || !MayTravelWhole(qp_)) {
     return false;
   }
-  Qp* peer = ReachablePeer(qp_);
+  Qp* peer = qp_.ReachablePeer();
   return peer != nullptr && peer->receives().requests.empty() &&
          peer->responder.claim() == nullptr &&
          PsnDistance(unacknowledged_, peer->responder.expected_psn()) == 0;

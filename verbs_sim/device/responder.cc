@@ -344,11 +344,14 @@ void Responder::FinishMessage(const Headers& last, uint32_t source_qpn) {
   Complete(wc, last.solicited);
 }
 
-void Responder::Complete(ibv_wc wc, bool solicited) {
+void Responder::Complete(const ibv_wc& wc, bool solicited) {
   has_claim_ = false;
-  wc.wr_id = claim_.wr_id;
-  wc.qp_num = qp_.number;
-  qp_.recv_cq->Add({.wc = wc, .qp = &qp_, .solicited = solicited});
+  Completion& completion = qp_.recv_cq->Draft(qp_);
+  completion.wc = wc;
+  completion.wc.wr_id = claim_.wr_id;
+  completion.wc.qp_num = qp_.number;
+  completion.solicited = solicited;
+  qp_.recv_cq->Submit();
 }
 
 bool Responder::FlushOne() {

@@ -29,7 +29,8 @@ class Responder {
   }
   // Accounts for a valid message whose bytes have already been moved.
   void AcceptWhole(const SendRequest& request, Qp& sender);
-  void AcknowledgeWhole(ibv_wr_opcode operation, const Qp& sender);
+  [[gnu::noinline]] void AcknowledgeWhole(ibv_wr_opcode operation,
+                                          const Qp& sender);
   // Goes to ERR as if it had sent this NAK.
   void FailWith(Syndrome nak, const std::string& reason);
 
@@ -86,7 +87,7 @@ class Responder {
   void Reject(const Packet& packet, const Objection& objection);
   void NoteFirstPacket();
   void FinishMessage(const Headers& last, uint32_t source_qpn);
-  void Complete(ibv_wc wc, bool solicited);
+  void Complete(const ibv_wc& wc, bool solicited);
 
   void Acknowledge(const Packet& request, uint8_t syndrome, uint32_t psn);
   void Respond(const Packet& request, uint64_t found, bool repeated);
@@ -101,16 +102,16 @@ class Responder {
   bool nak_sent_ = false;  // And the expected packet has not come since.
   bool heard_from_peer_ = false;
   bool has_claim_ = false;
+  Message message_ = Message::kNone;
+  Ring<Reply> replies_;
 
   // The message in progress.
-  Message message_ = Message::kNone;
   uint32_t write_key_ = 0;
   uint32_t write_length_ = 0;
   uint64_t write_address_ = 0;
   uint64_t received_ = 0;
   RecvRequest claim_;
 
-  Ring<Reply> replies_;
   Ring<Served> served_;
   Nanos last_departure_ = 0;
   Nanos last_arrival_ = 0;

@@ -61,13 +61,13 @@ struct Port {
 struct Path {
   bool cut() const { return uses_main_gid && gid_moves != source->gid_moves; }
 
-  ibv_ah_attr attr = {};
-  ibv_gid source_gid = {};
   Port* source = nullptr;
   Port* destination = nullptr;  // Null for a group, or an unknown LID.
   ibv_gid_type gid_type = IBV_GID_TYPE_IB;
   bool uses_main_gid = false;
   uint32_t gid_moves = 0;
+  ibv_ah_attr attr = {};
+  ibv_gid source_gid = {};
 };
 
 struct Device {

@@ -199,7 +199,8 @@ void HostVerbs::AckCqEvents(ibv_cq* cq, unsigned int count) {
   if (found != nullptr) found->cq_events.acknowledged += count;
 }
 
-int HostVerbs::PollCq(ibv_cq* cq, int max_entries, ibv_wc* wc) {
+[[gnu::hot, gnu::flatten]] int HostVerbs::PollCq(ibv_cq* cq, int max_entries,
+                                                 ibv_wc* wc) {
   Call call(process_, Verb::kPollCq);
   Cq* found = FindForPoll(call, cq);
   if (found == nullptr) return call.failure();

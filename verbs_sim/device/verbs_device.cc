@@ -45,7 +45,9 @@ ibv_device_attr AttributesOf(const Device& device) {
   attr.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD |
                           IBV_DEVICE_PORT_ACTIVE_EVENT |
                           IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
-  if (profile.max_srq != 0) attr.device_cap_flags |= IBV_DEVICE_SRQ_RESIZE;
+  if (profile.max_srq != 0) {
+    attr.device_cap_flags |= IBV_DEVICE_SRQ_RESIZE;
+  }
   if (profile.max_mw != 0) {
     attr.device_cap_flags |= IBV_DEVICE_MEM_WINDOW |
                              IBV_DEVICE_MEM_WINDOW_TYPE_2B |
@@ -177,7 +179,7 @@ ibv_context* HostVerbs::OpenDevice(ibv_device* device) {
   const int fd = network.core().descriptors().OpenForVerbs(
       absl::StrCat(process_.NextName(ObjectKind::kContext), "'s async_fd"));
   if (fd < 0) return call.Refuse(int{errno}, "no descriptor is left");
-  const auto context = std::make_shared<Context>(process_, *found);
+  const auto context = network.registry().Allocate<Context>(process_, *found);
   network.registry().Add(context, &context->abi, nullptr);
   found->contexts.push_back(context.get());
   context->allows_disassociated_destroy =

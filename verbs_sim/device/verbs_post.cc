@@ -33,7 +33,8 @@ bool CheckEntries(Call& call, const ibv_sge* entries, int count, uint32_t most,
   return count == 0 || call.Points(entries, "sg_list", count);
 }
 
-bool ReadInlineData(Call& call, const Qp& qp, SendRequest& request) {
+[[gnu::noinline]] bool ReadInlineData(Call& call, const Qp& qp,
+                                      SendRequest& request) {
   if (request.length > qp.cap.max_inline_data) {
     return call.Deny(OversizeError(qp.profile()), request.length,
                      " inline bytes are above max_inline_data ",
@@ -51,8 +52,9 @@ bool ReadInlineData(Call& call, const Qp& qp, SendRequest& request) {
   return true;
 }
 
-bool ReadDatagram(Call& call, const Qp& qp, const ibv_send_wr& wr,
-                  SendRequest& request) {
+[[gnu::noinline]] bool ReadDatagram(Call& call, const Qp& qp,
+                                    const ibv_send_wr& wr,
+                                    SendRequest& request) {
   // A controlled Q_Key stands for the QP's own.
   constexpr uint32_t kControlledQkey = 1U << 31;
   const Ah* ah = call.FindInUserSpace<Ah>(wr.wr.ud.ah);
@@ -70,8 +72,8 @@ bool ReadDatagram(Call& call, const Qp& qp, const ibv_send_wr& wr,
   return true;
 }
 
-bool ReadAtomic(Call& call, const Qp& qp, const ibv_send_wr& wr,
-                SendRequest& request) {
+[[gnu::noinline]] bool ReadAtomic(Call& call, const Qp& qp,
+                                  const ibv_send_wr& wr, SendRequest& request) {
   request.remote_address = wr.wr.atomic.remote_addr;
   request.key = wr.wr.atomic.rkey;
   request.compare_add = wr.wr.atomic.compare_add;
@@ -88,8 +90,8 @@ bool ReadAtomic(Call& call, const Qp& qp, const ibv_send_wr& wr,
   return true;
 }
 
-bool ReadBind(Call& call, const ibv_send_wr& wr, ibv_mw_type type,
-              SendRequest& request) {
+[[gnu::noinline]] bool ReadBind(Call& call, const ibv_send_wr& wr,
+                                ibv_mw_type type, SendRequest& request) {
   auto* window = call.FindInUserSpace<Window>(wr.bind_mw.mw);
   if (window == nullptr) return false;
   if (window->type != type) {
@@ -105,6 +107,19 @@ bool ReadBind(Call& call, const ibv_send_wr& wr, ibv_mw_type type,
   auto* region = call.FindInUserSpace<Region>(extras.bind.mr);
   if (region != nullptr) extras.region = region->weak_from_this();
   return region != nullptr;
+}
+
+// Whether the post succeeds, and leaves the failure to the NIC.
+[[gnu::cold, gnu::noinline]] bool TakeBadOpcode(Call& call, const Qp& qp,
+                                                int opcode,
+                                                SendRequest& request) {
+  MarkFailed(request, IBV_WC_LOC_QP_OP_ERR,
+             absl::StrCat("this ", kQpTypeNames.Name(qp.type),
+                          " QP has no opcode ", kWrOpcodeNames.Name(opcode)));
+  request.extras().path = {};
+  const Profile::BadOpcode policy = qp.profile().bad_opcode;
+  return policy == Profile::BadOpcode::kComplete ||
+         call.Deny(EINVAL, request.extras().failure);
 }
 
 // Posts one call's requests to a send queue.
@@ -200,11 +215,7 @@ class SendPoster {
     request.sges.Assign(wr.sg_list, count);
     request.length = request.sges.bytes();
     if (supported) return ReadOperation(wr, request);
-    MarkFailed(request, IBV_WC_LOC_QP_OP_ERR,
-               absl::StrCat("this ", kQpTypeNames.Name(qp_.type),
-                            " QP has no opcode ", kWrOpcodeNames.Name(opcode)));
-    return profile.bad_opcode == Profile::BadOpcode::kComplete ||
-           call_.Deny(EINVAL, request.extras().failure);
+    return TakeBadOpcode(call_, qp_, opcode, request);
   }
 
   bool ReadOperation(const ibv_send_wr& wr, SendRequest& request) {
@@ -234,7 +245,7 @@ class SendPoster {
 
 // Points `bad_wr` at `wr`, and fails the call.
 template <typename Wr>
-int FailAt(Call& call, Wr* wr, Wr** bad_wr) {
+[[gnu::cold, gnu::noinline]] int FailAt(Call& call, Wr* wr, Wr** bad_wr) {
   if (IsAccessible(reinterpret_cast<uintptr_t>(bad_wr), sizeof(void*), true)) {
     *bad_wr = wr;
   }
@@ -285,7 +296,8 @@ bool MayPostReceive(Call& call, const Qp& qp) {
 
 }  // namespace
 
-int HostVerbs::PostSend(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+[[gnu::hot, gnu::flatten]] int HostVerbs::PostSend(ibv_qp* qp, ibv_send_wr* wr,
+                                                   ibv_send_wr** bad_wr) {
   Call call(process_, Verb::kPostSend);
   Qp* found = call.FindInUserSpace<Qp>(qp);
   if (found == nullptr) return FailAt(call, wr, bad_wr);

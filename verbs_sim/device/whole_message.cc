@@ -5,15 +5,9 @@
 #include <algorithm>
 #include <cstdint>
 
-namespace faultline::sim::nic {
+#include "absl/types/span.h"
 
-Qp* ReachablePeer(const Qp& qp) {
-  Qp* peer = qp.Peer();
-  return peer != nullptr && Wire::Carries(qp.attr.path) &&
-                 Wire::Carries(peer->attr.path)
-             ? peer
-             : nullptr;
-}
+namespace faultline::sim::nic {
 
 bool WholeMessage::Resolve(const Pd& pd, const SgeList& sges, uint64_t length,
                            bool write, Extents& extents) {
@@ -31,7 +25,7 @@ bool WholeMessage::Resolve(const Pd& pd, const SgeList& sges, uint64_t length,
 }
 
 bool WholeMessage::IsCertain(uint64_t first_psn) {
-  peer_ = ReachablePeer(qp_);
+  peer_ = qp_.ReachablePeer();
   return peer_ != nullptr && peer_->responder.IsIdleAt(first_psn) &&
          peer_->attr.mtu == qp_.attr.mtu &&
          (qp_.peer == 0 || qp_.peer == peer_->incarnation) &&
@@ -78,6 +72,9 @@ Nanos WholeMessage::BookPort() {
 
 void WholeMessage::Copy(Extents& to, const DmaCause& writer, Extents& from,
                         const DmaCause& reader) {
+  if (to.count == 1 && from.count == 1) [[likely]] {
+    return DmaCopy(to.at[0], writer, from.at[0], reader);
+  }
   for (int t = 0, f = 0; t < to.count;) {
     Extent& target = to.at[t];
     Extent& source = from.at[f];
@@ -112,7 +109,8 @@ void WholeMessage::MoveBytes() {
       DmaWrite(remote_.at[i], bytes, there);
     }
   } else {
-    CheckBufferUnchanged(qp_, request_);
+    CheckBufferUnchanged(qp_, request_,
+                         absl::MakeConstSpan(local_.at, local_.count));
     Copy(remote_, there, local_, here);
   }
 }

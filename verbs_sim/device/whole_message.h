@@ -17,9 +17,6 @@ inline bool MayTravelWhole(const Qp& qp) {
          !qp.network.WantsPackets();
 }
 
-// The QP's peer, if packets would now get there and back; or null.
-Qp* ReachablePeer(const Qp& qp);
-
 // Lives for one event. Call IsCertain first, and the rest only if it is true.
 class WholeMessage {
  public:

@@ -9,7 +9,7 @@
 namespace faultline::sim::nic {
 
 // Runs a BIND_MW or a LOCAL_INV, or marks it as failed.
-void ExecuteLocally(Qp& qp, SendRequest& request);
+[[gnu::noinline]] void ExecuteLocally(Qp& qp, SendRequest& request);
 
 // False unless `rkey` is that of a type 2 window in the QP's PD.
 bool Invalidate(Qp& qp, uint32_t rkey);

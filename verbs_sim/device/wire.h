@@ -57,7 +57,8 @@ class Wire {
 };
 
 // Traces a message of `bytes` that `qp` sent as one event.
-void TraceWhole(const Qp& qp, Headers headers, uint64_t bytes);
+[[gnu::noinline]] void TraceWhole(const Qp& qp, Headers headers,
+                                  uint64_t bytes);
 
 }  // namespace faultline::sim::nic
 

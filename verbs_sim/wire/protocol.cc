@@ -42,13 +42,6 @@ int ResponseOpcode(const Headers& headers) {
 
 }  // namespace
 
-bool Supports(ibv_qp_type type, ibv_wr_opcode opcode) {
-  if (opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM) return true;
-  if (IsWrite(opcode) || StaysLocal(opcode)) return type != IBV_QPT_UD;
-  return type == IBV_QPT_RC &&
-         (FetchesData(opcode) || opcode == IBV_WR_SEND_WITH_INV);
-}
-
 int64_t AckTimeout(uint8_t code) {
   return code == 0 ? 0 : int64_t{4096} << (code & 31);
 }

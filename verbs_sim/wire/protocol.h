@@ -58,7 +58,12 @@ constexpr unsigned RemoteRightFor(ibv_wr_opcode opcode) {
   if (IsAtomic(opcode)) return IBV_ACCESS_REMOTE_ATOMIC;
   return opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ : 0;
 }
-bool Supports(ibv_qp_type type, ibv_wr_opcode opcode);
+constexpr bool Supports(ibv_qp_type type, ibv_wr_opcode opcode) {
+  if (opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM) return true;
+  if (IsWrite(opcode) || StaysLocal(opcode)) return type != IBV_QPT_UD;
+  return type == IBV_QPT_RC &&
+         (FetchesData(opcode) || opcode == IBV_WR_SEND_WITH_INV);
+}
 
 // The acknowledgement header's first byte. An RNR NAK adds its timer code.
 enum Syndrome : uint8_t {

@@ -8,17 +8,18 @@
 namespace faultline::sim::nic {
 
 // Slots are recycled, not destroyed, so an element keeps the buffers that its
-// predecessor grew. Append invalidates references.
+// predecessor grew. Append and Next invalidate references.
 template <typename T>
 class Ring {
  public:
   Ring() = default;
-  Ring(const Ring&) = delete;
-  Ring& operator=(const Ring&) = delete;
+  Ring(Ring&& other) noexcept { Swap(other); }
+  Ring& operator=(Ring&&) = delete;
   ~Ring() { delete[] slots_; }
 
   bool empty() const { return size_ == 0; }
   uint32_t size() const { return size_; }
+  bool has_slots() const { return slots_ != nullptr; }
   T& operator[](uint32_t i) const {
     return slots_[(head_ + i) & (capacity_ - 1)];
   }
@@ -26,8 +27,14 @@ class Ring {
 
   // The new last element, which holds whatever its slot last held.
   T& Append() {
+    T& last = Next();
+    ++size_;
+    return last;
+  }
+  // The slot that Append will return, to be filled in ahead of it.
+  T& Next() {
     if (size_ == capacity_) Grow();
-    return (*this)[size_++];
+    return (*this)[size_];
   }
   void PopFront() {
     // Starting again at slot 0 keeps a shallow queue in the cache.
@@ -47,6 +54,13 @@ class Ring {
     size_ = kept;
   }
 
+  void Swap(Ring& other) {
+    std::swap(slots_, other.slots_);
+    std::swap(capacity_, other.capacity_);
+    std::swap(head_, other.head_);
+    std::swap(size_, other.size_);
+  }
+
   // Also gives the memory back.
   void Clear() {
     delete[] std::exchange(slots_, nullptr);
@@ -54,7 +68,7 @@ class Ring {
   }
 
  private:
-  void Grow() {
+  [[gnu::noinline]] void Grow() {
     const uint32_t capacity = capacity_ == 0 ? 1 : 2 * capacity_;
     T* slots = new T[capacity];
     for (uint32_t i = 0; i < size_; ++i) slots[i] = std::move((*this)[i]);

@@ -32,6 +32,8 @@ cc_library(
         "scheduler.h",
         "types.h",
     ],
+    # Position-independent code may otherwise inline no external function.
+    copts = ["-fno-semantic-interposition"],
     deps = [
         "//transport/verbs",
         "@com_google_absl//absl/base:core_headers",

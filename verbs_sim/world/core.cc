@@ -2,6 +2,7 @@
 
 #include <execinfo.h>
 
+#include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
@@ -89,17 +90,13 @@ void Core::Trace(HostId host, absl::string_view kind,
   options_.trace->Write({now(), name, kind, fields});
 }
 
-Origin Core::Here() {
-  Origin origin = {.time = now(), .task = scheduler_.current_task_name()};
-  if (options_.capture_stacks) {
-    std::vector<void*> frames(kMaxFrames);
-    frames.resize(backtrace(frames.data(), kMaxFrames));
-    const auto [entry, is_new] = stack_numbers_.try_emplace(
-        std::move(frames), static_cast<uint32_t>(stacks_.size() + 1));
-    if (is_new) stacks_.push_back(&entry->first);
-    origin.stack = entry->second;
-  }
-  return origin;
+uint32_t Core::CaptureStack() {
+  std::vector<void*> frames(kMaxFrames);
+  frames.resize(backtrace(frames.data(), kMaxFrames));
+  const auto [entry, is_new] = stack_numbers_.try_emplace(
+      std::move(frames), static_cast<uint32_t>(stacks_.size() + 1));
+  if (is_new) stacks_.push_back(&entry->first);
+  return entry->second;
 }
 
 std::string Core::Describe(const Origin& origin) const {

@@ -60,13 +60,19 @@ class Core {
              absl::Span<const TraceField> fields);
 
   // The calling code. Allocates nothing unless stacks are captured.
-  Origin Here();
+  Origin Here() {
+    return {.time = now(),
+            .task = scheduler_.current_task_name(),
+            .stack = options_.capture_stacks ? CaptureStack() : 0};
+  }
   // "by client/main at 12us". The same in every build.
   std::string Describe(const Origin& origin) const;
   // Indented lines for Finding::details; empty if no stack was captured.
   std::string StackOf(const Origin& origin) const;
 
  private:
+  uint32_t CaptureStack();
+
   WorldOptions options_;
   Choices choices_;
   Scheduler scheduler_;

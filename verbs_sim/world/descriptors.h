@@ -8,6 +8,8 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <type_traits>
+#include <typeinfo>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -50,7 +52,11 @@ class Descriptors {
   // Null unless `fd` is open and has a T attached.
   template <typename T>
   T* Get(int fd) const {
-    return dynamic_cast<T*>(ResourceOf(fd));
+    static_assert(std::is_final_v<T>);
+    Resource* const resource = ResourceOf(fd);
+    return resource != nullptr && typeid(*resource) == typeid(T)
+               ? static_cast<T*>(resource)
+               : nullptr;
   }
 
   // Both wake whoever waits. `events` is a mask of POLLIN, POLLOUT and so on.

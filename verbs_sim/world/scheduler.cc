@@ -91,6 +91,7 @@ bool Scheduler::Idle(HostId host, absl::string_view what) {
 
   const auto describe = [what] { return absl::StrCat(what, ", by polling"); };
   if (!listens_to_all) ActivityOf(host).pollers.push_back(&task);
+  outside_may_poll_ |= listens_to_all;
   task.state = Task::State::kPolling;
   const WaitResult result = Wait(deadline, describe);
   if (!listens_to_all) std::erase(ActivityOf(host).pollers, &task);
@@ -101,11 +102,12 @@ void Scheduler::Glance(HostId host, absl::string_view what) {
   if (can_wait() && ++current_->glances >= kGlancesInATurn) Idle(host, what);
 }
 
-void Scheduler::Notify(HostId host) {
+void Scheduler::NotifyPollers(HostId host) {
   HostActivity& activity = ActivityOf(host);
-  activity.last_news = last_news_ = now_;
+  activity.last_news = now_;
   for (Task* task : activity.pollers) Wake(*task);
   if (outside_->state == Task::State::kPolling) Wake(*outside_);
+  outside_may_poll_ = false;
 }
 
 WaitResult Scheduler::Block(Nanos deadline, absl::string_view purpose) {

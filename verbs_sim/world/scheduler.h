@@ -2,6 +2,7 @@
 #ifndef FAULTLINE_VERBS_SIM_WORLD_SCHEDULER_H_
 #define FAULTLINE_VERBS_SIM_WORLD_SCHEDULER_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -83,7 +84,15 @@ class Scheduler {
 
   // Call when code that polls on `host` has something new to see, such as a
   // completion or an event. Cheap when nobody polls.
-  void Notify(HostId host);
+  void Notify(HostId host) {
+    last_news_ = now_;
+    const size_t index = host - kNoHost;
+    if (outside_may_poll_ || index >= activity_.size() ||
+        !activity_[index].pollers.empty()) {
+      return NotifyPollers(host);
+    }
+    activity_[index].last_news = now_;
+  }
 
   // Waits for Wake(current_task()), or the deadline. `purpose` must outlive the
   // call. Wake-ups may be spurious.
@@ -153,6 +162,7 @@ class Scheduler {
   Task& ChooseNext();
   void FireDueEvents();
   bool WakeSatisfied();
+  void NotifyPollers(HostId host);
   HostActivity& ActivityOf(HostId host);
 
   // hang.cc: when nobody can.
@@ -184,6 +194,7 @@ class Scheduler {
   std::vector<Task*> awaiting_;
   std::vector<HostActivity> activity_;
   Nanos last_news_ = 0;  // On any host.
+  bool outside_may_poll_ = false;
 
   Nanos time_limit_ = kNever;
   int64_t steps_to_limit_ = 0;
