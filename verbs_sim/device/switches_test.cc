@@ -8,6 +8,7 @@
 
 #include "gtest/gtest.h"
 #include "verbs_sim/device/test_rig.h"
+#include "verbs_sim/profile/profile.h"
 
 namespace faultline::sim {
 namespace {
@@ -155,6 +156,39 @@ TEST(NicSwitches, FeaturesCanBeMissing) {
   rig.a.init.qp_type = IBV_QPT_RAW_PACKET;
   EXPECT_EQ(rig.a.Create(), nullptr);
   EXPECT_EQ(errno, EOPNOTSUPP);
+}
+
+TEST(NicSwitches, AnOpcodeThatTheQpLacks) {
+  const auto post = [](const char* profile, ibv_wr_opcode opcode) {
+    Rig rig;
+    rig.fabric().SetProfile(LoadProfile(profile).value());
+    rig.a.init.qp_type = rig.b.init.qp_type = IBV_QPT_UC;
+    rig.Connect();
+    if (rig.a.Post(opcode, 8, rig.b) == EINVAL) return std::string("EINVAL");
+    rig.Settle();
+    return rig.a.Completions();
+  };
+  const auto unknown = static_cast<ibv_wr_opcode>(IBV_WR_DRIVER1 + 1);
+  EXPECT_EQ(post("strict", IBV_WR_RDMA_READ), "EINVAL");
+  EXPECT_EQ(post("mlx5", IBV_WR_RDMA_READ), "1:LOC_QP_OP_ERR");
+  EXPECT_EQ(post("mlx5", unknown), "EINVAL");
+  EXPECT_EQ(post("rxe", unknown), "1:LOC_QP_OP_ERR");
+}
+
+TEST(NicSwitches, Mlx5NeitherAdvertisesNorResizesAnSrq) {
+  for (const bool resizes : {true, false}) {
+    Rig rig;
+    rig.fabric().SetProfile(LoadProfile(resizes ? "strict" : "mlx5").value());
+    ConnectWithSrq(rig);
+    Verbs& verbs = *rig.a.verbs;
+    ibv_device_attr device;
+    ASSERT_EQ(verbs.QueryDevice(rig.a.context, &device), 0);
+    EXPECT_EQ((device.device_cap_flags & IBV_DEVICE_SRQ_RESIZE) != 0, resizes);
+    ibv_srq_attr attr = {.max_wr = 16, .srq_limit = 1};
+    EXPECT_EQ(verbs.ModifySrq(rig.a.init.srq, &attr, IBV_SRQ_MAX_WR),
+              resizes ? 0 : EINVAL);
+    EXPECT_EQ(verbs.ModifySrq(rig.a.init.srq, &attr, IBV_SRQ_LIMIT), 0);
+  }
 }
 
 TEST(NicSwitches, StrictPutsJunkInAnErrorCompletion) {

@@ -45,7 +45,7 @@ ibv_device_attr AttributesOf(const Device& device) {
   attr.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD |
                           IBV_DEVICE_PORT_ACTIVE_EVENT |
                           IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
-  if (profile.max_srq != 0) {
+  if (profile.max_srq != 0 && profile.resize_srq) {
     attr.device_cap_flags |= IBV_DEVICE_SRQ_RESIZE;
   }
   if (profile.max_mw != 0) {

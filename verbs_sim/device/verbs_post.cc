@@ -118,7 +118,9 @@ bool CheckEntries(Call& call, const ibv_sge* entries, int count, uint32_t most,
                           " QP has no opcode ", kWrOpcodeNames.Name(opcode)));
   request.extras().path = {};
   const Profile::BadOpcode policy = qp.profile().bad_opcode;
+  const bool known = opcode >= 0 && opcode <= IBV_WR_DRIVER1;
   return policy == Profile::BadOpcode::kComplete ||
+         (policy == Profile::BadOpcode::kRefuseUnknown && known) ||
          call.Deny(EINVAL, request.extras().failure);
 }
 

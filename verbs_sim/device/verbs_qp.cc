@@ -231,6 +231,9 @@ int HostVerbs::ModifySrq(ibv_srq* srq, ibv_srq_attr* attr, int mask) {
   }
   uint32_t depth = found->queue.depth;
   if ((mask & IBV_SRQ_MAX_WR) != 0) {
+    if (!found->profile().resize_srq) {
+      return call.Refuse(EINVAL, "the device cannot resize an SRQ");
+    }
     if (!call.InRange("max_wr", attr->max_wr,
                       std::max(1U, found->queue.requests.size()),
                       found->profile().max_srq_wr)) {

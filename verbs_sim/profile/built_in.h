@@ -32,16 +32,20 @@ last_wqe_event=off responder_events=off unasked_drain_event=on
 
 inline constexpr absl::string_view kMlx5Profile = R"(
 # ConnectX, from the source of rdma-core's provider and of Linux's driver.
-# Unconfirmed on hardware. Limits come from firmware; these are typical.
+# Unconfirmed on hardware. Limits come from firmware; these are as
+# ibv_devinfo has shown them, but for max_mr and max_mw, which are at our most.
 vendor_id=0x2c9 vendor_part_id=4119 gid_table_len=255 roce_v1_gids=on
-max_qp_wr=32768 max_sge=30 max_inline_data=828
+max_qp=262144 max_qp_wr=32768 max_sge=30 max_inline_data=828
+max_cq=16777216 max_pd=16777216 max_mr=4194304 max_mw=4194304
+max_ah=2147483647 max_srq=8388608 max_mcast_grp=2097152 max_mcast_qp_attach=240
+resize_srq=off
 
 stale_errno=off reuse_qp_numbers=off same_keys=on
 queue_depth=power_of_two round_cq_size=on
 
-# The provider posts without looking at the QP's state.
-send_before_rts=accept recv_in_reset=accept oversized_post=enomem
-read_depth_zero=one vendor_errors=on
+# The provider posts without looking at the QP's state or type.
+send_before_rts=accept recv_in_reset=accept bad_opcode=refuse_unknown
+oversized_post=enomem read_depth_zero=one vendor_errors=on
 )";
 
 }  // namespace faultline::sim

@@ -49,6 +49,7 @@
   /* Features. */ \
   FLAG(atomics, true, "atomic operations are supported") \
   FLAG(resize_cq, true, "resize_cq is supported") \
+  FLAG(resize_srq, true, "modify_srq can change max_wr; EINVAL otherwise") \
   FLAG(rereg_mr, true, "rereg_mr is supported") \
   FLAG(timestamps, true, "extended CQs can carry timestamps") \
   FLAG(device_memory, true, "GPU memory and dma-bufs can be registered") \
@@ -73,7 +74,7 @@
   CHOICE(recv_in_error, RecvInError, (kFlush, kDefer, kLose, kRefuse), "post_recv in ERR; defer flushes at the next move to ERR") \
   FLAG(bad_wr_on_state_error, true, "a post refused for the QP's state sets bad_wr") \
   CHOICE(oversized_post, OversizedPost, (kEinval, kEnomem), "too many entries, or too much inline data") \
-  CHOICE(bad_opcode, BadOpcode, (kRefuse, kComplete), "an opcode that the QP lacks: EINVAL, or LOC_QP_OP_ERR") \
+  CHOICE(bad_opcode, BadOpcode, (kRefuse, kComplete, kRefuseUnknown), "an opcode that the QP lacks: EINVAL; LOC_QP_OP_ERR; or EINVAL only beyond IBV_WR_DRIVER1") \
   CHOICE(bad_atomic, BadAtomic, (kComplete, kRefuse), "a misaligned or short atomic: an error completion, or EINVAL") \
   CHOICE(send_slots, SendSlots, (kPolled, kFinished), "when a send queue's slot is free again") \
   /* The wire. */ \
