@@ -10,6 +10,7 @@
 #include "faults/plan/plan.h"
 #include "gtest/gtest.h"
 #include "transport/verbs/verbs.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/world/core.h"
 #include "verbs_sim/world/descriptors.h"
 
@@ -166,7 +167,7 @@ void Witness::CheckDescriptors() {
   world_.RunFor(kPrompt);
   for (const sim::Host* host : world_.hosts()) {
     if (host->crashed()) continue;
-    EXPECT_EQ(world_.core().descriptors().NamesOpenOn(host->id()), "")
+    EXPECT_EQ(CoreOf(world_).descriptors().NamesOpenOn(host->id()), "")
         << "descriptors were left open";
   }
 }

@@ -29,6 +29,7 @@
 #include "tests/matrices/witness.h"
 #include "transport/transport.h"
 #include "verbs_sim/device/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline::matrices {
 
@@ -76,7 +77,7 @@ class Situation {
   // A bare stream to the server's listener, with `first_bytes` sent.
   absl::StatusOr<int> OpenStream(absl::string_view first_bytes);
 
-  sim::Fabric& fabric() { return world.fabric(); }
+  sim::Fabric& fabric() { return FabricOf(world); }
   sim::HostId id(const std::string& host) { return world.host(host).id(); }
 
   // For the macros. False if this, or an earlier one, is an error.
