@@ -31,7 +31,8 @@ class FlatJsonParser {
     if (!Take('{')) return Fail("'{'");
     while (!Take('}')) {
       if (!fields.empty() && !Take(',')) return Fail("',' or '}'");
-      if (fields.size() == max_fields) return Fail("fewer fields");
+      if (fields.size() == max_fields)
+        return Fail("'}', since a line may have no more fields,");
       TraceField field;
       if (!Take('"')) return Fail("a field's name");
       if (!String(field.key)) return false;

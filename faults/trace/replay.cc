@@ -258,11 +258,12 @@ class Pass {
 }  // namespace
 
 absl::StatusOr<Replay> ReplayCalls(const Recording& recording,
-                                   absl::string_view profile) {
+                                   absl::string_view profile,
+                                   size_t max_calls) {
   absl::StatusOr<StandIn> stand_in = ChooseStandIn(recording, profile);
   if (!stand_in.ok()) return stand_in.status();
   Replay replay{*std::move(stand_in), FirstVerdicts(recording)};
-  for (size_t played = 0; played < kMaxReplayedCalls;
+  for (size_t played = 0; played < max_calls;
        played += replay.calls_played + 1) {
     Pass pass(recording, replay);
     if (absl::Status status = pass.SetUp(); !status.ok()) return status;
@@ -270,7 +271,7 @@ absl::StatusOr<Replay> ReplayCalls(const Recording& recording,
   }
   return absl::InvalidArgumentError(absl::StrCat(
       recording.trace().source, " has too many separate causes to replay in ",
-      kMaxReplayedCalls, " calls; its beginning (head -n) is a trace too"));
+      max_calls, " calls; its beginning (head -n) is a trace too"));
 }
 
 std::optional<Rule> RuleOf(const TraceLine* fault) {

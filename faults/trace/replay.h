@@ -50,7 +50,8 @@ struct Replay {
 
 // `profile` overrides the choice of a stand-in.
 absl::StatusOr<Replay> ReplayCalls(const Recording& recording,
-                                   absl::string_view profile = {});
+                                   absl::string_view profile = {},
+                                   size_t max_calls = kMaxReplayedCalls);
 
 // The rule of a "fault" line, if this release can read it.
 std::optional<Rule> RuleOf(const TraceLine* fault);

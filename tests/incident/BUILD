@@ -6,6 +6,7 @@ cc_test(
     srcs = [
         "diagnosis_test.cc",
         "format_test.cc",
+        "limits_test.cc",
         "recorder_test.cc",
         "scene.h",
     ],
@@ -27,6 +28,7 @@ cc_test(
         "//transport/verbs/recorder:tracing_verbs",
         "//verbs_sim",
         "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:str_format",
         "@com_google_googletest//:gtest_main",
     ],
 )
