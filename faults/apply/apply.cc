@@ -104,7 +104,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
   absl::Status SetUpDevices() {
     const Plan& plan = injector_->plan();
     sim::Fabric& fabric = FabricOf(*world_);
-    if (absl::Status status = CheckSettingsNameDevices(plan); !status.ok()) {
+    if (absl::Status status = CheckDeviceNames(plan); !status.ok()) {
       return status;
     }
     if (!plan.device.empty()) {

@@ -101,7 +101,7 @@ TEST(Calls, ALineForAHostThatNeverAppearsIsReportedUnlessOptional) {
                     hosts}));
 }
 
-TEST(Calls, ASettingForADeviceThatItsHostLacksIsRefused) {
+TEST(Calls, ALineForADeviceThatItsHostLacksIsRefused) {
   const auto refusal = [](absl::string_view text) {
     return AppliedPlan::Create(ParsePlan(text).value(), {}).status();
   };
@@ -109,6 +109,7 @@ TEST(Calls, ASettingForADeviceThatItsHostLacksIsRefused) {
             absl::InvalidArgumentError(
                 "'set host=b dev=sim1 mtu=512' names no device; the host has "
                 "sim0, and `set devices=N` gives it more"));
+  EXPECT_FALSE(refusal("reg_mr dev=mlx5_0 p=0.5 -> ENOMEM").ok());
   EXPECT_EQ(refusal("set dev=sim1 mtu=512\nset host=a devices=2"),
             absl::OkStatus());
 }

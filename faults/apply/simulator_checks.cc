@@ -50,38 +50,53 @@ absl::Status CheckSetting(Setting& setting) {
   return absl::NotFoundError(UnknownWord("setting", setting.key, keys));
 }
 
-// The most devices that a host which `setting` selects can have.
-uint64_t MostDevices(const Plan& plan, const Setting& setting) {
+// The most devices that `host` can have; any host, if that is empty.
+uint64_t MostDevices(const Plan& plan, const std::string& host) {
   sim::Profile profile =
       sim::LoadProfile(plan.device.empty() ? "strict" : plan.device)
           .value_or(sim::Profile());
   uint64_t most = profile.devices;
-  for (const Setting& other : plan.settings) {
-    const bool same_host = other.host.empty() || setting.host.empty() ||
-                           other.host == setting.host;
-    if (same_host && profile.Set(other.key, other.value).ok()) {
+  for (const Setting& setting : plan.settings) {
+    const bool applies =
+        setting.host.empty() || host.empty() || setting.host == host;
+    if (applies && profile.Set(setting.key, setting.value).ok()) {
       most = std::max(most, profile.devices);
     }
   }
   return most;
 }
 
+absl::Status CheckDeviceName(const Plan& plan, const std::string& host,
+                             const std::string& dev, absl::string_view line) {
+  std::vector<std::string> devices(MostDevices(plan, host));
+  for (size_t i = 0; i < devices.size(); ++i) {
+    devices[i] = absl::StrCat("sim", i);
+    if (devices[i] == dev) return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("'", line, "' names no device; the host has ",
+                   devices.empty() ? "none" : absl::StrJoin(devices, ", "),
+                   ", and `set devices=N` gives it more"));
+}
+
 }  // namespace
 
-absl::Status CheckSettingsNameDevices(const Plan& plan) {
+absl::Status CheckDeviceNames(const Plan& plan) {
+  absl::Status status;
   for (const Setting& setting : plan.settings) {
     if (setting.dev.empty()) continue;
-    std::vector<std::string> devices(MostDevices(plan, setting));
-    for (size_t i = 0; i < devices.size(); ++i) {
-      devices[i] = absl::StrCat("sim", i);
-    }
-    if (std::count(devices.begin(), devices.end(), setting.dev) != 0) continue;
-    return absl::InvalidArgumentError(absl::StrCat(
-        "'", FormatSetting(setting), "' names no device; the host has ",
-        devices.empty() ? "none" : absl::StrJoin(devices, ", "),
-        ", and `set devices=N` gives it more"));
+    status.Update(CheckDeviceName(plan, setting.host, setting.dev,
+                                  FormatSetting(setting)));
   }
-  return absl::OkStatus();
+  for (const Rule& rule : plan.rules) {
+    if (rule.select.dev.empty() || rule.optional ||
+        rule.schedule.kind != Schedule::Kind::kChance) {
+      continue;
+    }
+    status.Update(CheckDeviceName(plan, rule.select.host, rule.select.dev,
+                                  FormatRule(rule)));
+  }
+  return status;
 }
 
 ParseOptions SimulatorChecks() {

@@ -11,8 +11,9 @@ namespace faultline::faults {
 // Makes the parser check `device` and `set` lines against the profiles.
 ParseOptions SimulatorChecks();
 
-// Refuses a `set dev=` that names a device which its host will not have.
-absl::Status CheckSettingsNameDevices(const Plan& plan);
+// Refuses a setting, or a rule with p=, for a device that its host will not
+// have. Any other such rule is reported when it has not fired.
+absl::Status CheckDeviceNames(const Plan& plan);
 
 }  // namespace faultline::faults
 

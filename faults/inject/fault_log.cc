@@ -48,6 +48,9 @@ std::string WhyUnfired(const Plan& plan, const FaultLog& log, size_t index) {
   if (rule.where.noun == Noun::kAt) {
     return ": the run ended first, or has no such device or port";
   }
+  if (log.hosts.has_value() && log.hosts->empty()) {
+    return ": nothing called a verb";
+  }
   const std::optional<uint64_t> matches =
       index < log.matches.size() ? log.matches[index] : std::nullopt;
   if (!matches) return "";

@@ -47,6 +47,11 @@ class PlanReader {
   // `source` must outlive the reader.
   absl::Status Read(absl::string_view text, absl::string_view source,
                     int first_line = 1) {
+    if (absl::StartsWith(text, "{\"faultline_trace\"")) {
+      return Located(
+          source, 1,
+          {1, "this is a trace; 'faultline from-trace' makes a plan of it"});
+    }
     if (text.size() > kMaxPlanBytes) {
       return absl::InvalidArgumentError(absl::StrCat(
           source, ":1:1: too large: the limit for a plan is 1 MiB"));

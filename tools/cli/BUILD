@@ -8,6 +8,7 @@ cc_library(
     srcs = ["command.cc"],
     hdrs = ["command.h"],
     deps = [
+        "//faults/plan",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
@@ -123,6 +124,7 @@ cc_library(
         ":from_log",
         ":stock_programs",
         ":traces",
+        "//faults/plan",
         "//transport/platform",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/strings:str_format",

@@ -11,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "faults/plan/words.h"
 
 namespace faultline::cli {
 namespace {
@@ -38,6 +39,16 @@ std::string Spelling(const Flag& flag) {
                       flag.value);
 }
 
+absl::Status UnknownFlag(const Command& command, absl::string_view spelled) {
+  std::vector<std::string> known;
+  for (const Flag& flag : command.flags) {
+    known.push_back(absl::StrCat("--", flag.name));
+  }
+  const std::vector<absl::string_view> valid(known.begin(), known.end());
+  return absl::InvalidArgumentError(
+      faults::UnknownWord("flag", spelled, valid));
+}
+
 }  // namespace
 
 absl::Status Arguments::TakeFlag(const Command& command,
@@ -51,7 +62,7 @@ absl::Status Arguments::TakeFlag(const Command& command,
         return absl::StrCat("--", known.name) == spelled;
       });
   if (flag == command.flags.end()) {
-    return absl::InvalidArgumentError(absl::StrCat("unknown flag ", spelled));
+    return UnknownFlag(command, spelled);
   }
   if (!flag->repeats && Has(flag->name)) {
     return absl::InvalidArgumentError(absl::StrCat(spelled, " is given twice"));
@@ -171,7 +182,7 @@ std::vector<std::string> StartUp(int argc, char** argv) {
 int Execute(const Command& command, absl::Span<const std::string> words) {
   const absl::StatusOr<Arguments> arguments = Arguments::Parse(command, words);
   if (!arguments.ok()) {
-    absl::FPrintF(stderr, "%s: %s; see '%s --help'\n", command.name,
+    absl::FPrintF(stderr, "%s: %s\nSee '%s --help'.\n", command.name,
                   arguments.status().message(), command.name);
     return kExitBadInput;
   }

@@ -45,7 +45,8 @@ TEST(Arguments, FlagsMayFollowAFileAndADashIsAFile) {
 TEST(Arguments, EachMistakeIsNamed) {
   EXPECT_EQ(ErrorOf({}), "FILE is missing");
   EXPECT_EQ(ErrorOf({"a", "b"}), "unexpected argument 'b'");
-  EXPECT_EQ(ErrorOf({"--sede=1"}), "unknown flag --sede");
+  EXPECT_EQ(ErrorOf({"--sede=1"}),
+            "unknown flag '--sede'; did you mean '--seed'?");
   EXPECT_EQ(ErrorOf({"--seed"}), "--seed needs a value: --seed=N");
   EXPECT_EQ(ErrorOf({"--leaks=no"}), "--leaks takes no value");
   EXPECT_EQ(ErrorOf({"--seed=1", "--seed=2"}), "--seed is given twice");

@@ -65,7 +65,11 @@ Diagnosis Diagnose(const Backend& backend, const NetworkOptions& options) {
   const absl::StatusOr<std::vector<DeviceReport>> devices =
       InspectDevices(backend, options);
   if (!devices.ok()) {
-    diagnosis.obstacles.emplace_back(devices.status().message());
+    diagnosis.obstacles.push_back(absl::StrCat(
+        devices.status().message(),
+        "\n  'rdma link' should list a device once its driver is loaded. With "
+        "no NIC, "
+        "'faultline run -- COMMAND' gives a program a simulated one."));
     return diagnosis;
   }
   for (const DeviceReport& device : *devices)

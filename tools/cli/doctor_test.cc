@@ -34,6 +34,8 @@ TEST(Doctor, ShowsTheChosenGidOfAHealthyHost) {
 TEST(Doctor, NamesWhatWouldStopTheTransport) {
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "no RDMA device",
                       ObstaclesUnder("set devices=0"));
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "faultline run",
+                      ObstaclesUnder("set devices=0"));
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "DOWN",
                       ObstaclesUnder("at 1us host=h -> port_down"));
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "ENOMEM",

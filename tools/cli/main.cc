@@ -3,8 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/string_view.h"
+#include "absl/strings/strip.h"
+#include "faults/plan/words.h"
 #include "tools/cli/commands.h"
 #include "transport/platform/version.h"
 
@@ -25,7 +27,8 @@ void PrintOverview(std::FILE* out) {
     absl::FPrintF(out, "  %-22s %s\n", command.name, command.summary);
   }
   absl::FPrintF(out,
-                "\n'faultline COMMAND --help' gives flags and an example.\n"
+                "\n'faultline COMMAND --help' gives flags and an example, and\n"
+                "'faultline --version' the version.\n"
                 "Exit status: 0 clean, 1 a finding, 2 bad usage or input.\n");
 }
 
@@ -43,14 +46,16 @@ int Main(std::vector<std::string> words) {
     absl::PrintF("faultline %s\n", kVersion);
     return kExitClean;
   }
-  for (const Command& command : AllCommands()) {
-    if (command.name == absl::StrCat("faultline ", words[0])) {
+  std::vector<absl::string_view> names;
+  const std::vector<Command> commands = AllCommands();
+  for (const Command& command : commands) {
+    names.push_back(absl::StripPrefix(command.name, "faultline "));
+    if (names.back() == words[0]) {
       return Execute(command, absl::MakeConstSpan(words).subspan(1));
     }
   }
-  absl::FPrintF(stderr,
-                "faultline: unknown command '%s'; see 'faultline --help'\n",
-                words[0]);
+  absl::FPrintF(stderr, "faultline: %s\nSee 'faultline --help'.\n",
+                faults::UnknownWord("command", words[0], names));
   return kExitBadInput;
 }
 

@@ -20,6 +20,8 @@ expect() {
 expect 0 $'faultline-plan 1\nset wcs_at_destroy=keep\nreg_mr -> ENOMEM' '' \
   $'ibv_reg_mr -> 12\nSET wcs_at_destroy=KEEP' check -
 expect 2 '' "*<stdin>:1:11: *'ENOMEM'*" 'reg_mr -> ENOMEN' check -
+expect 2 '' '*from-trace*' '{"faultline_trace":1}' check -
+expect 2 '' "*did you mean 'check'*" '' chek -
 expect 2 '' '*1 MiB' '' check /dev/zero
 
 failure='ibv_dereg_mr() failed: Input/output error'

@@ -123,7 +123,7 @@ absl::StatusOr<int> RunSweep(const Arguments& arguments) {
     if (!command->isolate) {
       options->workers.jobs = 1;
       std::fputs(
-          "faultline: running one cell at a time: the command does not pass "
+          "faultline: running one cell at a time: the command fails, at least "
           "in a network namespace of its own\n",
           stderr);
     }
