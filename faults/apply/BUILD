@@ -56,6 +56,7 @@ cc_test(
         "//faults/inject",
         "//faults/plan",
         "//transport/verbs",
+        "//transport/verbs:test_steps",
         "//verbs_sim:internal",
         "//verbs_sim/device",
         "@com_google_absl//absl/strings",

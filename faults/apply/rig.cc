@@ -7,6 +7,7 @@
 #include "faults/plan/parse.h"
 #include "gtest/gtest.h"
 #include "transport/verbs/names.h"
+#include "transport/verbs/test_steps.h"
 #include "verbs_sim/device/fabric.h"
 #include "verbs_sim/internals.h"
 
@@ -15,9 +16,7 @@ namespace faultline::faults {
 void RigEnd::Open(sim::Host& on, Verbs& table) {
   host = &on;
   verbs = &table;
-  ibv_device** devices = verbs->GetDeviceList(nullptr);
-  context = verbs->OpenDevice(devices[0]);
-  verbs->FreeDeviceList(devices);
+  context = test::OpenNthDevice(*verbs);
   EXPECT_TRUE(host->platform().SetNonBlocking(context->async_fd).ok());
   pd = verbs->AllocPd(context);
   channel = verbs->CreateCompChannel(context);
@@ -31,30 +30,20 @@ void RigEnd::Open(sim::Host& on, Verbs& table) {
 }
 
 int RigEnd::Move(ibv_qp_state state, const RigEnd* peer) const {
-  ibv_qp_attr attr = {};
-  attr.qp_state = state;
-  attr.port_num = attr.ah_attr.port_num = 1;
-  int mask = IBV_QP_STATE;
-  if (state == IBV_QPS_INIT) {
-    mask |= IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS;
-  } else if (state == IBV_QPS_RTR) {
-    attr.path_mtu = IBV_MTU_1024;
+  ibv_qp_attr attr = {.path_mtu = IBV_MTU_1024,
+                      .ah_attr = {.grh = {.sgid_index = 1, .hop_limit = 1},
+                                  .is_global = 1,
+                                  .port_num = 1},
+                      .min_rnr_timer = 1,
+                      .port_num = 1,
+                      .timeout = 8,  // About 1ms.
+                      .retry_cnt = 3};
+  if (state == IBV_QPS_RTR) {
     attr.dest_qp_num = peer->qp->qp_num;
-    attr.min_rnr_timer = 1;
-    attr.ah_attr.is_global = 1;
-    attr.ah_attr.grh.hop_limit = 1;
-    attr.ah_attr.grh.sgid_index = 1;
     attr.ah_attr.grh.dgid =
         FabricOf(host->world()).Ports(peer->host->id()).front().gid;
-    mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-            IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-  } else if (state == IBV_QPS_RTS) {
-    attr.timeout = 8;  // About 1ms.
-    attr.retry_cnt = 3;
-    mask |= IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-            IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
   }
-  return verbs->ModifyQp(qp, &attr, mask);
+  return test::MoveQp(*verbs, qp, attr, state);
 }
 
 int RigEnd::Send(uint64_t id, bool signaled) {
@@ -119,21 +108,9 @@ std::string RigEnd::Drained(absl::Duration time) const {
       });
 }
 
-std::string RigEnd::Events() const {
-  std::vector<std::string> names;
-  for (ibv_async_event event; verbs->GetAsyncEvent(context, &event) == 0;) {
-    names.push_back(kEventNames.Name(event.event_type));
-    verbs->AckAsyncEvent(&event);
-  }
-  return absl::StrJoin(names, " ");
-}
+std::string RigEnd::Events() const { return test::TakeEvents(*verbs, context); }
 
-ibv_qp_state RigEnd::State() const {
-  ibv_qp_attr attr = {};
-  ibv_qp_init_attr init_attr = {};
-  EXPECT_EQ(verbs->QueryQp(qp, &attr, IBV_QP_STATE, &init_attr), 0);
-  return attr.qp_state;
-}
+ibv_qp_state RigEnd::State() const { return test::QpState(*verbs, qp); }
 
 Rig::Rig(absl::string_view text, ApplyOptions options) {
   Plan plan = ParsePlan(text, "plan", SimulatorChecks()).value();

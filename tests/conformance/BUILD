@@ -8,6 +8,7 @@ cc_library(
     deps = [
         "//transport/platform",
         "//transport/verbs",
+        "//transport/verbs:test_steps",
         "@com_google_absl//absl/strings",
     ],
 )

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "transport/verbs/names.h"
+#include "transport/verbs/test_steps.h"
 
 namespace faultline::conformance {
 namespace {
@@ -15,26 +16,6 @@ namespace {
 // Soft-RoCE runs in an emulator, which may be short of CPU.
 constexpr absl::Duration kPatience = absl::Seconds(10);
 constexpr absl::Duration kAWhile = absl::Milliseconds(300);
-
-int MaskFor(ibv_qp_type type, ibv_qp_state state) {
-  const int if_rc = type == IBV_QPT_RC ? ~0 : 0;
-  const int if_connected = type == IBV_QPT_UD ? 0 : ~0;
-  switch (state) {
-    case IBV_QPS_INIT:
-      return IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-             (type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
-    case IBV_QPS_RTR:
-      return (if_connected &
-              (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)) |
-             (if_rc & (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-    case IBV_QPS_RTS:
-      return IBV_QP_SQ_PSN |
-             (if_rc & (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                       IBV_QP_MAX_QP_RD_ATOMIC));
-    default:
-      return 0;
-  }
-}
 
 }  // namespace
 
@@ -45,10 +26,9 @@ void Rig::Must(bool ok, const char* step) {
 }
 
 Rig::Rig(Backend backend) : verbs(*backend.verbs), platform(*backend.platform) {
-  ibv_device** const list = verbs.GetDeviceList(nullptr);
-  Must(list != nullptr && list[0] != nullptr, "finding a device");
-  context = Keep(verbs.OpenDevice(list[0]), &Verbs::CloseDevice);
-  verbs.FreeDeviceList(list);
+  context = test::OpenNthDevice(verbs);
+  Must(context != nullptr, "opening a device");
+  Keep(context, &Verbs::CloseDevice);
   Must(verbs.QueryDevice(context, &device) == 0, "query_device");
   Must(verbs.QueryPort(context, kPort, &port) == 0, "query_port");
   pd = Keep(verbs.AllocPd(context), &Verbs::DeallocPd);
@@ -120,16 +100,12 @@ void Rig::Create(Side& side, ibv_qp_type type) {
 }
 
 int Rig::Move(Side& side, ibv_qp_state state, int more) {
-  side.attr.qp_state = state;
-  const int mask = IBV_QP_STATE | more | MaskFor(side.init.qp_type, state);
-  return ErrnoOf(Verb::kModifyQp, verbs.ModifyQp(side.qp, &side.attr, mask));
+  return test::MoveQp(verbs, side.qp, side.attr, state, more);
 }
 
 void Rig::Raise(Side& side, const Side& peer) {
   side.attr.dest_qp_num = peer.qp->qp_num;
-  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
-    Must(Move(side, state) == 0, "modify_qp");
-  }
+  Must(test::RaiseQp(verbs, side.qp, side.attr) == 0, "modify_qp");
 }
 
 void Rig::Connect(ibv_qp_type type) {
@@ -211,10 +187,7 @@ void Rig::NoteQuiet(Side& side) {
 }
 
 void Rig::NoteState(Side& side) {
-  ibv_qp_attr attr;
-  ibv_qp_init_attr init;
-  Must(verbs.QueryQp(side.qp, &attr, IBV_QP_STATE, &init) == 0, "query_qp");
-  Note(kQpStateNames.Name(attr.qp_state));
+  Note(kQpStateNames.Name(test::QpState(verbs, side.qp)));
 }
 
 bool Rig::Readable(int fd) {

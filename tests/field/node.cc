@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include "gtest/gtest.h"
+#include "transport/verbs/test_steps.h"
 
 namespace faultline::field {
 namespace {
@@ -15,9 +16,7 @@ ibv_sge Start(const ibv_mr& mr, uint32_t bytes) {
 
 Node::Node(Backend backend, int device)
     : verbs(*backend.verbs), platform(*backend.platform) {
-  ibv_device** list = verbs.GetDeviceList(nullptr);
-  context = verbs.OpenDevice(list[device]);
-  verbs.FreeDeviceList(list);
+  context = test::OpenNthDevice(verbs, device);
   EXPECT_EQ(verbs.QueryGid(context, 1, Path().gid_index, &gid), 0);
   pd = verbs.AllocPd(context);
   cq = NewCq(256);
@@ -48,17 +47,13 @@ ibv_qp* Node::NewQp(const QpShape& shape) {
 }
 
 int Node::ToInit(ibv_qp* qp) {
-  ibv_qp_attr attr = {
-      .qp_state = IBV_QPS_INIT, .qp_access_flags = kAllAccess, .port_num = 1};
-  return verbs.ModifyQp(
-      qp, &attr,
-      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  return test::MoveQp(verbs, qp, {.qp_access_flags = kAllAccess, .port_num = 1},
+                      IBV_QPS_INIT);
 }
 
 int Node::ToRtr(ibv_qp* qp, const Node& peer, uint32_t peer_qpn,
                 const Path& path) {
-  ibv_qp_attr attr = {
-      .qp_state = IBV_QPS_RTR,
+  const ibv_qp_attr attr = {
       .path_mtu = path.mtu,
       .dest_qp_num = peer_qpn,
       .ah_attr = {.grh = {.dgid = peer.gid,
@@ -68,22 +63,15 @@ int Node::ToRtr(ibv_qp* qp, const Node& peer, uint32_t peer_qpn,
                   .port_num = 1},
       .max_dest_rd_atomic = 1,
       .min_rnr_timer = path.rnr_timer};
-  return verbs.ModifyQp(qp, &attr,
-                        IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
-                            IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                            IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+  return test::MoveQp(verbs, qp, attr, IBV_QPS_RTR);
 }
 
 int Node::ToRts(ibv_qp* qp, const Path& path) {
-  ibv_qp_attr attr = {.qp_state = IBV_QPS_RTS,
-                      .max_rd_atomic = path.read_depth,
-                      .timeout = 14,
-                      .retry_cnt = 7,
-                      .rnr_retry = path.rnr_retry};
-  return verbs.ModifyQp(qp, &attr,
-                        IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
-                            IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                            IBV_QP_MAX_QP_RD_ATOMIC);
+  const ibv_qp_attr attr = {.max_rd_atomic = path.read_depth,
+                            .timeout = 14,
+                            .retry_cnt = 7,
+                            .rnr_retry = path.rnr_retry};
+  return test::MoveQp(verbs, qp, attr, IBV_QPS_RTS);
 }
 
 void Node::Connect(ibv_qp* qp, const Node& peer, uint32_t peer_qpn,
@@ -97,12 +85,7 @@ int Node::MoveTo(ibv_qp* qp, ibv_qp_state state) {
   return verbs.ModifyQp(qp, &attr, IBV_QP_STATE);
 }
 
-ibv_qp_state Node::StateOf(ibv_qp* qp) {
-  ibv_qp_attr attr = {};
-  ibv_qp_init_attr init = {};
-  EXPECT_EQ(verbs.QueryQp(qp, &attr, IBV_QP_STATE, &init), 0);
-  return attr.qp_state;
-}
+ibv_qp_state Node::StateOf(ibv_qp* qp) { return test::QpState(verbs, qp); }
 
 int Node::Post(ibv_qp* qp, ibv_wr_opcode opcode, const ibv_mr* remote,
                uint32_t bytes) {

@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include "transport/verbs/test_steps.h"
+
 namespace faultline::specimens {
 namespace {
 
@@ -17,10 +19,7 @@ ibv_sge EntryFor(std::array<char, 16>& bytes, const ibv_mr& region) {
 }  // namespace
 
 bool Rig::OpenDevice() {
-  ibv_device** devices = verbs.GetDeviceList(nullptr);
-  if (devices == nullptr) return false;
-  if (devices[0] != nullptr) context = verbs.OpenDevice(devices[0]);
-  verbs.FreeDeviceList(devices);
+  context = test::OpenNthDevice(verbs);
   if (context != nullptr) pd = verbs.AllocPd(context);
   return pd != nullptr;
 }
@@ -62,8 +61,7 @@ bool Rig::FindGid() {
 }
 
 bool Rig::Connect(ibv_qp* fresh) {
-  ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
-                      .path_mtu = IBV_MTU_1024,
+  ibv_qp_attr attr = {.path_mtu = IBV_MTU_1024,
                       .dest_qp_num = fresh->qp_num,
                       .qp_access_flags = kAccess,
                       .max_rd_atomic = 1,
@@ -78,18 +76,7 @@ bool Rig::Connect(ibv_qp* fresh) {
                           .hop_limit = 1},
                   .is_global = 1,
                   .port_num = 1};
-  const auto move_to = [&](ibv_qp_state state, int mask) {
-    attr.qp_state = state;
-    return verbs.ModifyQp(fresh, &attr, IBV_QP_STATE | mask) == 0;
-  };
-  return move_to(IBV_QPS_INIT,
-                 IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) &&
-         move_to(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-                                  IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-                                  IBV_QP_MIN_RNR_TIMER) &&
-         move_to(IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
-                                  IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                                  IBV_QP_MAX_QP_RD_ATOMIC);
+  return test::RaiseQp(verbs, fresh, attr) == 0;
 }
 
 ibv_qp* Rig::NewQp() {
@@ -148,8 +135,7 @@ bool Rig::Completes(uint64_t id, absl::Duration patience) {
 }
 
 bool Rig::MoveToError() {
-  ibv_qp_attr attr = {.qp_state = IBV_QPS_ERR};
-  return verbs.ModifyQp(qp, &attr, IBV_QP_STATE) == 0;
+  return test::MoveQp(verbs, qp, {}, IBV_QPS_ERR) == 0;
 }
 
 bool Rig::Readable(int fd, absl::Duration patience) {

@@ -77,3 +77,15 @@ cc_library(
     hdrs = ["opcodes.h"],
     deps = ["@rdma_core//:headers"],
 )
+
+cc_library(
+    name = "test_steps",
+    testonly = True,
+    srcs = ["test_steps.cc"],
+    hdrs = ["test_steps.h"],
+    deps = [
+        ":verbs",
+        "@com_google_absl//absl/strings",
+        "@rdma_core//:headers",
+    ],
+)

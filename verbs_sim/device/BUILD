@@ -51,6 +51,7 @@ cc_test(
     deps = [
         ":device",
         "//transport/verbs",
+        "//transport/verbs:test_steps",
         "//verbs_sim:internal",
         "//verbs_sim/checks",
         "//verbs_sim/profile",

@@ -137,9 +137,6 @@ class Fabric {
   std::vector<ObjectInfo> LiveObjects(HostId host = kNoHost) const;
   // Also answers for a recently destroyed handle.
   std::optional<ObjectInfo> Identify(const void* handle) const;
-  // Whether its destroy would wait for events to be acknowledged. With an
-  // external clock a destroy cannot wait, and reports unacked-event at once.
-  bool DestroyWouldBlock(const void* handle) const;
   // Why the host's latest refused verb or failed request was so, in words.
   const std::string& LastRefusal(HostId host) const;
   // Of the host's first process. Takes time in proportion to its objects.

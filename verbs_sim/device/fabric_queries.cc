@@ -195,12 +195,6 @@ std::optional<ObjectInfo> Fabric::Identify(const void* handle) const {
   return object->Info();
 }
 
-bool Fabric::DestroyWouldBlock(const void* handle) const {
-  const nic::Object* object = network_->registry().Find(handle);
-  return object != nullptr && object->alive() && object->children == 0 &&
-         (object->async_events.owed() || object->cq_events.owed());
-}
-
 const std::string& Fabric::LastRefusal(HostId host) const {
   return network_->nodes()[host]->last_refusal;
 }

@@ -11,30 +11,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "transport/verbs/names.h"
+#include "transport/verbs/test_steps.h"
 #include "verbs_sim/internals.h"
 
 namespace faultline::sim {
 namespace {
-
-int UsualMask(ibv_qp_type type, ibv_qp_state state) {
-  const int reliable = type == IBV_QPT_RC ? ~0 : 0;
-  const int connected = type == IBV_QPT_UD ? 0 : ~0;
-  switch (state) {
-    case IBV_QPS_INIT:
-      return IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-             (type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
-    case IBV_QPS_RTR:
-      return (connected &
-              (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)) |
-             (reliable & (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-    case IBV_QPS_RTS:
-      return IBV_QP_SQ_PSN |
-             (reliable & (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                          IBV_QP_MAX_QP_RD_ATOMIC));
-    default:
-      return 0;
-  }
-}
 
 WorldOptions WithoutDescriptors(WorldOptions options) {
   options.real_descriptors = false;
@@ -61,9 +42,7 @@ End::End(World& world, absl::string_view host, char fill)
            .rnr_retry = 7} {}
 
 void End::Open(int device) {
-  ibv_device** list = verbs->GetDeviceList(nullptr);
-  context = verbs->OpenDevice(list[device]);
-  verbs->FreeDeviceList(list);
+  context = test::OpenNthDevice(*verbs, device);
   pd = verbs->AllocPd(context);
   mr = verbs->RegMr(pd, buffer.data(), kBytes, kEveryAccess);
   channel = verbs->CreateCompChannel(context);
@@ -90,9 +69,7 @@ ibv_qp* End::Create() {
 }
 
 int End::Move(ibv_qp_state state) {
-  attr.qp_state = state;
-  return verbs->ModifyQp(qp, &attr,
-                         IBV_QP_STATE | UsualMask(init.qp_type, state));
+  return test::MoveQp(*verbs, qp, attr, state);
 }
 
 int End::Connect(const End& peer) {
@@ -100,10 +77,7 @@ int End::Connect(const End& peer) {
   attr.ah_attr = peer.address;
   attr.ah_attr.port_num = address.port_num;
   attr.ah_attr.grh.sgid_index = address.grh.sgid_index;
-  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
-    if (const int error = Move(state); error != 0) return error;
-  }
-  return 0;
+  return test::RaiseQp(*verbs, qp, attr);
 }
 
 ibv_send_wr& End::Prepare(ibv_wr_opcode opcode, uint32_t length,
@@ -159,22 +133,9 @@ std::string End::Completions() const {
   return text;
 }
 
-std::string End::Events() const {
-  std::string text;
-  for (ibv_async_event event; verbs->GetAsyncEvent(context, &event) == 0;) {
-    absl::StrAppend(&text, text.empty() ? "" : " ",
-                    kEventNames.Name(event.event_type));
-    verbs->AckAsyncEvent(&event);
-  }
-  return text;
-}
+std::string End::Events() const { return test::TakeEvents(*verbs, context); }
 
-ibv_qp_state End::State() const {
-  ibv_qp_attr now = {};
-  ibv_qp_init_attr made = {};
-  EXPECT_EQ(verbs->QueryQp(qp, &now, IBV_QP_STATE, &made), 0);
-  return now.qp_state;
-}
+ibv_qp_state End::State() const { return test::QpState(*verbs, qp); }
 
 size_t End::BytesChanged() const {
   return kBytes - std::count(buffer.begin(), buffer.end(), fill);

@@ -35,13 +35,6 @@ absl::string_view FindingKindName(FindingKind kind) {
   return kKindNames[static_cast<size_t>(kind)];
 }
 
-std::optional<FindingKind> ParseFindingKind(absl::string_view name) {
-  for (size_t i = 0; i < std::size(kKindNames); ++i) {
-    if (name == kKindNames[i]) return static_cast<FindingKind>(i);
-  }
-  return std::nullopt;
-}
-
 std::string Finding::ToString() const {
   std::string text = absl::StrCat("faultline: ", FindingKindName(kind), ": ");
   const std::string& subject = object.empty() ? host : object;

@@ -3,7 +3,6 @@
 #define FAULTLINE_VERBS_SIM_WORLD_FINDING_H_
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,7 +25,6 @@ enum class FindingKind : uint8_t {
 
 // "use-after-destroy".
 absl::string_view FindingKindName(FindingKind kind);
-std::optional<FindingKind> ParseFindingKind(absl::string_view name);
 
 struct Finding {
   FindingKind kind = FindingKind::kInvariant;
