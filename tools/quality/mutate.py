@@ -20,6 +20,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from xml.etree import ElementTree
 
 from checkout import ROOT, bazel, is_measured, tracked_files
 from mutants import Mutant, find_mutants, with_switches
@@ -35,16 +36,15 @@ DEEP_MATRIX = "Transport.ConnectTransferTeardown/strict"
 class MatrixTest:
     """One matrix on one profile."""
 
-    script: Path
+    program: list[str]
     name: str
-    flags: list[str]
     seconds: float = 0
     reaches: set[int] = field(default_factory=set)
 
     def run(self, environment: dict[str, str], timeout: float | None) -> str:
         """Returns how it failed, or nothing if it passed."""
         with subprocess.Popen(
-            [self.script, f"--gtest_filter={self.name}", "--jobs=1", *self.flags],
+            [*self.program, f"--gtest_filter={self.name}", "--jobs=1"],
             env=os.environ | environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -85,22 +85,24 @@ def copy_with_mutants(work: Path, chosen: list[Mutant]) -> None:
 def build_matrices(work: Path, arguments: argparse.Namespace) -> Iterator[MatrixTest]:
     targets = arguments.targets
     query = f"attr(generator_function, fault_matrix_test, tests({targets}))"
-    labels = bazel(work, "query", f"{query} - attr(tags, manual, {targets})").split()
-    bazel(work, "build", *BUILD_FLAGS, *labels)
-    for number, label in enumerate(labels):
-        script = work / f"matrix{number}.sh"
-        bazel(work, "run", *BUILD_FLAGS, f"--script_path={script}", label)
+    query += f" - attr(tags, manual, {targets})"
+    rules = ElementTree.fromstring(bazel(work, "query", "--output=xml", query))
+    bazel(work, "build", *BUILD_FLAGS, *(rule.attrib["name"] for rule in rules))
+    for rule in rules:
+        path = rule.attrib["name"].removeprefix("//").replace(":", "/")
+        flags = [word.attrib["value"] for word in rule.iterfind("list[@name='args']/*")]
+        program = [str(work / "bazel-bin" / path), *flags]
         wanted = f"--gtest_filter={arguments.filter}"
-        command = [str(script), "--gtest_list_tests", wanted]
+        command = [*program, "--gtest_list_tests", wanted]
         suite = ""
         for line in subprocess.check_output(command, text=True).splitlines():
             if not line.startswith(" "):
                 suite = line
             elif "/" in line and "#" not in line:  # Plain tests do not count.
                 name = suite + line.strip()
-                yield MatrixTest(script, name, [])
+                yield MatrixTest(program, name)
                 if arguments.deep and name == DEEP_MATRIX:
-                    yield MatrixTest(script, name, ["--max_singles=100000"])
+                    yield MatrixTest([*program, "--max_singles=100000"], name)
     bazel(work, "shutdown")
 
 
