@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -84,12 +83,9 @@ absl::StatusOr<QpSpec> Channel::AddLane(const LaneShape& shape) {
     if (lane.pooled() && shape.receive_slots > 0) {
       BlockPool& pool = queues_->ReceiveBuffers(shape);
       if (absl::Status status = pool.Refill(); !status.ok()) return status;
-      lane.buffers = pool.Take();
       // Or NextMessageHasLanded would read what was there before.
-      for (int i = 0; shape.Carries(kControl) && i < shape.receive_slots; ++i) {
-        std::memset(lane.buffers.data + ptrdiff_t{i} * shape.buffer_bytes, 0,
-                    sizeof(Header));
-      }
+      lane.buffers = pool.TakeCleared(
+          shape.buffer_bytes, shape.Carries(kControl) ? sizeof(Header) : 0);
     }
   }
 

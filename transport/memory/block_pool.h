@@ -38,6 +38,10 @@ class BlockPool {
     free_.pop_back();
     return block;
   }
+  // The same, with the first `bytes` of every `stride` zero. Leaves the pages
+  // of a new block untouched if it can. For a pool on which Take is never
+  // called.
+  Block TakeCleared(size_t stride, size_t bytes);
   // No NIC may be able to reach the block.
   void Give(Block block) { free_.push_back(block); }
 
@@ -48,6 +52,7 @@ class BlockPool {
   size_t max_blocks_;
   size_t blocks_ = 0;
   std::vector<Block> free_;
+  size_t blank_ = 0;  // So many at the bottom of `free_` are all zero.
   std::vector<Registration*> chunks_;
 };
 
