@@ -90,10 +90,15 @@ void EventLoop::Schedule(Actor& actor, absl::Time time) {
       time == absl::InfinitePast() ? kAtOnce : absl::ToUnixNanos(time);
   if (actor.turn_) {
     if ((*actor.turn_)->first.first <= nanoseconds) return;
-    turns_.erase(*actor.turn_);
+    actor.spare_turn_ = turns_.extract(*actor.turn_);
   }
-  actor.turn_ =
-      turns_.emplace(Actor::Turn(nanoseconds, ++last_number_), &actor).first;
+  const Actor::Turn turn(nanoseconds, ++last_number_);
+  if (actor.spare_turn_.empty()) {
+    actor.turn_ = turns_.emplace(turn, &actor).first;
+  } else {
+    actor.spare_turn_.key() = turn;
+    actor.turn_ = turns_.insert(std::move(actor.spare_turn_)).position;
+  }
   if (!running_) SetTimer();
 }
 
@@ -147,7 +152,7 @@ void EventLoop::Run() {
     const auto first = turns_.begin();
     if (first->first.first >= now_ns) break;
     Actor& actor = *first->second;
-    turns_.erase(first);
+    actor.spare_turn_ = turns_.extract(first);
     actor.turn_.reset();
     actor.Step();
   }

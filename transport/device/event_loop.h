@@ -54,6 +54,7 @@ class Actor {
 
   EventLoop& loop_;
   std::optional<std::map<Turn, Actor*>::iterator> turn_;
+  std::map<Turn, Actor*>::node_type spare_turn_;  // Saves an allocation.
   uint64_t job_ = 0;
 };
 

@@ -35,6 +35,7 @@ cc_library(
         "//verbs_sim/wire",
         "//verbs_sim/world",
         "@com_google_absl//absl/base:core_headers",
+        "@com_google_absl//absl/container:inlined_vector",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

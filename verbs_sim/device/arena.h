@@ -18,6 +18,16 @@ struct Object;
 
 inline constexpr size_t kCacheLineBytes = 64;
 
+// Starts to load so many lines, from that of `first`. Any address is safe.
+template <size_t kLines>
+void Prefetch(const void* first) {
+#pragma GCC unroll 16
+  for (size_t i = 0; i < kLines; ++i) {
+    __builtin_prefetch(static_cast<const char*>(first) + i * kCacheLineBytes);
+  }
+  asm volatile("");  // GCC drops a call that does nothing but prefetch.
+}
+
 class Arena {
  public:
   Arena() = default;

@@ -7,17 +7,15 @@
 
 #include <infiniband/verbs.h>
 
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <type_traits>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/string_view.h"
 #include "verbs_sim/checks/pinned_pages.h"
-#include "verbs_sim/device/arena.h"
 #include "verbs_sim/device/object_info.h"
 #include "verbs_sim/device/topology.h"
 #include "verbs_sim/wire/ring.h"
@@ -67,31 +65,22 @@ struct Object : std::enable_shared_from_this<Object> {
   void Report(FindingKind finding, std::string message,
               std::string details = "") const;
 
-  // Starts to load what the data path reads: the last fields here, and the
-  // first of the derived class.
-  void Prefetch() const {
-    constexpr size_t kLines = 8;
-    const char* first = reinterpret_cast<const char*>(&handle);
-#pragma GCC unroll kLines
-    for (size_t i = 0; i < kLines; ++i) {
-      __builtin_prefetch(first + i * kCacheLineBytes);
-    }
-  }
-
   Context* context = nullptr;
   std::string name;
   Origin made;
   Origin ended;
   uint64_t locked_bytes = 0;
   // Kept after the destroy, so that a stale handle leads to readable memory.
-  std::vector<std::shared_ptr<Object>> parents;
+  absl::InlinedVector<std::shared_ptr<Object>, 4> parents;
   uint32_t children = 0;
   EventCount async_events;
   EventCount cq_events;
   Task* destroyer = nullptr;  // While kDying.
   ObjectList::iterator position;
 
+  // The data path reads the rest, and the first fields of a derived class.
   void* handle = nullptr;
+  const void* used_soon_after = nullptr;  // See Registry::Anticipate.
   const ObjectKind kind;
   Life life = Life::kAlive;
   int ordinal = 0;

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "transport/verbs/names.h"
+#include "verbs_sim/device/arena.h"
 #include "verbs_sim/device/network.h"
 
 namespace faultline::sim::nic {
@@ -46,7 +47,9 @@ Qp* Qp::FindReachablePeer() const {
 void Qp::PrefetchPeer() const {
   const Qp* other =
       reachable_epoch == network.epoch() ? reachable : Addressee();
-  if (other != nullptr) other->Prefetch();
+  if (other == nullptr) return;
+  Prefetch<4>(&other->kind);  // As far as the rights in `attr`.
+  Prefetch<2>(&other->responder);
 }
 
 QpSite Qp::Site(const Port* far_end) const {
@@ -163,7 +166,7 @@ void Qp::FlushEverything() {
   }
 }
 
-void Qp::Flush() {
+[[gnu::hot, gnu::flatten]] void Qp::Flush() {
   if (!running()) return;
   const bool in_chunks = profile().flush == Profile::Flush::kChunks;
   for (uint64_t flushed = 1; FlushOne(); ++flushed) {

@@ -80,7 +80,7 @@ struct Qp final : Object {
   [[gnu::cold, gnu::noinline]] void Explain(absl::string_view reason) const;
   uint32_t VendorError(ibv_wc_status status) const;
 
-  // In the order that keeps a message to few cache lines; see Prefetch.
+  // In the order that keeps a message to few cache lines.
   ibv_qp_type type = IBV_QPT_RC;
   ibv_qp_state state = IBV_QPS_RESET;
   uint32_t number = 0;

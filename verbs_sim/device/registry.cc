@@ -1,17 +1,35 @@
 #include "verbs_sim/device/registry.h"
 
+#include <cstddef>
 #include <memory>
 #include <utility>
 #include <vector>
 
 namespace faultline::sim::nic {
+namespace {
 
-[[gnu::noinline]] Object* Registry::LookUp(const void* handle) const {
+// As far as the end of a QP's requester.
+constexpr size_t kHotLines = 8;
+
+}  // namespace
+
+[[gnu::noinline]] Object* Registry::LookUp(const void* handle) {
   Object* const* note = arena_->NoteFor(handle);
   if (note == nullptr || *note == nullptr) return nullptr;
+  Object& object = **note;
   // What has not been used lately is unlikely to be in the cache.
-  (*note)->Prefetch();
-  return (*note)->handle == handle ? *note : nullptr;
+  Prefetch<kHotLines>(&object.handle);
+  if (object.handle != handle) return nullptr;
+  if (object.kind == ObjectKind::kQp) Anticipate(object);
+  return &object;
+}
+
+// Programs with many QPs tend to go round them in the same order each time. So
+// each remembers the next but one, which has time to load before it is used.
+void Registry::Anticipate(Object& qp) {
+  if (qp.used_soon_after != nullptr) Prefetch<kHotLines>(qp.used_soon_after);
+  if (earlier_qp_ != nullptr) earlier_qp_->used_soon_after = &qp.handle;
+  earlier_qp_ = std::exchange(last_qp_, &qp);
 }
 
 void Registry::Add(std::shared_ptr<Object> object, void* handle,
@@ -64,6 +82,7 @@ void Registry::Bury(Object& object) {
   const void* oldest = graveyard_.front()->handle;
   *arena_->NoteFor(oldest) = nullptr;
   RecentFor(oldest) = {};
+  last_qp_ = earlier_qp_ = nullptr;
   graveyard_.pop_front();
 }
 

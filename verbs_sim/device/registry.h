@@ -52,9 +52,13 @@ class Registry {
     const auto address = reinterpret_cast<uintptr_t>(handle);
     return recent_[(address * 0x9e3779b97f4a7c15) >> 58];
   }
-  Object* LookUp(const void* handle) const;
+  Object* LookUp(const void* handle);
+  void Anticipate(Object& qp);
 
   Recent recent_[64];
+  // The QPs that LookUp found last, and before that; or null.
+  Object* last_qp_ = nullptr;
+  Object* earlier_qp_ = nullptr;
   std::shared_ptr<Arena> arena_ = std::make_shared<Arena>();
   ObjectList graveyard_;
 };

@@ -101,7 +101,10 @@ Responder::Verdict Responder::CheckLength(const Packet& packet) const {
 
 void Responder::TakeReceive() {
   Ring<RecvRequest>& requests = qp_.receives().requests;
-  std::swap(claim_, requests.front());
+  RecvRequest& oldest = requests.front();
+  claim_.wr_id = oldest.wr_id;
+  claim_.sges.TakeFrom(oldest.sges);
+  claim_.posted = oldest.posted;
   requests.PopFront();
   has_claim_ = true;
   if (Srq* srq = qp_.srq; srq != nullptr && requests.size() < srq->limit) {

@@ -261,8 +261,10 @@ int FailForState(Call& call, const Qp& qp, Wr* wr, Wr** bad_wr) {
 }
 
 // With `keep` off, the receives are checked and then forgotten.
-int PostReceives(Call& call, Object& owner, RecvQueue& queue, bool keep,
-                 ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
+[[gnu::hot, gnu::flatten]] int PostReceives(Call& call, Object& owner,
+                                            RecvQueue& queue, bool keep,
+                                            ibv_recv_wr* wr,
+                                            ibv_recv_wr** bad_wr) {
   owner.network.UnparkAll();
   for (uint32_t used = queue.requests.size(); wr != nullptr; wr = wr->next) {
     if (!call.Points<const ibv_recv_wr>(wr, "wr")) {

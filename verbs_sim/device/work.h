@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "verbs_sim/device/objects.h"
@@ -26,6 +27,15 @@ class SgeList {
     count_ = static_cast<uint16_t>(count);
     ibv_sge* copies = count > 1 ? many_.get() : &one_;
     for (int i = 0; i < count; ++i) copies[i] = entries[i];
+  }
+
+  // Leaves `other` with nothing of use, but whatever this one had allocated.
+  void TakeFrom(SgeList& other) {
+    one_ = other.one_;
+    count_ = other.count_;
+    if (count_ <= 1) return;
+    many_.swap(other.many_);
+    std::swap(capacity_, other.capacity_);
   }
 
   const ibv_sge* begin() const { return count_ > 1 ? many_.get() : &one_; }

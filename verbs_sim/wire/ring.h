@@ -2,6 +2,7 @@
 #ifndef FAULTLINE_VERBS_SIM_WIRE_RING_H_
 #define FAULTLINE_VERBS_SIM_WIRE_RING_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 
@@ -69,7 +70,9 @@ class Ring {
 
  private:
   [[gnu::noinline]] void Grow() {
-    const uint32_t capacity = capacity_ == 0 ? 1 : 2 * capacity_;
+    // 1, 4, 16, 64, 128, 256, ...
+    const uint32_t capacity =
+        std::max(1U, capacity_ * (capacity_ < 64 ? 4 : 2));
     T* slots = new T[capacity];
     for (uint32_t i = 0; i < size_; ++i) slots[i] = std::move((*this)[i]);
     delete[] std::exchange(slots_, slots);

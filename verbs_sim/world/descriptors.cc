@@ -155,7 +155,10 @@ void Descriptors::Close(int fd) {
   for (Task* waiter : entry->waiters) core_.scheduler().Wake(*waiter);
   entry->waiters.clear();
   entry->fd = -1;
-  if (real_.erase(fd) != 0) close(fd);
+  if (fd != entry->virtual_fd) {
+    real_.erase(fd);
+    close(fd);
+  }
   entry->resource = nullptr;
   closed_.push_back(entry);
 }

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
+#include <optional>
 
 #include "absl/strings/string_view.h"
 #include "verbs_sim/world/event_queue.h"
@@ -46,7 +46,7 @@ struct Task final : Timer {
 
   // The fiber is made at the task's first turn, and the body moves onto it.
   std::function<void()> body;
-  std::unique_ptr<Fiber> fiber;
+  std::optional<Fiber> fiber;
 
   // The present wait.
   WaitResult result = WaitResult::kWoken;

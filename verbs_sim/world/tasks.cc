@@ -32,7 +32,7 @@ Scheduler::Scheduler(Core& core)
       current_(outside_.get()) {
   InternName("the main thread");
   outside_->state = Task::State::kRunning;
-  outside_->fiber = std::make_unique<Fiber>();
+  outside_->fiber.emplace();
   RenewLimits();
   steps_left_ = StepsInATurn();
 }
@@ -97,9 +97,8 @@ void Scheduler::Resume(Task& next) {
   Task& self = *current_;
   next.state = Task::State::kRunning;
   if (&next == &self) return;
-  if (next.fiber == nullptr) {
-    next.fiber =
-        std::make_unique<Fiber>(core_.options().stack_bytes, &RunTask, &next);
+  if (!next.fiber.has_value()) {
+    next.fiber.emplace(core_.options().stack_bytes, &RunTask, &next);
   }
   current_ = &next;
   scheduler_of_thread = this;
