@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.16)
-project(greeting CXX)
+project(greeting C CXX)
 find_package(faultline 0.1 REQUIRED)
 enable_testing()
 
@@ -8,3 +8,8 @@ target_link_libraries(greeting PUBLIC faultline::transport)
 
 faultline_add_matrix(greeting_faults SOURCES greeting_faults.cc LIBRARIES greeting
                      DEPTH 1 MAX_SINGLES 100 SEEDS 10)
+
+add_executable(devices devices.c)
+target_link_libraries(devices PRIVATE faultline::ibverbs)
+add_test(NAME devices COMMAND devices)
+set_tests_properties(devices PROPERTIES PASS_REGULAR_EXPRESSION "^sim0")
