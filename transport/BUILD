@@ -26,13 +26,13 @@ cc_library(
 cc_library(
     name = "types",
     hdrs = [
+        "callback.h",
         "lanes.h",
         "memory.h",
         "operation.h",
     ],
     deps = [
         ":options",
-        "@com_google_absl//absl/functional:any_invocable",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

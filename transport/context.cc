@@ -143,15 +143,21 @@ void Context::InvalidateCache(const void* data, size_t size) {
   engine_->core().memory.InvalidateCache(data, size);
 }
 
-absl::StatusOr<ReceiveId> Context::Receive(uint64_t tag, Buffer buffer,
-                                           Callback&& done,
-                                           const OperationOptions& options) {
+ReceiveId Context::TryReceive(uint64_t tag, const Buffer& buffer,
+                              Callback& done, const OperationOptions& options) {
+  if (engine_->inherited()) return {};
+  return engine_->mailbox().TryReceive(nullptr, tag, buffer, done, options);
+}
+
+absl::StatusOr<ReceiveId> Context::StartReceive(
+    uint64_t tag, const Buffer& buffer, Callback&& done,
+    const OperationOptions& options) {
   if (engine_->inherited()) return Engine::InheritedError();
   return engine_->mailbox().Receive(engine_->anyone(), tag, buffer,
                                     std::move(done), options);
 }
 
-Completion Context::ReceiveAndWait(uint64_t tag, Buffer buffer,
+Completion Context::ReceiveAndWait(uint64_t tag, const Buffer& buffer,
                                    const OperationOptions& options) {
   return Await([&](Callback&& done) {
     return Receive(tag, buffer, std::move(done), options).status();
@@ -176,7 +182,7 @@ std::optional<Envelope> Context::ClaimMessage(uint64_t tag, EndpointId source,
                                   options.ignore, /*claim=*/true);
 }
 
-absl::Status Context::ReceiveClaimed(MessageId id, Buffer buffer,
+absl::Status Context::ReceiveClaimed(MessageId id, const Buffer& buffer,
                                      Callback&& done,
                                      const OperationOptions& options) {
   if (engine_->inherited()) return Engine::InheritedError();

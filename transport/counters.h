@@ -15,7 +15,14 @@ class Counter {
  public:
   int64_t value() const { return value_.load(std::memory_order_relaxed); }
   void Set(int64_t value) { value_.store(value, std::memory_order_relaxed); }
-  void Add(int64_t amount = 1) { Set(value() + amount); }
+  void Add(int64_t amount = 1) {
+#if defined(__x86_64__)
+    // The same in one instruction, which compilers do not make of an atomic.
+    asm("addq %1, %0" : "+m"(value_) : "er"(amount) : "cc");
+#else
+    Set(value() + amount);
+#endif
+  }
 
  private:
   std::atomic<int64_t> value_{0};

@@ -1,5 +1,6 @@
 #include "transport/endpoint.h"
 
+#include <cstddef>
 #include <utility>
 
 #include "transport/engine/engine.h"
@@ -47,13 +48,16 @@ absl::Status FetchNeedsCallback() {
 
 Endpoint::Endpoint() = default;
 
-absl::Status Endpoint::Send(uint64_t tag, ConstBuffer data, Callback&& done,
-                            const OperationOptions& options) {
+bool Endpoint::TryInject(uint64_t tag, const ConstBuffer& data,
+                         const OperationOptions& options) {
+  return peer_ != nullptr && TryInjectTagged(*peer_, tag, data, options);
+}
+
+absl::Status Endpoint::StartSend(uint64_t tag, const ConstBuffer& data,
+                                 Callback&& done,
+                                 const OperationOptions& options) {
   Engine* engine = EngineOf(peer_);
   if (engine == nullptr) return Unusable(peer_);
-  if (TryInjectTagged(engine->core(), *peer_, tag, data, done, options)) {
-    return absl::OkStatus();
-  }
   return SendTagged(engine->core(), engine->mailbox(), *peer_, tag, data,
                     std::move(done), options);
 }
@@ -68,7 +72,7 @@ absl::Status Endpoint::SendGather(uint64_t tag,
                     std::move(done), options);
 }
 
-absl::Status Endpoint::SendActive(uint8_t handler, ConstBuffer data,
+absl::Status Endpoint::SendActive(uint8_t handler, const ConstBuffer& data,
                                   Callback&& done,
                                   const OperationOptions& options) {
   Engine* engine = EngineOf(peer_);
@@ -77,16 +81,24 @@ absl::Status Endpoint::SendActive(uint8_t handler, ConstBuffer data,
                        std::move(done), options);
 }
 
-absl::StatusOr<ReceiveId> Endpoint::Receive(uint64_t tag, Buffer buffer,
-                                            Callback&& done,
-                                            const OperationOptions& options) {
+ReceiveId Endpoint::TryReceive(uint64_t tag, const Buffer& buffer,
+                               Callback& done,
+                               const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return {};
+  return engine->mailbox().TryReceive(peer_.get(), tag, buffer, done, options);
+}
+
+absl::StatusOr<ReceiveId> Endpoint::StartReceive(
+    uint64_t tag, const Buffer& buffer, Callback&& done,
+    const OperationOptions& options) {
   Engine* engine = EngineOf(peer_);
   if (engine == nullptr) return Unusable(peer_);
   return engine->mailbox().Receive(*peer_, tag, buffer, std::move(done),
                                    options);
 }
 
-Completion Endpoint::SendAndWait(uint64_t tag, ConstBuffer data,
+Completion Endpoint::SendAndWait(uint64_t tag, const ConstBuffer& data,
                                  const OperationOptions& options) {
   Engine* engine = EngineOf(peer_);
   if (engine == nullptr) return {Unusable(peer_), Outcome::kFailed};
@@ -97,7 +109,7 @@ Completion Endpoint::SendAndWait(uint64_t tag, ConstBuffer data,
       options.timeout.value_or(absl::InfiniteDuration()));
 }
 
-Completion Endpoint::ReceiveAndWait(uint64_t tag, Buffer buffer,
+Completion Endpoint::ReceiveAndWait(uint64_t tag, const Buffer& buffer,
                                     const OperationOptions& options) {
   Engine* engine = EngineOf(peer_);
   if (engine == nullptr) return {Unusable(peer_), Outcome::kFailed};
@@ -108,22 +120,24 @@ Completion Endpoint::ReceiveAndWait(uint64_t tag, Buffer buffer,
       absl::InfiniteDuration());
 }
 
-absl::Status Endpoint::Put(ConstBuffer data, const RemoteKey& key,
-                           uint64_t offset, Callback&& done,
-                           const OperationOptions& options) {
-  Engine* engine = EngineOf(peer_);
-  if (engine == nullptr) return Unusable(peer_);
-  if (internal::TryInjectPut(engine->core(), *peer_, data, {key, offset}, done,
-                             options)) {
-    return absl::OkStatus();
-  }
-  return StartPut(engine->core(), *peer_, data, {key, offset}, std::move(done),
-                  options);
+bool Endpoint::TryInjectPut(const ConstBuffer& data, const RemoteKey& key,
+                            uint64_t offset, const OperationOptions& options) {
+  return peer_ != nullptr &&
+         internal::TryInjectPut(*peer_, data, {key, offset}, options);
 }
 
-absl::Status Endpoint::PutAndNotify(ConstBuffer data, const RemoteKey& key,
-                                    uint64_t offset, uint32_t cookie,
-                                    Callback&& done,
+absl::Status Endpoint::StartPut(const ConstBuffer& data, const RemoteKey& key,
+                                uint64_t offset, Callback&& done,
+                                const OperationOptions& options) {
+  Engine* engine = EngineOf(peer_);
+  if (engine == nullptr) return Unusable(peer_);
+  return internal::StartPut(engine->core(), *peer_, data, {key, offset},
+                            std::move(done), options);
+}
+
+absl::Status Endpoint::PutAndNotify(const ConstBuffer& data,
+                                    const RemoteKey& key, uint64_t offset,
+                                    uint32_t cookie, Callback&& done,
                                     const OperationOptions& options) {
   Engine* engine = EngineOf(peer_);
   if (engine == nullptr) return Unusable(peer_);
@@ -131,8 +145,9 @@ absl::Status Endpoint::PutAndNotify(ConstBuffer data, const RemoteKey& key,
                            std::move(done), options);
 }
 
-absl::Status Endpoint::Get(Buffer buffer, const RemoteKey& key, uint64_t offset,
-                           Callback&& done, const OperationOptions& options) {
+absl::Status Endpoint::Get(const Buffer& buffer, const RemoteKey& key,
+                           uint64_t offset, Callback&& done,
+                           const OperationOptions& options) {
   Engine* engine = EngineOf(peer_);
   if (engine == nullptr) return Unusable(peer_);
   return StartGet(engine->core(), *peer_, buffer, {key, offset},

@@ -36,17 +36,22 @@ class Endpoint {
 
   // A tagged message. Done means that the peer's NIC has it. Messages from one
   // endpoint match in the order that they were sent.
-  absl::Status Send(uint64_t tag, ConstBuffer data, Callback&& done,
+  absl::Status Send(uint64_t tag, const ConstBuffer& data, Callback&& done,
+                    const OperationOptions& options = kDefaultOptions);
+  absl::Status Send(uint64_t tag, const ConstBuffer& data, std::nullptr_t,
                     const OperationOptions& options = kDefaultOptions);
   // Takes the first message from this peer with that tag.
   absl::StatusOr<ReceiveId> Receive(
-      uint64_t tag, Buffer buffer, Callback&& done,
+      uint64_t tag, const Buffer& buffer, Callback&& done,
       const OperationOptions& options = kDefaultOptions);
   // Done means that the bytes are in the peer's region, from `offset` on.
-  absl::Status Put(ConstBuffer data, const RemoteKey& key, uint64_t offset,
-                   Callback&& done,
+  absl::Status Put(const ConstBuffer& data, const RemoteKey& key,
+                   uint64_t offset, Callback&& done,
                    const OperationOptions& options = kDefaultOptions);
-  absl::Status Get(Buffer buffer, const RemoteKey& key, uint64_t offset,
+  absl::Status Put(const ConstBuffer& data, const RemoteKey& key,
+                   uint64_t offset, std::nullptr_t,
+                   const OperationOptions& options = kDefaultOptions);
+  absl::Status Get(const Buffer& buffer, const RemoteKey& key, uint64_t offset,
                    Callback&& done,
                    const OperationOptions& options = kDefaultOptions);
   // Finishes outstanding work and says goodbye, for up to `timeout` or the
@@ -55,9 +60,9 @@ class Endpoint {
   void Close(std::optional<absl::Duration> timeout = std::nullopt);
 
   // Blocking forms, which make progress until the result. Not for callbacks.
-  Completion SendAndWait(uint64_t tag, ConstBuffer data,
+  Completion SendAndWait(uint64_t tag, const ConstBuffer& data,
                          const OperationOptions& options = kDefaultOptions);
-  Completion ReceiveAndWait(uint64_t tag, Buffer buffer,
+  Completion ReceiveAndWait(uint64_t tag, const Buffer& buffer,
                             const OperationOptions& options = kDefaultOptions);
 
   // One message from several pieces.
@@ -65,11 +70,12 @@ class Endpoint {
                           Callback&& done,
                           const OperationOptions& options = kDefaultOptions);
   // At most inject_limit() bytes, for the peer's handler of that number.
-  absl::Status SendActive(uint8_t handler, ConstBuffer data, Callback&& done,
+  absl::Status SendActive(uint8_t handler, const ConstBuffer& data,
+                          Callback&& done,
                           const OperationOptions& options = kDefaultOptions);
 
   // A put that then completes the peer's oldest ExpectNotification.
-  absl::Status PutAndNotify(ConstBuffer data, const RemoteKey& key,
+  absl::Status PutAndNotify(const ConstBuffer& data, const RemoteKey& key,
                             uint64_t offset, uint32_t cookie, Callback&& done,
                             const OperationOptions& options = kDefaultOptions);
   // Takes the peer's next notification. If that has another cookie, this fails
@@ -113,8 +119,63 @@ class Endpoint {
   explicit Endpoint(std::shared_ptr<internal::Peer> peer)
       : peer_(std::move(peer)) {}
 
+  // A Try is the short way of a call, for the usual case. It does all or
+  // nothing, and leaves every error to the Start that follows. They are joined
+  // in the caller, so that a Try need keep no arguments and make no status.
+  bool TryInject(uint64_t tag, const ConstBuffer& data,
+                 const OperationOptions& options);
+  bool TryInjectPut(const ConstBuffer& data, const RemoteKey& key,
+                    uint64_t offset, const OperationOptions& options);
+  absl::Status StartSend(uint64_t tag, const ConstBuffer& data, Callback&& done,
+                         const OperationOptions& options);
+  absl::Status StartPut(const ConstBuffer& data, const RemoteKey& key,
+                        uint64_t offset, Callback&& done,
+                        const OperationOptions& options);
+  // ReceiveId{} for nothing.
+  ReceiveId TryReceive(uint64_t tag, const Buffer& buffer, Callback& done,
+                       const OperationOptions& options);
+  absl::StatusOr<ReceiveId> StartReceive(uint64_t tag, const Buffer& buffer,
+                                         Callback&& done,
+                                         const OperationOptions& options);
+
   std::shared_ptr<internal::Peer> peer_;
 };
+
+inline absl::Status Endpoint::Send(uint64_t tag, const ConstBuffer& data,
+                                   Callback&& done,
+                                   const OperationOptions& options) {
+  if (!done) return Send(tag, data, nullptr, options);
+  return StartSend(tag, data, std::move(done), options);
+}
+
+inline absl::Status Endpoint::Send(uint64_t tag, const ConstBuffer& data,
+                                   std::nullptr_t,
+                                   const OperationOptions& options) {
+  if (TryInject(tag, data, options)) return absl::OkStatus();
+  return StartSend(tag, data, nullptr, options);
+}
+
+inline absl::Status Endpoint::Put(const ConstBuffer& data, const RemoteKey& key,
+                                  uint64_t offset, Callback&& done,
+                                  const OperationOptions& options) {
+  if (!done) return Put(data, key, offset, nullptr, options);
+  return StartPut(data, key, offset, std::move(done), options);
+}
+
+inline absl::Status Endpoint::Put(const ConstBuffer& data, const RemoteKey& key,
+                                  uint64_t offset, std::nullptr_t,
+                                  const OperationOptions& options) {
+  if (TryInjectPut(data, key, offset, options)) return absl::OkStatus();
+  return StartPut(data, key, offset, nullptr, options);
+}
+
+inline absl::StatusOr<ReceiveId> Endpoint::Receive(
+    uint64_t tag, const Buffer& buffer, Callback&& done,
+    const OperationOptions& options) {
+  const ReceiveId id = TryReceive(tag, buffer, done, options);
+  if (id != ReceiveId{}) return id;
+  return StartReceive(tag, buffer, std::move(done), options);
+}
 
 }  // namespace faultline
 

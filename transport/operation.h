@@ -11,9 +11,9 @@
 #include <functional>
 #include <optional>
 
-#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "transport/callback.h"  // IWYU pragma: export
 #include "transport/peer.h"
 
 namespace faultline {
@@ -43,10 +43,6 @@ struct Completion {
   // Of a fetching atomic: what the word held before.
   uint64_t value = 0;
 };
-
-// Destroyed only when the buffers are released, so it may own them. One that
-// captures at most two pointers costs no allocation.
-using Callback = absl::AnyInvocable<void(const Completion&)>;
 
 // Used by Group.
 inline constexpr uint16_t kReservedMatchingContext = 0xffff;

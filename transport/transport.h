@@ -14,6 +14,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -88,9 +89,9 @@ class Context {
   // Messages from any peer.
 
   absl::StatusOr<ReceiveId> Receive(
-      uint64_t tag, Buffer buffer, Callback&& done,
+      uint64_t tag, const Buffer& buffer, Callback&& done,
       const OperationOptions& options = kDefaultOptions);
-  Completion ReceiveAndWait(uint64_t tag, Buffer buffer,
+  Completion ReceiveAndWait(uint64_t tag, const Buffer& buffer,
                             const OperationOptions& options = kDefaultOptions);
   // Whether the receive had matched nothing; its result is then kCancelled.
   bool Cancel(ReceiveId id);
@@ -103,7 +104,7 @@ class Context {
       uint64_t tag, EndpointId source = {},
       const OperationOptions& options = kDefaultOptions);
   absl::Status ReceiveClaimed(
-      MessageId id, Buffer buffer, Callback&& done,
+      MessageId id, const Buffer& buffer, Callback&& done,
       const OperationOptions& options = kDefaultOptions);
   // `payload` is valid during the call. A message for a number with no handler
   // fails its connection.
@@ -160,8 +161,23 @@ class Context {
  private:
   explicit Context(std::unique_ptr<internal::Engine> engine);
 
+  // As Endpoint's.
+  ReceiveId TryReceive(uint64_t tag, const Buffer& buffer, Callback& done,
+                       const OperationOptions& options);
+  absl::StatusOr<ReceiveId> StartReceive(uint64_t tag, const Buffer& buffer,
+                                         Callback&& done,
+                                         const OperationOptions& options);
+
   std::unique_ptr<internal::Engine> engine_;
 };
+
+inline absl::StatusOr<ReceiveId> Context::Receive(
+    uint64_t tag, const Buffer& buffer, Callback&& done,
+    const OperationOptions& options) {
+  const ReceiveId id = TryReceive(tag, buffer, done, options);
+  if (id != ReceiveId{}) return id;
+  return StartReceive(tag, buffer, std::move(done), options);
+}
 
 }  // namespace faultline
 

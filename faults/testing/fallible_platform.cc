@@ -1,5 +1,6 @@
 #include "faults/testing/fallible_platform.h"
 
+#include <atomic>
 #include <functional>
 #include <string>
 #include <utility>
@@ -73,7 +74,9 @@ class FalliblePlatform final : public Platform {
   absl::StatusOr<size_t> Write(int stream, absl::string_view bytes) override {
     return below_.Write(stream, bytes);
   }
-  uint64_t ProcessGeneration() override { return below_.ProcessGeneration(); }
+  const std::atomic<uint64_t>& ProcessGeneration() override {
+    return below_.ProcessGeneration();
+  }
   uint64_t LockedMemoryLimit() override { return below_.LockedMemoryLimit(); }
 
  private:

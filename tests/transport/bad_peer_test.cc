@@ -6,6 +6,7 @@
 #include <memory>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -39,6 +40,7 @@ class TamperingVerbs : public ForwardingVerbs {
       : ForwardingVerbs(below), tamper_(tamper) {}
 
   int PostSend(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) override {
+    std::vector<std::pair<void*, OnWire>> inlined;
     for (ibv_send_wr* each = wr; tamper_ && each != nullptr;
          each = each->next) {
       if (each->opcode != IBV_WR_SEND) continue;
@@ -47,10 +49,18 @@ class TamperingVerbs : public ForwardingVerbs {
       void* bytes = reinterpret_cast<void*>(each->sg_list->addr);
       OnWire message;
       std::memcpy(&message, bytes, sizeof message);
+      if ((each->send_flags & IBV_SEND_INLINE) != 0) {
+        inlined.emplace_back(bytes, message);
+      }
       tamper_(message, each->sg_list->length);
       std::memcpy(bytes, &message, sizeof message);
     }
-    return below().PostSend(qp, wr, bad_wr);
+    const int result = below().PostSend(qp, wr, bad_wr);
+    // The transport uses part of an inline header again.
+    for (const auto& [bytes, original] : inlined) {
+      std::memcpy(bytes, &original, sizeof original);
+    }
+    return result;
   }
 
  private:
@@ -138,9 +148,9 @@ TEST(BadPeer, EachViolationIsNamed) {
     void (*change)(OnWire&);
     const char* words;
   } cases[] = {
-      {kEager, [](OnWire& m) { ++m.header.length; }, "length, epoch or seq"},
-      {kEager, [](OnWire& m) { ++m.header.epoch; }, "length, epoch or seq"},
-      {kEager, [](OnWire& m) { ++m.header.sequence; }, "length, epoch or seq"},
+      {kEager, [](OnWire& m) { ++m.header.length; }, "wrong byte_len"},
+      {kEager, [](OnWire& m) { ++m.header.epoch; }, "epoch or sequence"},
+      {kEager, [](OnWire& m) { ++m.header.sequence; }, "epoch or sequence"},
       {kEager, [](OnWire& m) { m.header.kind = WireKind{99}; }, "unknown kind"},
       {kEager, [](OnWire& m) { m.header.kind = kGoodbye; }, "wrong lane"},
       {kEager, [](OnWire& m) { m.header.kind = kActive; }, "no handler"},

@@ -43,7 +43,9 @@ void Pair::Connect(const scenarios::Setup& setup) {
     options.hooks.log = [this](LogLevel, absl::string_view message) {
       absl::StrAppend(&log, message, "\n");
     };
-    return Context::Open(world.host(host).backend(), options).value();
+    Backend backend = world.host(host).backend();
+    if (wrap_platform) backend.platform = wrap_platform(*backend.platform);
+    return Context::Open(backend, options).value();
   };
   client = open("client", setup.client);
   server = open("server", setup.server);

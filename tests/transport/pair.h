@@ -2,6 +2,7 @@
 #ifndef FAULTLINE_TESTS_TRANSPORT_PAIR_H_
 #define FAULTLINE_TESTS_TRANSPORT_PAIR_H_
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -49,6 +50,8 @@ class Pair {
   void Set(absl::string_view key, absl::string_view value);
 
   sim::World world;
+  // If set before Connect, gives each context its platform.
+  std::function<Platform*(Platform& simulated)> wrap_platform;
   std::unique_ptr<Context> client;
   std::unique_ptr<Context> server;
   Endpoint to_server;

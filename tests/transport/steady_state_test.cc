@@ -1,11 +1,18 @@
 // What the data path costs once it is warm.
+#include <pthread.h>
+
+#include <atomic>
 #include <cstdint>
 #include <cstdlib>
+#include <deque>
+#include <functional>
 #include <memory>
 #include <new>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "gtest/gtest.h"
 #include "tests/transport/pair.h"
 #include "verbs_sim/device/fabric.h"
@@ -16,6 +23,7 @@ namespace {
 // Of this thread, while `counting` is set.
 thread_local bool counting = false;
 thread_local int allocations = 0;
+thread_local int locks = 0;
 
 }  // namespace
 
@@ -31,6 +39,15 @@ void* operator new(size_t size, const std::nothrow_t&) noexcept {
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t) noexcept { std::free(memory); }
 
+// What std::mutex calls, by the names that the linker's --wrap gives it.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" int __real_pthread_mutex_lock(pthread_mutex_t* mutex);
+extern "C" int __wrap_pthread_mutex_lock(pthread_mutex_t* mutex) {
+  if (counting) ++locks;
+  return __real_pthread_mutex_lock(mutex);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
 namespace faultline::transport_tests {
 namespace {
 
@@ -41,9 +58,79 @@ struct Tally {
   int inlined = 0;
   int receive_posts = 0;
   int registrations = 0;
+  // Calls of Platform::Ready, and all others that the real platform would pass
+  // to the kernel.
+  int looks = 0;
+  int system_calls = 0;
 };
 
-// Counts what the transport posts, and leaves the simulator's allocations out.
+// Leaves the simulator's own allocations and locks out.
+template <typename Call>
+auto Uncounted(Call call) {
+  const absl::Cleanup restore = [was_counting =
+                                     std::exchange(counting, false)] {
+    counting = was_counting;
+  };
+  return call();
+}
+
+// The platform is the transport's only way to a system call, apart from verbs.
+class CountingPlatform : public Platform {
+ public:
+  CountingPlatform(Platform& below, Tally& tally)
+      : below_(below), tally_(tally) {}
+
+  // Linux gives the time without one.
+  absl::Time Now() override {
+    return Uncounted([&] { return below_.Now(); });
+  }
+  const std::atomic<uint64_t>& ProcessGeneration() override {
+    return below_.ProcessGeneration();
+  }
+  int Ready(int poller, absl::Span<pollfd> fds) override {
+    ++tally_.looks;
+    return Uncounted([&] { return below_.Ready(poller, fds); });
+  }
+
+#define SYSTEM_CALL(Result, Method, params, args)         \
+  Result Method params override {                         \
+    ++tally_.system_calls;                                \
+    return Uncounted([&] { return below_.Method args; }); \
+  }
+  using Text = absl::string_view;
+  using Name = absl::StatusOr<std::string>;
+  using Descriptor = absl::StatusOr<int>;
+  using Size = absl::StatusOr<size_t>;
+  SYSTEM_CALL(uint64_t, Random, (), ())
+  SYSTEM_CALL(int, Wait, (absl::Span<pollfd> fds, absl::Time end, Text why),
+              (fds, end, why))
+  SYSTEM_CALL(absl::Status, SetNonBlocking, (int fd), (fd))
+  SYSTEM_CALL(void, Close, (int fd), (fd))
+  SYSTEM_CALL(Descriptor, CreateAlarm, (), ())
+  SYSTEM_CALL(void, SetAlarm, (int fd, absl::Time time), (fd, time))
+  SYSTEM_CALL(Descriptor, CreatePoller, (), ())
+  SYSTEM_CALL(absl::Status, Watch, (int poller, int fd, int events),
+              (poller, fd, events))
+  SYSTEM_CALL(Name, Resolve, (Text address), (address))
+  SYSTEM_CALL(Descriptor, Listen, (Text address), (address))
+  SYSTEM_CALL(Descriptor, Accept, (int fd), (fd))
+  SYSTEM_CALL(Descriptor, Connect, (Text address), (address))
+  SYSTEM_CALL(Size, Read, (int fd, absl::Span<char> buffer), (fd, buffer))
+  SYSTEM_CALL(Size, Write, (int fd, Text bytes), (fd, bytes))
+  SYSTEM_CALL(Name, LocalAddress, (int fd), (fd))
+  SYSTEM_CALL(Name, PeerAddress, (int fd), (fd))
+  SYSTEM_CALL(absl::Status, StartThread,
+              (Text name, std::function<void()> body), (name, std::move(body)))
+  SYSTEM_CALL(uint64_t, LockedMemoryLimit, (), ())
+  SYSTEM_CALL(Name, ReadSystemFile, (Text path), (path))
+#undef SYSTEM_CALL
+
+ private:
+  Platform& below_;
+  Tally& tally_;
+};
+
+// Counts what the transport posts.
 class CountingVerbs : public ForwardingVerbs {
  public:
   CountingVerbs(Verbs& below, Tally& tally)
@@ -75,13 +162,6 @@ class CountingVerbs : public ForwardingVerbs {
   }
 
  private:
-  static int Uncounted(absl::FunctionRef<int()> call) {
-    const bool was_counting = std::exchange(counting, false);
-    const int result = call();
-    counting = was_counting;
-    return result;
-  }
-
   Tally& tally_;
 };
 
@@ -91,6 +171,9 @@ class SteadyState : public testing::Test {
     pair_.world.AddLayer([this](sim::Host&, Verbs& below) {
       return std::make_unique<CountingVerbs>(below, tally_);
     });
+    pair_.wrap_platform = [this](Platform& simulated) {
+      return &platforms_.emplace_back(simulated, tally_);
+    };
     pair_.Connect(setup);
     near_ = *pair_.client->Register(near_bytes_.data(), near_bytes_.size());
     far_ = *pair_.server->Register(
@@ -157,30 +240,50 @@ class SteadyState : public testing::Test {
     Start(
         [&](Done done) { return peer.FetchAdd(key_, 0, 1, std::move(done)); });
     Start([&](Done done) { return peer.Get(word, key_, 0, std::move(done)); });
+    while (IsTryAgain(peer.Put(word, key_, 8, nullptr))) Progress();
+    while (IsTryAgain(peer.Send(2, word, nullptr))) Progress();
+    Start([&](Done done) {
+      return pair_.to_client.Receive(2, far_.Slice(16, 8), std::move(done))
+          .status();
+    });
     Start([&](Done done) { return peer.Flush(std::move(done)); });
     Finish();
   }
 
-  void ExpectNoAllocation(const scenarios::Setup& setup) {
+  void ExpectNoAllocationLockOrSystemCall(const scenarios::Setup& setup) {
+    constexpr int kRounds = 200;
     Connect(setup);
     const bool with_large_lane = setup.client.data.lanes.size() > 1;
-    for (int round = 0; round < 30; ++round) EveryOperation(with_large_lane);
+    for (int i = 0; i < kRounds; ++i) EveryOperation(with_large_lane);
     tally_ = {};
-    allocations = 0;
+    allocations = locks = 0;
+    const absl::Duration start = pair_.world.now();
     counting = true;
-    for (int round = 0; round < 30; ++round) EveryOperation(with_large_lane);
-    const int by_the_transport = allocations;
-    const auto proof = std::make_unique<int>();
+    for (int i = 0; i < kRounds; ++i) EveryOperation(with_large_lane);
     counting = false;
-    EXPECT_EQ(by_the_transport, 0);
-    EXPECT_EQ(allocations, by_the_transport + 1) << "the count does not work";
+    EXPECT_EQ(allocations, 0);
+    EXPECT_EQ(locks, 0);
+    EXPECT_EQ(tally_.system_calls, 0);
     EXPECT_EQ(tally_.registrations, 0);
     EXPECT_EQ(failures_, 0);
+    // Each context looks at its sockets once a millisecond, whatever it sends.
+    const int64_t milliseconds =
+        absl::ToInt64Milliseconds(pair_.world.now() - start);
+    EXPECT_LE(tally_.looks, 2 * (milliseconds + 1));
+
+    // A function from another thread needs all three, so the counts work.
+    counting = true;
+    pair_.client->Post([] {});
+    counting = false;
+    EXPECT_GT(allocations, 0);
+    EXPECT_GT(locks, 0);
+    EXPECT_GT(tally_.system_calls, 0);
   }
 
   Tally tally_;
   std::vector<char> near_bytes_ = std::vector<char>(4096);
   std::vector<char> far_bytes_ = std::vector<char>(4096);
+  std::deque<CountingPlatform> platforms_;
   Pair pair_;
   Region near_;
   Region far_;
@@ -189,12 +292,12 @@ class SteadyState : public testing::Test {
   int failures_ = 0;
 };
 
-TEST_F(SteadyState, FiveLanesAllocateNothing) {
-  ExpectNoAllocation(scenarios::FiveLanes());
+TEST_F(SteadyState, FiveLanesNeedNoAllocationLockOrSystemCall) {
+  ExpectNoAllocationLockOrSystemCall(scenarios::FiveLanes());
 }
 
-TEST_F(SteadyState, OneLaneWithSrqAllocatesNothing) {
-  ExpectNoAllocation(scenarios::OneLaneWithSrq());
+TEST_F(SteadyState, OneLaneWithSrqNeedsNoAllocationLockOrSystemCall) {
+  ExpectNoAllocationLockOrSystemCall(scenarios::OneLaneWithSrq());
 }
 
 TEST_F(SteadyState, AChainIsOnePostWithOneCompletion) {

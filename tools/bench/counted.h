@@ -43,7 +43,6 @@ class Counted {
 
   static constexpr int kWarmUpBursts = 64;
   static constexpr int kBursts = 256;
-  static constexpr int kIdlePolls = 1024;
   static constexpr int kSettleMicroseconds = 500;
 
   static void Toggle(bool counted) {
@@ -85,11 +84,14 @@ class Counted {
     return bursts * kBurst;
   }
 
+  // As far apart as those of Bursts, since what an idle poll does depends on
+  // how long ago the last one was.
   int IdlePolls(bool sender) {
-    Toggle(true);
-    for (int i = 0; i < kIdlePolls; ++i) peers_.Progress(sender);
-    Toggle(true);
-    return kIdlePolls;
+    for (int i = 0; i < kBursts; ++i) {
+      Drain(false, !sender);
+      Drain(true, sender);
+    }
+    return kBursts;
   }
 
   Peers& peers_;

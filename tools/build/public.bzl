@@ -15,6 +15,7 @@ PUBLIC_HEADERS = [
     "faults/testing.h",
     "faults/testing/cell.h",
     "faults/testing/matrix.h",
+    "transport/callback.h",
     "transport/counters.h",
     "transport/devices.h",
     "transport/endpoint.h",

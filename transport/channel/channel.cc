@@ -23,6 +23,7 @@ Channel::Channel(Core& core, Link& link, std::shared_ptr<Peer> peer,
     : core_(core),
       link_(link),
       peer_(std::move(peer)),
+      counters_(*peer_->counters),
       queues_(std::move(queues)),
       device_index_(link.device().index()) {
   core_.channels.PushBack(this);
@@ -171,6 +172,9 @@ absl::Status Channel::Start(const Agreement& agreement) {
     const uint32_t room = lane(kMessages).inline_bytes;
     inline_message_limit_ = std::min(
         tagged_eager_limit_, room - std::min<uint32_t>(room, sizeof(Header)));
+  }
+  if (peer_parameters_.windows[kOneSided] != 0) {
+    inline_write_limit_ = lane(kOneSided).inline_bytes;
   }
   has_atomics_ = agreement.peer_has_atomics &&
                  link_.device().attr().atomic_cap != IBV_ATOMIC_NONE;

@@ -23,6 +23,7 @@
 #include "transport/channel/send_queue.h"
 #include "transport/channel/wire.h"
 #include "transport/connection/data_plane.h"
+#include "transport/memory/copy.h"
 
 namespace faultline::internal {
 
@@ -31,27 +32,35 @@ struct Core;
 // How many times CheckForStalls is called in one stall_timeout.
 inline constexpr int kStallChecks = 4;
 
-// A context's one request for Channel::Inject calls, set up once.
+// A request for injections of one kind, which a context sets up once.
 struct InlineRequest : ibv_send_wr {
-  InlineRequest() : ibv_send_wr{} {
+  explicit InlineRequest(ibv_wr_opcode kind) : ibv_send_wr{} {
     sg_list = &piece;
     num_sge = 1;
+    opcode = kind;
     send_flags = IBV_SEND_INLINE;
   }
   InlineRequest(const InlineRequest&) = delete;
   InlineRequest& operator=(const InlineRequest&) = delete;
 
   ibv_sge piece = {};
-  Header header = {};
+};
+
+struct InlineMessage : InlineRequest {
+  InlineMessage() : InlineRequest(IBV_WR_SEND) {
+    piece.addr = reinterpret_cast<uintptr_t>(&header);
+  }
+
+  Header header = {.kind = WireKind::kEager};
   char payload[kInlineBytes - sizeof(Header)] = {};
 };
 
-// Whether an operation needs nothing kept for it once it is posted.
-inline bool IsFireAndForget(const Callback& done,
-                            const OperationOptions& options) {
-  return !done && (&options == &kDefaultOptions ||
-                   !(options.more || options.synchronous || options.timeout ||
-                     options.on_release));
+// Whether an operation with no callback needs nothing kept for it once it is
+// posted.
+inline bool IsFireAndForget(const OperationOptions& options) {
+  return &options == &kDefaultOptions ||
+         !(options.more || options.synchronous || options.timeout ||
+           options.on_release);
 }
 
 // One QP of a connection.
@@ -112,7 +121,7 @@ class Channel final : public Traffic {
   bool running() const { return state_ == State::kRunning; }
   Core& core() const { return core_; }
   Peer& peer() const { return *peer_; }
-  EndpointCounters& counters() const { return *peer_->counters; }
+  EndpointCounters& counters() const { return counters_; }
   const Parameters& peer_parameters() const { return peer_parameters_; }
   bool has_atomics() const { return has_atomics_; }
   // The most payload that fits a message, and a send buffer.
@@ -156,40 +165,41 @@ class Channel final : public Traffic {
     return absl::OkStatus();
   }
 
-  // The short way for a fire-and-forget payload that fits inline. If these
-  // return false, nothing has been sent, and the long way must be taken.
-  bool InjectMessage(InlineRequest& request, uint32_t matching_context,
-                     uint64_t tag, const void* data, size_t size) {
-    // Sizes from 1 to the limit.
-    if (size - 1 >= inline_message_limit_ || flows_[kMessages].credits == 0 ||
-        !lane(kMessages).sends.CanInject()) {
-      return false;
-    }
-    Lane& carrier = lane(kMessages);
-    const auto length = static_cast<uint32_t>(sizeof(Header) + size);
-    request.header = {epoch_, carrier.sent, WireKind::kEager,
-                      0,      length,       matching_context,
-                      tag};
-    request.opcode = IBV_WR_SEND;
-    request.piece.addr = reinterpret_cast<uintptr_t>(&request.header);
-    request.piece.length = length;
-    std::memcpy(request.payload, data, size);
-    if (!Inject(carrier, request)) return false;
-    ++carrier.sent;
-    --flows_[kMessages].credits;
-    return true;
+  // The short way for a fire-and-forget payload of 1 byte or more that fits
+  // inline. If it is closed, the long way must be taken.
+  bool CanInjectMessage(size_t size) const {
+    return size - 1 < inline_message_limit_ && flows_[kMessages].credits > 0 &&
+           lane(kMessages).sends.CanInject();
   }
-  bool InjectWrite(InlineRequest& request, const void* data, size_t size,
-                   uint64_t address, uint32_t rkey) {
+  [[gnu::always_inline]] void InjectMessage(InlineMessage& request,
+                                            uint32_t matching_context,
+                                            uint64_t tag, const void* data,
+                                            size_t size) {
+    Lane& carrier = lane(kMessages);
+    counters().bytes_sent.Add(static_cast<int64_t>(size));
+    Header& header = request.header;
+    header.epoch = epoch_;
+    header.sequence = carrier.sent++;
+    header.length = request.piece.length = sizeof header + size;
+    header.matching_context = matching_context;
+    header.tag = tag;
+    CopyShort(request.payload, static_cast<const char*>(data), size);
+    --flows_[kMessages].credits;
+    Inject(carrier, kMessages, request);
+  }
+  bool CanInjectWrite(size_t size) const {
+    return size - 1 < inline_write_limit_ && lane(kOneSided).sends.CanInject();
+  }
+  [[gnu::always_inline]] void InjectWrite(InlineRequest& request,
+                                          const void* data, size_t size,
+                                          uint64_t address, uint32_t rkey) {
     Lane& carrier = lane(kOneSided);
-    if (size - 1 >= carrier.inline_bytes || !carrier.sends.CanInject()) {
-      return false;
-    }
-    request.opcode = IBV_WR_RDMA_WRITE;
-    request.wr.rdma = {address, rkey};
+    counters().bytes_sent.Add(static_cast<int64_t>(size));
+    request.wr.rdma.remote_addr = address;
+    request.wr.rdma.rkey = rkey;
     request.piece.addr = reinterpret_cast<uintptr_t>(data);
     request.piece.length = static_cast<uint32_t>(size);
-    return Inject(carrier, request);
+    Inject(carrier, kOneSided, request);
   }
 
   // Writes the header at `staged`, and sends the message with a credit.
@@ -238,9 +248,10 @@ class Channel final : public Traffic {
 
   // Credits (channel_control.cc).
 
-  // A message of `flow` has been dealt with, so the peer may send another.
-  void ReturnCredit(Flow flow) {
-    if (++flows_[flow].returnable >= flows_[flow].return_at) Wake();
+  // Messages of `flow` have been dealt with, so the peer may send as many more.
+  void ReturnCredit(Flow flow, uint16_t count = 1) {
+    flows_[flow].returnable += count;
+    if (flows_[flow].returnable >= flows_[flow].return_at) Wake();
   }
   // The same, but not until ReleaseCredits.
   void WithholdCredit(Flow flow) { ++flows_[flow].withheld; }
@@ -249,7 +260,9 @@ class Channel final : public Traffic {
   // Completions (channel_completions.cc).
 
   void OnSendCompletion(Lane& lane, const ibv_wc& completion);
-  void OnReceiveCompletion(Lane& lane, const ibv_wc& completion);
+  // The first of `completions` names a receive of `lane`. Handles it, and
+  // perhaps some after it; returns how many.
+  size_t OnReceiveCompletions(Lane& lane, absl::Span<const ibv_wc> completions);
   void OnSharedCompletion(Lane& lane, const ibv_wc& completion,
                           const char* buffer);
 
@@ -295,13 +308,14 @@ class Channel final : public Traffic {
     operation.sg_list = &operation.piece;
     operation.num_sge = 1;
   }
-  [[gnu::always_inline]] bool Inject(Lane& lane, InlineRequest& request) {
-    const int error = lane.sends.Inject(request);
-    if (error != 0) [[unlikely]] {
-      PostFailed(lane, Verb::kPostSend, error);
+  [[gnu::always_inline]] static void Inject(Lane& lane, Flow flow,
+                                            InlineRequest& request) {
+    if (const int result = lane.sends.Inject(request)) [[unlikely]] {
+      lane.channel.QueueRefused(flow, result);
     }
-    return error == 0;
   }
+  // An injection that the device has refused goes on as any other operation.
+  [[gnu::cold]] void QueueRefused(Flow flow, int result);
   static void Describe(Operation& request, const Operation& source,
                        size_t offset, size_t length);
 
@@ -318,6 +332,7 @@ class Channel final : public Traffic {
 
   void QueueControl(Operation* carrier, WireKind kind, uint64_t tag,
                     const Control& control);
+  bool CreditsAreDue() const;
   void SendControls();
   bool MaySendControl() const;
   bool SendControl(Operation* carrier);
@@ -340,6 +355,8 @@ class Channel final : public Traffic {
   [[gnu::cold]] void OnError(Lane& lane, const ibv_wc& completion);
   [[gnu::cold]] void BadCompletion(const Lane& lane, const ibv_wc& completion,
                                    absl::string_view field);
+  size_t TakeEagerRun(Lane& lane, absl::Span<const ibv_wc> completions);
+  void OnReceiveCompletion(Lane& lane, const ibv_wc& completion);
   [[gnu::always_inline]] inline void OnMessage(Lane& lane,
                                                const ibv_wc& completion,
                                                const char* buffer);
@@ -349,6 +366,7 @@ class Channel final : public Traffic {
   Core& core_;
   Link& link_;
   std::shared_ptr<Peer> peer_;
+  EndpointCounters& counters_;
   std::shared_ptr<DeviceQueues> queues_;
   std::vector<std::unique_ptr<Lane>> lanes_;
   std::array<Lane*, kFlows> lane_of_ = {};
@@ -358,7 +376,8 @@ class Channel final : public Traffic {
   uint32_t device_index_;
   uint32_t eager_limit_ = 0;
   uint32_t tagged_eager_limit_ = 0;
-  uint32_t inline_message_limit_ = 0;
+  size_t inline_message_limit_ = 0;
+  size_t inline_write_limit_ = 0;
   uint32_t max_message_bytes_ = 0;
   uint32_t max_pieces_ = 1;
   bool has_atomics_ = false;

@@ -5,6 +5,8 @@
 // stall. Any other wrong field fails the connection.
 #include <arpa/inet.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <cstring>
 #include <utility>
 
@@ -53,6 +55,52 @@ Flow FlowOf(WireKind kind) {
   if (kind < WireKind::kNotification) return kMessages;
   if (kind == WireKind::kNotification) return kOneSided;
   return kind == WireKind::kSignal ? kSignals : kControl;
+}
+
+// The field of a successful completion that does not fit the message in its
+// buffer. Null if there is none.
+[[gnu::always_inline]] inline const char* WrongField(const ibv_wc& completion,
+                                                     const char* buffer,
+                                                     size_t buffer_bytes) {
+  if (completion.opcode != IBV_WC_RECV) return "opcode";
+  if ((completion.wc_flags & kCheckedFlags) != 0) return "wc_flags";
+  if (completion.byte_len < sizeof(Header) ||
+      completion.byte_len > buffer_bytes ||
+      completion.byte_len !=
+          FieldAt<uint32_t>(buffer, offsetof(Header, length))) {
+    return "byte_len";
+  }
+  return nullptr;
+}
+
+// The first eight bytes of a header.
+constexpr uint64_t FirstWord(uint32_t epoch, uint16_t sequence, WireKind kind) {
+  return epoch | uint64_t{sequence} << 8 * offsetof(Header, sequence) |
+         uint64_t{static_cast<uint8_t>(kind)} << 8 * offsetof(Header, kind);
+}
+
+// How many of `completions`, from the first on, are the next eager messages of
+// `lane`, with nothing wrong. Out of line, so that it has every register.
+[[gnu::noinline]] uint32_t CountEager(const Lane& lane, uint32_t epoch,
+                                      absl::Span<const ibv_wc> completions) {
+  const size_t buffer_bytes = lane.shape.buffer_bytes;
+  const char* buffer = lane.receives.oldest_buffer();
+  const uint64_t first_id = lane.receives.oldest_id();
+  uint64_t id = first_id;
+  uint64_t word = FirstWord(epoch, lane.arrived, WireKind::kEager);
+  for (const ibv_wc& completion : completions) {
+    // In this order: the NIC may be writing a buffer that has not completed.
+    if (completion.wr_id != id || completion.status != IBV_WC_SUCCESS ||
+        completion.qp_num != lane.qp_number ||
+        WrongField(completion, buffer, buffer_bytes) != nullptr ||
+        FieldAt<uint64_t>(buffer, 0) != word) [[unlikely]] {
+      break;
+    }
+    ++id;
+    word += FirstWord(0, 1, {});
+    buffer += buffer_bytes;
+  }
+  return static_cast<uint32_t>(id - first_id);
 }
 
 }  // namespace
@@ -117,6 +165,38 @@ bool Channel::EnsureStarted() {
   return link_.Established() && running();
 }
 
+size_t Channel::OnReceiveCompletions(Lane& lane,
+                                     absl::Span<const ibv_wc> completions) {
+  if (lane_of_[kMessages] == &lane && running()) {
+    if (const size_t count = TakeEagerRun(lane, completions)) return count;
+  }
+  OnReceiveCompletion(lane, completions.front());
+  return 1;
+}
+
+// Takes the leading completions that are faultless eager messages, and does
+// their accounts once. It must take none that OnReceiveCompletion would refuse;
+// whatever ends the run goes there, to be taken or diagnosed.
+inline size_t Channel::TakeEagerRun(Lane& lane,
+                                    absl::Span<const ibv_wc> completions) {
+  ReceiveQueue& receives = lane.receives;
+  // The lane counts messages as its queue counts receives, so no sequence wraps
+  // within a row.
+  const size_t most = std::min<size_t>(
+      completions.size(),
+      std::min<uint32_t>(receives.in_a_row(), flows_[kMessages].allowed));
+  const uint32_t count = CountEager(lane, epoch_, {completions.data(), most});
+  if (count == 0) return 0;
+  const char* first = receives.oldest_buffer();
+  receives.Free(count);
+  flows_[kMessages].allowed -= count;
+  lane.arrived += count;
+  activity_ += count;
+  core_.inbox->OnEager(*this, first, lane.shape.buffer_bytes, count);
+  if (winding_down_) Wake();
+  return count;
+}
+
 void Channel::OnReceiveCompletion(Lane& lane, const ibv_wc& completion) {
   const WorkId id(completion.wr_id);
   ReceiveQueue& receives = lane.receives;
@@ -128,10 +208,11 @@ void Channel::OnReceiveCompletion(Lane& lane, const ibv_wc& completion) {
     receives.NoteFlushed(id);
     return OnError(lane, completion);
   }
-  if (!receives.IsNext(id)) [[unlikely]] {
+  if (id.bits() != receives.oldest_id()) [[unlikely]] {
     return BadCompletion(lane, completion, "wr_id");
   }
-  const char* buffer = receives.Take();
+  const char* buffer = receives.oldest_buffer();
+  receives.Free(1);
   if (completion.qp_num != lane.qp_number) [[unlikely]] {
     return BadCompletion(lane, completion, "qp_num");
   }
@@ -193,22 +274,14 @@ void Channel::OnImmediate(Lane& lane, const ibv_wc& completion) {
 
 void Channel::OnMessage(Lane& lane, const ibv_wc& completion,
                         const char* buffer) {
-  if (completion.opcode != IBV_WC_RECV) [[unlikely]] {
-    return BadCompletion(lane, completion, "opcode");
+  if (const char* field = WrongField(completion, buffer,
+                                     lane.shape.buffer_bytes)) [[unlikely]] {
+    return BadCompletion(lane, completion, field);
   }
-  if ((completion.wc_flags & kCheckedFlags) != 0) [[unlikely]] {
-    return BadCompletion(lane, completion, "wc_flags");
-  }
-  Header header;
-  if (completion.byte_len < sizeof header ||
-      completion.byte_len > static_cast<uint32_t>(lane.shape.buffer_bytes))
-      [[unlikely]] {
-    return BadCompletion(lane, completion, "byte_len");
-  }
-  std::memcpy(&header, buffer, sizeof header);
-  if (header.length != completion.byte_len || header.epoch != epoch_ ||
+  const auto header = FieldAt<Header>(buffer, 0);
+  if (header.epoch != epoch_ ||
       header.sequence != static_cast<uint16_t>(lane.arrived)) [[unlikely]] {
-    return BadCompletion(lane, completion, "length, epoch or sequence");
+    return BadCompletion(lane, completion, "epoch or sequence");
   }
   if (header.kind < WireKind::kEager || header.kind > WireKind::kGoodbye)
       [[unlikely]] {
@@ -219,7 +292,9 @@ void Channel::OnMessage(Lane& lane, const ibv_wc& completion,
   const Flow flow = FlowOf(header.kind);
   if (!Admits(lane, flow)) return;
   const char* body = buffer + sizeof header;
-  if (flow == kMessages) [[likely]] {
+  if (header.kind == WireKind::kEager) {
+    core_.inbox->OnEager(*this, buffer, 0, 1);
+  } else if (flow == kMessages) {
     core_.inbox->OnMessage(*this, header,
                            {body, header.length - sizeof header});
   } else if (flow == kControl) {

@@ -62,12 +62,17 @@ void Channel::QueueControl(Operation* carrier, WireKind kind, uint64_t tag,
   Wake();
 }
 
+inline bool Channel::CreditsAreDue() const {
+#pragma GCC unroll 4
+  for (const Credits& flow : flows_) {
+    if (flow.returnable >= flow.return_at) return true;
+  }
+  return false;
+}
+
 void Channel::SendControls() {
-  const bool credits_due = std::any_of(
-      flows_.begin(), flows_.end(),
-      [](const Credits& flow) { return flow.returnable >= flow.return_at; });
   if (controls_.empty()) {
-    if (!credits_due || close_finished_) return;
+    if (!CreditsAreDue() || close_finished_) return;
     QueueControl(NewRequest(), WireKind::kCredits, 0, {});
   }
   // A credit promises a receive, so the receives go first.
@@ -100,6 +105,7 @@ bool Channel::SendControl(Operation* carrier) {
   if (staged == nullptr) return false;
   controls_.Remove(carrier);
 
+#pragma GCC unroll 4
   for (int flow = 0; flow < kCreditedFlows; ++flow) {
     control.credits[flow] = std::exchange(flows_[flow].returnable, 0);
     flows_[flow].allowed += control.credits[flow];
@@ -120,6 +126,7 @@ void Channel::OnControl(const Header& header, const char* body) {
   }
   Control control;
   std::memcpy(&control, body, sizeof control);
+#pragma GCC unroll 4
   for (int flow = 0; flow < kCreditedFlows; ++flow) {
     if (control.credits[flow] >
         peer_parameters_.windows[flow] - flows_[flow].credits) {
@@ -174,12 +181,11 @@ void Channel::CheckForStalls() {
     const bool sending = HasStalled(
         lane->send_stall, sends.awaits_completion() || sends.has_queued(),
         sends.completed());
-    const bool receiving = HasStalled(lane->receive_stall,
-                                      lane->promised > lane->arrived ||
-                                          NextMessageHasLanded(*lane) ||
-                                          refused_receives_ == lane.get() ||
-                                          refused_payload_ == lane.get(),
-                                      static_cast<uint32_t>(lane->arrived));
+    const bool receiving = HasStalled(
+        lane->receive_stall,
+        lane->promised > lane->arrived || NextMessageHasLanded(*lane) ||
+            refused_receives_ == lane.get() || refused_payload_ == lane.get(),
+        static_cast<uint32_t>(lane->arrived));
     if (!sending && !receiving) continue;
     return Fail(
         absl::DeadlineExceededError(absl::StrCat(

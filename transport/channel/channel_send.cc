@@ -2,11 +2,13 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "transport/channel/channel.h"
 #include "transport/channel/core.h"
+#include "transport/verbs/verb.h"
 #include "transport/verbs/verb_status.h"
 
 namespace faultline::internal {
@@ -112,6 +114,23 @@ void Channel::SubmitMarker(Lane& lane, Operation* operation) {
   operation->num_sge = 0;
   operation->wr.rdma = {};
   Submit(lane, operation, /*more=*/false);
+}
+
+void Channel::QueueRefused(Flow flow, int result) {
+  const int error = ErrnoOf(Verb::kPostSend, result);
+  const InlineRequest& request =
+      flow == kMessages ? core_.inline_message : core_.inline_write;
+  Lane& lane = *lane_of_[flow];
+  Operation* copy = NewRequest();
+  copy->opcode = request.opcode;
+  copy->wr = request.wr;
+  copy->injected = true;
+  std::memcpy(StageFor(lane, *copy, request.piece.length),
+              // NOLINTNEXTLINE(performance-no-int-to-ptr)
+              reinterpret_cast<const void*>(request.piece.addr),
+              request.piece.length);
+  Submit(lane, copy, /*more=*/true);
+  PostFailed(lane, Verb::kPostSend, error);
 }
 
 void Channel::PostFailed(const Lane& lane, Verb verb, int error) {

@@ -42,6 +42,8 @@ void LaneDirectory::Remove(uint64_t owner) {
 Core::Core(const Backend& backend, const DataPathOptions& options,
            MemoryRegistry::Defer defer)
     : backend(backend),
+      present_process(backend.platform->ProcessGeneration()),
+      own_process(present_process),
       options(options),
       layout(options),
       memory(backend, options.registration_cache_bytes, std::move(defer)),

@@ -2,6 +2,8 @@
 #ifndef FAULTLINE_TRANSPORT_CHANNEL_CORE_H_
 #define FAULTLINE_TRANSPORT_CHANNEL_CORE_H_
 
+#include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -23,7 +25,11 @@ namespace faultline::internal {
 // credit, which the inbox must return or withhold.
 class Inbox {
  public:
-  // Any kind below kNotification. `body` is valid during the call.
+  // `count` messages of the kind kEager, `stride` bytes apart, each with its
+  // header. They are valid during the call.
+  virtual void OnEager(Channel& channel, const char* messages, size_t stride,
+                       size_t count) = 0;
+  // Any other kind below kNotification.
   virtual void OnMessage(Channel& channel, const Header& header,
                          absl::string_view body) = 0;
   virtual void OnCookie(Channel& channel, Flow flow, uint32_t cookie) = 0;
@@ -66,13 +72,21 @@ struct Core {
   // Why `peer.sending` is null.
   absl::Status NotReady(Peer& peer) const;
 
+  // Whether this is a forked child, which must not touch the parent's NIC.
+  bool inherited() const {
+    return present_process.load(std::memory_order_relaxed) != own_process;
+  }
+
   const Backend backend;
+  const std::atomic<uint64_t>& present_process;
+  const uint64_t own_process;
   const DataPathOptions options;
   const Layout layout;
   MemoryRegistry memory;
   Operations operations;
   LaneDirectory lanes;
-  InlineRequest inline_request;
+  InlineMessage inline_message;
+  InlineRequest inline_write{IBV_WR_RDMA_WRITE};
   Inbox* inbox = nullptr;
 
   List<Channel, &Channel::all_links> channels;

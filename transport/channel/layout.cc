@@ -14,7 +14,7 @@ std::vector<LaneOptions> DefaultLanes() {
   return {
       // purposes, receives, send depth, receive depth, buffer bytes, CQ
       {Lane::kBarrier, Receives::kEmpty, 16, 16, 0, 0},
-      {Lane::kRegular, Receives::kPooled, 64, 64, 8192, 1},
+      {Lane::kRegular, Receives::kPooled, 128, 64, 8192, 1},
       {Lane::kSync, Receives::kEmpty, 128, 64, 0, 1},
       {Lane::kCredit, Receives::kPooled, 32, 16, 128, 0},
       {Lane::kLarge, Receives::kCaller, 16, 16, 0, 1},

@@ -7,6 +7,21 @@ namespace faultline::internal {
 
 using Stage = Operation::Stage;
 
+namespace {
+
+[[gnu::always_inline]] inline void ForgetResult(Operation& operation) {
+  Completion& result = operation.result;
+  if (result.outcome != Outcome::kDone) [[unlikely]] {
+    result.status = absl::OkStatus();
+    result.outcome = Outcome::kDone;
+  }
+  result.source = {};
+  result.tag = result.length = result.value = 0;
+  operation.done = nullptr;
+}
+
+}  // namespace
+
 Operations::Operations(Platform& platform, absl::Duration release_grace)
     : platform_(platform), release_grace_(release_grace) {}
 
@@ -76,6 +91,10 @@ void Operations::Conclude(Operation* operation, absl::Status status,
   SetTimer(*operation, platform_.Now() + release_grace_);
 }
 
+void Operations::ReportWithExtras(Operation* operation) {
+  Conclude(operation, absl::OkStatus(), Outcome::kDone);
+}
+
 void Operations::ConcludeTruncated(Operation* receive) {
   Conclude(receive,
            absl::OutOfRangeError(absl::StrCat(
@@ -96,29 +115,32 @@ int Operations::RunReady() {
   int count = 0;
   for (; next != nullptr; ++count) {
     Operation& operation = *std::exchange(next, next->next_ready);
-    Completion& result = operation.result;
-    if (operation.stage == Stage::kConcluded) {
-      result.released = operation.holds == 0;
-      operation.done(result);
-    }
-    if (operation.holds > 0) [[unlikely]] {
-      operation.stage = Stage::kReported;
-      operation.ready = false;
+    // One that has ever waited for a hold has had a timer, and so has extras.
+    if (operation.uses_extras) [[unlikely]] {
+      RunWithExtras(operation);
       continue;
     }
-    if (operation.uses_extras && operation.extras->on_release) [[unlikely]] {
-      operation.extras->on_release();
-    }
-    if (!result.status.ok()) [[unlikely]] {
-      result.status = absl::OkStatus();
-      result.outcome = Outcome::kDone;
-    }
-    result.source = {};
-    result.tag = result.length = result.value = 0;
-    operation.done = nullptr;
-    Free(&operation);
+    operation.done(operation.result);
+    ForgetResult(operation);
+    Recycle(&operation);
   }
   return count;
+}
+
+void Operations::RunWithExtras(Operation& operation) {
+  if (operation.stage == Stage::kConcluded) {
+    operation.result.released = operation.holds == 0;
+    operation.done(operation.result);
+    operation.result.released = true;
+  }
+  if (operation.holds > 0) {
+    operation.stage = Stage::kReported;
+    operation.ready = false;
+    return;
+  }
+  if (operation.extras->on_release) operation.extras->on_release();
+  ForgetResult(operation);
+  Free(&operation);
 }
 
 absl::Time Operations::next_deadline() const {

@@ -108,7 +108,7 @@ struct Operation : ibv_send_wr {
   uint64_t ignore;
   uint64_t order;
   uint32_t cookie;
-  Peer* peer;
+  Peer* peer;  // If the key names one.
   ListLinks<Operation> peer_links;
 
   // Of a rendezvous: the sender's id, and how many bytes have been cleared and
@@ -136,6 +136,7 @@ class Operations {
   // Leaks what is still held, since a callback may own its buffer.
   ~Operations();
 
+  bool has_free() const { return free_ != nullptr; }
   Operation* New() {
     if (free_ == nullptr) [[unlikely]] {
       Grow();
@@ -144,20 +145,10 @@ class Operations {
   }
   // For one that was never accepted, or has no callback.
   void Free(Operation* operation) {
-    if (operation->registration != nullptr) {
-      std::exchange(operation->registration, nullptr)->Drop();
-    }
     if (operation->uses_extras) [[unlikely]] {
       FreeExtras(*operation);
     }
-    operation->stage = Operation::Stage::kOther;
-    operation->ready = operation->touched = operation->zero_copy = false;
-    operation->holds = 0;
-    operation->uses_extras = operation->harmless = false;
-    operation->injected = operation->reads_into_block = false;
-    operation->channel = nullptr;
-    operation->id += kNextGeneration;
-    operation->next_ready = std::exchange(free_, operation);
+    Recycle(operation);
   }
   // Null unless `id` is that of an operation in use. Safe on any number.
   Operation* Find(uint64_t id) const;
@@ -168,35 +159,45 @@ class Operations {
   // From here on it gets exactly one result.
   void Accept(Operation& operation, Callback&& done,
               const OperationOptions& options, EndpointCounters& counters) {
+    Accept(operation, std::move(done), counters);
+    if (NeedsExtras(options)) [[unlikely]] {
+      AcceptExtras(operation, options);
+    }
+  }
+  static bool NeedsExtras(const OperationOptions& options) {
+    return options.timeout || options.on_release;
+  }
+  // For options that need none.
+  static void Accept(Operation& operation, Callback&& done,
+                     EndpointCounters& counters) {
+    operation.counters = &counters;
     if (done) {
-      // It is empty, so there is nothing to destroy first.
+      // It is null, so there is nothing to destroy first.
       std::construct_at(&operation.done, std::move(done));
     } else {
       operation.injected = true;
-    }
-    operation.counters = &counters;
-    if (options.timeout || options.on_release) [[unlikely]] {
-      AcceptExtras(operation, options);
     }
   }
 
   // Gives it the result "done".
   void Succeed(Operation* operation) {
-    if (operation->uses_extras) [[unlikely]] {
-      Conclude(operation, absl::OkStatus(), Outcome::kDone);
-    } else if (operation->done) {
-      operation->counters->operations_done.Add();
-      operation->stage = Operation::Stage::kConcluded;
-      MakeReady(operation);
-    } else {
-      Free(operation);
-    }
+    if (operation->done) return Report(operation);
+    Free(operation);
   }
   // Gives it any result. While it has holds, that waits for them for a while.
   void Conclude(Operation* operation, absl::Status status, Outcome outcome);
+  // Succeed, for one that is known to have a callback.
+  void Report(Operation* operation) {
+    if (operation->uses_extras) [[unlikely]] {
+      return ReportWithExtras(operation);
+    }
+    operation->counters->operations_done.Add();
+    operation->stage = Operation::Stage::kConcluded;
+    MakeReady(operation);
+  }
   // For a receive that has taken `size` bytes of a message of `result.length`.
   void ConcludeReceive(Operation* receive) {
-    if (receive->size == receive->result.length) return Succeed(receive);
+    if (receive->size == receive->result.length) return Report(receive);
     ConcludeTruncated(receive);
   }
   void DropHold(Operation* operation);
@@ -212,12 +213,27 @@ class Operations {
 
  private:
   // An id is a generation above an index.
-  static constexpr uint64_t kNextGeneration = uint64_t{1} << 32;
+  static constexpr uint64_t kNextGeneration = uint64_t{1} << 30;
 
-  void Grow();
-  void ConcludeTruncated(Operation* receive);
+  [[gnu::cold]] void Grow();
+  [[gnu::cold]] void ConcludeTruncated(Operation* receive);
+  void Recycle(Operation* operation) {
+    if (operation->registration != nullptr) {
+      std::exchange(operation->registration, nullptr)->Drop();
+    }
+    operation->stage = Operation::Stage::kOther;
+    operation->ready = operation->touched = operation->zero_copy = false;
+    operation->holds = 0;
+    operation->uses_extras = operation->harmless = false;
+    operation->injected = operation->reads_into_block = false;
+    operation->channel = nullptr;
+    operation->id += kNextGeneration;
+    operation->next_ready = std::exchange(free_, operation);
+  }
   void FreeExtras(Operation& operation);
   void AcceptExtras(Operation& operation, const OperationOptions& options);
+  void ReportWithExtras(Operation* operation);
+  void RunWithExtras(Operation& operation);
   void MakeReady(Operation* operation) {
     operation->ready = true;
     operation->next_ready = nullptr;

@@ -45,7 +45,7 @@ struct Unexpected {
 
 // For the context's owner only.
 struct Peer : std::enable_shared_from_this<Peer> {
-  // Its connection while that takes new work.
+  // Its connection while that takes new work; null once the context has gone.
   Channel* sending = nullptr;
   // Points at null once the context has gone.
   std::shared_ptr<Engine*> engine;

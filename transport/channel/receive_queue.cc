@@ -7,29 +7,37 @@
 
 namespace faultline::internal {
 
-int ReceiveQueue::Replenish() {
-  const auto base = reinterpret_cast<uintptr_t>(buffers_.data);
-  const int piece_count = buffers_.data != nullptr ? 1 : 0;
+void ReceiveQueue::Attach(ibv_qp* qp, WorkId first_id, Block buffers) {
+  qp_ = qp;
+  first_id_ = first_id.bits();
+  buffers_ = buffers;
+  requests_.resize(slots_);
+  auto address = reinterpret_cast<uintptr_t>(buffers.data);
+  for (Request& request : requests_) {
+    request.next = &request + 1;
+    request.sg_list = &request.piece;
+    request.num_sge = buffers.data != nullptr ? 1 : 0;
+    request.piece = {address, buffer_bytes_, buffers.lkey};
+    address += buffer_bytes_;
+  }
+}
+
+int ReceiveQueue::PostChains() {
   int error = 0;
   while (HasRoom() && error == 0) {
-    ibv_recv_wr chain[kReceiveChain];
-    ibv_sge pieces[kReceiveChain];
     // A chain ends where the buffers or the sequence wrap.
     const uint32_t slot = (oldest_ + outstanding()) % slots_;
     const auto sequence = static_cast<uint16_t>(posted_);
-    const auto count = static_cast<int>(std::min(
-        {slots_ - outstanding(), slots_ - slot,
-         uint32_t{UINT16_MAX} + 1 - sequence, uint32_t{kReceiveChain}}));
-    ibv_sge piece = {base + size_t{slot} * buffer_bytes_, buffer_bytes_,
-                     buffers_.lkey};
+    const uint32_t count = std::min(
+        std::min(slots_ - outstanding(), slots_ - slot),
+        std::min<uint32_t>(WorkId::kSequences - sequence, kReceiveChain));
+    Request* const chain = &requests_[slot];
     const uint64_t id = first_id_ | sequence;
-    for (int i = 0; i < count; ++i) {
-      pieces[i] = piece;
-      chain[i] = {id + i, chain + i + 1, &pieces[i], piece_count};
-      piece.addr += piece.length;
-    }
+#pragma GCC unroll 4
+    for (uint32_t i = 0; i < count; ++i) chain[i].wr_id = id + i;
     posted_ += PostReceiveChain(
-        chain, count, error, [this](ibv_recv_wr* first, ibv_recv_wr** refused) {
+        chain, static_cast<int>(count), error,
+        [this](ibv_recv_wr* first, ibv_recv_wr** refused) {
           return ErrnoOf(Verb::kPostRecv, verbs_.PostRecv(qp_, first, refused));
         });
   }

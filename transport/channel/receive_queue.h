@@ -4,7 +4,10 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "transport/channel/layout.h"
 #include "transport/channel/work_id.h"
@@ -22,38 +25,42 @@ class ReceiveQueue {
         buffer_bytes_(shape.buffer_bytes) {}
 
   // `first_id` has sequence 0. `buffers` holds one for each slot, or is empty.
-  void Attach(ibv_qp* qp, WorkId first_id, Block buffers) {
-    qp_ = qp;
-    first_id_ = first_id.bits();
-    buffers_ = buffers;
-  }
+  void Attach(ibv_qp* qp, WorkId first_id, Block buffers);
 
   uint32_t outstanding() const { return posted_ - completed_; }
   bool HasRoom() const { return outstanding() < slots_; }
 
   // Both return 0 or an errno. Replenish fills every free slot, in chains;
   // after an error the slots that were refused are still free.
-  int Replenish();
+  int Replenish() { return HasRoom() ? PostChains() : 0; }
   int PostOne(ibv_sge piece);
 
   bool IsOutstanding(WorkId id) const {
     return static_cast<uint16_t>(id.sequence() - completed_) < outstanding();
   }
-  bool IsNext(WorkId id) const {
-    return id.sequence() == static_cast<uint16_t>(completed_);
+  // How many receives, from the oldest on, have buffers and ids in a row.
+  uint32_t in_a_row() const {
+    return std::min(std::min(outstanding(), slots_ - oldest_),
+                    WorkId::kSequences - completed_ % WorkId::kSequences);
   }
   // The buffer that the NIC fills next, and may be filling; null if none.
   const char* Peek() const {
-    return buffers_.data != nullptr && outstanding() > 0
-               ? buffers_.data + size_t{oldest_} * buffer_bytes_
-               : nullptr;
+    return outstanding() > 0 ? oldest_buffer() : nullptr;
   }
-  // Frees the oldest slot. Its buffer stays as it is until Replenish.
-  const char* Take() {
-    const size_t offset = size_t{oldest_} * buffer_bytes_;
-    if (++oldest_ == slots_) oldest_ = 0;
-    ++completed_;
-    return buffers_.data != nullptr ? buffers_.data + offset : nullptr;
+  uint64_t oldest_id() const {
+    return first_id_ | static_cast<uint16_t>(completed_);
+  }
+  // Null if the lane has no buffers.
+  const char* oldest_buffer() const {
+    if (buffers_.data == nullptr) return nullptr;
+    return buffers_.data + size_t{oldest_} * buffer_bytes_;
+  }
+  // Frees the oldest slots, which are in a row. Their buffers stay as they are
+  // until Replenish.
+  void Free(uint32_t count) {
+    oldest_ += count;
+    if (oldest_ == slots_) oldest_ = 0;
+    completed_ += count;
   }
   // Frees the slots up to that of `id`, which is outstanding, for good.
   void NoteFlushed(WorkId id) {
@@ -61,10 +68,18 @@ class ReceiveQueue {
   }
 
  private:
+  // A slot's request, which points at the next. Only its wr_id ever changes.
+  struct Request : ibv_recv_wr {
+    ibv_sge piece;
+  };
+
+  int PostChains();
+
   Verbs& verbs_;
   ibv_qp* qp_ = nullptr;
   uint64_t first_id_ = 0;
   Block buffers_;
+  std::vector<Request> requests_;
   uint32_t slots_;
   uint32_t buffer_bytes_;
   uint32_t oldest_ = 0;

@@ -1,5 +1,6 @@
 #include "transport/channel/send_queue.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <utility>
 
@@ -20,9 +21,9 @@ bool NeedsCompletion(const Operation& operation) {
 }  // namespace
 
 inline void SendQueue::NotePosted(Operation* operation) {
-  ++posted_;
+  --queued_;
   if ((operation->send_flags & IBV_SEND_SIGNALED) != 0) {
-    signalled_ = posted_;
+    signalled_ = posted();
   } else if (!NeedsCompletion(*operation)) {
     return operations_.Free(operation);
   }
@@ -30,12 +31,12 @@ inline void SendQueue::NotePosted(Operation* operation) {
 }
 
 int SendQueue::Post() {
-  uint32_t room = depth_ - (posted_ - completed_);
+  uint32_t room = depth_ - (posted() - completed_);
   if (queue_ == nullptr || room == 0) return 0;
 
   // Only a completion frees slots, so one is asked for in each half of the
   // queue, and at the end of a chain in which somebody waits.
-  uint32_t unsignalled = posted_ - signalled_;
+  uint32_t unsignalled = posted() - signalled_;
   bool awaited = false;
   ibv_send_wr* last = queue_;
   for (;; last = last->next) {
@@ -64,8 +65,20 @@ int SendQueue::Post() {
   while (queue_ != refused && queue_ != rest) {
     NotePosted(AsOperation(std::exchange(queue_, queue_->next)));
   }
-  if (queue_ == nullptr) queue_end_ = &queue_;
+  if (queue_ == nullptr) {
+    queue_end_ = &queue_;
+    AllowInjections();
+  }
   return error;
+}
+
+// Nothing is queued.
+void SendQueue::AllowInjections() {
+  const uint32_t room = depth_ - (posted() - completed_);
+  const uint32_t most_unsignalled = (depth_ - 1) / 2;
+  const uint32_t unsignalled =
+      std::min(posted() - signalled_, most_unsignalled);
+  inject_limit_ = posted() + std::min(room, most_unsignalled - unsignalled);
 }
 
 void SendQueue::NoteFlushed(WorkId id) {

@@ -8,7 +8,6 @@
 
 #include "transport/channel/operations.h"
 #include "transport/channel/work_id.h"
-#include "transport/verbs/verb.h"
 #include "transport/verbs/verbs.h"
 
 namespace faultline::internal {
@@ -25,11 +24,12 @@ class SendQueue {
   void Attach(ibv_qp* qp, WorkId first_id) {
     qp_ = qp;
     first_id_ = first_id.bits();
+    AllowInjections();
   }
 
   bool HasRoom() const { return added_ - completed_ < depth_; }
   // Whether anything has yet to be posted.
-  bool has_queued() const { return added_ != posted_; }
+  bool has_queued() const { return queue_ != nullptr; }
   // Whether a completion must come.
   bool awaits_completion() const { return completed_ != signalled_; }
   // Whether anything is not known to have arrived.
@@ -40,6 +40,8 @@ class SendQueue {
   // is freed once it is posted, unless it is signalled.
   void Add(Operation* operation) {
     operation->wr_id = first_id_ | static_cast<uint16_t>(added_++);
+    ++queued_;
+    inject_limit_ = added_;
     operation->next = nullptr;
     *queue_end_ = operation;
     queue_end_ = &operation->next;
@@ -56,26 +58,23 @@ class SendQueue {
 
   // An inline request that nobody waits for needs no Operation, unless it is
   // its turn to be signalled, or others are queued.
-  bool CanInject() const {
-    return queue_ == nullptr && HasRoom() &&
-           (posted_ - signalled_ + 1) * 2 < depth_;
-  }
-  // Posts such a request. After an error nothing has changed.
-  int Inject(ibv_send_wr& request) {
+  bool CanInject() const { return added_ != inject_limit_; }
+  // Posts such a request, and returns what the verb did. After an error nothing
+  // has changed.
+  [[gnu::always_inline]] int Inject(ibv_send_wr& request) {
     request.wr_id = first_id_ | static_cast<uint16_t>(added_);
     ibv_send_wr* refused;
     const int result = verbs_.PostSend(qp_, &request, &refused);
-    if (result != 0) [[unlikely]] {
-      return ErrnoOf(Verb::kPostSend, result);
+    if (result == 0) [[likely]] {
+      injected_until_ = ++added_;
     }
-    injected_until_ = posted_ = ++added_;
-    return 0;
+    return result;
   }
 
   // Whether `id` is of a request that is posted and not known to be complete.
   bool IsOutstanding(WorkId id) const {
     return static_cast<uint16_t>(id.sequence() - completed_) <
-           posted_ - completed_;
+           posted() - completed_;
   }
   // The request that the next successful completion must be for, if any.
   Operation* NextSignalled() const {
@@ -98,7 +97,9 @@ class SendQueue {
   Operation* TakeQueued();
 
  private:
+  uint32_t posted() const { return added_ - queued_; }
   void NotePosted(Operation* operation);
+  void AllowInjections();
 
   Verbs& verbs_;
   Operations& operations_;
@@ -108,10 +109,13 @@ class SendQueue {
   // Counts of requests, which wrap. `signalled_` ends at the last signalled one
   // that is posted.
   uint32_t added_ = 0;
-  uint32_t posted_ = 0;
   uint32_t signalled_ = 0;
+  uint32_t queued_ = 0;
   uint32_t completed_ = 0;
   uint32_t injected_until_ = 0;
+  // What `added_` may reach by injections. Completions do not raise it: a limit
+  // that is too low only sends one request through Post, which does.
+  uint32_t inject_limit_ = 0;
   ibv_send_wr* queue_ = nullptr;
   ibv_send_wr** queue_end_ = &queue_;
   OperationList in_flight_;

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -24,12 +25,14 @@ inline constexpr int kReceiveChain = 32;
 
 // Posts the `count` receives at `chain`, each of which points at the next.
 // Returns how many went in, with the errno in `error`.
-template <typename Post>
-int PostReceiveChain(ibv_recv_wr* chain, int count, int& error, Post post) {
-  chain[count - 1].next = nullptr;
+template <typename Request, typename Post>
+int PostReceiveChain(Request* chain, int count, int& error, Post post) {
+  ibv_recv_wr* const rest = std::exchange(chain[count - 1].next, nullptr);
   ibv_recv_wr* refused = chain;
   error = post(chain, &refused);
-  return error == 0 ? count : static_cast<int>(refused - chain);
+  chain[count - 1].next = rest;
+  if (error == 0) return count;
+  return static_cast<int>(static_cast<Request*>(refused) - chain);
 }
 
 // Whether a post that failed so may work later.

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -53,6 +54,14 @@ struct Header {
   uint64_t tag;
 };
 static_assert(sizeof(Header) == 24);
+
+// A field of a message, which may lie at any address.
+template <typename Field>
+Field FieldAt(const char* message, size_t offset) {
+  Field field;
+  std::memcpy(&field, message + offset, sizeof field);
+  return field;
+}
 
 // A message whose sender waits for kClear.
 struct OfferBody {

@@ -11,6 +11,7 @@ namespace faultline::internal {
 class WorkId {
  public:
   enum Queue : uint8_t { kSend = 1, kReceive, kShared };
+  static constexpr uint32_t kSequences = 1 << 16;
   static constexpr uint32_t kSlots = 1 << 22;
 
   explicit WorkId(uint64_t bits) : bits_(bits) {}

@@ -12,8 +12,7 @@ constexpr EndpointId kSelfId{UINT64_MAX};
 }  // namespace
 
 Engine::Engine(const Backend& backend, const DataPathOptions& data)
-    : process_(backend.platform->ProcessGeneration()),
-      handle_(std::make_shared<Engine*>(this)),
+    : handle_(std::make_shared<Engine*>(this)),
       waiter_(*backend.platform),
       core_(backend, data,
             [this](std::function<void()> function) {
@@ -37,7 +36,14 @@ Engine::Engine(const Backend& backend, const DataPathOptions& data)
   self_->info.peer_address = "self";
 }
 
-Engine::~Engine() { *handle_ = nullptr; }
+// Endpoints may outlive it.
+Engine::~Engine() {
+  *handle_ = nullptr;
+  for (Channel* channel = core_.channels.front(); channel != nullptr;
+       channel = core_.channels.Next(channel)) {
+    channel->peer().sending = nullptr;
+  }
+}
 
 absl::Status Engine::InheritedError() {
   return absl::FailedPreconditionError(

@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -19,6 +20,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
+#include "absl/types/span.h"
 #include "transport/channel/core.h"
 #include "transport/connection/data_plane.h"
 #include "transport/connection/manager.h"
@@ -53,10 +55,7 @@ class Engine final : public DataPlane {
     return manager_->counters();
   }
   std::atomic<bool>& acquired() { return acquired_; }
-  // Whether this is a forked child, which must not touch the parent's NIC.
-  bool inherited() const {
-    return core_.backend.platform->ProcessGeneration() != process_;
-  }
+  bool inherited() const { return core_.inherited(); }
   static absl::Status InheritedError();
   bool closed() const { return closed_; }
 
@@ -110,11 +109,15 @@ class Engine final : public DataPlane {
                                std::shared_ptr<EndpointCounters> counters);
   void ListPolled();
 
-  int Poll(const Polled& polled);
+  [[gnu::always_inline]] inline int Poll(const Polled& polled);
   // How many completions came, up to `most`; -1 if the poll failed.
   int Take(const Polled& polled, ibv_wc* completions, int most);
   [[gnu::cold]] void PollFailed(const Polled& polled, int result);
-  void Dispatch(DeviceQueues& device, const ibv_wc& completion);
+  [[gnu::noinline]] void Dispatch(DeviceQueues& device,
+                                  absl::Span<const ibv_wc> completions);
+  // Handles the first of `completions`, or more. Returns how many.
+  size_t DispatchFirst(DeviceQueues& device,
+                       absl::Span<const ibv_wc> completions);
   [[gnu::noinline]] void DispatchShared(DeviceQueues& device,
                                         const ibv_wc& completion);
   void ReplenishSrqs();
@@ -128,7 +131,6 @@ class Engine final : public DataPlane {
   // Whether every CQ will now wake the waiter.
   bool ArmDevices();
 
-  const uint64_t process_;
   const std::shared_ptr<Engine*> handle_;
   Waiter waiter_;
   std::vector<std::function<void()>> deferred_;

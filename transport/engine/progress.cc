@@ -24,17 +24,30 @@ constexpr absl::Duration kBlindPause = absl::Milliseconds(20);
 
 }  // namespace
 
-inline void Engine::Dispatch(DeviceQueues& device, const ibv_wc& completion) {
-  const WorkId id(completion.wr_id);
-  const WorkId::Queue queue = id.queue();
-  if (queue == WorkId::kShared) return DispatchShared(device, completion);
+inline size_t Engine::DispatchFirst(DeviceQueues& device,
+                                    absl::Span<const ibv_wc> completions) {
+  const ibv_wc& first = completions.front();
+  const WorkId id(first.wr_id);
+  if (id.queue() == WorkId::kShared) {
+    DispatchShared(device, first);
+    return 1;
+  }
   Lane* lane = core_.lanes.Find(id);
-  if (lane != nullptr && queue == WorkId::kSend) {
-    lane->channel.OnSendCompletion(*lane, completion);
-  } else if (lane != nullptr && queue == WorkId::kReceive) {
-    lane->channel.OnReceiveCompletion(*lane, completion);
+  if (lane != nullptr && id.queue() == WorkId::kReceive) {
+    return lane->channel.OnReceiveCompletions(*lane, completions);
+  }
+  if (lane != nullptr && id.queue() == WorkId::kSend) {
+    lane->channel.OnSendCompletion(*lane, first);
   } else {
     counters()->stray_completions.Add();
+  }
+  return 1;
+}
+
+void Engine::Dispatch(DeviceQueues& device,
+                      absl::Span<const ibv_wc> completions) {
+  while (!completions.empty()) {
+    completions.remove_prefix(DispatchFirst(device, completions));
   }
 }
 
@@ -86,7 +99,7 @@ inline int Engine::Poll(const Polled& polled) {
     }
     return 0;
   }
-  for (int i = 0; i < count; ++i) Dispatch(*polled.device, completions[i]);
+  Dispatch(*polled.device, {completions, static_cast<size_t>(count)});
   return count;
 }
 

@@ -19,28 +19,38 @@ class List {
   static T* Next(const T* item) { return (item->*kLinks).next; }
 
   void PushBack(T* item) {
-    item->*kLinks = {back_, nullptr};
-    (back_ != nullptr ? (back_->*kLinks).next : front_) = item;
+    (item->*kLinks).next = nullptr;
+    if (front_ == nullptr) {
+      front_ = item;
+    } else {
+      (item->*kLinks).previous = back_;
+      (back_->*kLinks).next = item;
+    }
     back_ = item;
   }
 
   // `item` must be in this list.
   void Remove(T* item) {
-    const auto [previous, next] = item->*kLinks;
-    (previous != nullptr ? (previous->*kLinks).next : front_) = next;
+    T* next = Next(item);
+    if (item == front_) {
+      front_ = next;
+      return;
+    }
+    T* previous = (item->*kLinks).previous;
+    (previous->*kLinks).next = next;
     (next != nullptr ? (next->*kLinks).previous : back_) = previous;
   }
 
   // Null if the list is empty.
   T* PopFront() {
     T* item = front_;
-    if (item == nullptr) return nullptr;
-    front_ = Next(item);
-    (front_ != nullptr ? (front_->*kLinks).previous : back_) = nullptr;
+    if (item != nullptr) front_ = Next(item);
     return item;
   }
 
  private:
+  // Taking the front touches nothing else. So the front's `previous` means
+  // nothing, nor does `back_` in an empty list.
   T* front_ = nullptr;
   T* back_ = nullptr;
 };

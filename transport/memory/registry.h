@@ -107,9 +107,12 @@ class MemoryRegistry {
   // Makes it if there is none.
   absl::StatusOr<ibv_mr*> RegionOn(Registration& registration, Device& device);
 
+  static bool IsSlice(const ConstBuffer& buffer) {
+    return buffer.region_ != nullptr;
+  }
   // Null for memory that is no slice of a Region.
   static Registration* Of(const ConstBuffer& buffer) {
-    return buffer.region_ != nullptr ? buffer.region_->registration : nullptr;
+    return IsSlice(buffer) ? buffer.region_->registration : nullptr;
   }
   static bool IsDeviceMemory(const Registration* registration) {
     return registration != nullptr &&
@@ -119,7 +122,10 @@ class MemoryRegistry {
   bool Allows(const ConstBuffer& buffer, bool writing) const {
     const Registration* registration = Of(buffer);
     if (registration == nullptr) {
-      return buffer.data() != nullptr || buffer.size() == 0;
+      if (buffer.data() != nullptr) [[likely]] {
+        return true;
+      }
+      return buffer.size() == 0;
     }
     return registration->registry == this &&
            registration->Covers(buffer.data(), buffer.size()) &&
@@ -128,6 +134,10 @@ class MemoryRegistry {
   // Whether it may be a source, and the CPU may read it.
   bool AllowsCopyFrom(const ConstBuffer& buffer) const {
     return Allows(buffer, /*writing=*/false) && !IsDeviceMemory(Of(buffer));
+  }
+  // The same for a destination.
+  bool AllowsCopyTo(const ConstBuffer& buffer) const {
+    return Allows(buffer, /*writing=*/true) && !IsDeviceMemory(Of(buffer));
   }
   // Why Allows said no.
   absl::Status Objection(const ConstBuffer& buffer) const;

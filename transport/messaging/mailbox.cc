@@ -2,10 +2,12 @@
 #include "transport/messaging/mailbox.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "transport/memory/copy.h"
 
 namespace faultline::internal {
 namespace {
@@ -15,6 +17,21 @@ MatchKey CookieKey(const Peer& source, Flow flow) {
   return {.source = source.id, .context = uint32_t{UINT16_MAX} + 1 + flow};
 }
 
+// For a receive that has left the matcher.
+inline void LeavePeer(Operation* receive) {
+  if (receive->key.source == EndpointId{}) return;
+  receive->peer->receives.Remove(receive);
+}
+
+// Says what a receive has matched.
+inline void NoteMatch(Operation* receive, const Peer& source, uint64_t tag,
+                      size_t length) {
+  receive->counters = source.counters.get();
+  receive->result.source = source.id;
+  receive->result.tag = tag;
+  receive->result.length = length;
+}
+
 absl::Status NeedsCallback() {
   return absl::InvalidArgumentError("a receive needs a callback");
 }
@@ -22,7 +39,11 @@ absl::Status NeedsCallback() {
 }  // namespace
 
 Mailbox::Mailbox(Core& core, Peer& anyone, Hooks hooks)
-    : core_(core), anyone_(anyone), hooks_(std::move(hooks)) {}
+    : core_(core),
+      anyone_(anyone),
+      longest_eager_payload_(
+          core.options.receive_into_device_memory ? 0 : SIZE_MAX),
+      hooks_(std::move(hooks)) {}
 
 absl::Status Mailbox::CheckBuffer(const Buffer& buffer,
                                   const Callback& done) const {
@@ -43,23 +64,36 @@ absl::Status Mailbox::CheckBuffer(const Buffer& buffer,
 
 ReceiveId Mailbox::MatchOrPost(Operation* receive, Peer& source,
                                Unexpected* message) {
-  if (message == nullptr) return Post(receive, source);
   const ReceiveId id{receive->id};
-  Unlist(message);
-  DeliverKept(receive, message);
+  if (message == nullptr) {
+    matcher_.MakeRoom();
+    Post(receive, source);
+  } else {
+    Unlist(message);
+    DeliverKept(receive, message);
+  }
   return id;
 }
 
-absl::StatusOr<ReceiveId> Mailbox::CheckAndReceive(
-    Peer& source, uint64_t tag, const Buffer& buffer, Callback&& done,
-    const OperationOptions& options) {
+ReceiveId Mailbox::TryReceiveIntoRegion(Peer* named, uint64_t tag,
+                                        const Buffer& buffer, Callback& done,
+                                        const OperationOptions& options) {
+  if (!core_.memory.AllowsCopyTo(buffer)) return {};
+  return TryPost(named, tag, buffer, done, options);
+}
+
+absl::StatusOr<ReceiveId> Mailbox::Receive(Peer& source, uint64_t tag,
+                                           const Buffer& buffer,
+                                           Callback&& done,
+                                           const OperationOptions& options) {
   if (absl::Status status = CheckBuffer(buffer, done); !status.ok()) {
     return status;
   }
   const MatchKey key = {tag, source.id, options.matching_context};
   Unexpected* message = matcher_.FindMessage(key, options.ignore);
   if (source.ended && message == nullptr) return core_.NotReady(source);
-  Operation* receive = NewReceive(source, buffer, std::move(done), options);
+  Operation* receive = NewReceive(buffer);
+  core_.operations.Accept(*receive, std::move(done), options, *source.counters);
   receive->key = key;
   receive->ignore = options.ignore;
   return MatchOrPost(receive, source, message);
@@ -77,7 +111,8 @@ absl::StatusOr<ReceiveId> Mailbox::ExpectCookie(
   if (source.is_self || (source.ended && message == nullptr)) {
     return core_.NotReady(source);
   }
-  Operation* receive = NewReceive(source, {}, std::move(done), options);
+  Operation* receive = NewReceive({});
+  core_.operations.Accept(*receive, std::move(done), options, *source.counters);
   receive->key = key;
   receive->ignore = 0;
   receive->cookie = cookie;
@@ -96,7 +131,10 @@ absl::Status Mailbox::ReceiveClaimed(MessageId id, Buffer buffer,
   if (message == nullptr || MessageId{message->id} != id || !message->claimed) {
     return absl::NotFoundError("no message is claimed with that id");
   }
-  DeliverKept(NewReceive(anyone_, buffer, std::move(done), options), message);
+  Operation* receive = NewReceive(buffer);
+  core_.operations.Accept(*receive, std::move(done), options,
+                          *anyone_.counters);
+  DeliverKept(receive, message);
   return absl::OkStatus();
 }
 
@@ -105,7 +143,7 @@ bool Mailbox::Withdraw(Operation* receive, absl::Status cause) {
     return false;
   }
   matcher_.RemoveReceive(receive);
-  if (receive->peer != nullptr) receive->peer->receives.Remove(receive);
+  LeavePeer(receive);
   core_.operations.Conclude(receive, std::move(cause), Outcome::kFailed);
   return true;
 }
@@ -122,38 +160,44 @@ void Mailbox::FailReceives(Peer& peer, const absl::Status& cause) {
 inline Operation* Mailbox::TakeReceive(const MatchKey& key) {
   Operation* receive = matcher_.TakeReceive(key);
   if (receive == nullptr) return nullptr;
-  if (receive->peer != nullptr) receive->peer->receives.Remove(receive);
-  receive->stage = Operation::Stage::kOther;
+  LeavePeer(receive);
   return receive;
 }
 
-inline void Mailbox::Deliver(Operation* receive, Peer& source,
-                             const Arrival& arrival) {
-  receive->counters = source.counters.get();
-  receive->result.source = source.id;
-  receive->result.tag = arrival.tag;
-  receive->result.length = arrival.length;
-  receive->size = std::min(receive->size, arrival.length);
-  if (arrival.payload == nullptr) [[unlikely]] {
-    return DeliverOffer(receive, source, arrival);
-  }
+void Mailbox::Deliver(Operation* receive, Peer& source,
+                      const Arrival& arrival) {
+  NoteMatch(receive, source, arrival.tag, arrival.length);
+  if (arrival.payload == nullptr) return DeliverOffer(receive, source, arrival);
   if (arrival.offer_id != 0) Acknowledge(source, arrival);
-  if (receive->size > 0) {
-    if (MemoryRegistry::IsDeviceMemory(receive->registration)) [[unlikely]] {
-      return RefuseDeviceMemory(receive);
-    }
-    std::memcpy(receive->data, arrival.payload, receive->size);
-    receive->counters->bytes_received.Add(static_cast<int64_t>(receive->size));
-  }
-  core_.operations.ConcludeReceive(receive);
+  DeliverPayload(receive, arrival.payload, arrival.length);
 }
 
-void Mailbox::RefuseDeviceMemory(Operation* receive) {
-  core_.operations.Conclude(
-      receive,
-      absl::UnimplementedError(
-          "a message from self() cannot go into GPU memory"),
-      Outcome::kFailed);
+inline void Mailbox::DeliverPayload(Operation* receive, const char* payload,
+                                    size_t length) {
+  if (length > receive->size ||
+      MemoryRegistry::IsDeviceMemory(receive->registration)) [[unlikely]] {
+    return DeliverWhatFits(receive, payload);
+  }
+  char* data = receive->data;
+  receive->counters->bytes_received.Add(static_cast<int64_t>(length));
+  // Its callback runs later.
+  core_.operations.Report(receive);
+  Copy(data, payload, length);
+}
+
+void Mailbox::DeliverWhatFits(Operation* receive, const char* payload) {
+  receive->size = std::min(receive->size, receive->result.length);
+  if (MemoryRegistry::IsDeviceMemory(receive->registration) &&
+      receive->size > 0) {
+    return core_.operations.Conclude(
+        receive,
+        absl::UnimplementedError(
+            "a message from self() cannot go into GPU memory"),
+        Outcome::kFailed);
+  }
+  receive->counters->bytes_received.Add(static_cast<int64_t>(receive->size));
+  Copy(receive->data, payload, receive->size);
+  core_.operations.ConcludeReceive(receive);
 }
 
 void Mailbox::Acknowledge(Peer& source, const Arrival& arrival) {
@@ -167,7 +211,10 @@ void Mailbox::Acknowledge(Peer& source, const Arrival& arrival) {
   }
 }
 
-void Mailbox::DeliverOffer(Operation* receive, Peer& source, Arrival arrival) {
+void Mailbox::DeliverOffer(Operation* receive, Peer& source,
+                           const Arrival& arrival) {
+  receive->stage = Operation::Stage::kOther;
+  receive->size = std::min(receive->size, arrival.length);
   Channel* channel = arrival.channel;
   if (channel == nullptr || !channel->takes_payloads()) {
     return core_.operations.Conclude(
@@ -213,10 +260,10 @@ void Mailbox::DeliverKept(Operation* receive, Unexpected* message) {
   FreeMessage(message);
 }
 
-inline void Mailbox::Arrive(Peer& source, uint32_t matching_context,
-                            const Arrival& arrival) {
+void Mailbox::Arrive(Peer& source, uint32_t matching_context,
+                     const Arrival& arrival) {
   const MatchKey key = {arrival.tag, source.id, matching_context};
-  if (Operation* receive = TakeReceive(key)) [[likely]] {
+  if (Operation* receive = TakeReceive(key)) {
     if (arrival.channel != nullptr) arrival.channel->ReturnCredit(kMessages);
     return Deliver(receive, source, arrival);
   }
@@ -224,7 +271,7 @@ inline void Mailbox::Arrive(Peer& source, uint32_t matching_context,
 }
 
 void Mailbox::KeepArrival(Peer& source, uint32_t matching_context,
-                          Arrival arrival) {
+                          const Arrival& arrival) {
   const bool is_offer = arrival.payload == nullptr;
   Unexpected* message = NewMessage(
       source, kMessages, {arrival.payload, is_offer ? 0 : arrival.length});
@@ -235,10 +282,9 @@ void Mailbox::KeepArrival(Peer& source, uint32_t matching_context,
   Keep(message, arrival.channel);
 }
 
-inline bool Mailbox::Takes(Channel& channel, const Header& header,
-                           absl::string_view payload) const {
-  if (header.matching_context <= UINT16_MAX &&
-      (!core_.options.receive_into_device_memory || payload.empty()))
+inline bool Mailbox::Takes(Channel& channel, uint32_t matching_context,
+                           size_t length) const {
+  if (matching_context <= UINT16_MAX && length <= longest_eager_payload_)
       [[likely]] {
     return true;
   }
@@ -246,16 +292,36 @@ inline bool Mailbox::Takes(Channel& channel, const Header& header,
   return false;
 }
 
+void Mailbox::OnEager(Channel& channel, const char* messages, size_t stride,
+                      size_t count) {
+  Peer& source = channel.peer();
+  size_t kept = 0;
+  for (size_t left = count; left > 0; --left, messages += stride) {
+    const auto tag = FieldAt<uint64_t>(messages, offsetof(Header, tag));
+    const auto context =
+        FieldAt<uint32_t>(messages, offsetof(Header, matching_context));
+    const size_t length =
+        FieldAt<uint32_t>(messages, offsetof(Header, length)) - sizeof(Header);
+    const char* payload = messages + sizeof(Header);
+    if (!Takes(channel, context, length)) return;
+    if (Operation* receive = TakeReceive({tag, source.id, context}))
+        [[likely]] {
+      NoteMatch(receive, source, tag, length);
+      DeliverPayload(receive, payload, length);
+    } else {
+      KeepArrival(source, context, {tag, length, payload, 0, &channel});
+      ++kept;
+    }
+  }
+  channel.ReturnCredit(kMessages, static_cast<uint16_t>(count - kept));
+}
+
 void Mailbox::OnMessage(Channel& channel, const Header& header,
                         absl::string_view body) {
-  if (header.kind != WireKind::kEager) [[unlikely]] {
-    return header.kind == WireKind::kActive
-               ? OnActive(channel, header.tag, body)
-               : OnOffer(channel, header, body);
+  if (header.kind == WireKind::kActive) {
+    return OnActive(channel, header.tag, body);
   }
-  if (!Takes(channel, header, body)) return;
-  Arrive(channel.peer(), header.matching_context,
-         {header.tag, body.size(), body.data(), 0, &channel});
+  OnOffer(channel, header, body);
 }
 
 void Mailbox::OnOffer(Channel& channel, const Header& header,
@@ -268,7 +334,7 @@ void Mailbox::OnOffer(Channel& channel, const Header& header,
   if (body.size() != (eager ? offer.length : 0)) {
     return channel.Reject("an offer of the wrong length");
   }
-  if (!Takes(channel, header, body)) return;
+  if (!Takes(channel, header.matching_context, body.size())) return;
   Arrive(channel.peer(), header.matching_context,
          {header.tag, offer.length, eager ? body.data() : nullptr, offer.id,
           &channel});

@@ -35,8 +35,13 @@ class Mailbox final : public Inbox {
   // `anyone` stands for every source: it has id 0, and never a connection.
   Mailbox(Core& core, Peer& anyone, Hooks hooks);
 
-  [[gnu::always_inline]] inline absl::StatusOr<ReceiveId> Receive(
-      Peer& source, uint64_t tag, const Buffer& buffer, Callback&& done,
+  absl::StatusOr<ReceiveId> Receive(Peer& source, uint64_t tag,
+                                    const Buffer& buffer, Callback&& done,
+                                    const OperationOptions& options);
+  // The short way to post one, from anybody if `named` is null. If it returns
+  // ReceiveId{}, nothing has happened.
+  [[gnu::always_inline]] inline ReceiveId TryReceive(
+      Peer* named, uint64_t tag, const Buffer& buffer, Callback& done,
       const OperationOptions& options);
   absl::StatusOr<ReceiveId> ExpectCookie(Peer& source, Flow flow,
                                          uint32_t cookie, Callback&& done,
@@ -68,6 +73,8 @@ class Mailbox final : public Inbox {
   // Fails the receives that name the peer. Its messages stay, within a limit.
   void OnEnded(Peer& peer, const absl::Status& cause);
 
+  void OnEager(Channel& channel, const char* messages, size_t stride,
+               size_t count) override;
   void OnMessage(Channel& channel, const Header& header,
                  absl::string_view body) override;
   void OnCookie(Channel& channel, Flow flow, uint32_t cookie) override;
@@ -84,38 +91,35 @@ class Mailbox final : public Inbox {
   };
 
   absl::Status CheckBuffer(const Buffer& buffer, const Callback& done) const;
-  absl::StatusOr<ReceiveId> CheckAndReceive(Peer& source, uint64_t tag,
-                                            const Buffer& buffer,
-                                            Callback&& done,
-                                            const OperationOptions& options);
-  [[gnu::always_inline]] inline ReceiveId Post(Operation* receive,
-                                               Peer& source);
-  [[gnu::always_inline]] inline Operation* NewReceive(
-      Peer& source, const Buffer& buffer, Callback&& done,
+  // Out of line, since checking a slice takes more registers than all the rest.
+  [[gnu::noinline]] ReceiveId TryReceiveIntoRegion(
+      Peer* named, uint64_t tag, const Buffer& buffer, Callback& done,
       const OperationOptions& options);
+  [[gnu::always_inline]] inline ReceiveId TryPost(
+      Peer* named, uint64_t tag, const Buffer& buffer, Callback& done,
+      const OperationOptions& options);
+  [[gnu::always_inline]] inline Operation* NewReceive(const Buffer& buffer);
+  [[gnu::always_inline]] inline void Post(Operation* receive, Peer& source);
   ReceiveId MatchOrPost(Operation* receive, Peer& source, Unexpected* message);
   [[gnu::always_inline]] inline Operation* TakeReceive(const MatchKey& key);
-  [[gnu::always_inline]] inline void Deliver(Operation* receive, Peer& source,
-                                             const Arrival& arrival);
-  [[gnu::noinline]] void DeliverOffer(Operation* receive, Peer& source,
-                                      Arrival arrival);
+  void Deliver(Operation* receive, Peer& source, const Arrival& arrival);
+  [[gnu::always_inline]] inline void DeliverPayload(Operation* receive,
+                                                    const char* payload,
+                                                    size_t length);
+  void DeliverOffer(Operation* receive, Peer& source, const Arrival& arrival);
   void DeliverCookie(Operation* receive, Peer& source, Channel* channel,
                      uint32_t cookie);
   void DeliverKept(Operation* receive, Unexpected* message);
   void Acknowledge(Peer& source, const Arrival& arrival);
-  [[gnu::always_inline]] inline void Arrive(Peer& source,
-                                            uint32_t matching_context,
-                                            const Arrival& arrival);
+  void Arrive(Peer& source, uint32_t matching_context, const Arrival& arrival);
   [[gnu::noinline]] void KeepArrival(Peer& source, uint32_t matching_context,
-                                     Arrival arrival);
-  [[gnu::noinline]] void OnOffer(Channel& channel, const Header& header,
-                                 absl::string_view body);
-  [[gnu::cold, gnu::noinline]] void RefuseDeviceMemory(Operation* receive);
-  [[gnu::noinline]] void OnActive(Channel& channel, uint64_t number,
-                                  absl::string_view payload);
+                                     const Arrival& arrival);
+  void OnOffer(Channel& channel, const Header& header, absl::string_view body);
+  [[gnu::noinline]] void DeliverWhatFits(Operation* receive,
+                                         const char* payload);
+  void OnActive(Channel& channel, uint64_t number, absl::string_view payload);
   // Whether a tagged message is one that a peer may send here.
-  bool Takes(Channel& channel, const Header& header,
-             absl::string_view payload) const;
+  bool Takes(Channel& channel, uint32_t matching_context, size_t length) const;
   void FailReceives(Peer& peer, const absl::Status& cause);
 
   // Kept messages (mailbox_unexpected.cc).
@@ -127,6 +131,8 @@ class Mailbox final : public Inbox {
 
   Core& core_;
   Peer& anyone_;
+  // 0 if payloads must come by rendezvous.
+  const size_t longest_eager_payload_;
   Hooks hooks_;
   Matcher matcher_;
   // Shared, so that a handler can replace itself.
@@ -139,42 +145,59 @@ class Mailbox final : public Inbox {
   size_t orphaned_bytes_ = 0;
 };
 
-inline Operation* Mailbox::NewReceive(Peer& source, const Buffer& buffer,
-                                      Callback&& done,
-                                      const OperationOptions& options) {
+inline Operation* Mailbox::NewReceive(const Buffer& buffer) {
+  Registration* registration = MemoryRegistry::Of(buffer);
   Operation* receive = core_.operations.New();
   receive->harmless = true;
   receive->data = static_cast<char*>(buffer.data());
   receive->size = buffer.size();
-  if (Registration* registration = MemoryRegistry::Of(buffer)) {
+  if (registration != nullptr) {
     receive->registration = registration;
     registration->Use();
   }
-  core_.operations.Accept(*receive, std::move(done), options, *source.counters);
   return receive;
 }
 
-inline ReceiveId Mailbox::Post(Operation* receive, Peer& source) {
+inline void Mailbox::Post(Operation* receive, Peer& source) {
   receive->stage = Operation::Stage::kUnmatched;
-  receive->peer = source.id != EndpointId{} ? &source : nullptr;
-  if (receive->peer != nullptr) source.receives.PushBack(receive);
+  if (receive->key.source != EndpointId{}) {
+    receive->peer = &source;
+    source.receives.PushBack(receive);
+  }
   matcher_.AddReceive(receive);
-  return ReceiveId{receive->id};
 }
 
-inline absl::StatusOr<ReceiveId> Mailbox::Receive(
-    Peer& source, uint64_t tag, const Buffer& buffer, Callback&& done,
-    const OperationOptions& options) {
-  if (matcher_.has_messages() || source.ended || !done ||
-      !core_.options.two_sided ||
-      !core_.memory.Allows(buffer, /*writing=*/true) ||
-      MemoryRegistry::IsDeviceMemory(MemoryRegistry::Of(buffer))) [[unlikely]] {
-    return CheckAndReceive(source, tag, buffer, std::move(done), options);
+inline ReceiveId Mailbox::TryReceive(Peer* named, uint64_t tag,
+                                     const Buffer& buffer, Callback& done,
+                                     const OperationOptions& options) {
+  if (MemoryRegistry::IsSlice(buffer)) {
+    return TryReceiveIntoRegion(named, tag, buffer, done, options);
   }
-  Operation* receive = NewReceive(source, buffer, std::move(done), options);
-  receive->key = {tag, source.id, options.matching_context};
-  receive->ignore = options.ignore;
-  return Post(receive, source);
+  if (buffer.data() == nullptr) return {};
+  return TryPost(named, tag, {buffer.data(), buffer.size()}, done, options);
+}
+
+// `buffer` has been checked.
+inline ReceiveId Mailbox::TryPost(Peer* named, uint64_t tag,
+                                  const Buffer& buffer, Callback& done,
+                                  const OperationOptions& options) {
+  if (&options != &kDefaultOptions &&
+      (options.ignore != 0 || Operations::NeedsExtras(options))) [[unlikely]] {
+    return {};
+  }
+  Peer& source = named != nullptr ? *named : anyone_;
+  if (matcher_.has_messages() || !matcher_.HasRoom(named != nullptr) ||
+      source.ended || !done || !core_.options.two_sided ||
+      !core_.operations.has_free()) [[unlikely]] {
+    return {};
+  }
+  Operation* receive = NewReceive(buffer);
+  receive->key = {tag, named != nullptr ? named->id : EndpointId{},
+                  options.matching_context};
+  receive->ignore = 0;
+  Post(receive, source);
+  Operations::Accept(*receive, std::move(done), *source.counters);
+  return ReceiveId{receive->id};
 }
 
 }  // namespace faultline::internal

@@ -31,8 +31,17 @@ Operation* Matcher::FindReceive(const MatchKey& message) const {
   return best;
 }
 
+Operation* Matcher::TakeOldest(uint64_t tag, EndpointId source,
+                               uint32_t context) {
+  Operation* receive = FindReceive({tag, source, context});
+  if (receive != nullptr) RemoveReceive(receive);
+  return receive;
+}
+
 void Matcher::AddMessage(Unexpected* message) {
   messages_.PushBack(message);
+  by_tag_.MakeRoom();
+  by_source_.MakeRoom();
   by_tag_.Add(message);
   by_source_.Add(message);
 }

@@ -18,52 +18,59 @@ namespace faultline::internal {
 template <typename Item, ListLinks<Item> Item::* kLinks, bool kBySource>
 class KeyTable {
  public:
-  bool empty() const { return size_ == 0; }
+  bool empty() const { return room_ == limit_; }
 
+  // A table with no room still takes items, but gets slower.
+  bool has_room() const { return room_ > 0; }
+  void MakeRoom() {
+    if (!has_room()) Grow();
+  }
   void Add(Item* item) {
-    if (++size_ > limit_) [[unlikely]] {
-      Grow();
-    }
     buckets_[IndexOf(item->key)].PushBack(item);
+    --room_;
   }
   void Remove(Item* item) {
-    --size_;
+    ++room_;
     buckets_[IndexOf(item->key)].Remove(item);
   }
   Item* First(const MatchKey& key) const {
     return FirstIn(buckets_[IndexOf(key)], key);
   }
   // Removes that one.
-  Item* TakeFirst(const MatchKey& key) {
+  [[gnu::always_inline]] Item* TakeFirst(const MatchKey& key) {
     Bucket& bucket = buckets_[IndexOf(key)];
     Item* item = FirstIn(bucket, key);
     if (item == nullptr) return nullptr;
-    --size_;
     bucket.Remove(item);
+    ++room_;
     return item;
   }
 
  private:
   using Bucket = List<Item, kLinks>;
 
-  static Item* FirstIn(const Bucket& bucket, const MatchKey& key) {
+  static bool Has(const Item& item, const MatchKey& key) {
+    return item.key.tag == key.tag && item.key.context == key.context &&
+           (!kBySource || item.key.source == key.source);
+  }
+  [[gnu::always_inline]] static Item* FirstIn(const Bucket& bucket,
+                                              const MatchKey& key) {
     Item* item = bucket.front();
-    while (item != nullptr &&
-           (item->key.tag != key.tag || item->key.context != key.context ||
-            (kBySource && item->key.source != key.source))) {
+    while (item != nullptr && !Has(*item, key)) [[unlikely]] {
       item = Bucket::Next(item);
     }
     return item;
   }
   size_t IndexOf(const MatchKey& key) const {
     constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-    const uint64_t source = kBySource ? static_cast<uint64_t>(key.source) : 0;
-    return (key.tag + (source << 20 ^ key.context) * kGoldenRatio) *
-               kGoldenRatio >>
-           shift_;
+    constexpr uint64_t kOdd = 0x61c88639;  // Fits in an instruction.
+    uint64_t mixed = key.tag + key.context * kOdd;
+    if (kBySource) mixed += static_cast<uint64_t>(key.source) * kGoldenRatio;
+    return mixed * kGoldenRatio >> shift_;
   }
   [[gnu::cold, gnu::noinline]] void Grow() {
     --shift_;
+    room_ += limit_;
     limit_ *= 2;
     for (Bucket& old :
          std::exchange(buckets_, std::vector<Bucket>(limit_ * 2))) {
@@ -73,8 +80,9 @@ class KeyTable {
     }
   }
 
-  size_t size_ = 0;
-  size_t limit_ = 8;
+  // How many items the buckets are for, and how many more.
+  ptrdiff_t limit_ = 8;
+  ptrdiff_t room_ = limit_;
   int shift_ = 60;
   std::vector<Bucket> buckets_ = std::vector<Bucket>(16);
 };
@@ -84,10 +92,19 @@ class KeyTable {
 // ignore mask is searched for, and searches. Owns nothing.
 class Matcher {
  public:
+  // Whether a receive with no mask can be added without MakeRoom.
+  bool HasRoom(bool named) const {
+    return named ? named_.has_room() : any_source_.has_room();
+  }
+  void MakeRoom() {
+    named_.MakeRoom();
+    any_source_.MakeRoom();
+  }
   // Reads the receive's `key` and `ignore`.
-  void AddReceive(Operation* receive) {
+  [[gnu::always_inline]] void AddReceive(Operation* receive) {
+    const bool is_masked = receive->ignore != 0;
     receive->order = ++last_order_;
-    if (receive->ignore != 0) return masked_.PushBack(receive);
+    if (is_masked) return masked_.PushBack(receive);
     if (receive->key.source != EndpointId{}) return named_.Add(receive);
     any_source_.Add(receive);
   }
@@ -100,9 +117,7 @@ class Matcher {
       if (named_.empty()) return any_source_.TakeFirst(message);
       if (any_source_.empty()) return named_.TakeFirst(message);
     }
-    Operation* receive = FindReceive(message);
-    if (receive != nullptr) RemoveReceive(receive);
-    return receive;
+    return TakeOldest(message.tag, message.source, message.context);
   }
 
   bool has_messages() const { return !messages_.empty(); }
@@ -112,6 +127,10 @@ class Matcher {
   Unexpected* FindMessage(const MatchKey& wanted, uint64_t ignore) const;
 
  private:
+  // With scalars, so that the caller need not keep the key in memory.
+  [[gnu::noinline]] Operation* TakeOldest(uint64_t tag, EndpointId source,
+                                          uint32_t context);
+
   uint64_t last_order_ = 0;
   KeyTable<Operation, &Operation::links, true> named_;
   KeyTable<Operation, &Operation::links, false> any_source_;

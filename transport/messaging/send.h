@@ -14,17 +14,18 @@
 namespace faultline::internal {
 
 // Sends a small message that nobody waits for by the short way, if it can.
-inline bool TryInjectTagged(Core& core, Peer& peer, uint64_t tag,
-                            const ConstBuffer& data, const Callback& done,
-                            const OperationOptions& options) {
-  if (peer.sending == nullptr || !IsFireAndForget(done, options) ||
-      !core.memory.AllowsCopyFrom(data) ||
-      !peer.sending->InjectMessage(core.inline_request,
-                                   options.matching_context, tag, data.data(),
-                                   data.size())) {
+[[gnu::always_inline]] inline bool TryInjectTagged(
+    Peer& peer, uint64_t tag, const ConstBuffer& data,
+    const OperationOptions& options) {
+  Channel* channel = peer.sending;
+  if (channel == nullptr || !IsFireAndForget(options)) return false;
+  Core& core = channel->core();
+  if (core.inherited() || !core.memory.AllowsCopyFrom(data) ||
+      !channel->CanInjectMessage(data.size())) [[unlikely]] {
     return false;
   }
-  peer.counters->bytes_sent.Add(static_cast<int64_t>(data.size()));
+  channel->InjectMessage(core.inline_message, options.matching_context, tag,
+                         data.data(), data.size());
   return true;
 }
 

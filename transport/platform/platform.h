@@ -6,6 +6,7 @@
 
 #include <poll.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -81,8 +82,9 @@ class Platform {
   virtual absl::Status StartThread(absl::string_view name,
                                    std::function<void()> body) = 0;
 
-  // Differs between a process and its forked child. Makes no system call.
-  virtual uint64_t ProcessGeneration() = 0;
+  // A number that differs between a process and its forked child. It lasts as
+  // long as the platform, so that the data path can read it without a call.
+  virtual const std::atomic<uint64_t>& ProcessGeneration() = 0;
   // RLIMIT_MEMLOCK in bytes; UINT64_MAX where there is none.
   virtual uint64_t LockedMemoryLimit() = 0;
   // A small file under /sys, such as ibdev_path + "/device/numa_node".

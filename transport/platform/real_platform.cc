@@ -245,8 +245,8 @@ class LinuxPlatform final : public Platform {
     return absl::OkStatus();
   }
 
-  uint64_t ProcessGeneration() override {
-    return process_generation.load(std::memory_order_relaxed);
+  const std::atomic<uint64_t>& ProcessGeneration() override {
+    return process_generation;
   }
 
   uint64_t LockedMemoryLimit() override {

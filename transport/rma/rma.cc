@@ -8,6 +8,25 @@
 namespace faultline::internal {
 namespace {
 
+// Where a request goes.
+struct Aimed {
+  Channel* channel;
+  uint64_t address;
+  uint32_t rkey;
+};
+
+// Whether `length` bytes at `target` can be reached now.
+inline bool Reach(Peer& peer, RemoteTarget target, size_t length, int access,
+                  Aimed& aimed) {
+  aimed.channel = peer.sending;
+  if (aimed.channel == nullptr) return false;
+  const Parameters& theirs = aimed.channel->peer_parameters();
+  return theirs.windows[kOneSided] != 0 &&
+         MemoryRegistry::Locate(target.key, theirs.domain, target.offset,
+                                length, access, aimed.address, aimed.rkey) &&
+         aimed.channel->lane(kOneSided).sends.HasRoom();
+}
+
 // Why Reach said no.
 absl::Status Unreachable(const Core& core, Peer& peer, RemoteTarget target,
                          size_t length, int access) {

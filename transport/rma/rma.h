@@ -24,37 +24,24 @@ struct AtomicRequest {
   uint64_t swap;
 };
 
-// Where a request goes.
-struct Aimed {
-  Channel* channel;
+// Writes a few bytes that nobody waits for by the short way, if it can.
+[[gnu::always_inline]] inline bool TryInjectPut(
+    Peer& peer, const ConstBuffer& data, RemoteTarget target,
+    const OperationOptions& options) {
+  Channel* channel = peer.sending;
+  if (channel == nullptr || !IsFireAndForget(options)) return false;
+  Core& core = channel->core();
   uint64_t address;
   uint32_t rkey;
-};
-
-// Whether `length` bytes at `target` can be reached now.
-inline bool Reach(Peer& peer, RemoteTarget target, size_t length, int access,
-                  Aimed& aimed) {
-  aimed.channel = peer.sending;
-  if (aimed.channel == nullptr) return false;
-  const Parameters& theirs = aimed.channel->peer_parameters();
-  return theirs.windows[kOneSided] != 0 &&
-         MemoryRegistry::Locate(target.key, theirs.domain, target.offset,
-                                length, access, aimed.address, aimed.rkey) &&
-         aimed.channel->lane(kOneSided).sends.HasRoom();
-}
-
-// Writes a few bytes that nobody waits for by the short way, if it can.
-inline bool TryInjectPut(Core& core, Peer& peer, const ConstBuffer& data,
-                         RemoteTarget target, const Callback& done,
-                         const OperationOptions& options) {
-  Aimed aimed;
-  if (!IsFireAndForget(done, options) || !core.memory.AllowsCopyFrom(data) ||
-      !Reach(peer, target, data.size(), IBV_ACCESS_REMOTE_WRITE, aimed) ||
-      !aimed.channel->InjectWrite(core.inline_request, data.data(), data.size(),
-                                  aimed.address, aimed.rkey)) {
+  if (core.inherited() || !channel->CanInjectWrite(data.size()) ||
+      !core.memory.AllowsCopyFrom(data) ||
+      !MemoryRegistry::Locate(
+          target.key, channel->peer_parameters().domain, target.offset,
+          data.size(), IBV_ACCESS_REMOTE_WRITE, address, rkey)) [[unlikely]] {
     return false;
   }
-  peer.counters->bytes_sent.Add(static_cast<int64_t>(data.size()));
+  channel->InjectWrite(core.inline_write, data.data(), data.size(), address,
+                       rkey);
   return true;
 }
 

@@ -1,6 +1,7 @@
 #include "verbs_sim/platform/simulated_platform.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <functional>
 #include <memory>
@@ -133,7 +134,7 @@ class SimulatedPlatform final : public Platform {
   }
 
   // A test that really forks has copied the world too.
-  uint64_t ProcessGeneration() override {
+  const std::atomic<uint64_t>& ProcessGeneration() override {
     return RealPlatform().ProcessGeneration();
   }
 

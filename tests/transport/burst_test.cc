@@ -1,0 +1,99 @@
+// Small messages that complete in one poll, which are checked as a run.
+#include <array>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "gtest/gtest.h"
+#include "tests/transport/pair.h"
+
+namespace faultline::transport_tests {
+namespace {
+
+using Lie = std::function<void(ibv_wc&)>;
+
+constexpr int kTogether = 5;
+
+// Changes one completion of a poll that returns kTogether.
+class LyingVerbs : public ForwardingVerbs {
+ public:
+  LyingVerbs(Verbs& below, const Lie& lie, int place)
+      : ForwardingVerbs(below), lie_(lie), place_(place) {}
+
+  int PollCq(ibv_cq* cq, int max_entries, ibv_wc* wc) override {
+    const int count = below().PollCq(cq, max_entries, wc);
+    if (count == kTogether) lie_(wc[place_]);
+    return count;
+  }
+
+ private:
+  const Lie& lie_;
+  int place_;
+};
+
+void ExpectDeliveryUpTo(const Lie& lie, int place) {
+  std::array<std::array<char, 4>, kTogether> buffers = {};
+  std::array<Result, kTogether> results;
+  Pair pair;
+  pair.world.AddLayer([&](sim::Host&, Verbs& below) {
+    return std::make_unique<LyingVerbs>(below, lie, place);
+  });
+  pair.Connect({});
+  for (int i = 0; i < kTogether; ++i) {
+    ASSERT_TRUE(
+        pair.to_client
+            .Receive(1, absl::MakeSpan(buffers[i]), results[i].callback())
+            .ok());
+    ASSERT_TRUE(pair.to_server.Send(1, std::string(4, 'a' + i), nullptr).ok());
+  }
+  pair.client->backend().platform->Sleep(absl::Milliseconds(1));
+  for (int i = 0; i < kTogether; ++i) {
+    EXPECT_EQ(pair.Wait(results[i]).status.ok(), i < place) << i;
+    EXPECT_EQ(buffers[i][3], i < place ? 'a' + i : 0) << i;
+  }
+}
+
+TEST(Bursts, ALieAnywhereEndsDeliveryThere) {
+  const std::map<std::string, Lie> lies = {
+      {"wr_id", [](ibv_wc& wc) { wc.wr_id += 1; }},
+      {"status", [](ibv_wc& wc) { wc.status = IBV_WC_LOC_LEN_ERR; }},
+      {"opcode", [](ibv_wc& wc) { wc.opcode = IBV_WC_RECV_RDMA_WITH_IMM; }},
+      {"byte_len", [](ibv_wc& wc) { wc.byte_len -= 1; }},
+      {"qp_num", [](ibv_wc& wc) { wc.qp_num += 1; }},
+      {"wc_flags", [](ibv_wc& wc) { wc.wc_flags |= IBV_WC_WITH_IMM; }}};
+  for (const auto& [field, lie] : lies) {
+    for (const int place : {0, 2, kTogether - 1}) {
+      SCOPED_TRACE(testing::Message() << field << " at " << place);
+      ExpectDeliveryUpTo(lie, place);
+    }
+  }
+}
+
+// The copy has a form for each range of sizes.
+TEST(Bursts, EverySmallSizeArrivesWhole) {
+  constexpr size_t kLargest = 140;
+  std::vector<std::string> buffers(kLargest + 1,
+                                   std::string(kLargest + 1, '#'));
+  std::vector<Result> results(kLargest + 1);
+  Pair pair;
+  pair.Connect({});
+  for (size_t size = 0; size <= kLargest; ++size) {
+    ASSERT_TRUE(
+        pair.to_client
+            .Receive(1, absl::MakeSpan(buffers[size]), results[size].callback())
+            .ok());
+    const std::string message = scenarios::Pattern(size, size);
+    ASSERT_TRUE(pair.Until(
+        [&] { return pair.to_server.Send(1, message, nullptr).ok(); }));
+  }
+  for (size_t size = 0; size <= kLargest; ++size) {
+    EXPECT_EQ(pair.Wait(results[size]).length, size);
+    EXPECT_EQ(buffers[size], scenarios::Pattern(size, size) +
+                                 std::string(kLargest + 1 - size, '#'));
+  }
+}
+
+}  // namespace
+}  // namespace faultline::transport_tests
