@@ -73,9 +73,10 @@ absl::StatusOr<Endpoint> Context::ConnectAndWait(
   absl::StatusOr<Endpoint> endpoint = Connect(address, options);
   if (!endpoint.ok()) return endpoint;
   const EndpointInfo& info = endpoint->info();
-  absl::Status status =
-      RunUntil([&info] { return info.state != EndpointState::kConnecting; });
-  if (!status.ok()) return status;
+  // It may block, and has no timeout, so it cannot fail.
+  RunUntil([&info] {
+    return info.state != EndpointState::kConnecting;
+  }).IgnoreError();
   // One that was ready is returned whatever came next: it may have messages.
   if (info.generation > 0) return endpoint;
   return info.status.ok() ? absl::CancelledError("the endpoint was closed")

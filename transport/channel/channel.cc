@@ -226,7 +226,6 @@ void Channel::Stop(const absl::Status& given) {
   for (OperationList* list : {&controls_, &offers_, &incoming_}) {
     while (Operation* operation = list->PopFront()) Abort(operation, cause);
   }
-  uncleared_ = nullptr;
   if (peer_->channel == this) {
     peer_->channel = peer_->sending = nullptr;
     core_.inbox->OnStopped(*peer_, cause);

@@ -205,7 +205,6 @@ void Channel::BeginClose() {
 // Each end says goodbye when all that it sent has arrived, and has finished
 // when it has all that came before the other's goodbye.
 void Channel::AdvanceClose() {
-  if (close_finished_) return;
   const auto all_lanes = [this](auto holds) {
     return std::all_of(lanes_.begin(), lanes_.end(), holds);
   };
@@ -245,8 +244,7 @@ void Channel::AdvanceClose() {
 }
 
 void Channel::FinishClose() {
-  if (std::exchange(close_finished_, true)) return;
-  core_.manager_has_news = true;
+  close_finished_ = core_.manager_has_news = true;
   link_.CloseFinished();
 }
 

@@ -46,6 +46,7 @@ class LaneDirectory {
   // Returns the lane's WorkId::owner, which no earlier lane had.
   uint64_t Add(Lane* lane);
   void Remove(uint64_t owner);
+  bool empty() const { return free_slots_.size() == entries_.size(); }
   // Null for a lane that has gone, or never was.
   Lane* Find(WorkId id) const {
     if (id.slot() >= entries_.size()) return nullptr;

@@ -1,6 +1,7 @@
 #include "transport/channel/device_queues.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cerrno>
 #include <utility>
 
@@ -55,10 +56,14 @@ absl::StatusOr<std::shared_ptr<DeviceQueues>> DeviceQueues::Create(
   return queues;
 }
 
-void DeviceQueues::Close() {
-  for (const auto& queue : cqs_) queue->owner.reset();
-  for (auto& srq : srqs_) srq.reset();
-  channel_.reset();
+DeviceQueues::~DeviceQueues() {
+  // Every connection has gone, and has given back what it reserved.
+  assert(lanes_by_qp_.empty() && send_buffers_.all_free());
+  assert(std::all_of(receive_buffers_.begin(), receive_buffers_.end(),
+                     [](auto& pool) { return !pool || pool->all_free(); }));
+  assert(std::all_of(cqs_.begin(), cqs_.end(), [](auto& queue) {
+    return queue->room + queue->draining == queue->whole_room;
+  }));
 }
 
 BlockPool& DeviceQueues::ReceiveBuffers(const LaneShape& shape) {
@@ -110,7 +115,7 @@ absl::StatusOr<CompletionQueue*> DeviceQueues::AddCq(const LaneShape& shape) {
   queue->cq = cq;
   queue->owner = device_.Adopt(cq, channel_);
   queue->number = shape.cq;
-  queue->room = static_cast<int>(entries - for_srqs);
+  queue->room = queue->whole_room = static_cast<int>(entries - for_srqs);
   return cqs_.emplace_back(std::move(queue)).get();
 }
 
@@ -128,7 +133,6 @@ absl::StatusOr<SharedReceives*> DeviceQueues::JoinSrq(const LaneShape& shape) {
 
 void DeviceQueues::LeaveSrq(const LaneShape& shape, bool failed) {
   std::unique_ptr<SharedReceives>& srq = srqs_[shape.index];
-  if (!srq) return;
   srq->saw_failure |= failed;
   // Failures may have taken every buffer, which Reconcile cannot see.
   if (--srq->users == 0 && srq->saw_failure) srq.reset();

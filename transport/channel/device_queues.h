@@ -29,7 +29,8 @@ struct CompletionQueue {
   ibv_cq* cq = nullptr;
   // Taken by the poll that follows arming, and not yet handled.
   std::optional<ibv_wc> early;
-  // Room that no lane has reserved.
+  // Room for lanes, and how much of that none has reserved.
+  int whole_room = 0;
   int room = 0;
   // Room of lanes that have gone. Their completions may still be here, so it is
   // free only once the CQ has been seen empty.
@@ -48,9 +49,7 @@ class DeviceQueues {
   static absl::StatusOr<std::shared_ptr<DeviceQueues>> Create(
       const Backend& backend, MemoryRegistry& registry, Device& device,
       const DataPathOptions& options, const Layout& layout);
-
-  // Drops the CQs, SRQs and channel.
-  void Close();
+  ~DeviceQueues();
 
   Device& device() const { return device_; }
   int channel_fd() const { return channel_->fd; }

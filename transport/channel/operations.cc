@@ -35,6 +35,15 @@ Operations::~Operations() {
   }
 }
 
+bool Operations::AllAreFree() const {
+  size_t count = 0;
+  for (Operation* each = free_; each != nullptr && count <= all_.size();
+       each = each->next_ready) {
+    ++count;
+  }
+  return count == all_.size();
+}
+
 void Operations::Grow() {
   free_ = all_.emplace_back(std::make_unique<Operation>()).get();
   free_->id = kNextGeneration + all_.size() - 1;

@@ -137,6 +137,7 @@ class Operations {
   ~Operations();
 
   bool has_free() const { return free_ != nullptr; }
+  bool AllAreFree() const;
   Operation* New() {
     if (free_ == nullptr) [[unlikely]] {
       Grow();

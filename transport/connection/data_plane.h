@@ -128,9 +128,9 @@ class DataPlane {
   // Make CQs and pools here, or in the first Admit. After an error DeviceDown
   // is not called; the device is closed, and opened again later.
   virtual absl::Status DeviceUp(Device& device) = 0;
-  // Drop every Shared object of the device, and do not poll or post there
-  // again. All its connections have had Stop. The reference stays valid while
-  // one of their Traffic objects lives. Also called at shutdown.
+  // Do not poll or post there again, and drop its Shared objects with the last
+  // of its Traffic objects, until when the reference stays valid. All those
+  // have had Stop. Also called at shutdown.
   virtual void DeviceDown(Device& device, const absl::Status& cause) = 0;
 
   // What a peer needs to negotiate lanes with this context.

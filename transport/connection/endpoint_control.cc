@@ -32,12 +32,7 @@ EndpointControl::EndpointControl(Directory& directory, EndpointId id, Plan plan)
 }
 
 EndpointControl::~EndpointControl() {
-  if (connection_ != nullptr) connection_->set_owner(nullptr);
-  if (previous_ != nullptr) {
-    previous_->set_owner(nullptr);
-    previous_->set_rearm(false);
-    previous_->TakeSpares();
-  }
+  if (previous_ != nullptr) previous_->set_owner(nullptr);
 }
 
 void EndpointControl::Probe() {

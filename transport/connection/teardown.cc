@@ -11,21 +11,15 @@
 namespace faultline::internal {
 
 void Connection::Close(absl::Time deadline) {
-  if (state_ >= ConnectionState::kDraining) return;
   close_deadline_ = std::min(deadline, close_deadline_.value_or(deadline));
   Wake();
 }
 
 void Connection::PeerClosing() {
-  if (state_ == ConnectionState::kConnecting) {
-    return Fail(absl::AbortedError("the peer closed during the handshake"),
-                FaultSide::kPeer);
-  }
   if (!closed()) Close(Now() + env_.options.close_timeout);
 }
 
 void Connection::CloseFinished() {
-  if (state_ != ConnectionState::kClosing) return;
   goodbye_done_ = true;
   Wake();
 }
@@ -102,7 +96,7 @@ bool Connection::DrainIsOver() {
 void Connection::StepResetting() {
   if (blocked() && !Reached(deadline_)) return;
   const std::optional<absl::Status> result = TakeResult();
-  if (!result.has_value() || !result->ok() || !rearm_) {
+  if (!result.has_value() || !result->ok()) {
     return MoveTo(ConnectionState::kDestroying);
   }
   for (size_t i = 0; i < lanes_.size(); ++i) {

@@ -49,8 +49,8 @@ void ReadPlacement(Platform& platform, const ibv_device& device,
                    DeviceReport& report) {
   const std::string folder = absl::StrCat(device.ibdev_path, "/device/");
   const auto node = platform.ReadSystemFile(folder + "numa_node");
-  if (!node.ok() || !absl::SimpleAtoi(*node, &report.numa_node)) {
-    report.numa_node = -1;
+  if (int number = 0; node.ok() && absl::SimpleAtoi(*node, &number)) {
+    report.numa_node = number;
   }
   const auto uevent = platform.ReadSystemFile(folder + "uevent");
   if (!uevent.ok()) return;

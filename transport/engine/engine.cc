@@ -1,6 +1,7 @@
 // An engine's devices and endpoints, as the connection manager reports them.
 #include "transport/engine/engine.h"
 
+#include <cassert>
 #include <utility>
 
 namespace faultline::internal {
@@ -68,22 +69,22 @@ absl::Status Engine::Close(absl::Duration timeout) {
   closed_ = true;
   manager().Shutdown(timeout / 2);
   RunUntil([this] { return manager_->IsShutDown(); }, timeout).IgnoreError();
-  if (!manager_->IsShutDown()) {
-    manager().Shutdown(absl::ZeroDuration());
-    Progress();
-  }
 
   const absl::Status cause = absl::CancelledError("the context was closed");
   self_->info.state = EndpointState::kClosed;
   for (Peer* peer : {anyone_.get(), self_.get()}) {
     if (!peer->ended) mailbox_.OnEnded(*peer, cause);
   }
-  // Results wait no longer for buffers.
+  // Results wait no longer for buffers. The time for goodbyes is over, so the
+  // manager stops each connection that is left as soon as it gets to it.
   do {
     core_.operations.Expire(absl::InfiniteFuture(),
                             [this](Operation& late) { TimeOut(late); });
     Progress();
-  } while (core_.operations.has_ready() || !deferred_.empty());
+  } while (core_.operations.has_ready() || !deferred_.empty() ||
+           manager_->next_deadline() == absl::InfinitePast());
+  assert(!manager_->IsShutDown() ||
+         (core_.operations.AllAreFree() && core_.lanes.empty()));
   return manager_->Leftovers();
 }
 
@@ -103,7 +104,6 @@ absl::Status Engine::DeviceUp(Device& device) {
 void Engine::DeviceDown(Device& device, const absl::Status& /*cause*/) {
   const OpenDevice open = std::exchange(devices_[device.index()], {});
   if (open.watched) waiter_.Unwatch(open.queues->channel_fd());
-  open.queues->Close();
   core_.memory.DeviceDown(device);
   ListPolled();
 }

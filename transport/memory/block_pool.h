@@ -28,6 +28,7 @@ class BlockPool {
   ~BlockPool();
 
   bool has_free() const { return !free_.empty(); }
+  bool all_free() const { return free_.size() == blocks_; }
   bool at_limit() const { return blocks_ >= max_blocks_; }
   // Makes has_free() true, unless the pool is at its limit.
   absl::Status Refill();
