@@ -55,6 +55,7 @@ fault_matrix_test(
         "//transport/verbs",
         "//verbs_sim:internal",
         "//verbs_sim/device",
+        "//verbs_sim/world",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/time",

@@ -17,6 +17,8 @@
 #include "transport/transport.h"
 #include "verbs_sim/device/fabric.h"
 #include "verbs_sim/internals.h"
+#include "verbs_sim/world/core.h"
+#include "verbs_sim/world/descriptors.h"
 
 namespace faultline::matrices {
 namespace {
@@ -282,7 +284,13 @@ absl::Status ForkWhileConnected(Node& client, Node& server) {
       const bool inert =
           absl::IsFailedPrecondition(endpoint->Signal(1, nullptr)) &&
           !context.Connect(server.address()).ok() && context.Progress() == 0;
-      _exit(inert ? 0 : 1);
+      // Its descriptors are the parent's too, so it must not even close them.
+      sim::Descriptors& descriptors =
+          CoreOf(client.host().world()).descriptors();
+      const std::string before = descriptors.NamesOpenOn(client.host().id());
+      delete &context;
+      const bool kept = descriptors.NamesOpenOn(client.host().id()) == before;
+      _exit(inert && kept ? 0 : 1);
     }
     int status = -1;
     EXPECT_EQ(waitpid(child, &status, 0), child);

@@ -28,7 +28,7 @@ FUNCTION_END = re.compile(r"[)}](\s|const|override|noexcept|&)*$")
 ACTION = re.compile(r"\+\+|--|[\w:*]+(\(|\.|->|\[|\+\+|--| [-+|&]?= )")
 EXIT = re.compile(r"(return|continue|break)\b")
 # Dropping one changes nothing that a caller can see.
-LOGGING = re.compile(r"[\w.>()-]*\bLog\(|static_assert")
+LOGGING = re.compile(r"[\w.>()-]*\bLog\(|(static_)?assert\(")
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from mutants import Mutant, find_mutants, with_switches
 TARGET_SHARE = 0.9
 # Optimised, for speed, but with the transport's assertions.
 BUILD_FLAGS = ["-c", "opt", "--per_file_copt=(^|/)transport[/:]@-UNDEBUG"]
+RUN_FLAGS = ["--jobs=1", "--cell_timeout=3s"]
 # Every other matrix runs only the sample that it runs in CI.
 DEEP_MATRIX = "Transport.ConnectTransferTeardown/strict"
 
@@ -44,7 +45,7 @@ class MatrixTest:
     def run(self, environment: dict[str, str], timeout: float | None) -> str:
         """Returns how it failed, or nothing if it passed."""
         with subprocess.Popen(
-            [*self.program, f"--gtest_filter={self.name}", "--jobs=1"],
+            [*self.program, f"--gtest_filter={self.name}", *RUN_FLAGS],
             env=os.environ | environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

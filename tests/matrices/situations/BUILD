@@ -14,6 +14,7 @@ cc_library(
         "//tests/matrices:node",
         "//tests/scenarios",
         "//transport",
+        "//transport/device",
         "//transport/handshake",
         "//transport/verbs",
         "//verbs_sim/device",
@@ -22,6 +23,7 @@ cc_library(
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/time",
         "@com_google_absl//absl/types:span",
+        "@com_google_googletest//:gtest",
     ],
     alwayslink = True,
 )

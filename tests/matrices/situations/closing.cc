@@ -45,7 +45,7 @@ SITUATION(Closing, DeliversWhatWasSentAndRefusesTheRest, "") {
 }
 
 SITUATION(Closing, WaitsForALaneThatIsBehindTheGoodbye,
-          "packet host=client opcode=RDMA_WRITE nth=1 after=1s -> drop") {
+          "packet host=client opcode=RDMA_WRITE nth=1..2 after=1s -> drop") {
   REQUIRE_OK(s.Connect());
   const Region& target = s.Register(s.server(), 8, {.remote_write = true});
   s.world.RunUntil(absl::Seconds(1));
@@ -57,6 +57,7 @@ SITUATION(Closing, WaitsForALaneThatIsBehindTheGoodbye,
   });
   REQUIRE(s.Reaches(s.to_client, EndpointState::kClosed, absl::Seconds(1)));
   REQUIRE_OK(s.to_client.info().status);
+  REQUIRE(s.Reaches(s.to_server, EndpointState::kClosed, kPrompt));
   REQUIRE(std::string(static_cast<char*>(target.All().data()), 8) ==
           "the last");
 }
@@ -145,6 +146,35 @@ SITUATION(Closing, AContextGivesEveryResultAndThenRefusesMore, "") {
   REQUIRE_OK(s.client().Close());
   REQUIRE_SAYS(s.to_server.Send(1, {}, nullptr), "has gone");
   REQUIRE_SAYS(region.Key().status(), "has gone");
+}
+
+SITUATION(Closing, AContextRefusesSendsFromItsCallbacks,
+          "packet host=client after=1s nth=1 -> delay 5ms") {
+  REQUIRE_OK(s.Connect());
+  s.world.RunUntil(absl::Seconds(1));
+  absl::Status& late = s.cell.Make<absl::Status>();
+  s.client().Do([&](Context&) {
+    REQUIRE_OK(s.to_server.Send(1, {}, [&s, &late](const Completion&) {
+      late = s.to_server.Send(2, {}, nullptr);
+    }));
+  });
+  REQUIRE_OK(s.client().Close());
+  REQUIRE_SAYS(late, "closed, or closing");
+}
+
+SITUATION(Closing, AContextWithNoTimeStillGivesEveryResult,
+          "packet host=client after=1s -> drop\n"
+          "modify_qp host=client to=ERR -> delay 1s") {
+  REQUIRE_OK(s.Connect());
+  const RemoteKey key = s.OfferMemory(3000);
+  s.world.RunUntil(absl::Seconds(1));
+  Result& get = s.NewResult();
+  s.client().Do([&](Context& context) {
+    REQUIRE_OK(s.to_server.Get(s.NewBuffer(3000), key, 0, get.callback()));
+    s.world.RunFor(kPrompt);
+    REQUIRE_SAYS(context.Close(absl::ZeroDuration()), "objects are left");
+    REQUIRE(get.has_value() && !get->released);
+  });
 }
 
 SITUATION(Closing, AContextsDestructorDoesItToo, "") {
@@ -249,6 +279,20 @@ SITUATION(Destroying, AContextThatCannotCloseKeepsWhatANicCanReach,
   REQUIRE(s.client().HasLogged("verbs objects are left"));
   REQUIRE(get.has_value() && !get->released);
   REQUIRE(!operations_memory.expired() && !regions_memory.expired());
+}
+
+SITUATION(Destroying, AContextThatHasGoneMakesNoFurtherCall,
+          "destroy_qp host=client nth=1 -> delay 8s") {
+  s.options.connections.blocking_threads = 1;
+  REQUIRE_OK(s.Connect());
+  REQUIRE_SAYS(s.client().Close(), "has not returned");
+  const absl::Duration start = s.world.now();
+  s.client().Destroy();
+  const bool at_once = s.world.now() == start;
+  s.world.RunFor(absl::Seconds(10));
+  const int qps = s.client().LiveObjects(sim::ObjectKind::kQp);
+  s.client().host().Crash();
+  REQUIRE(at_once && qps == 1);
 }
 
 }  // namespace

@@ -141,11 +141,14 @@ SITUATION(Connecting, BadArgumentsAreRefusedAtOnce, "") {
     REQUIRE_SAYS(context.DeliverHandshake(EndpointId{99}, "x"), "has closed");
     REQUIRE(!context.Listen(s.client().address()).ok());
     absl::Status blocked;
+    absl::Status waited;
     context.Post([&] {
+      waited = context.RunUntil([] { return true; });
       blocked = context.ConnectAndWait(s.server().address()).status();
     });
     context.Progress();
     REQUIRE_SAYS(blocked, "inside a callback");
+    REQUIRE_SAYS(waited, "inside a callback");
   });
   REQUIRE(s.client().HasNoConnection());
 }
@@ -181,6 +184,12 @@ SITUATION(Connecting, KeysRotateUnderALiveConnection, "") {
   s.server().Do([&](Context& c) { REQUIRE_OK(c.SetJobKeys({"new", ""})); });
   REQUIRE(absl::IsPermissionDenied(s.Connect()));
   REQUIRE_OK(s.client().Echo(first));
+}
+
+SITUATION(Connecting, NeedsASendBufferForTheGoodbye,
+          "reg_mr host=client nth=3+ -> EINVAL") {
+  REQUIRE_SAYS(s.Connect(), "ibv_reg_mr failed");
+  REQUIRE(s.witness.moves("client").empty());
 }
 
 }  // namespace

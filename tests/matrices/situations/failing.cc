@@ -54,7 +54,32 @@ SITUATION(Failing, TheFirstCauseIsKeptAndShowsAtOnce,
   REQUIRE(s.Comes(sent) && sent->outcome == Outcome::kFailed);
   REQUIRE(VerbErrno(sent->status) == EINVAL);
   REQUIRE(s.to_server.info().fault_side == FaultSide::kLocal);
+  REQUIRE(s.client().changes().size() == 2);
   REQUIRE(s.Within(kPrompt, [&] { return s.client().HasNoConnection(); }));
+}
+
+SITUATION(Failing, NothingIsDeliveredBehindABadMessage, "") {
+  REQUIRE_OK(s.Connect());
+  // Both arrive while the server is away, and come in one poll.
+  s.server().Start([&](Context&) { s.world.RunFor(kPrompt); });
+  s.client().Do([&](Context&) {
+    REQUIRE_OK(s.to_server.SendActive(99, {}, nullptr));
+    REQUIRE_OK(s.to_server.Send(1, {}, nullptr));
+  });
+  REQUIRE(s.Reaches(s.to_client, EndpointState::kFailed, 2 * kPrompt));
+  REQUIRE_SAYS(s.to_client.info().status, "99, which has no handler");
+  s.server().Do([&](Context& context) { REQUIRE(!context.Probe(1)); });
+}
+
+SITUATION(Failing, AnEventThatCannotBeReadIsAskedForEverSlower,
+          "get_async_event host=client -> EINVAL\n"
+          "at 1s host=client -> port_down\nat 1001ms host=client -> port_up") {
+  REQUIRE_OK(s.Connect());
+  s.world.RunUntil(absl::Seconds(2));
+  REQUIRE(s.client().counters().async_events.value() == 0);
+  s.cell.StopFaults();
+  REQUIRE(s.Within(absl::Seconds(2),
+                   [&] { return s.client().HasLogged("PORT_ACTIVE"); }));
 }
 
 SITUATION(Failing, AShortFlapIsRiddenOut,
@@ -164,6 +189,27 @@ SITUATION(Reconnecting, AConnectionThatFailsYoungIsFollowedLaterAndElsewhere,
   TimeOutASend(s);
   REQUIRE(HasGeneration(s, 6, kPrompt));
   REQUIRE(s.to_server.info().port == 1);
+}
+
+SITUATION(Reconnecting, LooksThePeersNameUpAgain,
+          "point name=resolve after=1s -> fail") {
+  s.options.connections.reconnect_timeout = absl::Seconds(1);
+  REQUIRE_OK(s.Connect());
+  s.world.RunUntil(absl::Seconds(1));
+  TimeOutASend(s);
+  REQUIRE(s.Reaches(s.to_server, EndpointState::kFailed, absl::Seconds(2)));
+  REQUIRE_SAYS(s.to_server.info().status, "reconnecting failed: resolve");
+}
+
+SITUATION(Reconnecting, DoesNotWaitForTheOldQpsToTellThePeer,
+          "modify_qp host=client to=ERR -> delay 500ms") {
+  s.options.connections.reconnect_timeout = absl::Seconds(10);
+  REQUIRE_OK(s.Connect());
+  TimeOutASend(s);
+  REQUIRE(s.Within(kPrompt, [&] {
+    return s.server().counters().live_handshakes.value() == 1;
+  }));
+  REQUIRE(HasGeneration(s, 2));
 }
 
 SITUATION(Reconnecting, NewQpsThatFailAtOnceAreGivenUp,

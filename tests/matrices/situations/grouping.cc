@@ -138,5 +138,25 @@ SITUATION(Grouping, AMessageThatCannotBeTakenFailsBothEnds,
   PlayRanks(s, {gathers, gathers});
 }
 
+SITUATION(Grouping, AMessageThatCannotBeSentIsNamedAtOnce,
+          "reg_mr host=rank1 after=500ms -> ENOMEM") {
+  const Role gathers = Joined(s, [&](Group& group) {
+    s.world.RunUntil(absl::Milliseconds(500));
+    REQUIRE_SAYS(group.AllGather(std::string(3000, 'x')).status(),
+                 "ibv_reg_mr");
+  });
+  PlayRanks(s, {gathers, gathers});
+}
+
+SITUATION(Grouping, ARankThatIsStillDiallingHearsOfTheFailure,
+          "point host=rank1 name=accept -> fail") {
+  const Role patient = [&](Context& context, GroupOptions options) {
+    options.timeout = absl::Seconds(30);
+    REQUIRE_SAYS(Group::Join(context, options).status(), "rank ");
+    REQUIRE(s.world.now() < absl::Seconds(3));
+  };
+  PlayRanks(s, {FailsToJoin(s, "rank "), FailsToJoin(s, "rank "), patient});
+}
+
 }  // namespace
 }  // namespace faultline::matrices

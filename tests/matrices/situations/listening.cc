@@ -106,5 +106,13 @@ SITUATION(Listening, WithNoDescriptorLeftTheOldestClientMakesRoom,
   REQUIRE(s.server().counters().live_handshakes.value() == 0);
 }
 
+SITUATION(Listening, OnASecondAddressKeepsTheCallback, "") {
+  REQUIRE_OK(s.Open());
+  s.server().Do([&](Context& context) {
+    REQUIRE_OK(context.Listen("server:7001").status());
+  });
+  REQUIRE_OK(s.Connect());
+}
+
 }  // namespace
 }  // namespace faultline::matrices

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "gtest/gtest.h"
 #include "tests/matrices/situations/situation.h"
 #include "transport/devices.h"
 #include "transport/verbs/verb_status.h"
@@ -69,7 +70,7 @@ SITUATION(Opening, RollsBackWithNoThread,
           "alloc_pd -> ENOMEM\npoint name=start_thread -> fail") {
   REQUIRE(VerbErrno(s.client().Open()) == ENOMEM);
   REQUIRE(s.fabric().LiveObjects().empty());
-  REQUIRE(!s.client().HasLogged("objects are left"));
+  REQUIRE(s.client().log().find('\n') + 1 == s.client().log().size());
 }
 
 SITUATION(Opening, AListenerThatCannotBeWatchedIsAnError,
@@ -109,6 +110,25 @@ SITUATION(Opening, InspectionExplainsEachDevice,
   REQUIRE(unplaced->front().pci_address.empty());
   REQUIRE_SAYS(inspect("client", {.dscp = 64}).status(), "dscp");
   REQUIRE_SAYS(inspect("bare", {}).status(), "no RDMA device");
+}
+
+// Few enough cells to run them all.
+FAULT_MATRIX(
+    Opening, AnyFailedCallIsReportedAndRolledBack,
+    .kinds = {faults::FaultKind::kCallError, faults::FaultKind::kPoint},
+    .sites =
+        [](const faults::Rule& site) {
+          return site.where != Verb::kPollCq && site.where != Verb::kGetCqEvent;
+        },
+    .max_singles = 200, .world = {.real_descriptors = false}) {
+  Witness& witness = cell.Make<Witness>(world, cell);
+  world.Run("client", [&](sim::Host& host) {
+    auto context = Context::Open(cell.FallibleBackend(host),
+                                 witness.Hooked(TwoLaneOptions()));
+    EXPECT_EQ(witness.Ok(context.status()), IsUndisturbed());
+    cell.StopFaults();
+    world.RunFor(absl::Seconds(3));
+  });
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tests/matrices/situations/situation.h"
-#include "transport/verbs/verb_status.h"
+#include "tests/scenarios/scenarios.h"
 
 namespace faultline::matrices {
 namespace {
@@ -30,6 +30,8 @@ SITUATION(Operating, BadArgumentsAreRefusedAndHarmNothing, "") {
     REQUIRE_SAYS(peer.PutAndNotify(overrun, key, 0, 1, Unheard), "overruns");
     REQUIRE_SAYS(peer.SendGather(1, pieces, Unheard), "overruns");
     REQUIRE_SAYS(peer.SendActive(1, overrun, Unheard), "overruns");
+    REQUIRE_SAYS(context.self().SendGather(1, pieces, Unheard), "overruns");
+    REQUIRE_SAYS(context.self().SendActive(1, overrun, Unheard), "overruns");
     REQUIRE_SAYS(peer.Receive(1, local.All(), Unheard).status(), "read_only");
     REQUIRE_SAYS(context.ReceiveClaimed({}, plain, nullptr), "callback");
     REQUIRE_OK(context
@@ -88,8 +90,7 @@ SITUATION(Operating, ARegionThatIsDroppedLetsGoOfItsMemory, "") {
   REQUIRE(s.Within(kPrompt, [&] { return memory.expired(); }));
 }
 
-SITUATION(Operating, APayloadWithNowhereToGoFailsItsReceiveAndItsConnection,
-          "reg_mr host=server after=1s -> ENOMEM") {
+void ExpectAPayloadToFailItsConnection(Situation& s, bool to_a_region) {
   REQUIRE_OK(s.Connect());
   auto owner = std::make_shared<int>();
   const std::weak_ptr<int> memory = owner;
@@ -100,12 +101,24 @@ SITUATION(Operating, APayloadWithNowhereToGoFailsItsReceiveAndItsConnection,
   });
   s.server().Do([&](Context&) {
     const Completion result = s.to_client.ReceiveAndWait(
-        1, inbox.All(), {.timeout = absl::Seconds(1)});
+        1, to_a_region ? inbox.All() : s.NewBuffer(3000),
+        {.timeout = absl::Seconds(1)});
     REQUIRE_SAYS(result.status, "ibv_reg_mr failed");
     inbox = {};
   });
   REQUIRE(s.Reaches(s.to_client, EndpointState::kFailed, kPrompt));
   REQUIRE(s.Within(kPrompt, [&] { return memory.expired(); }));
+}
+
+SITUATION(Operating, APayloadForWhichThereIsNoKeyFailsItsConnection,
+          "reg_mr host=server after=1s -> ENOMEM") {
+  ExpectAPayloadToFailItsConnection(s, /*to_a_region=*/true);
+}
+
+SITUATION(Operating, APayloadWhoseBufferCannotBePostedFailsItsConnection,
+          "reg_mr host=server after=1s -> ENOMEM") {
+  s.options = scenarios::FiveLanes().server;
+  ExpectAPayloadToFailItsConnection(s, /*to_a_region=*/false);
 }
 
 SITUATION(Operating, OnlyWhatMayHaveTakenEffectIsUnknown,
@@ -178,6 +191,12 @@ SITUATION(Operating, AFlushReportsACopiedSendThatWasNeverPosted,
   ExpectAFlushToReportALoss(s, 200);
 }
 
+SITUATION(Operating, AFlushReportsAnInjectedSendThatWasOnlyOffered,
+          "packet host=client after=1s -> drop") {
+  s.options.data.receive_into_device_memory = true;
+  ExpectAFlushToReportALoss(s, 4);
+}
+
 SITUATION(Operating, AFailureEndsReceivesAndOffersButKeepsWholeMessages, "") {
   s.options.connections.reconnect_timeout = absl::Seconds(10);
   REQUIRE_OK(s.Connect());
@@ -228,6 +247,26 @@ SITUATION(Operating, CreditsThatWereWithheldComeBackAtOnce, "") {
 }
 
 // On a shared receive queue.
+
+SITUATION(Sharing, ACloseWithNothingToFlushIsPrompt, "") {
+  s.options.data.srq_depth = 8;
+  REQUIRE_OK(s.Connect());
+  REQUIRE_OK(s.client().HangUp(s.to_server));
+  REQUIRE(s.Within(kPrompt, [&] { return s.client().HasNoConnection(); }));
+  REQUIRE(s.world.now() < 2 * kPrompt);
+}
+
+SITUATION(Sharing, AFlushMayBeThatOfAnEarlierQp,
+          "completion host=server queue=recv after=1s nth=1 -> "
+          "status=WR_FLUSH_ERR\nevent -> drop optional") {
+  s.options.data.srq_depth = 8;
+  REQUIRE_OK(s.Connect());
+  s.world.RunUntil(absl::Seconds(1));
+  REQUIRE(!s.client().Echo(s.to_server).ok());
+  REQUIRE(s.to_client.counters()->flushed_completions.value() == 1);
+  REQUIRE(s.to_client.info().state == EndpointState::kReady);
+  REQUIRE(s.Reaches(s.to_client, EndpointState::kFailed, absl::Seconds(15)));
+}
 
 SITUATION(Sharing, AFailedReceiveFailsItsConnectionAtOnce,
           "completion host=server queue=recv after=1s nth=1 -> "
