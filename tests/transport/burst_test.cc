@@ -1,5 +1,7 @@
-// Small messages that complete in one poll, which are checked as a run.
+// The short ways of small operations: injections, and messages that complete in
+// one poll, which are checked as a run.
 #include <array>
+#include <cerrno>
 #include <functional>
 #include <map>
 #include <memory>
@@ -68,6 +70,50 @@ TEST(Bursts, ALieAnywhereEndsDeliveryThere) {
       SCOPED_TRACE(testing::Message() << field << " at " << place);
       ExpectDeliveryUpTo(lie, place);
     }
+  }
+}
+
+// Fails the next `refusals` posts.
+class RefusingVerbs : public ForwardingVerbs {
+ public:
+  RefusingVerbs(Verbs& below, int& refusals)
+      : ForwardingVerbs(below), refusals_(refusals) {}
+
+  int PostSend(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) override {
+    if (refusals_ == 0) return below().PostSend(qp, wr, bad_wr);
+    --refusals_;
+    *bad_wr = wr;
+    return ENOMEM;
+  }
+
+ private:
+  int& refusals_;
+};
+
+TEST(Bursts, ARefusedInjectionKeepsItsBytesAndItsPlace) {
+  int refusals = 0;
+  std::string window = "....";
+  Pair pair;
+  pair.world.AddLayer([&](sim::Host&, Verbs& below) {
+    return std::make_unique<RefusingVerbs>(below, refusals);
+  });
+  pair.Connect({});
+  const Region region =
+      *pair.server->Register(window.data(), 4, {.remote_write = true});
+  const RemoteKey key = *region.Key();
+  std::string word = "ab";
+  refusals = 2;
+  EXPECT_TRUE(pair.to_server.Send(1, word, nullptr).ok());
+  EXPECT_TRUE(pair.to_server.Put(word, key, 1, nullptr).ok());
+  word = "cd";
+  EXPECT_TRUE(pair.to_server.Send(1, word, nullptr).ok());
+  EXPECT_TRUE(pair.to_server.Put(word, key, 2, nullptr).ok());
+  pair.Settle();
+  EXPECT_EQ(window, ".acd");
+  for (const char* expected : {"ab", "cd"}) {
+    EXPECT_TRUE(
+        pair.server->ReceiveAndWait(1, absl::MakeSpan(word)).status.ok());
+    EXPECT_EQ(word, expected);
   }
 }
 
