@@ -174,6 +174,27 @@ TEST(BadPeer, EachViolationIsNamed) {
   trial.ExpectThatAGoodPeerIsServed();
 }
 
+// On one lane, the receives of other purposes would have room for it.
+TEST(BadPeer, AMessageBeyondItsCreditsIsRefused) {
+  const Tamper signal_to_message = [](OnWire& message, uint32_t&) {
+    WireKind& kind = message.header.kind;
+    if (kind == WireKind::kSignal) kind = WireKind::kEager;
+  };
+  Pair pair;
+  pair.world.AddLayer([&](sim::Host&, Verbs& below) {
+    return std::make_unique<TamperingVerbs>(below, signal_to_message);
+  });
+  const ContextOptions options = {.data = {.lanes = {{.receive_depth = 4}}}};
+  pair.Connect({"OneLane", options, options});
+  while (pair.to_server.Send(1, std::string("a"), nullptr).ok()) {
+  }
+  ASSERT_EQ(pair.to_server.Signal(1, nullptr), absl::OkStatus());
+  pair.world.RunFor(absl::Milliseconds(1));
+  pair.Settle();
+  EXPECT_TRUE(Says(pair.to_client.info().status, absl::StatusCode::kDataLoss,
+                   "without a credit"));
+}
+
 TEST(BadPeer, RandomDamageStaysInItsConnection) {
   for (const scenarios::Setup& setup :
        {scenarios::FiveLanes(), scenarios::OneLaneWithSrq()}) {

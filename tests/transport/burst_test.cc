@@ -1,5 +1,8 @@
 // The short ways of small operations: injections, and messages that complete in
 // one poll, which are checked as a run.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <array>
 #include <cerrno>
 #include <functional>
@@ -115,6 +118,29 @@ TEST(Bursts, ARefusedInjectionKeepsItsBytesAndItsPlace) {
         pair.server->ReceiveAndWait(1, absl::MakeSpan(word)).status.ok());
     EXPECT_EQ(word, expected);
   }
+}
+
+TEST(Bursts, AForkedChildHasNoShortWay) {
+  std::string word = "word";
+  const Buffer buffer = absl::MakeSpan(word);
+  Pair pair;
+  pair.Connect({});
+  const Region region =
+      *pair.server->Register(word.data(), 4, {.remote_write = true});
+  const RemoteKey key = *region.Key();
+  // So that an operation is free.
+  EXPECT_TRUE(pair.to_server.SendAndWait(1, word).status.ok());
+  const pid_t child = fork();
+  if (child == 0) {
+    const auto ignore = [](const Completion&) {};
+    _exit(static_cast<int>(pair.to_server.Send(1, word, nullptr).ok() ||
+                           pair.to_server.Put(word, key, 0, nullptr).ok() ||
+                           pair.to_server.Receive(1, buffer, ignore).ok() ||
+                           pair.client->Receive(1, buffer, ignore).ok()));
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
 }
 
 // The copy has a form for each range of sizes.

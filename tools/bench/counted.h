@@ -32,6 +32,7 @@ class Counted {
     Dump("warm_up", 0);
     Dump("tag_send", Bursts(Part::kSender, kBursts, false));
     Dump("tag_recv", Bursts(Part::kReceiver, kBursts, false));
+    Dump("tag_recv_alone", Bursts(Part::kReceiver, kBursts, false, 1));
     Dump("put", Bursts(Part::kSender, kBursts, true));
     peers_.CheckPuts();
     Dump("idle_sender", IdlePolls(true));
@@ -65,23 +66,24 @@ class Counted {
     if (counted) ++idle_polls_;
   }
 
-  int Bursts(Part part, int bursts, bool puts) {
+  int Bursts(Part part, int bursts, bool puts, int size = kBurst) {
     for (int burst = 0; burst < bursts; ++burst) {
-      const int64_t expected = peers_.received() + (puts ? 0 : kBurst);
+      const int receives = puts ? 0 : size;
+      const int64_t expected = peers_.received() + receives;
       Toggle(part == Part::kReceiver);
-      for (int i = 0; i < kBurst && !puts; ++i) peers_.PostReceive();
+      for (int i = 0; i < receives; ++i) peers_.PostReceive();
       Toggle(part == Part::kReceiver);
       int started = 0;
-      while (started < kBurst || peers_.received() < expected) {
+      while (started < size || peers_.received() < expected) {
         Toggle(part == Part::kSender);
-        while (started < kBurst && (puts ? peers_.Put() : peers_.Send()))
+        while (started < size && (puts ? peers_.Put() : peers_.Send()))
           ++started;
         Toggle(part == Part::kSender);
         Drain(false, part == Part::kReceiver);
         Drain(true, part == Part::kSender);
       }
     }
-    return bursts * kBurst;
+    return bursts * size;
   }
 
   // As far apart as those of Bursts, since what an idle poll does depends on

@@ -76,6 +76,7 @@ def capacity(key: str, **target: float) -> Figure:
 FIGURES = [
     Figure("tag_send_vs_ucx", partial(against_ucx, "tag_send"), at_most=0.7),
     Figure("tag_recv_vs_ucx", partial(against_ucx, "tag_recv"), at_most=0.7),
+    Figure("tag_recv_alone_vs_ucx", partial(against_ucx, "tag_recv_alone")),
     Figure("put_vs_ucx", partial(against_ucx, "put"), at_most=0.7),
     Figure("recorder_instructions", recorder, at_most=60),
     Figure(

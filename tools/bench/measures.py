@@ -102,6 +102,7 @@ def instructions(program: str, *arguments: str) -> dict[str, float]:
     return {
         "tag_send": each("tag_send", "idle_sender"),
         "tag_recv": each("tag_recv", "idle_receiver"),
+        "tag_recv_alone": each("tag_recv_alone", "idle_receiver"),
         "put": each("put", "idle_sender"),
     }
 

@@ -16,6 +16,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "transport/channel/device_queues.h"
+#include "transport/channel/injection.h"
 #include "transport/channel/layout.h"
 #include "transport/channel/operations.h"
 #include "transport/channel/peer.h"
@@ -31,37 +32,6 @@ struct Core;
 
 // How many times CheckForStalls is called in one stall_timeout.
 inline constexpr int kStallChecks = 4;
-
-// A request for injections of one kind, which a context sets up once.
-struct InlineRequest : ibv_send_wr {
-  explicit InlineRequest(ibv_wr_opcode kind) : ibv_send_wr{} {
-    sg_list = &piece;
-    num_sge = 1;
-    opcode = kind;
-    send_flags = IBV_SEND_INLINE;
-  }
-  InlineRequest(const InlineRequest&) = delete;
-  InlineRequest& operator=(const InlineRequest&) = delete;
-
-  ibv_sge piece = {};
-};
-
-struct InlineMessage : InlineRequest {
-  InlineMessage() : InlineRequest(IBV_WR_SEND) {
-    piece.addr = reinterpret_cast<uintptr_t>(&header);
-  }
-
-  Header header = {.kind = WireKind::kEager};
-  char payload[kInlineBytes - sizeof(Header)] = {};
-};
-
-// Whether an operation with no callback needs nothing kept for it once it is
-// posted.
-inline bool IsFireAndForget(const OperationOptions& options) {
-  return &options == &kDefaultOptions ||
-         !(options.more || options.synchronous || options.timeout ||
-           options.on_release);
-}
 
 // One QP of a connection.
 class Lane {

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "transport/channel/channel.h"
+#include "transport/channel/injection.h"
 #include "transport/channel/layout.h"
 #include "transport/channel/operations.h"
 #include "transport/channel/peer.h"
