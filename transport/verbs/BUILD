@@ -73,6 +73,12 @@ cc_library(
 )
 
 cc_library(
+    name = "events",
+    hdrs = ["events.h"],
+    deps = ["@rdma_core//:headers"],
+)
+
+cc_library(
     name = "opcodes",
     hdrs = ["opcodes.h"],
     deps = ["@rdma_core//:headers"],

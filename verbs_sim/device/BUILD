@@ -29,6 +29,7 @@ cc_library(
     copts = ["-fno-semantic-interposition"],
     deps = [
         "//transport/verbs",
+        "//transport/verbs:events",
         "//transport/verbs:opcodes",
         "//verbs_sim/checks",
         "//verbs_sim/profile",

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "transport/verbs/events.h"
 #include "verbs_sim/device/call.h"
 #include "verbs_sim/device/host_verbs.h"
 #include "verbs_sim/device/paths.h"
@@ -344,20 +345,14 @@ void HostVerbs::AckAsyncEvent(ibv_async_event* event) {
   Call call(process_, Verb::kAckAsyncEvent);
   if (!call.Points<const ibv_async_event>(event, "event")) return;
   Object* about = nullptr;
-  switch (RawValue(event->event_type)) {
-    case IBV_EVENT_CQ_ERR:
+  switch (ElementOfEvent(RawValue(event->event_type))) {
+    case EventElement::kCq:
       about = call.FindForAck(event->element.cq, ObjectKind::kCq);
       break;
-    case IBV_EVENT_SRQ_ERR:
-    case IBV_EVENT_SRQ_LIMIT_REACHED:
+    case EventElement::kSrq:
       about = call.FindForAck(event->element.srq, ObjectKind::kSrq);
       break;
-    case IBV_EVENT_QP_FATAL:
-    case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-    case IBV_EVENT_COMM_EST:
-    case IBV_EVENT_SQ_DRAINED:
-    case IBV_EVENT_QP_LAST_WQE_REACHED:
+    case EventElement::kQp:
       about = call.FindForAck(event->element.qp, ObjectKind::kQp);
       break;
     default:

@@ -47,6 +47,7 @@ cc_library(
     deps = [
         ":protocol",
         "//transport/verbs",
+        "//transport/verbs:events",
         "@com_google_absl//absl/cleanup",
         "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/status",

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "transport/verbs/events.h"
 #include "verbs_sim/remote/remote_verbs.h"
 
 namespace faultline::sim::remote {
@@ -12,22 +13,8 @@ constexpr int kMaxEntries = 256;
 constexpr int kMaxCompletions = 65536;
 
 bool NamesObject(ibv_event_type type) {
-  switch (type) {
-    case IBV_EVENT_CQ_ERR:
-    case IBV_EVENT_QP_FATAL:
-    case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-    case IBV_EVENT_COMM_EST:
-    case IBV_EVENT_SQ_DRAINED:
-    case IBV_EVENT_PATH_MIG:
-    case IBV_EVENT_PATH_MIG_ERR:
-    case IBV_EVENT_QP_LAST_WQE_REACHED:
-    case IBV_EVENT_SRQ_ERR:
-    case IBV_EVENT_SRQ_LIMIT_REACHED:
-      return true;
-    default:
-      return false;
-  }
+  const EventElement element = ElementOfEvent(type);
+  return element != EventElement::kNone && element != EventElement::kPort;
 }
 
 }  // namespace

@@ -53,6 +53,7 @@ cc_library(
     deps = [
         ":record",
         "//transport/verbs",
+        "//transport/verbs:events",
         "@rdma_core//:headers",
     ],
 )

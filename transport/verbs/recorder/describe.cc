@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "transport/verbs/events.h"
 #include "transport/verbs/names.h"
 #include "transport/verbs/recorder/qp_attribute_fields.h"
 
@@ -82,26 +83,17 @@ void DescribeCompletion(const ibv_wc& wc, Arguments& out) {
 
 void DescribeEvent(const ibv_async_event& event, Arguments& out) {
   out.AddName("type", kEventNames, NumberIn(event.event_type));
-  switch (NumberIn(event.event_type)) {
-    case IBV_EVENT_CQ_ERR:
+  switch (ElementOfEvent(NumberIn(event.event_type))) {
+    case EventElement::kCq:
       return AddIfObject(out, event.element.cq);
-    case IBV_EVENT_SRQ_ERR:
-    case IBV_EVENT_SRQ_LIMIT_REACHED:
+    case EventElement::kSrq:
       return AddIfObject(out, event.element.srq);
-    case IBV_EVENT_QP_FATAL:
-    case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-    case IBV_EVENT_COMM_EST:
-    case IBV_EVENT_SQ_DRAINED:
-    case IBV_EVENT_PATH_MIG:
-    case IBV_EVENT_PATH_MIG_ERR:
-    case IBV_EVENT_QP_LAST_WQE_REACHED:
+    case EventElement::kQp:
       return AddIfObject(out, event.element.qp);
-    case IBV_EVENT_DEVICE_FATAL:
-    case IBV_EVENT_WQ_FATAL:
-      return;
-    default:
+    case EventElement::kPort:
       return out.Add("port", event.element.port_num);
+    case EventElement::kNone:
+      return;
   }
 }
 
