@@ -1,4 +1,4 @@
-// The commands of the `faultline` tool. Each is defined in a file of its own.
+// The commands of the `faultline` tool.
 #ifndef FAULTLINE_TOOLS_CLI_COMMANDS_H_
 #define FAULTLINE_TOOLS_CLI_COMMANDS_H_
 
