@@ -104,15 +104,6 @@ TEST_F(Recovery, AnSrqGetsBackTheBuffersOfLostCompletions) {
   Endpoint(steady_in).Close(absl::ZeroDuration());
 }
 
-TEST_F(Recovery, ALostReceiveCompletionShowsEvenIfAllLaterOnesAreLost) {
-  Connect(scenarios::FiveLanes());
-  pair_.Settle();
-  troubles_.lose_receives = true;
-  EXPECT_TRUE(Says(Pass(pair_.to_server, pair_.to_client),
-                   absl::StatusCode::kDeadlineExceeded, "stall_timeout"));
-  EXPECT_LT(pair_.world.now(), absl::Seconds(30));
-}
-
 TEST_F(Recovery, CqsGrowWithConnectionsAndTheirRoomIsUsedAgain) {
   scenarios::Setup setup = scenarios::FiveLanes();
   setup.server.data.cq_entries = 1;

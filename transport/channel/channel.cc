@@ -112,6 +112,10 @@ Channel::~Channel() {
   for (const std::unique_ptr<Lane>& lane : lanes_) {
     core_.lanes.Remove(lane->owner);
     if (lane->cq != nullptr) DeviceQueues::Unreserve(*lane->cq, lane->shape);
+    if (lane->joined_srq && stopped_by_failure_) {
+      queues_->srq(lane->shape.index)->ReclaimLanded(epoch_);
+      core_.blocked = true;  // So that they are posted again.
+    }
     if (lane->joined_srq) queues_->LeaveSrq(lane->shape, stopped_by_failure_);
     if (lane->buffers.data != nullptr) {
       queues_->ReceiveBuffers(lane->shape).Give(lane->buffers);

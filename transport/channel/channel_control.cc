@@ -166,12 +166,16 @@ void Channel::SendProbe() {
 // tells of their own, if those that follow are lost too, but the bytes are
 // there. The NIC may be writing them, so this is a hint and no more.
 bool Channel::NextMessageHasLanded(const Lane& lane) const {
+  const auto next = static_cast<uint16_t>(lane.arrived);
+  if (lane.joined_srq) {
+    return queues_->srq(lane.shape.index)->HasLanded(epoch_, next);
+  }
   const char* buffer = lane.receives.Peek();
   if (buffer == nullptr || !lane.shape.Carries(kControl)) return false;
   Header header;
   std::memcpy(&header, buffer, sizeof header);
   return header.length != 0 && header.epoch == epoch_ &&
-         header.sequence == static_cast<uint16_t>(lane.arrived);
+         header.sequence == next;
 }
 
 void Channel::CheckForStalls() {

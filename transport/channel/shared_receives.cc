@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "transport/verbs/verb.h"
@@ -22,6 +23,7 @@ SharedReceives::SharedReceives(Verbs& verbs, MemoryRegistry& registry,
       pool_(registry, device, size_t{buffer_bytes_} * depth, 1),
       slots_(depth) {
   for (int slot = depth; slot-- > 0;) idle_.push_back(slot);
+  landed_.reserve(depth);
 }
 
 absl::StatusOr<std::unique_ptr<SharedReceives>> SharedReceives::Create(
@@ -32,7 +34,8 @@ absl::StatusOr<std::unique_ptr<SharedReceives>> SharedReceives::Create(
   if (absl::Status status = receives->pool_.Refill(); !status.ok()) {
     return status;
   }
-  receives->block_ = receives->pool_.Take();
+  receives->block_ =
+      receives->pool_.TakeCleared(shape.buffer_bytes, sizeof(Header));
 
   ibv_srq_init_attr attributes = {};
   attributes.attr.max_wr = depth;
@@ -65,6 +68,9 @@ absl::Status SharedReceives::Replenish() {
     const int count = std::min<int>(idle_.size(), kReceiveChain);
     for (int i = 0; i < count; ++i) {
       const uint32_t slot = idle_[idle_.size() - 1 - i];
+      if (slots_[slot].posting != 0) {
+        std::memset(BufferOf(slot), 0, sizeof(Header));
+      }
       const uint64_t posting = postings_ + 1 + i;
       const WorkId id(posting >> 13, slot, WorkId::kShared,
                       posting * kLaneModulus + lane_);
@@ -95,6 +101,35 @@ void SharedReceives::Reconcile() {
     idle_.push_back(index);
   }
   overtaken_below_ = latest_completed_;
+}
+
+Header SharedReceives::LandedIn(uint32_t slot) const {
+  Header header = {};
+  if (slots_[slot].id != 0) std::memcpy(&header, BufferOf(slot), sizeof header);
+  return header;
+}
+
+void SharedReceives::NoteLanded() {
+  landed_.clear();
+  for (uint32_t slot = 0; slot < slots_.size(); ++slot) {
+    const Header header = LandedIn(slot);
+    if (header.length != 0) landed_.emplace_back(header.epoch, header.sequence);
+  }
+  std::sort(landed_.begin(), landed_.end());
+}
+
+bool SharedReceives::HasLanded(uint32_t epoch, uint16_t sequence) const {
+  return std::binary_search(landed_.begin(), landed_.end(),
+                            std::pair(epoch, sequence));
+}
+
+void SharedReceives::ReclaimLanded(uint32_t epoch) {
+  for (uint32_t slot = 0; slot < slots_.size(); ++slot) {
+    const Header header = LandedIn(slot);
+    if (header.length == 0 || header.epoch != epoch) continue;
+    slots_[slot].id = 0;
+    idle_.push_back(slot);
+  }
 }
 
 }  // namespace faultline::internal

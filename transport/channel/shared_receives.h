@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "transport/channel/layout.h"
+#include "transport/channel/wire.h"
 #include "transport/channel/work_id.h"
 #include "transport/device/device.h"
 #include "transport/memory/block_pool.h"
@@ -63,6 +64,15 @@ class SharedReceives {
   // message takes to arrive.
   void Reconcile();
 
+  // The bytes of a message whose completion is lost are still in its buffer.
+  // Notes each header that has landed with no completion so far, which the NIC
+  // may still be writing.
+  void NoteLanded();
+  bool HasLanded(uint32_t epoch, uint16_t sequence) const;
+  // Takes back the buffers in which a connection's messages have landed, once
+  // its QP is gone.
+  void ReclaimLanded(uint32_t epoch);
+
   // How many connections use it, and whether one of them has failed.
   int users = 0;
   bool saw_failure = false;
@@ -82,6 +92,9 @@ class SharedReceives {
     return block_.data + size_t{slot} * buffer_bytes_;
   }
 
+  // Has a length of 0 unless the slot is posted and something has landed.
+  Header LandedIn(uint32_t slot) const;
+
   Verbs& verbs_;
   int lane_;
   uint32_t buffer_bytes_;
@@ -94,6 +107,8 @@ class SharedReceives {
   Shared<ibv_srq> srq_;
   std::vector<Slot> slots_;
   std::vector<uint32_t> idle_;
+  // Epochs and sequences, sorted.
+  std::vector<std::pair<uint32_t, uint16_t>> landed_;
 };
 
 }  // namespace faultline::internal

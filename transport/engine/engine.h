@@ -156,7 +156,7 @@ class Engine final : public DataPlane {
   int calls_until_housekeeping_ = 1;
   absl::Time next_look_ = absl::InfinitePast();
   absl::Time next_stall_check_ = absl::InfinitePast();
-  int stall_checks_ = 0;
+  uint32_t stall_checks_ = 0;
   absl::Time retry_at_ = absl::InfiniteFuture();
   Backoff retry_pause_;
   std::atomic<bool> acquired_{false};

@@ -200,20 +200,22 @@ void Engine::RetryBlocked(absl::Time now) {
 
 void Engine::CheckForStalls(absl::Time now) {
   next_stall_check_ = now + core_.options.stall_timeout / kStallChecks;
+  // By then a sender has given up on any message that is half received.
+  const bool reconcile = ++stall_checks_ % (2 * kStallChecks) == 0;
+  for (const OpenDevice& open : devices_) {
+    for (int lane = 0; open.queues != nullptr && lane < kMaxLaneShapes;
+         ++lane) {
+      SharedReceives* srq = open.queues->srq(lane);
+      if (srq == nullptr) continue;
+      srq->NoteLanded();
+      if (reconcile) srq->Reconcile();
+    }
+  }
+  if (reconcile) ReplenishSrqs();
   for (Channel* channel = core_.channels.front(); channel != nullptr;
        channel = core_.channels.Next(channel)) {
     channel->CheckForStalls();
   }
-  // By now a sender has given up on any message that is half received.
-  if (++stall_checks_ < 2 * kStallChecks) return;
-  stall_checks_ = 0;
-  for (const OpenDevice& open : devices_) {
-    for (int lane = 0; open.queues != nullptr && lane < kMaxLaneShapes;
-         ++lane) {
-      if (SharedReceives* srq = open.queues->srq(lane)) srq->Reconcile();
-    }
-  }
-  ReplenishSrqs();
 }
 
 bool Engine::HasWork() const {
