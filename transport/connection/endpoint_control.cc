@@ -79,8 +79,14 @@ void EndpointControl::StepClosing() {
   if (closing()) connection_->Close(*close_deadline_);
   // By then every operation has its result.
   if (connection_->state() <= ConnectionState::kDraining) return;
-  End(EndpointState::kClosed, connection_->cause(),
-      connection_->cause().ok() ? FaultSide::kNone : connection_->fault_side());
+  const absl::Status cause = connection_->cause();
+  if (!cause.ok()) {
+    env_.Log(LogLevel::kWarning,
+             absl::StrCat("closing the connection to ", plan_.address, ": ",
+                          cause.message()));
+  }
+  End(EndpointState::kClosed, cause,
+      cause.ok() ? FaultSide::kNone : connection_->fault_side());
 }
 
 void EndpointControl::PeerIsReady() {

@@ -35,12 +35,17 @@ class Manager final : public ConnectionManager {
                                env.options.destroy_timeout);
     if (manager->IsShutDown()) return;
     env.Log(LogLevel::kError, manager->Leftovers().message());
-    env.hooks = {};
+    const Hooks hooks = std::exchange(env.hooks, {});
     // Nobody else is left to poll.
     const auto finish = [manager] {
       manager->PollUntilShutDown(absl::InfiniteFuture());
     };
-    env.platform.StartThread("rdma-rollback", finish).IgnoreError();
+    const absl::Status started =
+        env.platform.StartThread("rdma-rollback", finish);
+    if (started.ok() || !hooks.log) return;
+    hooks.log(LogLevel::kError,
+              absl::StrCat("they are leaked, since no thread can keep trying: ",
+                           started.message()));
   }
 
   int fd() const override { return env_.loop->fd(); }
