@@ -149,6 +149,7 @@ absl::Status Node::Open() {
 }
 
 absl::Status Node::OpenHere() {
+  if (absl::Status closed = CloseHere(); !closed.ok()) return closed;
   faults::Cell* const cell = faults::Cell::Current();
   auto opened = Context::Open(
       cell != nullptr ? cell->FallibleBackend(host_) : host_.backend(),

@@ -15,13 +15,14 @@ void TakeAFunctionFromAThread(Party& party) {
   const auto ran = std::make_shared<bool>(false);
   const auto left = std::make_shared<std::atomic<bool>>(false);
   Platform& platform = *context.backend().platform;
-  if (!party.Note(platform.StartThread("poster", [&context, ran, left] {
+  const absl::Status started =
+      platform.StartThread("poster", [&context, ran, left] {
         EXPECT_FALSE(context.TryAcquire());
         context.Post([ran] { *ran = true; });
         *left = true;
-      }))) {
-    return;
-  }
+      });
+  party.Note(started);
+  if (!started.ok()) return;
   EXPECT_EQ(context.RunUntil([&] { return *ran; }), absl::OkStatus());
   while (!*left) platform.Sleep(absl::Microseconds(100));
 }

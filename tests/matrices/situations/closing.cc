@@ -100,6 +100,7 @@ SITUATION(Closing, EndsAtTheEarliestOfItsTimeouts,
   REQUIRE(
       s.Reaches(s.to_server, EndpointState::kClosed, absl::Milliseconds(200)));
   REQUIRE_SAYS(s.to_server.info().status, "ran out of time");
+  REQUIRE(s.client().HasLogged("closing the connection to server:7000: the"));
 }
 
 SITUATION(Closing, WaitsForAFlushOnlySoLongAndSaysWhyThereIsNone,

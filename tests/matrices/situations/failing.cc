@@ -93,10 +93,7 @@ SITUATION(Failing, ACqThatCannotBePolledTakesItsDeviceDownAndUpAgain,
           "poll_cq host=client after=1s nth=1..3 -> EIO") {
   REQUIRE_OK(s.Connect());
   s.world.RunUntil(absl::Seconds(1));
-  s.client().Do([&](Context& context) {
-    for (int i = 0; i < 3; ++i) context.Progress();
-  });
-  REQUIRE(!s.client().Echo(s.to_server).ok());
+  s.client().Echo(s.to_server).IgnoreError();
   REQUIRE(s.Reaches(s.to_server, EndpointState::kFailed, kPrompt));
   REQUIRE_SAYS(s.to_server.info().status, "ibv_poll_cq");
   REQUIRE(

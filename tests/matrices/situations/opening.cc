@@ -73,6 +73,13 @@ SITUATION(Opening, RollsBackWithNoThread,
   REQUIRE(s.client().log().find('\n') + 1 == s.client().log().size());
 }
 
+SITUATION(Opening, SaysSoWhenItMustLeak,
+          "alloc_pd -> ENOMEM\nclose_device -> EIO\n"
+          "point name=start_thread -> fail") {
+  REQUIRE(VerbErrno(s.client().Open()) == ENOMEM);
+  REQUIRE(s.client().HasLogged("they are leaked"));
+}
+
 SITUATION(Opening, AListenerThatCannotBeWatchedIsAnError,
           "listening: point name=listen -> pass\n"
           "point name=watch after=listening nth=1 -> fail") {

@@ -301,5 +301,21 @@ SITUATION(Sharing, AQueueThatTakesNoMoreReceivesTakesItsDeviceDown,
   REQUIRE_SAYS(s.to_client.info().status, "ibv_post_srq_recv");
 }
 
+SITUATION(Sharing, LostCompletionsShowAndTheirBuffersComeBack,
+          "completion host=server queue=recv after=1s nth=1..3 -> drop") {
+  s.options.data.srq_depth = 3;
+  s.options.connections.keepalive_interval = absl::InfiniteDuration();
+  REQUIRE_OK(s.Connect());
+  const Endpoint bystander = s.to_server;
+  REQUIRE_OK(s.Connect());
+  s.world.RunUntil(absl::Seconds(1));
+  s.client().Do([&](Context&) {
+    for (int i = 0; i < 3; ++i) REQUIRE_OK(s.to_server.Send(1, {}, nullptr));
+  });
+  REQUIRE(s.Reaches(s.to_client, EndpointState::kFailed, absl::Seconds(13)));
+  REQUIRE_SAYS(s.to_client.info().status, "no receive that was due");
+  REQUIRE_OK(s.client().Echo(bystander));
+}
+
 }  // namespace
 }  // namespace faultline::matrices

@@ -62,6 +62,9 @@ void Situation::End() {
     world.host("director").platform().Close(stream);
   }
   for (Node& each : nodes_) {
+    // The documented end of an Open that can neither roll back nor hand that
+    // on.
+    if (each.HasLogged("no thread can keep trying")) each.host().Crash();
     if (!each.host().crashed()) each.Finish();
   }
   // An Open that failed may have left a thread to finish its rollback.
@@ -142,9 +145,9 @@ absl::StatusOr<int> Situation::OpenStream(absl::string_view first_bytes) {
       platform.Connect(platform.Resolve(server().address()).value());
   if (!stream.ok()) return stream;
   streams_.push_back(*stream);
-  world.RunFor(absl::Milliseconds(1));
+  world.RunFor(kPrompt / 4);
   if (!first_bytes.empty()) platform.Write(*stream, first_bytes).IgnoreError();
-  world.RunFor(absl::Milliseconds(1));
+  world.RunFor(kPrompt / 4);
   return stream;
 }
 
