@@ -19,7 +19,11 @@ from pathlib import Path
 from checkout import ROOT, bazel, is_measured, tracked_files
 
 TARGET_SHARE = 0.95
-DEFAULT_TARGETS = ["//transport/...", "//tests/matrices/...", "//tests/field/..."]
+# The tests that run the transport on the simulator, in their own process.
+DEFAULT_TARGETS = [
+    f"//tests/{folder}/..."
+    for folder in ("field", "group", "incident", "matrices", "transport")
+]
 
 # For each file, whether each line with code ran.
 Lines = dict[str, dict[int, bool]]
