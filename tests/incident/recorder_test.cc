@@ -129,6 +129,61 @@ TEST(FlightRecorder, AQpThatIsRearmedForEverStillReplays) {
   EXPECT_FALSE(faults::Diagnose(recording)->replay.first_difference);
 }
 
+TEST(FlightRecorder, KeepsTheArgumentsOfVerbsThatTheTransportDoesNotUse) {
+  Scene scene;
+  Node client(scene.recorder.backend());
+  Verbs& verbs = client.verbs;
+  verbs.AllocMw(client.pd, IBV_MW_TYPE_2);
+  verbs.ResizeCq(client.cq, 777);
+  verbs.ReregMr(client.mr, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr,
+                client.buffer.data(), 555, 0);
+  verbs.RegMrIova2(client.pd, client.buffer.data(), 444, 0, 0);
+  ibv_cq_init_attr_ex cq = {.cqe = 333};
+  verbs.CreateCqEx(client.context, &cq);
+  ibv_srq_init_attr_ex srq = {.attr = {.max_wr = 22, .max_sge = 1},
+                              .comp_mask = IBV_SRQ_INIT_ATTR_PD,
+                              .pd = client.pd};
+  ibv_srq_attr limit = {.srq_limit = 11};
+  verbs.ModifySrq(verbs.CreateSrqEx(client.context, &srq), &limit,
+                  IBV_SRQ_LIMIT);
+  ibv_qp_init_attr_ex qp = {
+      .send_cq = client.cq,
+      .recv_cq = client.cq,
+      .cap = {1, 1, 1, 1, 0},
+      .qp_type = IBV_QPT_UD,
+      .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+      .pd = client.pd,
+      .send_ops_flags = IBV_QP_EX_WITH_SEND};
+  const ibv_gid group = {.raw = {0xff, 0x0e}};
+  verbs.AttachMcast(verbs.CreateQpEx(client.context, &qp), &group, 0xc001);
+  ibv_ah_attr address = {
+      .grh = {.dgid = scene.server.gid, .sgid_index = 1, .hop_limit = 66},
+      .is_global = 1,
+      .port_num = 1};
+  verbs.CreateAh(client.pd, &address);
+
+  const Recording recording = scene.Recorded();
+  const auto number = [&](absl::string_view verb, absl::string_view key) {
+    int64_t last = -1;
+    for (const faults::TraceLine& line : recording.trace().lines) {
+      if (line.kind == "call" && line.Text("verb") == verb) {
+        last = line.Number(key);
+      }
+    }
+    return last;
+  };
+  EXPECT_EQ(number("alloc_mw", "type"), IBV_MW_TYPE_2);
+  EXPECT_EQ(number("resize_cq", "cqe"), 777);
+  EXPECT_EQ(number("rereg_mr", "length"), 555);
+  EXPECT_EQ(number("reg_mr_iova2", "length"), 444);
+  EXPECT_EQ(number("create_cq_ex", "cqe"), 333);
+  EXPECT_EQ(number("create_srq_ex", "max_wr"), 22);
+  EXPECT_EQ(number("modify_srq", "srq_limit"), 11);
+  EXPECT_EQ(number("create_qp_ex", "send_ops_flags"), IBV_QP_EX_WITH_SEND);
+  EXPECT_EQ(number("attach_mcast", "dlid"), 0xc001);
+  EXPECT_EQ(number("create_ah", "hop_limit"), 66);
+}
+
 // A provider that hands out the same address and number again and again.
 class OneQpVerbs : public ForwardingVerbs {
  public:

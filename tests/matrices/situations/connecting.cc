@@ -49,6 +49,13 @@ SITUATION(Connecting, SettingsReachTheQpsAndTheWeakerEndSetsTheLimits,
   REQUIRE(rts.retry_cnt == 5 && rts.rnr_retry == 4);
 }
 
+SITUATION(Connecting, UsesTheDeviceAndAddressThatAreNamed, "set devices=2") {
+  s.options.network = {.devices = {"sim1", "sim1"}, .gid_subnet = "10.0.0.0/8"};
+  REQUIRE_OK(s.Connect());
+  REQUIRE(s.to_server.info().device == "sim1");
+  REQUIRE(s.client().counters().live_devices.value() == 1);
+}
+
 SITUATION(Connecting, AQuirkChangesOnlyItsVendorsAttributes,
           "set host=client vendor_id=16777215") {
   REQUIRE_OK(s.Connect());

@@ -158,5 +158,18 @@ SITUATION(Grouping, ARankThatIsStillDiallingHearsOfTheFailure,
   PlayRanks(s, {FailsToJoin(s, "rank "), FailsToJoin(s, "rank "), patient});
 }
 
+SITUATION(Grouping, StrangersAreTurnedAway, "") {
+  const Role of_another_group = [&](Context& context, GroupOptions options) {
+    context.ConnectAndWait(options.root_address, {.greeting = "hello"})
+        .IgnoreError();
+    options.size = 5;
+    REQUIRE(!Group::Join(context, options).ok());
+    options.rank = 5;
+    REQUIRE_SAYS(Group::Join(context, options).status(), "rank 5 of 5: size");
+  };
+  PlayRanks(s, {FailsToJoin(s, "said that it is rank 1 of 5, and was turned"),
+                of_another_group});
+}
+
 }  // namespace
 }  // namespace faultline::matrices

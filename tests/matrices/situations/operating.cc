@@ -25,6 +25,18 @@ SITUATION(Operating, BadArgumentsAreRefusedAndHarmNothing, "") {
     const ConstBuffer pieces[] = {overrun};
     const Buffer plain = s.NewBuffer(1000);
     REQUIRE_SAYS(context.Register(nullptr, 8).status(), "needs an address");
+    REQUIRE_SAYS(context.Register(plain.data(), SIZE_MAX).status(),
+                 "runs past");
+    REQUIRE_SAYS(context
+                     .Register(plain.data(), 8,
+                               {.remote_write = true, .read_only = true})
+                     .status(),
+                 "read_only excludes");
+    REQUIRE_SAYS(context.Register(plain.data(), 8, {.dmabuf_fd = 3}).status(),
+                 "dmabuf_fd needs");
+    REQUIRE_SAYS(local.Key().status(), "has no key");
+    REQUIRE_SAYS(peer.FetchAdd(key, 0, 1, nullptr), "needs a callback");
+    REQUIRE_SAYS(context.self().SendActive(99, {}, Unheard), "has no handler");
     REQUIRE_SAYS(peer.Put(plain, key, 1, Unheard), "overrun the remote");
     REQUIRE_SAYS(peer.Put(overrun, key, 0, Unheard), "overruns its region");
     REQUIRE_SAYS(peer.PutAndNotify(overrun, key, 0, 1, Unheard), "overruns");
@@ -64,6 +76,39 @@ SITUATION(Operating, WithNoMemoryToRegisterEachIsRefusedAndLosesNothing,
     }
   });
   REQUIRE_OK(s.client().Echo(s.to_server));
+}
+
+SITUATION(Operating, WithNoSendBufferLeftEachSaysTryAgain,
+          "set max_inline_data=0") {
+  s.options.data.max_send_buffers = 1;
+  REQUIRE_OK(s.Connect());
+  const RemoteKey key = s.OfferMemory(8);
+  s.client().Do([&](Context& context) {
+    Endpoint& peer = s.to_server;
+    const Buffer word = s.NewBuffer(8);
+    const auto flush = [&](Callback&& done) {
+      return peer.Flush(std::move(done));
+    };
+    REQUIRE_OK(context.Await(flush).status);
+    REQUIRE_OK(peer.Put(word, key, 0, Unheard));
+    for (const absl::Status& status :
+         {peer.Send(1, word, Unheard), peer.Put(word, key, 0, Unheard),
+          peer.Get(word, key, 0, Unheard), peer.Add(key, 0, 1, Unheard),
+          peer.PutAndNotify(word, key, 0, 1, Unheard), peer.Signal(1, Unheard),
+          peer.Send(1, word, Unheard, {.synchronous = true})}) {
+      REQUIRE(IsTryAgain(status));
+    }
+  });
+  REQUIRE_OK(s.client().Echo(s.to_server));
+}
+
+SITUATION(Operating, AtomicsAreRefusedIfEitherDeviceLacksThem,
+          "set host=server atomics=off") {
+  REQUIRE_OK(s.Connect());
+  const RemoteKey key = s.OfferMemory(8);
+  s.client().Do([&](Context&) {
+    REQUIRE_SAYS(s.to_server.Add(key, 0, 1, Unheard), "has no atomics");
+  });
 }
 
 SITUATION(Operating, ARegionIsOnEveryDeviceOrOnNone,
