@@ -24,6 +24,7 @@ extern "C" {
 asm(R"(
   .pushsection .text
   .globl faultline_copy_short
+  .hidden faultline_copy_short
   .type faultline_copy_short, @function
   .p2align 4
 faultline_copy_short:
