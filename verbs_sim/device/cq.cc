@@ -50,12 +50,11 @@ void Cq::Release() {
   channel->UpdateDescriptor();
 }
 
-void Cq::Submit() {
-  const Completion& draft = entries.Next();
+void Cq::Submit(Completion& draft) {
   ++draft.qp->completions_queued;
   if (network.WantsWork() || !late_.empty()) [[unlikely]]
     return AddLate(draft);
-  Land();
+  Land(draft);
 }
 
 [[gnu::noinline]] void Cq::AddLate(Completion completion) {
@@ -76,8 +75,7 @@ void Cq::LandLate() {
     if (late_.front().due > core.now()) {
       return core.scheduler().Set(late_timer_, late_.front().due);
     }
-    entries.Next() = late_.front().completion;
-    Land();
+    Land(entries.Next() = late_.front().completion);
     late_.PopFront();
   }
 }
@@ -89,10 +87,10 @@ void Cq::ReleaseHeld(uint64_t hold) {
   LandLate();
 }
 
-// Makes the draft an entry.
-void Cq::Land() {
-  if (broken || entries.size() >= capacity) return Overrun(entries.Next().qp);
-  Completion& entry = entries.Append();
+// `entry` is entries.Next().
+void Cq::Land(Completion& entry) {
+  if (broken || entries.size() >= capacity) return Overrun(entry.qp);
+  entries.KeepNext();
   entry.time = core.now();
   const bool failed = entry.wc.status != IBV_WC_SUCCESS;
   if (failed && profile().junk_in_error_wcs) {

@@ -51,7 +51,7 @@ struct Cq final : Object {
     draft.solicited = false;
     return draft;
   }
-  void Submit();
+  void Submit(Completion& draft);
   // The queue must not be empty.
   void Take(ibv_wc& wc);
   // Removes the QP's completions, or else leaves them with no QP.
@@ -74,7 +74,7 @@ struct Cq final : Object {
     uint64_t hold;
   };
 
-  void Land();
+  void Land(Completion& entry);
   void AddLate(Completion completion);
   void LandLate();
   [[gnu::cold, gnu::noinline]] void Overrun(Qp* qp);

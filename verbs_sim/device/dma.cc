@@ -62,8 +62,20 @@ bool IsStillMapped(const Extent& extent) {
 }
 
 bool TryRead(const Extent& from, void* to) {
-  return IsStillMapped(from) &&
-         from.region->process.memory->Read(from.address, to, from.length);
+  if (!IsStillMapped(from)) return false;
+  return from.region->local
+             ? GuardedCopy(to, PointerTo(from.address), from.length)
+             : from.region->process.memory->Read(from.address, to, from.length);
+}
+
+bool TryCopy(const Extent& to, const Extent& from) {
+  if (!IsStillMapped(to) || !IsStillMapped(from)) return false;
+  if (to.region->local && from.region->local) {
+    return GuardedCopy(PointerTo(to.address), PointerTo(from.address),
+                       to.length);
+  }
+  return to.region->process.memory->CopyFrom(
+      to.address, *from.region->process.memory, from.address, to.length);
 }
 
 // Calls `visit(extent, bytes before it)` for each piece of the range.
@@ -241,12 +253,7 @@ void DmaWrite(const Extent& to, const void* from, const DmaCause& cause) {
 
 void DmaCopy(const Extent& to, const DmaCause& writer, const Extent& from,
              const DmaCause& reader) {
-  if (IsStillMapped(to) && IsStillMapped(from) &&
-      to.region->process.memory->CopyFrom(
-          to.address, *from.region->process.memory, from.address, to.length)) {
-    return;
-  }
-  CopyThroughBuffer(to, writer, from, reader);
+  if (!TryCopy(to, from)) CopyThroughBuffer(to, writer, from, reader);
 }
 
 uint64_t DmaAtomic(const Extent& target, ibv_wr_opcode opcode,
@@ -280,11 +287,19 @@ Denial Scatter(const Pd& pd, const SgeList& sges, uint64_t offset,
 
 void RememberBuffer(const Qp& qp, SendRequest& request) {
   // A fenced request may well send what an earlier read is still fetching.
-  request.has_fingerprint =
-      qp.profile().check_buffers &&
-      (request.flags & (IBV_SEND_INLINE | IBV_SEND_FENCE)) == 0 &&
-      (IsWrite(request.opcode) || IsSend(request.opcode)) &&
-      Fingerprint(qp, request, request.fingerprint);
+  if (!qp.profile().check_buffers ||
+      (request.flags & (IBV_SEND_INLINE | IBV_SEND_FENCE)) != 0 ||
+      !(IsWrite(request.opcode) || IsSend(request.opcode))) {
+    return;
+  }
+  const ibv_sge* only = request.sges.only();
+  if (only == nullptr || only->length == 0) {
+    request.has_fingerprint = Fingerprint(qp, request, request.fingerprint);
+  } else if (ResolveLocal(*qp.pd, *only, false, request.source) ==
+             Denial::kNone) {
+    request.source_version = qp.device.keys.version();
+    request.has_fingerprint = MixInEntry(request.source, request.fingerprint);
+  }
 }
 
 void CheckBufferUnchanged(const Qp& qp, SendRequest& request) {

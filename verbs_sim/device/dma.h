@@ -13,13 +13,6 @@
 
 namespace faultline::sim::nic {
 
-// Bytes of a process that a key has granted.
-struct Extent {
-  Region* region;  // Null if there are none.
-  uint64_t address;
-  uint64_t length;
-};
-
 enum class Denial : uint8_t {
   kNone,
   kUnknownKey,

@@ -50,6 +50,23 @@ TEST(GuardedCopy, FailsIfOneByteAtEitherEndFaults) {
   munmap(mapping, 3 * page);
 }
 
+TEST(NicKeys, ALocalKeyMustStillHoldWhenTheNicReadsThroughIt) {
+  for (const bool deregisters : {true, false}) {
+    Rig rig;
+    rig.Connect();
+    Verbs& verbs = *rig.a.verbs;
+    rig.a.Post(IBV_WR_RDMA_WRITE, 8, rig.b);
+    ASSERT_EQ(deregisters
+                  ? verbs.DeregMr(rig.a.mr)
+                  : verbs.ReregMr(rig.a.mr, IBV_REREG_MR_CHANGE_TRANSLATION,
+                                  nullptr, rig.a.buffer.data(), 4, 0),
+              0);
+    rig.Settle();
+    EXPECT_EQ(rig.a.Completions(), "1:LOC_PROT_ERR");
+    EXPECT_EQ(rig.b.BytesChanged(), 0U);
+  }
+}
+
 TEST(NicHandles, AreKnownByTheirExactAddressHoweverManyThereAre) {
   Rig rig;
   rig.a.Open();

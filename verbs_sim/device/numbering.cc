@@ -55,6 +55,7 @@ uint32_t KeyTable::Add(Keyed& owner) {
 void KeyTable::Remove(uint32_t key) {
   owners_[SlotOf(key)] = nullptr;
   freed_.push_back(key);
+  NoteRedefined();
 }
 
 }  // namespace faultline::sim::nic

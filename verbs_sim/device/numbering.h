@@ -56,6 +56,10 @@ class KeyTable {
   }
   uint64_t size() const { return owners_.size() - freed_.size(); }
 
+  // Moves on whenever a key may cease to mean what it did.
+  uint64_t version() const { return version_; }
+  void NoteRedefined() { ++version_; }
+
  private:
   static constexpr uint32_t kFirstIndex = 0x100;
 
@@ -64,6 +68,7 @@ class KeyTable {
   }
 
   std::vector<Keyed*> owners_;
+  uint64_t version_ = 1;
   std::vector<uint32_t> freed_;
 };
 

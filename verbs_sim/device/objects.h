@@ -146,10 +146,18 @@ struct Region final : Keyed {
   using Keyed::Keyed;
   void Release() override;
 
+  bool local = process.local;  // Here, to be near the rest.
   std::optional<Pin> pin;
   void* address = nullptr;  // As the caller knows it.
   bool reported = false;    // One dma-after-free for each region is enough.
   ibv_mr abi = {};
+};
+
+// Bytes of a process that a key has granted.
+struct Extent {
+  Region* region;  // Null if there are none.
+  uint64_t address;
+  uint64_t length;
 };
 
 struct Window final : Keyed {

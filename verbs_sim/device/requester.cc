@@ -271,7 +271,7 @@ void Requester::Finish(ibv_wc_status status, uint32_t vendor_err) {
     if (qp_.profile().imm_flag_on_sends && HasImmediate(request.opcode)) {
       wc.wc_flags = IBV_WC_WITH_IMM;
     }
-    qp_.send_cq->Submit();
+    qp_.send_cq->Submit(completion);
   }
   queue_.PopFront();
   if (cursor_ != 0) --cursor_;

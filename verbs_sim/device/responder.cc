@@ -354,7 +354,7 @@ void Responder::Complete(const ibv_wc& wc, bool solicited) {
   completion.wc.wr_id = claim_.wr_id;
   completion.wc.qp_num = qp_.number;
   completion.solicited = solicited;
-  qp_.recv_cq->Submit();
+  qp_.recv_cq->Submit(completion);
 }
 
 bool Responder::FlushOne() {

@@ -55,6 +55,12 @@ struct Port {
   // When it will have sent everything, and everything but long whole messages.
   Nanos busy_until = 0;
   Nanos packets_until = 0;
+  // The last transmission, which saves a division for the next of its size.
+  struct {
+    uint64_t bytes = 0;
+    uint64_t bandwidth = 0;
+    Nanos time = 0;
+  } last;
 };
 
 // An address vector, resolved.

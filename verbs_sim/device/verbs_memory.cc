@@ -207,6 +207,7 @@ int HostVerbs::ReregMr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr,
     errno = call.error();
     return IBV_REREG_MR_ERR_CMD;
   }
+  region->device.keys.NoteRedefined();
   Assign(*region, *domain);
   if (moves) Map(*region, mapping);
   region->access = mapping.access;

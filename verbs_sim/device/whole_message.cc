@@ -30,9 +30,18 @@ bool WholeMessage::IsCertain(uint64_t first_psn) {
          peer_->attr.mtu == qp_.attr.mtu &&
          (qp_.peer == 0 || qp_.peer == peer_->incarnation) &&
          request_.opcode != IBV_WR_SEND_WITH_INV && PeerWouldAccept() &&
-         (request_.is_inline() ||
-          Resolve(*qp_.pd, request_.sges, request_.length,
-                  FetchesData(request_.opcode), local_));
+         ResolveOwnBuffer();
+}
+
+bool WholeMessage::ResolveOwnBuffer() {
+  if (request_.source_version == qp_.device.keys.version()) {
+    local_.at[0] = request_.source;
+    local_.count = 1;
+    return true;
+  }
+  return request_.is_inline() ||
+         Resolve(*qp_.pd, request_.sges, request_.length,
+                 FetchesData(request_.opcode), local_);
 }
 
 bool WholeMessage::PeerWouldAccept() {

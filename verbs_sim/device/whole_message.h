@@ -44,6 +44,7 @@ class WholeMessage {
   static void Copy(Extents& to, const DmaCause& writer, Extents& from,
                    const DmaCause& reader);
   bool PeerWouldAccept();
+  bool ResolveOwnBuffer();
   void MoveBytes();
 
   Qp& qp_;

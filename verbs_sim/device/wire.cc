@@ -117,8 +117,12 @@ Packet& Wire::Draft(const Qp& qp) {
 }
 
 Nanos Wire::Occupy(Port& port, uint64_t bytes) {
-  const auto time =
-      static_cast<Nanos>(bytes * kSecond / port.device->profile.bandwidth);
+  const uint64_t bandwidth = port.device->profile.bandwidth;
+  if (port.last.bytes != bytes || port.last.bandwidth != bandwidth) {
+    port.last = {bytes, bandwidth,
+                 static_cast<Nanos>(bytes * kSecond / bandwidth)};
+  }
+  const Nanos time = port.last.time;
   const Nanos now = network_.core().now();
   port.busy_until = std::max(port.busy_until, now) + time;
   // A NIC takes turns between QPs, so nothing short waits for a long message.

@@ -20,13 +20,19 @@ namespace faultline::sim::nic {
 class SgeList {
  public:
   void Assign(const ibv_sge* entries, int count) {
-    if (count > 1 && count > capacity_) {
+    count_ = static_cast<uint16_t>(count);
+    if (count == 1) {
+      // One wide load would have to wait for the caller's narrower stores.
+      one_.addr = entries->addr;
+      one_.length = entries->length;
+      one_.lkey = entries->lkey;
+      return;
+    }
+    if (count > capacity_) {
       many_ = std::make_unique<ibv_sge[]>(count);
       capacity_ = static_cast<uint16_t>(count);
     }
-    count_ = static_cast<uint16_t>(count);
-    ibv_sge* copies = count > 1 ? many_.get() : &one_;
-    for (int i = 0; i < count; ++i) copies[i] = entries[i];
+    for (int i = 0; i < count; ++i) many_[i] = entries[i];
   }
 
   // Leaves `other` with nothing of use, but whatever this one had allocated.
@@ -40,7 +46,9 @@ class SgeList {
 
   const ibv_sge* begin() const { return count_ > 1 ? many_.get() : &one_; }
   const ibv_sge* end() const { return begin() + count_; }
+  const ibv_sge* only() const { return count_ == 1 ? &one_ : nullptr; }
   uint64_t bytes() const {
+    if (count_ == 1) return one_.length;
     uint64_t sum = 0;
     for (const ibv_sge& entry : *this) sum += entry.length;
     return sum;
@@ -94,6 +102,8 @@ struct SendProgress {
   uint32_t packets = 0;
   uint64_t first_psn = 0;
   uint64_t fingerprint = 0;
+  // `source` holds while the device's keys are at this version, which 0 is not.
+  uint64_t source_version = 0;
   Nanos due = 0;  // When the NIC gets to it.
 };
 
@@ -116,6 +126,7 @@ struct SendRequest : SendProgress {
   uint64_t swap = 0;
   Origin posted;
   SgeList sges;
+  Extent source = {};  // Of its only entry, as resolved at the post.
   std::vector<char> inline_data;
   std::unique_ptr<SendExtras> rare;
 };

@@ -29,14 +29,15 @@ class Ring {
   // The new last element, which holds whatever its slot last held.
   T& Append() {
     T& last = Next();
-    ++size_;
+    KeepNext();
     return last;
   }
-  // The slot that Append will return, to be filled in ahead of it.
+  // The slot that Append will return, to be filled in before KeepNext.
   T& Next() {
     if (size_ == capacity_) Grow();
     return (*this)[size_];
   }
+  void KeepNext() { ++size_; }
   void PopFront() {
     // Starting again at slot 0 keeps a shallow queue in the cache.
     head_ = --size_ == 0 ? 0 : (head_ + 1) & (capacity_ - 1);
