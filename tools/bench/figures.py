@@ -53,8 +53,14 @@ def recorder() -> list[float]:
 
 
 def simulator_rate() -> list[float]:
-    ours = [1 / each for each in measures.loop_seconds("Writes/small")["Writes/small"]]
-    return ratios(ours, measures.ucx_messages_a_second("self", 8, 3_000_000))
+    """The two take turns, so that a busy spell of the machine slows both."""
+    ours: list[float] = []
+    theirs: list[float] = []
+    for _ in range(measures.REPEATS):
+        (seconds,) = measures.loop_seconds("Writes/small", repeats=1)["Writes/small"]
+        ours.append(1 / seconds)
+        theirs += measures.ucx_messages_a_second("self", 8, 3_000_000, repeats=1)
+    return ratios(ours, theirs)
 
 
 def dropin_bandwidth() -> list[float]:

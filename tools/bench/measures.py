@@ -47,14 +47,13 @@ def output_of(command: list[str], env: dict[str, str] | None = None) -> str:
     return done.stdout
 
 
-@cache
-def loop_seconds(*names: str) -> dict[str, list[float]]:
+def loop_seconds(*names: str, repeats: int = REPEATS) -> dict[str, list[float]]:
     """Seconds an iteration of each loop of loops.cc, with repeats interleaved."""
     report = output_of(
         [
             str(BIN / "bench/loops"),
             f"--benchmark_filter=^({'|'.join(names)})(/real_time)?$",
-            f"--benchmark_repetitions={REPEATS}",
+            f"--benchmark_repetitions={repeats}",
             "--benchmark_enable_random_interleaving",
             "--benchmark_min_time=0.2",
             "--benchmark_format=json",
@@ -107,7 +106,9 @@ def instructions(program: str, *arguments: str) -> dict[str, float]:
     }
 
 
-def ucx_messages_a_second(transport: str, size: int, count: int) -> list[float]:
+def ucx_messages_a_second(
+    transport: str, size: int, count: int, repeats: int = REPEATS
+) -> list[float]:
     test = ["ucx_perftest", "-t", "tag_bw", "-s", str(size), "-n", str(count), "-f"]
     test += ["-w", str(count // 10)]
     if transport == "self":
@@ -115,7 +116,7 @@ def ucx_messages_a_second(transport: str, size: int, count: int) -> list[float]:
     else:
         command = [*PRIVATE_NETWORK, "sh", "-c", PAIR, "sh", *test]
     env = {"UCX_TLS": transport}
-    return [float(output_of(command, env).split()[-1]) for _ in range(REPEATS)]
+    return [float(output_of(command, env).split()[-1]) for _ in range(repeats)]
 
 
 def write_bw_messages_a_second(printed: str, size: int) -> float:
