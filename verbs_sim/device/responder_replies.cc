@@ -16,11 +16,14 @@ namespace faultline::sim::nic {
 void Responder::Acknowledge(const Packet& request, uint8_t syndrome,
                             uint32_t psn) {
   if (qp_.type != IBV_QPT_RC) return;
+  // An earlier QP's packet can provoke one, which is still true of the present
+  // connection. Had that packet been accepted, it would be the finding.
+  const uint64_t requester = std::max(request.sender, qp_.peer);
   Queue({.headers = {.role = PacketRole::kAcknowledge,
                      .operation = request.operation,
                      .syndrome = syndrome,
                      .psn = psn & kPsnMask},
-         .requester = request.sender});
+         .requester = requester});
 }
 
 void Responder::AcknowledgeWhole(ibv_wr_opcode operation, const Qp& sender) {
