@@ -125,6 +125,7 @@ class Context {
   using Watcher = std::function<void(Endpoint, const EndpointInfo&)>;
   uint64_t Watch(Watcher watcher);
   void Unwatch(uint64_t watch);
+  // Handshakes that are nearly done still end in a call of `on_accept`.
   void StopListening();
   // One endpoint for each address; peers that an earlier call connected, from
   // either end, keep theirs. The summary groups the failures by cause.

@@ -44,9 +44,13 @@ class Joining {
     const absl::StatusOr<std::string> root =
         context_.backend().platform->Resolve(options_.root_address);
     if (!root.ok()) return root.status();
-    const absl::StatusOr<std::string> listening = context_.Listen(
-        options_.rank == 0 ? *root : FreePortBeside(*root),
-        [this](Endpoint endpoint) { Admit(std::move(endpoint)); });
+    const absl::StatusOr<std::string> listening =
+        context_.Listen(options_.rank == 0 ? *root : FreePortBeside(*root),
+                        [self = std::weak_ptr(self_)](Endpoint endpoint) {
+                          // A handshake can end after joining has.
+                          if (self.expired()) return endpoint.Close();
+                          (*self.lock())->Admit(std::move(endpoint));
+                        });
     if (!listening.ok()) return listening.status();
     const absl::Cleanup stop = [this] { context_.StopListening(); };
     if (options_.rank == 0) return RunRoot();
@@ -168,6 +172,7 @@ class Joining {
   std::vector<std::string> addresses_;
   std::string greeting_;
   std::string stranger_;
+  const std::shared_ptr<Joining*> self_ = std::make_shared<Joining*>(this);
 };
 
 }  // namespace
