@@ -137,7 +137,10 @@ absl::StatusOr<Region> Context::Register(void* data, size_t size,
     return absl::FailedPreconditionError(
         "remote access needs one_sided, which is off in this context");
   }
-  return engine_->core().memory.Register(data, size, options);
+  absl::StatusOr<Region> region =
+      engine_->core().memory.Register(data, size, options);
+  engine_->manager().SuspectDevices(region.status());
+  return region;
 }
 
 void Context::InvalidateCache(const void* data, size_t size) {

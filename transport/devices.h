@@ -42,7 +42,8 @@ struct DeviceReport {
 };
 
 // Opens each device for a moment and checks it against `options`. Fails if
-// there is no device, or if `options` would be wrong on any. May block.
+// there is no device, or if `options` would be wrong on any. May block. What a
+// device twice refuses to destroy stays until the process ends.
 absl::StatusOr<std::vector<DeviceReport>> InspectDevices(
     const Backend& backend, const NetworkOptions& options = {});
 

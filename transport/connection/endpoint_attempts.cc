@@ -197,6 +197,7 @@ bool EndpointControl::PreviousIsSettled() {
 
 void EndpointControl::AttemptFailed(AttemptFailure failure) {
   LetGoOfConnection(failure.cause);
+  directory_.registry().devices().Suspect(failure.cause);
   ++failed_attempts_;
   if (!failure.vague || failure.side == FaultSide::kLocal) ++port_turn_;
   const bool reconnecting = info_.state == EndpointState::kReconnecting;

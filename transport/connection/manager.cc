@@ -148,6 +148,10 @@ class Manager final : public ConnectionManager {
     registry_.devices().Fail(device, std::move(cause));
   }
 
+  void SuspectDevices(const absl::Status& failure) override {
+    registry_.devices().Suspect(failure);
+  }
+
   absl::Status SetJobKeys(JobKeys keys) override {
     absl::Status valid = CheckSettings(keys);
     if (valid.ok()) env_.options.job_keys = std::move(keys);

@@ -82,6 +82,9 @@ class ConnectionManager {
   // For a fault that no one connection owns, such as a CQ that cannot be
   // polled: fails the device's connections, closes it and opens it again.
   virtual void FailDevice(Device& device, absl::Status cause) = 0;
+  // For the failure of a call on any device, which may be the only sign that
+  // one has gone.
+  virtual void SuspectDevices(const absl::Status& failure) = 0;
   virtual absl::Status SetJobKeys(JobKeys keys) = 0;
   virtual void Log(LogLevel level, absl::string_view message) = 0;
 

@@ -1,6 +1,7 @@
 #include "transport/device/device_set.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <string>
 #include <utility>
 
@@ -71,9 +72,20 @@ class DeviceSet::Slot final : public Actor {
     Wake();
   }
 
+  void Suspect() {
+    if (device_ == nullptr || blocked() || unlisted_ != nullptr) return;
+    unlisted_ = std::make_shared<bool>();
+    RunBlocking(WorkKind::kSetUp,
+                [&verbs = env_.verbs, device = device_->fate()->device,
+                 out = unlisted_] { *out = IsUnlisted(verbs, device); });
+  }
+
  private:
   void Step() override {
     if (blocked()) return;
+    if (unlisted_ != nullptr && *std::exchange(unlisted_, nullptr)) {
+      device_->fate()->dead = true;
+    }
     if (opening_ != nullptr) {
       reopen_at_ = absl::InfiniteFuture();
       if (Install(std::move(*std::exchange(opening_, nullptr))).ok()) {
@@ -175,6 +187,7 @@ class DeviceSet::Slot final : public Actor {
   const std::string name_;
   std::shared_ptr<Device> device_;
   std::shared_ptr<Opening> opening_;
+  std::shared_ptr<bool> unlisted_;
   absl::Status failure_;
   Backoff backoff_;
   absl::Time opened_at_;
@@ -230,6 +243,11 @@ bool DeviceSet::closed() const {
 void DeviceSet::Fail(const Device& device, absl::Status cause) {
   Slot& slot = *slots_[device.index()];
   if (slot.device().get() == &device) slot.Fail(std::move(cause));
+}
+
+void DeviceSet::Suspect(const absl::Status& failure) {
+  if (VerbErrno(failure) != EIO) return;
+  for (const auto& slot : slots_) slot->Suspect();
 }
 
 std::vector<LocalPort> DeviceSet::Ports() const {

@@ -54,6 +54,10 @@ class DeviceSet {
   // Takes `device` down, and opens it again.
   void Fail(const Device& device, absl::Status cause);
 
+  // Give it any local failure. The event that announces a device's removal can
+  // be lost, so after an EIO this looks whether each is still there.
+  void Suspect(const absl::Status& failure);
+
   // The ports to try, best first: those that work, or all if none seems to.
   std::vector<LocalPort> Ports() const;
 

@@ -39,10 +39,11 @@ int CallDestroy(Verbs& verbs, Verb destroy, void* object) {
 
 // Once a device is removed the kernel has destroyed its objects, and says EIO.
 // libibverbs then still counts their CQs, so a channel stays busy for good.
-bool WentWithDeadDevice(Verb destroy, int error) {
+bool WentWithDeadDevice(const DeviceFate& fate, Verb destroy, int error) {
   // The context is this process's, and must still be closed.
-  return (destroy != Verb::kCloseDevice && error == EIO) ||
-         (destroy == Verb::kDestroyCompChannel && error == EBUSY);
+  return (fate.dead && destroy != Verb::kCloseDevice && error == EIO) ||
+         (fate.took_a_cq && destroy == Verb::kDestroyCompChannel &&
+          error == EBUSY);
 }
 
 }  // namespace
@@ -114,7 +115,8 @@ class Reaper::Destruction final : public Actor {
       reaper_.on_dead_device_();
     }
     if (outcome.error == 0) return Finish();
-    if (fate.dead && WentWithDeadDevice(resource_->destroy_, outcome.error)) {
+    if (WentWithDeadDevice(fate, resource_->destroy_, outcome.error)) {
+      fate.took_a_cq |= resource_->destroy_ == Verb::kDestroyCq;
       reaper_.env_.counters->objects_lost_with_device.Add();
       return Finish();
     }

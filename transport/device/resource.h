@@ -18,6 +18,7 @@ struct DeviceFate {
   std::string name;
   const ibv_device* device = nullptr;
   bool dead = false;
+  bool took_a_cq = false;  // With it, as it died.
 };
 
 // One verbs object. When its last reference is dropped, the reaper destroys it
