@@ -67,7 +67,7 @@ class Witness::Spy final : public ForwardingVerbs {
   int ModifyQp(ibv_qp* qp, ibv_qp_attr* attr, int mask) override {
     const ibv_qp_state to = attr->qp_state;
     const uint32_t number = qp->qp_num;
-    Life& life = lives_[number];
+    Life& life = LifeOf(qp);
     if (to == IBV_QPS_RTR || to == IBV_QPS_RTS) {
       moves_.push_back({number, *attr});
     }
@@ -85,13 +85,13 @@ class Witness::Spy final : public ForwardingVerbs {
 
   ibv_qp* CreateQp(ibv_pd* pd, ibv_qp_init_attr* attr) override {
     ibv_qp* const qp = below().CreateQp(pd, attr);
-    if (qp != nullptr) lives_[qp->qp_num] = {};
+    if (qp != nullptr) LifeOf(qp) = {};
     return qp;
   }
 
   int PostRecv(ibv_qp* qp, ibv_recv_wr* chain, ibv_recv_wr** bad) override {
     for (const ibv_recv_wr* each = chain; each != nullptr; each = each->next) {
-      ++lives_[qp->qp_num].completions_due;
+      ++LifeOf(qp).completions_due;
     }
     return below().PostRecv(qp, chain, bad);
   }
@@ -99,13 +99,13 @@ class Witness::Spy final : public ForwardingVerbs {
   int PollCq(ibv_cq* cq, int most, ibv_wc* completions) override {
     const int count = below().PollCq(cq, most, completions);
     for (int i = 0; i < count; ++i) {
-      --lives_[completions[i].qp_num].completions_due;
+      --lives_[{cq->context, completions[i].qp_num}].completions_due;
     }
     return count;
   }
 
   int DestroyQp(ibv_qp* qp) override {
-    const Life life = lives_[qp->qp_num];
+    const Life life = LifeOf(qp);
     const int result = below().DestroyQp(qp);
     if (result != 0 || !life.connected) return result;
     EXPECT_TRUE(life.told_to_stop || !TeardownIsUnhindered(cell_))
@@ -124,9 +124,11 @@ class Witness::Spy final : public ForwardingVerbs {
     int completions_due = 0;
   };
 
+  Life& LifeOf(const ibv_qp* qp) { return lives_[{qp->context, qp->qp_num}]; }
+
   faults::Cell& cell_;
   std::vector<Move>& moves_;
-  std::map<uint32_t, Life> lives_;
+  std::map<std::pair<const ibv_context*, uint32_t>, Life> lives_;
 };
 
 Witness::Witness(sim::World& world, faults::Cell& cell)

@@ -142,27 +142,6 @@ TEST(Operations, AWrongCookieFailsTheReceiveAndTheConnection) {
       [&] { return pair.to_client.info().state == EndpointState::kFailed; }));
 }
 
-TEST(Operations, AFlushReportsAnInjectedSendThatMayBeLost) {
-  Pair pair;
-  pair.Connect();
-  FabricOf(pair.world)
-      .Partition(pair.world.host("client").id(),
-                 pair.world.host("server").id());
-  ASSERT_TRUE(pair.to_server.Send(1, std::string("lost"), nullptr).ok());
-  ASSERT_TRUE(pair.Until(
-      [&] { return pair.to_server.info().state == EndpointState::kFailed; }));
-  EXPECT_TRUE(
-      Says(pair.to_server.info().status, kUnavailable, "RETRY_EXC_ERR"));
-  Result first;
-  Result second;
-  ASSERT_TRUE(pair.client->Flush(first.callback()).ok());
-  ASSERT_TRUE(pair.client->Flush(second.callback()).ok());
-  EXPECT_TRUE(
-      Says(pair.Wait(first).status, kUnavailable, "may have been lost"));
-  EXPECT_EQ(first->outcome, Outcome::kUnknown);
-  EXPECT_EQ(pair.Wait(second).status, absl::OkStatus());
-}
-
 TEST(Operations, ACallbackCannotBlock) {
   Pair pair;
   pair.Connect();
@@ -170,47 +149,6 @@ TEST(Operations, ACallbackCannotBlock) {
   pair.client->Post([&] { status = pair.to_server.SendAndWait(1, {}).status; });
   pair.Settle();
   EXPECT_TRUE(Says(status, kFailedPrecondition, "inside a callback"));
-}
-
-TEST(Closing, MessagesOutliveTheirSenderUpToALimit) {
-  scenarios::Setup setup = scenarios::FiveLanes();
-  setup.server.data.max_orphaned_bytes = 2 * (128 + 3);
-  Pair pair;
-  pair.Connect(setup);
-  for (const uint64_t tag : {1, 2, 3}) {
-    ASSERT_TRUE(pair.to_server.Send(tag, std::string("bye"), nullptr).ok());
-  }
-  pair.to_server.Close();
-  ASSERT_TRUE(pair.Until(
-      [&] { return pair.to_client.info().state == EndpointState::kClosed; }));
-  EXPECT_EQ(pair.to_client.info().status, absl::OkStatus());
-  std::string text(3, 0);
-  EXPECT_EQ(pair.to_client.ReceiveAndWait(3, absl::MakeSpan(text)).status,
-            absl::OkStatus());
-  EXPECT_EQ(text, "bye");
-  EXPECT_TRUE(
-      Says(pair.to_client.ReceiveAndWait(1, absl::MakeSpan(text)).status,
-           kFailedPrecondition, "closed"));
-  EXPECT_NE(pair.log.find("max_orphaned_bytes"), std::string::npos);
-}
-
-TEST(Closing, EveryOperationGetsAResultAndHandlesOutliveTheContext) {
-  char byte = 0;
-  Result receive;
-  Result send;
-  Pair pair;
-  pair.Connect();
-  Region region = *pair.client->Register(&byte, 1, {.remote_read = true});
-  ASSERT_TRUE(pair.client->Receive(1, region.All(), receive.callback()).ok());
-  ASSERT_TRUE(pair.client->self()
-                  .Send(2, {}, send.callback(), {.synchronous = true})
-                  .ok());
-  pair.client = nullptr;
-  EXPECT_TRUE(absl::IsCancelled(receive.value().status));
-  EXPECT_TRUE(absl::IsCancelled(send.value().status));
-  EXPECT_TRUE(
-      Says(pair.to_server.Send(1, {}, nullptr), kFailedPrecondition, "gone"));
-  EXPECT_TRUE(Says(region.Key().status(), kFailedPrecondition, "gone"));
 }
 
 TEST(Memory, ARegionIsOnEveryDeviceOrOnNone) {

@@ -219,6 +219,14 @@ SITUATION(Destroying, ACqIsNotCountedAsDestroyedWhileItsQpLives,
   REQUIRE(s.world.now() - start < kPrompt);
 }
 
+SITUATION(Destroying, ADeadDevicesChannelIsTriedAgainIfNoCqHoldsIt,
+          "at 1s host=client -> device_fatal\n"
+          "destroy_comp_channel host=client nth=1 -> EBUSY") {
+  REQUIRE_OK(s.Open());
+  s.world.RunUntil(absl::Seconds(2));
+  REQUIRE(s.client().counters().destroy_failures.value() == 1);
+}
+
 SITUATION(Destroying, ASlowOneIsNotPoisonedBeforeItsTimeout,
           "destroy_qp host=client -> delay 1s") {
   REQUIRE_OK(s.Connect());

@@ -101,6 +101,36 @@ SITUATION(Failing, ACqThatCannotBePolledTakesItsDeviceDownAndUpAgain,
   REQUIRE_OK(s.Connect());
 }
 
+SITUATION(Failing, AnIdleDeviceThatDiedUnannouncedIsNoticedWhenItIsUsed,
+          "event type=DEVICE_FATAL -> drop\n"
+          "at 1s -> device_fatal\nat 2s -> device_back") {
+  REQUIRE_OK(s.Open());
+  s.world.RunUntil(absl::Seconds(3));
+  s.server().Do([&](Context& context) {
+    REQUIRE_SAYS(context.Register(s.NewBuffer(8).data(), 8).status(), "EIO");
+  });
+  REQUIRE(
+      s.Within(kPrompt, [&] { return s.server().HasLogged("open again"); }));
+  REQUIRE_OK(s.Connect());
+}
+
+// The new QP answers the old one's packets with a NAK, to its own peer.
+SITUATION(Failing, APeerThatStillSendsToAReusedQpNumberHarmsNothing, "") {
+  REQUIRE_OK(s.Connect());
+  Endpoint abandoned = s.to_client;
+  s.client().AbortEveryEndpoint();
+  REQUIRE(s.Within(kPrompt, [&] { return s.client().HasNoConnection(); }));
+  for (int round = 0; round < 4; ++round) {
+    REQUIRE_OK(s.Connect());
+    s.server().Do([&](Context&) {
+      abandoned.Send(1, {}, nullptr).IgnoreError();
+      REQUIRE_OK(s.to_client.Send(1, {}, nullptr));
+    });
+    REQUIRE_OK(s.client().HangUp(s.to_server));
+    REQUIRE(s.Within(kPrompt, [&] { return s.client().HasNoConnection(); }));
+  }
+}
+
 SITUATION(Failing, KeepaliveDoesNotRelyOnTheNicGivingUp,
           "set retry_7_is_endless=on") {
   REQUIRE_OK(s.Connect());

@@ -171,5 +171,15 @@ SITUATION(Grouping, StrangersAreTurnedAway, "") {
                 of_another_group});
 }
 
+SITUATION(Grouping, ARankThatConnectsJustTooLateIsClosed,
+          "modify_qp host=rank0 to=RTR nth=1 -> delay 1500ms") {
+  const Role late = [&](Context& context, GroupOptions options) {
+    options.timeout = absl::Seconds(30);
+    REQUIRE_SAYS(Group::Join(context, options).status(), "rank 0 is lost");
+    REQUIRE(s.world.now() < absl::Seconds(2));
+  };
+  PlayRanks(s, {FailsToJoin(s, "rank 1 is lost"), late});
+}
+
 }  // namespace
 }  // namespace faultline::matrices

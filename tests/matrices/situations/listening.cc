@@ -19,12 +19,13 @@ absl::StatusOr<internal::Message> AnswerTo(Situation& s,
                                            absl::string_view bytes) {
   const absl::StatusOr<int> stream = s.OpenStream(bytes);
   if (!stream.ok()) return stream.status();
-  std::string answer(4096, '\0');
-  const absl::StatusOr<size_t> size =
-      s.world.host("director").platform().Read(*stream, absl::MakeSpan(answer));
-  if (!size.ok()) return size.status();
+  Platform& platform = s.world.host("director").platform();
   internal::Conversation conversation({});
-  conversation.Feed(answer.substr(0, *size)).IgnoreError();
+  char piece[256];
+  while (const size_t size =
+             platform.Read(*stream, absl::MakeSpan(piece)).value_or(0)) {
+    conversation.Feed({piece, size}).IgnoreError();
+  }
   const auto message = conversation.Next();
   if (!message.ok()) return message.status();
   if (!message->has_value()) return absl::NotFoundError("there was no answer");

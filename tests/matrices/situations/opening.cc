@@ -106,10 +106,18 @@ SITUATION(Opening, InspectionExplainsEachDevice,
           "point host=server name=read_system_file -> fail") {
   const auto inspect = [&](const char* host, const NetworkOptions& options) {
     absl::StatusOr<std::vector<DeviceReport>> reports;
+    if (s.world.host(host).crashed()) return reports;
     bool done = false;
     s.world.Run(host, [&](sim::Host& on) {
       reports = InspectDevices(s.cell.FallibleBackend(on), options);
       done = true;
+      // What it could not destroy stays until its process ends.
+      for (const faults::Rule* rule : s.cell.Fired()) {
+        if (rule->where == Verb::kDeallocPd ||
+            rule->where == Verb::kCloseDevice) {
+          on.Crash();
+        }
+      }
     });
     s.world.Await([&] { return done; }, "an inspection");
     return reports;

@@ -308,6 +308,7 @@ SITUATION(Sharing, AFlushMayBeThatOfAnEarlierQp,
   REQUIRE_OK(s.Connect());
   s.world.RunUntil(absl::Seconds(1));
   REQUIRE(!s.client().Echo(s.to_server).ok());
+  s.world.RunFor(kPrompt);
   REQUIRE(s.to_client.counters()->flushed_completions.value() == 1);
   REQUIRE(s.to_client.info().state == EndpointState::kReady);
   REQUIRE(s.Reaches(s.to_client, EndpointState::kFailed, absl::Seconds(15)));

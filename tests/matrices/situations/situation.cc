@@ -146,7 +146,11 @@ absl::StatusOr<int> Situation::OpenStream(absl::string_view first_bytes) {
   if (!stream.ok()) return stream;
   streams_.push_back(*stream);
   world.RunFor(kPrompt / 4);
-  if (!first_bytes.empty()) platform.Write(*stream, first_bytes).IgnoreError();
+  while (!first_bytes.empty()) {
+    const absl::StatusOr<size_t> written = platform.Write(*stream, first_bytes);
+    if (written.value_or(0) == 0) break;
+    first_bytes.remove_prefix(*written);
+  }
   world.RunFor(kPrompt / 4);
   return stream;
 }
