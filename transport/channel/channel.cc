@@ -112,7 +112,8 @@ Channel::~Channel() {
   for (const std::unique_ptr<Lane>& lane : lanes_) {
     core_.lanes.Remove(lane->owner);
     if (lane->cq != nullptr) DeviceQueues::Unreserve(*lane->cq, lane->shape);
-    if (lane->joined_srq && stopped_by_failure_) {
+    const bool has_epoch = max_message_bytes_ != 0;
+    if (lane->joined_srq && stopped_by_failure_ && has_epoch) {
       queues_->srq(lane->shape.index)->ReclaimLanded(epoch_);
       core_.blocked = true;  // So that they are posted again.
     }

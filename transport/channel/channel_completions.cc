@@ -242,7 +242,8 @@ void Channel::OnSharedCompletion(Lane& lane, const ibv_wc& completion,
   if (completion.opcode == IBV_WC_RECV &&
       completion.byte_len >= sizeof(Header) &&
       std::memcmp(buffer, &epoch_, sizeof epoch_) != 0) {
-    return counters().bad_completions.Add();  // For an earlier connection.
+    queues_->srq(lane.shape.index)->NoteStray(buffer);
+    return counters().bad_completions.Add();
   }
   OnMessage(lane, completion, buffer);
 }
@@ -278,7 +279,9 @@ void Channel::OnMessage(Lane& lane, const ibv_wc& completion,
                                      lane.shape.buffer_bytes)) [[unlikely]] {
     return BadCompletion(lane, completion, field);
   }
-  const auto header = FieldAt<Header>(buffer, 0);
+  auto header = FieldAt<Header>(buffer, 0);
+  // They were equal. A NIC that has lied may still be writing an SRQ's buffer.
+  header.length = completion.byte_len;
   if (header.epoch != epoch_ ||
       header.sequence != static_cast<uint16_t>(lane.arrived)) [[unlikely]] {
     return BadCompletion(lane, completion, "epoch or sequence");
@@ -293,7 +296,7 @@ void Channel::OnMessage(Lane& lane, const ibv_wc& completion,
   if (!Admits(lane, flow)) return;
   const char* body = buffer + sizeof header;
   if (header.kind == WireKind::kEager) {
-    core_.inbox->OnEager(*this, buffer, 0, 1);
+    core_.inbox->OnEager(*this, buffer, completion.byte_len, 1);
   } else if (flow == kMessages) {
     core_.inbox->OnMessage(*this, header,
                            {body, header.length - sizeof header});

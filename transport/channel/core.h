@@ -27,7 +27,7 @@ namespace faultline::internal {
 class Inbox {
  public:
   // `count` messages of the kind kEager, `stride` bytes apart, each with its
-  // header. They are valid during the call.
+  // header, and none longer than that. They are valid during the call.
   virtual void OnEager(Channel& channel, const char* messages, size_t stride,
                        size_t count) = 0;
   // Any other kind below kNotification.

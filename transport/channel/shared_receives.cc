@@ -110,12 +110,23 @@ Header SharedReceives::LandedIn(uint32_t slot) const {
 }
 
 void SharedReceives::NoteLanded() {
-  landed_.clear();
+  landed_.assign(strays_.begin(), strays_.end());
   for (uint32_t slot = 0; slot < slots_.size(); ++slot) {
     const Header header = LandedIn(slot);
     if (header.length != 0) landed_.emplace_back(header.epoch, header.sequence);
   }
   std::sort(landed_.begin(), landed_.end());
+}
+
+void SharedReceives::NoteStray(const char* buffer) {
+  Header header;
+  std::memcpy(&header, buffer, sizeof header);
+  if (header.length == 0) return;
+  if (strays_.size() < slots_.size()) {
+    strays_.emplace_back(header.epoch, header.sequence);
+  } else {
+    strays_[oldest_stray_++ % strays_.size()] = {header.epoch, header.sequence};
+  }
 }
 
 bool SharedReceives::HasLanded(uint32_t epoch, uint16_t sequence) const {

@@ -68,6 +68,9 @@ class SharedReceives {
   // Notes each header that has landed with no completion so far, which the NIC
   // may still be writing.
   void NoteLanded();
+  // Counts a buffer as landed for a while yet, since its completion named a QP
+  // that it is not for. It may be of an earlier connection, or the name a lie.
+  void NoteStray(const char* buffer);
   bool HasLanded(uint32_t epoch, uint16_t sequence) const;
   // Takes back the buffers in which a connection's messages have landed, once
   // its QP is gone.
@@ -107,8 +110,10 @@ class SharedReceives {
   Shared<ibv_srq> srq_;
   std::vector<Slot> slots_;
   std::vector<uint32_t> idle_;
-  // Epochs and sequences, sorted.
+  // Epochs and sequences: sorted, and the latest strays in a ring.
   std::vector<std::pair<uint32_t, uint16_t>> landed_;
+  std::vector<std::pair<uint32_t, uint16_t>> strays_;
+  size_t oldest_stray_ = 0;
 };
 
 }  // namespace faultline::internal

@@ -60,6 +60,7 @@ void Engine::DispatchShared(DeviceQueues& device, const ibv_wc& completion) {
   srqs_used_ = true;
   if (buffer == nullptr || entry == device.lanes_by_qp().end() ||
       entry->second->shape.index != lane_index) [[unlikely]] {
+    if (buffer != nullptr) srq->NoteStray(buffer);
     return counters()->stray_completions.Add();
   }
   Lane& lane = *entry->second;

@@ -300,8 +300,10 @@ void Mailbox::OnEager(Channel& channel, const char* messages, size_t stride,
     const auto tag = FieldAt<uint64_t>(messages, offsetof(Header, tag));
     const auto context =
         FieldAt<uint32_t>(messages, offsetof(Header, matching_context));
-    const size_t length =
-        FieldAt<uint32_t>(messages, offsetof(Header, length)) - sizeof(Header);
+    // Bounded again, since this reads the buffer again.
+    const size_t length = std::min(
+        FieldAt<uint32_t>(messages, offsetof(Header, length)) - sizeof(Header),
+        stride - sizeof(Header));
     const char* payload = messages + sizeof(Header);
     if (!Takes(channel, context, length)) return;
     if (Operation* receive = TakeReceive({tag, source.id, context}))

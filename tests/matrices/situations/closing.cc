@@ -1,14 +1,10 @@
 // Closing endpoints and contexts, and destroys that refuse or hang.
-#include <cerrno>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "tests/matrices/situations/situation.h"
-#include "transport/verbs/verb_status.h"
 
 namespace faultline::matrices {
 namespace {

@@ -1,7 +1,6 @@
 // Making connections: their attributes, their retries and their refusals.
 #include <cerrno>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <utility>

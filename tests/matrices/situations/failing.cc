@@ -1,9 +1,6 @@
 // Connections that fail, and endpoints that get new ones.
 #include <cerrno>
 #include <cstdint>
-#include <memory>
-#include <optional>
-#include <string>
 #include <utility>
 #include <vector>
 

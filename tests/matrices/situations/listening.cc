@@ -1,12 +1,7 @@
 // A listener, and clients that are not this release's transport.
-#include <cerrno>
-#include <cstdint>
-#include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
-#include <vector>
 
 #include "tests/matrices/situations/situation.h"
 #include "transport/handshake/conversation.h"

@@ -1,9 +1,5 @@
 // Opening a context, and looking at devices.
 #include <cerrno>
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -65,6 +61,13 @@ SITUATION(Opening, RefusesASettingByNameWithTheDevicesLimit, "") {
     REQUIRE_SAYS(OpenWith(s, options), words);
     REQUIRE(s.fabric().LiveObjects().empty());
   }
+}
+
+SITUATION(Opening, ADeviceIsTriedAgainWhateverItsErrno,
+          "set devices=2\nget_device_list host=client nth=3 -> ENOSYS") {
+  REQUIRE_OK(s.client().Open());
+  const Counter& devices = s.client().counters().live_devices;
+  REQUIRE(s.Within(kPrompt, [&] { return devices.value() == 2; }));
 }
 
 SITUATION(Opening, KeepsTryingWhatItCouldNotRollBack,
