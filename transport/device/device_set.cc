@@ -61,8 +61,10 @@ class DeviceSet::Slot final : public Actor {
       device_ = std::move(device);
       opened_at_ = Now();
       env_.counters->live_devices.Add();
-    } else if (!absl::IsInvalidArgument(status) || VerbErrno(status) != 0) {
-      if (!absl::IsUnimplemented(status)) ReopenLater();
+    } else if (VerbErrno(status) != 0 || !(absl::IsInvalidArgument(status) ||
+                                           absl::IsUnimplemented(status))) {
+      // Only a wrong setting, or the wrong kind of device, is final.
+      ReopenLater();
     }
     return status;
   }
