@@ -8,6 +8,7 @@
 
 #include "gtest/gtest.h"
 #include "tests/transport/pair.h"
+#include "transport/channel/operations.h"
 #include "verbs_sim/device/fabric.h"
 #include "verbs_sim/internals.h"
 
@@ -140,6 +141,17 @@ TEST(Operations, AWrongCookieFailsTheReceiveAndTheConnection) {
   EXPECT_TRUE(Says(pair.Wait(result).status, kDataLoss, "6 came where 5"));
   EXPECT_TRUE(pair.Until(
       [&] { return pair.to_client.info().state == EndpointState::kFailed; }));
+}
+
+TEST(Operations, NoIdIsZeroEvenWhenItsGenerationWraps) {
+  internal::Operations operations(RealPlatform(), absl::ZeroDuration());
+  internal::Operation* operation = operations.New();
+  operation->id |= ~uint64_t{0} << 30;  // The last generation.
+  operations.Free(operation);
+  operation = operations.New();
+  EXPECT_NE(operation->id, 0);
+  EXPECT_EQ(operations.Find(operation->id), operation);
+  EXPECT_EQ(operations.Find(0), nullptr);
 }
 
 TEST(Operations, ACallbackCannotBlock) {

@@ -46,11 +46,11 @@ bool Operations::AllAreFree() const {
 
 void Operations::Grow() {
   free_ = all_.emplace_back(std::make_unique<Operation>()).get();
-  free_->id = kNextGeneration + all_.size() - 1;
+  free_->id = kNextGeneration + all_.size();
 }
 
 Operation* Operations::Find(uint64_t id) const {
-  const size_t index = id % kNextGeneration;
+  const size_t index = id % kNextGeneration - 1;
   return index < all_.size() && all_[index]->id == id ? all_[index].get()
                                                       : nullptr;
 }

@@ -213,7 +213,8 @@ class Operations {
   void Expire(absl::Time now, absl::FunctionRef<void(Operation&)> timed_out);
 
  private:
-  // An id is a generation above an index.
+  // An id is a generation above an index. Indexes count from 1, so that no id
+  // is 0, even when its generation wraps.
   static constexpr uint64_t kNextGeneration = uint64_t{1} << 30;
 
   [[gnu::cold]] void Grow();
