@@ -123,7 +123,8 @@ FAULT_MATRIX(Control, ACallThatHangsStallsNobodyElse,
            rule.where == Verb::kDestroyQp;
   });
   ContextOptions options = TwoLaneOptions();
-  options.connections.connect_timeout = absl::Seconds(20);
+  // A random run has up to five faults, and each costs a handshake_timeout.
+  options.connections.connect_timeout = absl::Seconds(25);
   Direct(world, cell, options, ConnectTwice);
 }
 
