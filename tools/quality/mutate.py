@@ -146,7 +146,7 @@ def parse_arguments() -> argparse.Namespace:
         "--deep",
         action=argparse.BooleanOptionalAction,
         default=True,
-        help="also sweep every single fault of the main matrix",
+        help="also run the main matrix with no limit on its single faults",
     )
     return parser.parse_args()
 
