@@ -52,6 +52,8 @@ group_perftest() {
     pair "$program -F -n 200 -x 1"
     pair "$program -F -n 200 -R"
   done
+  check 'a server that listens a moment late' ./faultline run --fault='rdma_listen nth=2 -> delay 20ms' -- \
+    ./pair 'ib_write_lat -F -n 200 -R' "ib_write_lat -F -n 200 -R $address"
 }
 
 group_fabric() {

@@ -1,6 +1,7 @@
 // The messages between two ids. They cross the fabric at once if it lets them,
 // and are otherwise sent again, as the CM's datagrams are.
 #include <algorithm>
+#include <utility>
 #include <cerrno>
 
 #include "absl/time/time.h"
@@ -15,6 +16,10 @@ namespace {
 constexpr int kAttempts = 16;
 constexpr Nanos kResendInterval = 4 * kSecond;
 constexpr Nanos kTimeWait = kSecond;
+// A request that finds no listener counts as that slow. Programs such as
+// perftest tell a peer to connect just before they listen, and rely on real
+// address resolution taking longer than that.
+constexpr Nanos kSlowRequest = kSecond / 10;
 
 // The private data that each message has room for. A receiver gets all of it.
 constexpr uint8_t kRequestRoom = 56;
@@ -153,6 +158,9 @@ void CmService::SendRequest(uint64_t handle, const CmParameters& parameters) {
               [=, this] { SendRequest(handle, parameters); });
   } else if (listener != nullptr) {
     OnRequest(*listener, *id, parameters);
+  } else if (!std::exchange(id->request_was_slow, true)) {
+    world_.At(world_.now() + absl::Nanoseconds(kSlowRequest),
+              [=, this] { SendRequest(handle, parameters); });
   } else if (FabricOf(world_).Connected(far, id->host)) {
     Enter(*id, State::kClosed);
     Raise(*id, id->datagram() ? CmEvent{.type = RDMA_CM_EVENT_UNREACHABLE,

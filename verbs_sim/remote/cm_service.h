@@ -102,6 +102,7 @@ class CmService {
     uint8_t traffic_class = 0;
     uint8_t ack_timeout = 17;
     int backlog = 0;
+    bool request_was_slow = false;
     bool ever_asked = false;  // A listener that has had a request.
     // A requested id that its process has yet to hear of names its listener.
     uint64_t listener = 0;
