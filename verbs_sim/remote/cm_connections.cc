@@ -1,8 +1,8 @@
 // The messages between two ids. They cross the fabric at once if it lets them,
 // and are otherwise sent again, as the CM's datagrams are.
 #include <algorithm>
-#include <utility>
 #include <cerrno>
+#include <utility>
 
 #include "absl/time/time.h"
 #include "verbs_sim/internals.h"
