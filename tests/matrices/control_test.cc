@@ -16,6 +16,7 @@
 #include "faults/plan/parse.h"
 #include "gtest/gtest.h"
 #include "tests/matrices/node.h"
+#include "tests/matrices/witness.h"
 #include "transport/transport.h"
 #include "verbs_sim/device/fabric.h"
 #include "verbs_sim/internals.h"
@@ -27,10 +28,7 @@ namespace {
 // Notes the attributes of every move to RTR and RTS.
 class MoveSpy final : public ForwardingVerbs {
  public:
-  struct Move {
-    uint32_t qp_number;
-    ibv_qp_attr attr;
-  };
+  using Move = Witness::Move;
 
   MoveSpy(Verbs& below, std::vector<Move>& moves)
       : ForwardingVerbs(below), moves_(moves) {}

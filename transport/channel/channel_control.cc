@@ -172,8 +172,7 @@ bool Channel::NextMessageHasLanded(const Lane& lane) const {
   }
   const char* buffer = lane.receives.Peek();
   if (buffer == nullptr || !lane.shape.Carries(kControl)) return false;
-  Header header;
-  std::memcpy(&header, buffer, sizeof header);
+  const auto header = FieldAt<Header>(buffer, 0);
   return header.length != 0 && header.epoch == epoch_ &&
          header.sequence == next;
 }

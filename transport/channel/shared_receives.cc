@@ -104,9 +104,7 @@ void SharedReceives::Reconcile() {
 }
 
 Header SharedReceives::LandedIn(uint32_t slot) const {
-  Header header = {};
-  if (slots_[slot].id != 0) std::memcpy(&header, BufferOf(slot), sizeof header);
-  return header;
+  return slots_[slot].id != 0 ? FieldAt<Header>(BufferOf(slot), 0) : Header{};
 }
 
 void SharedReceives::NoteLanded() {
@@ -119,8 +117,7 @@ void SharedReceives::NoteLanded() {
 }
 
 void SharedReceives::NoteStray(const char* buffer) {
-  Header header;
-  std::memcpy(&header, buffer, sizeof header);
+  const auto header = FieldAt<Header>(buffer, 0);
   if (header.length == 0) return;
   if (strays_.size() < slots_.size()) {
     strays_.emplace_back(header.epoch, header.sequence);
