@@ -111,6 +111,7 @@ void Channel::SendImmediate(Flow flow, Operation* operation, uint32_t cookie,
 void Channel::SubmitMarker(Lane& lane, Operation* operation) {
   operation->opcode = IBV_WR_RDMA_WRITE;
   operation->send_flags = IBV_SEND_SIGNALED;
+  operation->sg_list = nullptr;
   operation->num_sge = 0;
   operation->wr.rdma = {};
   Submit(lane, operation, /*more=*/false);

@@ -15,7 +15,7 @@ void ReceiveQueue::Attach(ibv_qp* qp, WorkId first_id, Block buffers) {
   auto address = reinterpret_cast<uintptr_t>(buffers.data);
   for (Request& request : requests_) {
     request.next = &request + 1;
-    request.sg_list = &request.piece;
+    request.sg_list = buffers.data != nullptr ? &request.piece : nullptr;
     request.num_sge = buffers.data != nullptr ? 1 : 0;
     request.piece = {address, buffer_bytes_, buffers.lkey};
     address += buffer_bytes_;
