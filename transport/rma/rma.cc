@@ -69,6 +69,7 @@ absl::Status PrepareLargeWrite(Core& core, const Aimed& aimed,
   const bool can_copy = data.size() <= channel.eager_limit() &&
                         !MemoryRegistry::IsDeviceMemory(region);
   if (data.size() == 0) {
+    request.sg_list = nullptr;
     request.num_sge = 0;
     request.send_flags = 0;
   } else if (can_copy && (injected || region == nullptr)) {
@@ -191,6 +192,7 @@ absl::Status StartGet(Core& core, Peer& peer, const Buffer& buffer,
   get->wr.rdma = {aimed.address, aimed.rkey};
   absl::Status status;
   if (size == 0) {
+    get->sg_list = nullptr;
     get->num_sge = 0;
     get->send_flags = 0;
   } else if (MemoryRegistry::Of(buffer) == nullptr &&
@@ -267,6 +269,7 @@ absl::Status StartSignal(Core& core, Peer& peer, uint32_t cookie,
                         options.more);
   } else {
     signal->opcode = IBV_WR_SEND_WITH_IMM;
+    signal->sg_list = nullptr;
     signal->num_sge = 0;
     signal->send_flags = 0;
     channel.SendImmediate(kSignals, signal, cookie, options.more);
