@@ -1,4 +1,23 @@
-load("//tools/build:cc.bzl", "cc_test")
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
+
+cc_library(
+    name = "pair",
+    testonly = True,
+    srcs = ["pair.cc"],
+    hdrs = ["pair.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//tests/scenarios",
+        "//transport",
+        "//verbs_sim:internal",
+        "//verbs_sim/device",
+        "@com_google_absl//absl/functional:function_ref",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+        "@com_google_googletest//:gtest",
+    ],
+)
 
 cc_test(
     name = "transport_test",
@@ -9,13 +28,12 @@ cc_test(
         "burst_test.cc",
         "callback_test.cc",
         "matching_test.cc",
-        "pair.cc",
-        "pair.h",
         "recovery_test.cc",
         "steady_state_test.cc",
     ],
     linkopts = ["-Wl,--wrap=pthread_mutex_lock"],
     deps = [
+        ":pair",
         "//tests/scenarios",
         "//transport",
         "//transport/channel",

@@ -1,0 +1,48 @@
+// Promise 5: a peer's old connection cannot reach memory behind a new one.
+#include <string>
+#include <utility>
+
+#include "absl/time/time.h"
+#include "gtest/gtest.h"
+#include "tests/promises/cluster.h"
+
+namespace faultline::promises {
+namespace {
+
+TEST(Fencing, AnEndpointIsNotReadyAgainWhileAnOldQpCanTakeALatePut) {
+  Cluster cluster(R"(
+      put: point name=put -> pass
+      packet host=writer kind=request after=put nth=1 -> delay 500ms
+      modify_qp host=target to=ERR -> EINVAL
+      modify_qp host=target to=RESET -> EINVAL optional
+      destroy_qp host=target -> EBUSY)");
+  cluster.Open("writer", Reconnecting());
+  cluster.Open("target", Reconnecting());
+  const Exposed& memory = cluster.Expose("target", 5);
+  const RemoteKey key = memory.Key();
+  Ends ends = cluster.Connect("writer", "target");
+
+  cluster.Mark("put");
+  const Completion late = cluster.Do([&](Callback&& done) {
+    return ends.dialed.Put(cluster.Make<std::string>("stale"), key, 0,
+                           std::move(done),
+                           {.timeout = absl::Milliseconds(10)});
+  });
+  ASSERT_EQ(late.outcome, Outcome::kUnknown);
+  const Completion early =
+      cluster.Put(ends.dialed, key, "early", absl::Milliseconds(400));
+  EXPECT_TRUE(IsTryAgain(early.status)) << early.status;
+  cluster.RunFor(absl::Seconds(1));
+  EXPECT_EQ(memory.bytes, "stale") << "the old QP did not take the late put";
+  EXPECT_EQ(ends.dialed.info().state, EndpointState::kReconnecting);
+  EXPECT_EQ(ends.accepted.info().generation, 1);
+
+  cluster.StopFaults();
+  ASSERT_TRUE(cluster.Reconnects(ends, 2));
+  ASSERT_OK(cluster.Put(ends.dialed, key, "fresh").status);
+  cluster.RunFor(absl::Seconds(1));
+  EXPECT_EQ(memory.bytes, "fresh");
+}
+
+}  // namespace
+}  // namespace faultline::promises

@@ -1,0 +1,44 @@
+// Promise 2: there is no silent gap.
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "gtest/gtest.h"
+#include "tests/promises/cluster.h"
+
+namespace faultline::promises {
+namespace {
+
+TEST(Gaps, ALargeMessageThatWasLostFailsTheReceiveThatWouldHaveTakenIt) {
+  Cluster cluster(R"(
+      sent: point name=sent -> pass
+      completion host=sender queue=send after=sent nth=1 -> status=RETRY_EXC_ERR)");
+  cluster.Open("sender", Reconnecting());
+  cluster.Open("receiver", Reconnecting());
+  Ends ends = cluster.Connect("sender", "receiver");
+  Result& large = cluster.Make<Result>();
+  ASSERT_OK(cluster.Send(ends.dialed, 1, "before").status);
+  ASSERT_OK(ends.dialed.Send(1, cluster.Make<std::string>(Pattern(1, 20000)),
+                             large.callback()));
+  ASSERT_OK(cluster.Send(ends.dialed, 1, "after").status);
+  cluster.RunFor(absl::Milliseconds(1));
+
+  cluster.Mark("sent");
+  const Completion signal = cluster.Do(
+      [&](Callback&& done) { return ends.dialed.Signal(1, std::move(done)); });
+  ASSERT_FALSE(signal.status.ok());
+  ASSERT_TRUE(cluster.Reconnects(ends, 2));
+  ASSERT_TRUE(large.has_value() && !large->status.ok());
+
+  EXPECT_TRUE(Holds(cluster.Receive(ends.accepted, 1), "before"));
+  const Received lost = cluster.Receive(ends.accepted, 1);
+  ASSERT_EQ(lost.result.status.code(), absl::StatusCode::kDataLoss)
+      << "it took: " << lost.bytes;
+  EXPECT_EQ(lost.result.outcome, Outcome::kFailed);
+  EXPECT_EQ(lost.result.source, ends.accepted.id());
+  EXPECT_TRUE(Holds(cluster.Receive(ends.accepted, 1), "after"));
+}
+
+}  // namespace
+}  // namespace faultline::promises

@@ -1,0 +1,104 @@
+// Promise 8: peers are isolated, and no options deadlock.
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "gtest/gtest.h"
+#include "tests/promises/cluster.h"
+
+namespace faultline::promises {
+namespace {
+
+// Too long to go inline, so each needs a send buffer.
+constexpr size_t kCopiedBytes = 600;
+
+// Injects until the peer has had no room for a while, and says how many went.
+int InjectUntilRefused(Cluster& cluster, Endpoint& to, size_t size) {
+  const std::string bytes = Pattern(1, size);
+  absl::Status status;
+  int count = -1;
+  for (; status.ok() && count < 20000; ++count) {
+    status = cluster.Retry([&] { return to.Send(1, bytes, nullptr); },
+                           absl::Milliseconds(20));
+  }
+  EXPECT_TRUE(IsTryAgain(status)) << status;
+  return count;
+}
+
+// Each message for the idle peer keeps its send buffer until it is received.
+TEST(Isolation, APeerThatReceivesNothingLeavesSendBuffersForAnother) {
+  Cluster cluster;
+  cluster.Open("sender", {.data = {.max_send_buffers = 64}});
+  cluster.Open("idle", {.data = {.receive_into_device_memory = true}});
+  Ends idle = cluster.Connect("sender", "idle");
+  Ends eager = cluster.Connect("sender", "eager");
+  ASSERT_GT(InjectUntilRefused(cluster, idle.dialed, kCopiedBytes), 0);
+
+  const std::string bytes = Pattern(2, kCopiedBytes);
+  ASSERT_OK(cluster.Send(eager.dialed, 1, bytes).status);
+  EXPECT_TRUE(Holds(cluster.Receive(eager.accepted, 1), bytes));
+  EXPECT_EQ(idle.dialed.info().state, EndpointState::kReady);
+}
+
+// With so little inline room, the answer to an offer needs a send buffer too.
+TEST(Isolation, PutsThatTakeEverySendBufferDoNotStallAReceive) {
+  Cluster cluster("set max_inline_data=48");
+  Context& busy = cluster.Open("busy", {.data = {.max_send_buffers = 64}});
+  Ends ends = cluster.Connect("busy", "peer");
+  const Exposed& memory = cluster.Expose("peer", kCopiedBytes);
+  const RemoteKey key = memory.Key();
+  const std::string& large = cluster.Make<std::string>(Pattern(1, 20000));
+  ASSERT_OK(ends.accepted.Send(1, large, cluster.Make<Result>().callback()));
+  ASSERT_TRUE(cluster.Until([&] { return busy.Probe(1).has_value(); }));
+  cluster.RunFor(absl::Milliseconds(1));
+
+  const std::string bytes = Pattern(2, kCopiedBytes);
+  absl::Status status;
+  for (int puts = 0; status.ok() && puts < 10000; ++puts) {
+    status = ends.dialed.Put(bytes, key, 0, nullptr, {.more = true});
+  }
+  ASSERT_TRUE(IsTryAgain(status)) << status;
+  ASSERT_TRUE(Holds(cluster.Receive(ends.dialed, 1), large));
+  EXPECT_OK(cluster.Flush(ends.dialed).status);
+  EXPECT_EQ(memory.bytes, bytes);
+}
+
+TEST(Isolation, APeerGetsNoMoreRoomForUnreadMessagesByReconnecting) {
+  constexpr size_t kBytes = 8000;
+  constexpr int kWindow = 16;
+  Cluster cluster("completion opcode=FETCH_ADD -> status=RETRY_EXC_ERR");
+  ContextOptions options = Reconnecting();
+  options.data.lanes = {{.receive_depth = kWindow}};
+  options.data.max_unexpected_bytes = 256 << 10;
+  cluster.Open("sender", options);
+  Context& receiver = cluster.Open("receiver", options);
+  const RemoteKey key = cluster.Expose("receiver", 8).Key();
+  Ends ends = cluster.Connect("sender", "receiver");
+
+  size_t sent = 0;
+  for (uint32_t generation = 2; generation <= 8; ++generation) {
+    sent += InjectUntilRefused(cluster, ends.dialed, kBytes);
+    ASSERT_OK(cluster.Flush(ends.dialed).status);
+    const Completion breaking = cluster.Do([&](Callback&& done) {
+      return ends.dialed.FetchAdd(key, 0, 1, std::move(done));
+    });
+    ASSERT_FALSE(breaking.status.ok());
+    ASSERT_TRUE(cluster.Reconnects(ends, generation));
+  }
+  EXPECT_GE(sent * (kBytes + 128), options.data.max_unexpected_bytes);
+  EXPECT_LE(sent * kBytes,
+            options.data.max_unexpected_bytes + kWindow * size_t{8192});
+
+  // The bound is kept by holding the sender back, and not by dropping.
+  for (size_t i = 0; i < sent; ++i) {
+    ASSERT_TRUE(Holds(cluster.Receive(receiver, 1, kBytes), Pattern(1, kBytes)))
+        << "message " << i;
+  }
+  EXPECT_OK(cluster.Send(ends.dialed, 1, "there is room again").status);
+}
+
+}  // namespace
+}  // namespace faultline::promises
