@@ -3,7 +3,9 @@
 #include <array>
 #include <charconv>
 #include <cstdint>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -71,6 +73,22 @@ std::string FormatFailure(const Effect& effect) {
     AppendWord(text, absl::StrCat("accept=", effect.accept));
   }
   return text;
+}
+
+// As many lines as it takes. An empty list means what a single 0 does.
+void AppendChoices(std::string& text, const std::string& host,
+                   const std::vector<uint32_t>& values) {
+  constexpr size_t kFullLine = 72;
+  const std::string start =
+      host.empty() ? "choices" : "choices host=" + QuoteWord(host);
+  std::string line;
+  for (const uint32_t value : values) {
+    if (line.size() >= kFullLine) {
+      absl::StrAppend(&text, start, std::exchange(line, ""), "\n");
+    }
+    absl::StrAppend(&line, " ", value);
+  }
+  absl::StrAppend(&text, start, line.empty() ? " 0" : line, "\n");
 }
 
 }  // namespace
@@ -177,7 +195,8 @@ std::string FormatSetting(const Setting& setting) {
 }
 
 std::string FormatPlan(const Plan& plan) {
-  std::string text = absl::StrCat("faultline-plan ", kPlanVersion, "\n");
+  std::string text =
+      absl::StrCat("faultline-plan ", plan.choices.empty() ? 1 : 2, "\n");
   AppendComment(text, plan.comment);
   if (plan.seed) absl::StrAppend(&text, "seed ", *plan.seed, "\n");
   if (!plan.device.empty()) {
@@ -185,6 +204,9 @@ std::string FormatPlan(const Plan& plan) {
   }
   for (const Setting& setting : plan.settings) {
     absl::StrAppend(&text, FormatSetting(setting), "\n");
+  }
+  for (const auto& [host, values] : plan.choices) {
+    AppendChoices(text, host, values);
   }
   for (const Rule& rule : plan.rules) {
     if (!rule.comment.empty()) text += '\n';

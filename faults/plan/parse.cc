@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdint>
 #include <optional>
 #include <system_error>
 #include <utility>
@@ -92,6 +93,7 @@ class PlanReader {
     if (list.mistake || list.words.empty()) return list.mistake;
     const Word& first = list.words.front();
     if (first.Is("set")) return ReadSettings(list);
+    if (first.Is("choices")) return ReadChoices(list);
     for (const absl::string_view keyword :
          {"faultline-plan", "seed", "device"}) {
       if (!absl::EqualsIgnoreCase(first.text, keyword)) continue;
@@ -154,6 +156,33 @@ class PlanReader {
                      "the device is already " + Shown(plan_.device)};
     }
     plan_.device = std::move(device);
+    return std::nullopt;
+  }
+
+  std::optional<Mistake> ReadChoices(const WordList& list) {
+    auto words = absl::MakeSpan(list.words).subspan(1);
+    std::string host;
+    if (!words.empty() && words.front().value &&
+        absl::EqualsIgnoreCase(words.front().text, "host")) {
+      host = *words.front().value;
+      words.remove_prefix(1);
+    }
+    if (words.empty()) {
+      return Mistake{list.end_column, "expected numbers, such as 3 0 1"};
+    }
+    for (const Word& word : words) {
+      if (word.value) {
+        return Mistake{word.column,
+                       "write 'choices', perhaps host=H, and then numbers"};
+      }
+      const std::optional<uint64_t> value = ParseNumber(word.text);
+      if (!value || *value > UINT32_MAX) {
+        return Mistake{
+            word.column,
+            "a choice is a whole number below 2^32, not " + Shown(word.text)};
+      }
+      plan_.choices[host].push_back(static_cast<uint32_t>(*value));
+    }
     return std::nullopt;
   }
 

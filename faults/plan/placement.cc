@@ -103,6 +103,12 @@ absl::Status CheckPlan(const Plan& plan, Target target) {
         "the plan's 'device' and 'set' lines are refused: they describe a "
         "simulated NIC, and cannot work on hardware");
   }
+  if (target != Target::kSimulator && !plan.choices.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the plan's 'choices' lines are refused: they are the workload of a "
+        "fault matrix's scenario, and cannot work ",
+        target == Target::kRunner ? "under `faultline run`" : "on hardware"));
+  }
   for (const Rule& rule : plan.rules) {
     if (const std::optional<Flaw> flaw = FindFlaw(rule)) {
       return Refusal(rule, flaw->cause);

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,8 +16,9 @@
 
 namespace faultline::faults {
 
-// The newest format that this release reads, and the one that it writes.
-inline constexpr int kPlanVersion = 1;
+// The newest format that this release reads. It writes the oldest that can hold
+// the plan: 2 for one with choices, and otherwise 1.
+inline constexpr int kPlanVersion = 2;
 
 enum class Noun : uint8_t {
   kVerb,        // A call of Where::verb.
@@ -210,7 +212,8 @@ struct Setting {
 struct Plan {
   bool operator==(const Plan& other) const {
     return seed == other.seed && device == other.device &&
-           settings == other.settings && rules == other.rules;
+           settings == other.settings && rules == other.rules &&
+           choices == other.choices;
   }
 
   std::optional<uint64_t> seed = {};
@@ -218,6 +221,9 @@ struct Plan {
   std::vector<Setting> settings = {};
   std::vector<Rule> rules = {};
   std::string comment = {};  // Printed first, as Rule::comment is.
+  // What Cell::Choose and Cell::Repeat are told, by the calling task's host;
+  // "" is the scenario's body. With no entry at all, the seed decides.
+  std::map<std::string, std::vector<uint32_t>> choices = {};
 };
 
 }  // namespace faultline::faults

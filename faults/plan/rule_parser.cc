@@ -175,8 +175,8 @@ class RuleParser {
       for (const NameTable* table : {&kVerbNames, &kCmCallNames, &kNounNames}) {
         for (const auto& entry : table->entries()) valid.push_back(entry.name);
       }
-      valid.insert(valid.end(),
-                   {"expect", "seed", "device", "set", "faultline-plan"});
+      valid.insert(valid.end(), {"expect", "seed", "device", "set", "choices",
+                                 "faultline-plan"});
       Fail(word.column,
            UnknownWord("verb or noun", WithoutPrefix(word.text), valid));
     }

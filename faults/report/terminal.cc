@@ -128,7 +128,8 @@ std::string PlanFlags(const Plan& plan) {
     flags.push_back("--device=" + ShellQuote(plan.device));
   }
   const std::string text =
-      FormatPlan({.settings = plan.settings, .rules = plan.rules});
+      FormatPlan(
+      {.settings = plan.settings, .rules = plan.rules, .choices = plan.choices});
   std::vector<absl::string_view> lines =
       absl::StrSplit(text, '\n', absl::SkipEmpty());
   for (size_t i = 1; i < lines.size(); ++i) {  // The first is the version.

@@ -3,12 +3,14 @@
 #ifndef FAULTLINE_FAULTS_SEARCH_SUBJECT_H_
 #define FAULTLINE_FAULTS_SEARCH_SUBJECT_H_
 
+#include <cstddef>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "faults/inject/fault_log.h"
 #include "faults/plan/plan.h"
+#include "faults/search/choice_log.h"
 #include "verbs_sim/world/finding.h"
 
 namespace faultline::faults {
@@ -16,6 +18,8 @@ namespace faultline::faults {
 struct RunOptions {
   bool log_sites = false;  // Fill in FaultLog::sites.
   bool trace = false;      // Fill in RunResult::trace.
+  // Told of each choice as it is made. Not owned.
+  ChoiceLog* choice_log = nullptr;
 };
 
 struct RunResult {
@@ -26,6 +30,9 @@ struct RunResult {
   FaultLog log;
   // One event a line. Two runs of one plan must give the same text.
   std::string trace;
+  // How many choices the subject made, and on which hosts: see Plan::choices.
+  size_t choices = 0;
+  std::vector<std::string> choosers;
 };
 
 class Subject {

@@ -7,6 +7,8 @@ package(default_visibility = ["//:faults_and_above"])
 cc_library(
     name = "matrix",
     srcs = [
+        "chooser.cc",
+        "chooser.h",
         "fallible_platform.cc",
         "fallible_platform.h",
         "flags.cc",

@@ -2,6 +2,7 @@
 #ifndef FAULTLINE_FAULTS_TESTING_CELL_H_
 #define FAULTLINE_FAULTS_TESTING_CELL_H_
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -37,6 +38,15 @@ class Cell {
     Keep(std::move(object));
     return made;
   }
+
+  // A number in [0, count), from which to generate a workload. Each random run
+  // has its own. A failure's plan holds them, and shrinking moves them toward
+  // 0, so let 0 be the simplest. For the body and for tasks; the tasks of one
+  // host share a sequence.
+  uint32_t Choose(uint32_t count);
+  // Calls `step` from 0 to `most` times. Shrinking can drop any one call, with
+  // the choices that it made. May nest.
+  void Repeat(uint32_t most, const std::function<void()>& step);
 
   // Says that the job was not done, and that the code reported so properly.
   // With no fault to blame, that is an `invariant` finding.

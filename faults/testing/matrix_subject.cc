@@ -1,6 +1,7 @@
 #include "faults/testing/matrix_subject.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -42,6 +43,36 @@ void TraceCalls(sim::World& world, TraceSink& sink) {
   });
 }
 
+// `plan`, in which nothing that `excused` has too needs to take effect.
+Plan Excusing(const Plan& excused, Plan plan) {
+  for (const Setting& setting : excused.settings) {
+    std::erase(plan.settings, setting);
+  }
+  for (Rule& rule : plan.rules) {
+    rule.optional |=
+        std::count(excused.rules.begin(), excused.rules.end(), rule) != 0;
+  }
+  return plan;
+}
+
+// A message for each list of choices that says something and was never read.
+std::vector<std::string> UnusedChoices(
+    const Plan& plan, const std::vector<std::string>& choosers) {
+  std::vector<std::string> messages;
+  for (const auto& [host, values] : plan.choices) {
+    if (std::count(choosers.begin(), choosers.end(), host) != 0 ||
+        std::all_of(values.begin(), values.end(),
+                    [](uint32_t value) { return value == 0; })) {
+      continue;
+    }
+    messages.push_back(absl::StrCat(
+        "the plan has choices for ",
+        host.empty() ? "the scenario's body" : "the host '" + host + "'",
+        ", which called neither Choose nor Repeat"));
+  }
+  return messages;
+}
+
 void AddBrokenInvariants(std::vector<std::string> messages, RunResult& result) {
   for (std::string& message : messages) {
     result.findings.push_back(
@@ -68,7 +99,8 @@ Plan MatrixSubject::Complete(const Plan& plan) const {
   return {.seed = plan.seed.has_value() ? plan.seed : own_.seed,
           .device = own_.device.empty() ? plan.device : own_.device,
           .settings = UnionOf(own_.settings, plan.settings),
-          .rules = UnionOf(own_.rules, plan.rules)};
+          .rules = UnionOf(own_.rules, plan.rules),
+          .choices = plan.choices.empty() ? own_.choices : plan.choices};
 }
 
 SearchOptions MatrixSubject::Configure(SearchOptions defaults) const {
@@ -102,9 +134,13 @@ absl::StatusOr<RunResult> MatrixSubject::Run(const Plan& plan,
   // A setting, such as a small budget, can be a reason to fail too.
   const bool settings_to_blame = plan.settings.size() > own_.settings.size();
   RunResult result =
-      RunCell(matrix_->scenario, *std::move(applied), settings_to_blame);
+      RunCell(matrix_->scenario, *std::move(applied), settings_to_blame,
+              plan.seed.value_or(world.seed), options.choice_log);
   if (replay_.rules_must_fire) {
-    AddBrokenInvariants(UnfiredRules(plan, result.log), result);
+    // The matrix's own lines serve all its workloads, and need not fit each.
+    const Plan binding = result.choices == 0 ? plan : Excusing(own_, plan);
+    AddBrokenInvariants(UnfiredRules(binding, result.log), result);
+    AddBrokenInvariants(UnusedChoices(plan, result.choosers), result);
   }
   if (replay_.enforce_expectations) {
     AddBrokenInvariants(UnmetExpectations(plan, result.log), result);

@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "faults/search/catalog.h"
+#include "faults/testing/chooser.h"
 #include "faults/testing/fallible_platform.h"
 #include "gtest/gtest-spi.h"
 #include "gtest/gtest.h"
@@ -63,8 +64,14 @@ class FailureCatcher final
 
 class RunningCell final : public Cell {
  public:
-  explicit RunningCell(std::unique_ptr<AppliedPlan> applied)
-      : applied_(std::move(applied)), world_(applied_->world()) {}
+  RunningCell(std::unique_ptr<AppliedPlan> applied, uint64_t seed,
+              ChoiceLog* choice_log)
+      : chooser_(applied->world(), applied->injector().plan(), seed,
+                 choice_log),
+        applied_(std::move(applied)),
+        world_(applied_->world()) {}
+
+  Chooser& chooser() { return chooser_; }
 
   RunResult Run(const std::function<void(sim::World&, Cell&)>& scenario,
                 bool may_fail_unprovoked) {
@@ -84,7 +91,9 @@ class RunningCell final : public Cell {
     if (world_.findings().empty()) CheckRecovery(may_fail_unprovoked);
     RunResult result = {.findings = world_.findings(),
                         .clean_failure = clean_failure_,
-                        .log = applied_->log()};
+                        .log = applied_->log(),
+                        .choices = chooser_.made(),
+                        .choosers = chooser_.hosts()};
     ReleaseKept(ended);
     return result;
   }
@@ -191,6 +200,7 @@ class RunningCell final : public Cell {
     }
   }
 
+  Chooser chooser_;
   std::string clean_failure_;
   std::vector<std::function<bool(const Rule&)>> recoverable_;
   std::vector<NamedInvariant> invariants_;
@@ -207,14 +217,24 @@ class RunningCell final : public Cell {
 
 Cell* Cell::Current() { return running_cell; }
 
+// What the world owns may still choose as it is destroyed, after the cell.
+uint32_t Cell::Choose(uint32_t count) {
+  return running_cell == this ? running_cell->chooser().Choose(count) : 0;
+}
+
+void Cell::Repeat(uint32_t most, const std::function<void()>& step) {
+  if (running_cell == this) running_cell->chooser().Repeat(most, step);
+}
+
 bool FaultPoint(absl::string_view name) {
   return running_cell != nullptr && running_cell->Point(name);
 }
 
 RunResult RunCell(const std::function<void(sim::World&, Cell&)>& scenario,
                   std::unique_ptr<AppliedPlan> applied,
-                  bool may_fail_unprovoked) {
-  RunningCell cell(std::move(applied));
+                  bool may_fail_unprovoked, uint64_t seed,
+                  ChoiceLog* choice_log) {
+  RunningCell cell(std::move(applied), seed, choice_log);
   running_cell = &cell;
   RunResult result = cell.Run(scenario, may_fail_unprovoked);
   running_cell = nullptr;
