@@ -392,6 +392,11 @@ void Injector::Stop() {
   impl_->stalls.ReleaseAll();
 }
 
+std::vector<uint64_t> Injector::hits() const {
+  const std::lock_guard lock(impl_->mutex);
+  return impl_->log.hits;
+}
+
 FaultLog Injector::log() const {
   const std::lock_guard lock(impl_->mutex);
   FaultLog log = impl_->log;

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -77,6 +78,7 @@ class Injector {
 
   // What has happened so far.
   FaultLog log() const;
+  std::vector<uint64_t> hits() const;  // log().hits, without copying the rest.
 
   // The same name gives the same party.
   Party AddParty(const PartyName& name);

@@ -158,6 +158,16 @@ TEST(Plan, FlagsFollowTheFileAndMayNameItsMoments) {
             "cannot read the plan absent.plan: No such file or directory");
 }
 
+TEST(Plan, OnlyChoicesMakeItVersionTwo) {
+  EXPECT_EQ(FormatPlan(*ParsePlan("faultline-plan 2\nseed 1")),
+            "faultline-plan 1\nseed 1\n");
+  Plan plan = *ParsePlan("CHOICES host=\"a b\" 0x10\nchoices 3\nchoices 0 1");
+  EXPECT_EQ(FormatPlan(plan),
+            "faultline-plan 2\nchoices 3 0 1\nchoices host=\"a b\" 16\n");
+  plan.choices["long"].assign(500, 4294967295);
+  EXPECT_EQ(*ParsePlan(FormatPlan(plan)), plan);
+}
+
 TEST(Plan, ARuleIsRefusedWhereItCannotWork) {
   const auto works = [](absl::string_view text) {
     std::string where;
@@ -172,6 +182,7 @@ TEST(Plan, ARuleIsRefusedWhereItCannotWork) {
   EXPECT_EQ(works("packet -> drop"), "sr");
   EXPECT_EQ(works("at 1ms -> port_down"), "sr");
   EXPECT_EQ(works("set memlock=1MiB"), "sr");
+  EXPECT_EQ(works("choices 1 2"), "s");
   EXPECT_EQ(works("bootstrap -> cut"), "s");
   EXPECT_EQ(works("point -> fail"), "sh");
   EXPECT_EQ(works("rdma_connect -> EIO"), "r");

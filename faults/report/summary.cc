@@ -26,8 +26,10 @@ std::string Counted(uint64_t count, absl::string_view noun) {
 }
 
 std::string DescribeSampling(const SearchResult& result) {
-  std::vector<std::string> parts = {
-      DescribePhase(result.singles, "single fault")};
+  std::vector<std::string> parts;
+  if (result.singles.possible != 0 || result.workloads.possible == 0) {
+    parts.push_back(DescribePhase(result.singles, "single fault"));
+  }
   if (result.positions.possible != 0) {
     parts.push_back(DescribePhase(result.positions, "other position"));
   }
@@ -37,7 +39,12 @@ std::string DescribeSampling(const SearchResult& result) {
         absl::StrCat(result.pairs.tally.total(), " of ",
                      Counted(result.pairs.possible, "listed pair")));
   }
-  if (result.random.possible != 0) {
+  if (result.workloads.possible != 0) {
+    parts.push_back(absl::StrCat(
+        Counted(result.workloads.tally.total(), "generated workload"),
+        " without faults and ", result.random.tally.total(),
+        " of them again with random faults"));
+  } else if (result.random.possible != 0) {
     parts.push_back(Counted(result.random.tally.total(), "random run"));
   }
   std::string text =

@@ -74,8 +74,13 @@ std::vector<Line> LinesOf(const SearchResult& result) {
   if (result.pairs.tally.total() != 0) {
     lines.emplace_back("pairs of faults", result.pairs.tally);
   }
+  const bool generated = result.workloads.tally.total() != 0;
+  if (generated) {
+    lines.emplace_back("workloads, no faults", result.workloads.tally);
+  }
   if (result.random.tally.total() != 0) {
-    lines.emplace_back("random runs", result.random.tally);
+    lines.emplace_back(generated ? "workloads with faults" : "random runs",
+                       result.random.tally);
   }
   lines.emplace_back("total", result.total());
   return lines;
@@ -127,9 +132,9 @@ std::string PlanFlags(const Plan& plan) {
   if (!plan.device.empty()) {
     flags.push_back("--device=" + ShellQuote(plan.device));
   }
-  const std::string text =
-      FormatPlan(
-      {.settings = plan.settings, .rules = plan.rules, .choices = plan.choices});
+  const std::string text = FormatPlan({.settings = plan.settings,
+                                       .rules = plan.rules,
+                                       .choices = plan.choices});
   std::vector<absl::string_view> lines =
       absl::StrSplit(text, '\n', absl::SkipEmpty());
   for (size_t i = 1; i < lines.size(); ++i) {  // The first is the version.

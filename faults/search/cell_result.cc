@@ -85,9 +85,11 @@ class Archive {
 
   void MoveOne(CellResult& result) {
     auto& [error_code, error_message, outcome, findings, clean_failure, fired,
-           hits, firings, sites, trace] = result;
+           hits, matches, firings, sites, trace, choices, aimed_rules,
+           timed_out, workload] = result;
     Move(error_code, error_message, outcome, findings, clean_failure, fired,
-         hits, firings, sites.groups, sites.path, trace);
+         hits, matches, firings, sites.groups, sites.path, trace, choices,
+         aimed_rules);
   }
 
   std::string* out_ = nullptr;

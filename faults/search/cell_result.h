@@ -2,6 +2,7 @@
 #ifndef FAULTLINE_FAULTS_SEARCH_CELL_RESULT_H_
 #define FAULTLINE_FAULTS_SEARCH_CELL_RESULT_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "faults/inject/fault_log.h"
+#include "faults/search/choice_log.h"
 #include "faults/search/fault_kind.h"
 #include "faults/search/result.h"
 #include "faults/search/sites.h"
@@ -31,11 +33,18 @@ struct CellResult {
   std::vector<sim::Finding> findings;
   std::string clean_failure;
   std::vector<KindCount> fired;
-  // As in FaultLog. Only with a finding, and lost if the worker died.
+  // As in FaultLog, and lost if the worker died.
   std::vector<uint64_t> hits;
-  std::vector<Firing> firings;
+  std::vector<std::optional<uint64_t>> matches;
+  std::vector<Firing> firings;  // Only with a finding.
   SiteListing sites;
   std::string trace;
+  size_t choices = 0;       // How many it made; lost if the worker died.
+  std::string aimed_rules;  // What Batch::aim returned, as a plan's text.
+
+  // These the parent fills in.
+  bool timed_out = false;
+  Workload workload;  // With Batch::log_choices, even if the worker died.
 };
 
 // The bytes mean something only to the same program.

@@ -14,7 +14,9 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
 #include "faults/inject/fault_log.h"
+#include "faults/plan/format.h"
 #include "faults/search/catalog.h"
+#include "faults/search/choice_log.h"
 #include "faults/search/workers.h"
 
 namespace faultline::faults {
@@ -51,7 +53,22 @@ CellResult ResultOfDeath(const JobResult& job, absl::Duration timeout) {
     absl::StrAppend(&finding.message, ": ", cause);
   }
   finding.details = std::string(absl::StripTrailingAsciiWhitespace(job.bytes));
-  return {.outcome = Outcome::kFinding, .findings = {std::move(finding)}};
+  return {.outcome = Outcome::kFinding,
+          .findings = {std::move(finding)},
+          .timed_out = job.end == JobResult::End::kTimedOut};
+}
+
+absl::StatusOr<CellResult> ResultOf(const JobResult& job,
+                                    absl::Duration timeout) {
+  if (job.end != JobResult::End::kReturned) return ResultOfDeath(job, timeout);
+  std::optional<CellResult> result = DecodeCellResult(job.bytes);
+  if (!result.has_value()) {
+    return absl::DataLossError("a worker process sent a damaged result");
+  }
+  if (result->error_code != absl::StatusCode::kOk) {
+    return absl::Status(result->error_code, result->error_message);
+  }
+  return *std::move(result);
 }
 
 }  // namespace
@@ -62,9 +79,11 @@ CellResult CellRunner::RunOne(const Plan& plan, const RunOptions& run) {
     return {.error_code = ran.status().code(),
             .error_message = std::string(ran.status().message())};
   }
-  // Only a run that nothing has cut short shows which hosts there are.
-  if (run.log_sites && ran->findings.empty() && ran->log.firings.empty() &&
-      ran->clean_failure.empty() && plan == options_.base) {
+  // Only a run that nothing has cut short shows which hosts there are, and only
+  // if no other workload could have more.
+  if (run.log_sites && ran->choices == 0 && ran->findings.empty() &&
+      ran->log.firings.empty() && ran->clean_failure.empty() &&
+      plan == options_.base) {
     if (auto absent = AbsentHosts(plan, ran->log); !absent.empty()) {
       return {.error_code = absl::StatusCode::kInvalidArgument,
               .error_message = std::move(absent.front())};
@@ -72,7 +91,9 @@ CellResult CellRunner::RunOne(const Plan& plan, const RunOptions& run) {
   }
   CellResult result = {.findings = std::move(ran->findings),
                        .clean_failure = std::move(ran->clean_failure),
-                       .trace = std::move(ran->trace)};
+                       .matches = std::move(ran->log.matches),
+                       .trace = std::move(ran->trace),
+                       .choices = ran->choices};
   const size_t first_fault = options_.base.rules.size();
   if (run.log_sites) {
     result.sites = ListSites(ran->log, first_fault, options_.samples_per_site);
@@ -88,9 +109,9 @@ CellResult CellRunner::RunOne(const Plan& plan, const RunOptions& run) {
       reached = false;
     }
   }
+  result.hits = std::move(ran->log.hits);
   if (!result.findings.empty()) {
     result.outcome = Outcome::kFinding;
-    result.hits = std::move(ran->log.hits);
     result.firings = std::move(ran->log.firings);
   } else if (!reached) {
     result.outcome = Outcome::kNotReached;
@@ -104,11 +125,25 @@ absl::StatusOr<std::vector<CellResult>> CellRunner::Run(const Batch& batch,
                                                         PlanMaker plan_of) {
   WorkerOptions workers = options_.workers;
   if (batch.one_worker) workers.jobs = 1;
+  std::vector<ChoiceLog> logs;
+  while (batch.log_choices && logs.size() < batch.cells) {
+    absl::StatusOr<ChoiceLog> log = ChoiceLog::Create();
+    if (!log.ok()) return log.status();
+    logs.push_back(*std::move(log));
+  }
   const uint64_t done_before = progress_.done;
   absl::StatusOr<std::vector<JobResult>> jobs = RunJobs(
       batch.cells,
       [&](size_t index, std::string& bytes) {
-        CellResult result = RunOne(plan_of(index), batch.run);
+        const Plan plan = plan_of(index);
+        RunOptions run = batch.run;
+        if (batch.log_choices) run.choice_log = &logs[index];
+        CellResult result = RunOne(plan, run);
+        if (batch.aim && result.findings.empty()) {
+          result.aimed_rules =
+              FormatPlan({.rules = batch.aim(plan, result.sites)});
+        }
+        if (batch.aim) result.sites = {};
         EncodeCellResult(result, bytes);
         // A failed cell may have left locks held or memory overwritten.
         return result.findings.empty();
@@ -123,17 +158,9 @@ absl::StatusOr<std::vector<CellResult>> CellRunner::Run(const Batch& batch,
   std::vector<CellResult> results;
   results.reserve(jobs->size());
   for (const JobResult& job : *jobs) {
-    if (job.end != JobResult::End::kReturned) {
-      results.push_back(ResultOfDeath(job, workers.cell_timeout));
-      continue;
-    }
-    std::optional<CellResult> result = DecodeCellResult(job.bytes);
-    if (!result.has_value()) {
-      return absl::DataLossError("a worker process sent a damaged result");
-    }
-    if (result->error_code != absl::StatusCode::kOk) {
-      return absl::Status(result->error_code, result->error_message);
-    }
+    absl::StatusOr<CellResult> result = ResultOf(job, workers.cell_timeout);
+    if (!result.ok()) return result.status();
+    if (batch.log_choices) result->workload = logs[results.size()].Read();
     results.push_back(*std::move(result));
   }
   return results;

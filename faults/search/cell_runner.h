@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -12,6 +13,7 @@
 #include "faults/plan/plan.h"
 #include "faults/search/cell_result.h"
 #include "faults/search/options.h"
+#include "faults/search/sites.h"
 #include "faults/search/subject.h"
 
 namespace faultline::faults {
@@ -24,6 +26,10 @@ struct Batch {
   size_t cells = 0;
   RunOptions run = {};
   bool one_worker = false;
+  bool log_choices = false;  // Fill in CellResult::workload. For a few cells.
+  // Makes rules for another run from the sites of a cell with no finding. It is
+  // called in the worker, which then keeps the bulky sites to itself.
+  std::function<std::vector<Rule>(const Plan&, const SiteListing&)> aim = {};
 };
 
 class CellRunner {

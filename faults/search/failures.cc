@@ -12,9 +12,11 @@
 namespace faultline::faults {
 namespace {
 
-// The kind of finding, and where its faults strike, on whichever host.
+// The kind of finding, its workload, and where its faults strike, on whichever
+// host.
 std::string CauseOf(const Failure& failure) {
   std::string cause(sim::FindingKindName(failure.findings.front().kind));
+  cause += FormatPlan({.choices = failure.plan.choices});
   for (const Rule& rule : failure.plan.rules) {
     const std::optional<FaultKind> kind = KindOf(rule);
     if (!kind.has_value()) continue;
@@ -46,14 +48,18 @@ absl::string_view TakeLine(absl::string_view& text) {
 }  // namespace
 
 size_t FailureGroups::Add(Plan plan, std::vector<sim::Finding> findings,
-                          bool shrinkable) {
+                          bool shrinkable, size_t choices) {
   const auto [entry, is_new] =
       by_signature_.emplace(SignatureOf(findings), groups_.size());
   if (is_new) groups_.push_back({.shrinkable = shrinkable});
-  Failure& failure = groups_[entry->second].failure;
+  Group& group = groups_[entry->second];
+  Failure& failure = group.failure;
   // Shrinking only takes away, so it starts from the simplest plan seen.
-  if (is_new || (plan.seed == failure.plan.seed &&
-                 plan.rules.size() < failure.plan.rules.size())) {
+  const bool comparable = choices != 0 || plan.seed == failure.plan.seed;
+  if (is_new || (comparable && group.shrinkable == shrinkable &&
+                 std::pair(plan.rules.size(), choices) <
+                     std::pair(failure.plan.rules.size(), group.choices))) {
+    group.choices = choices;
     failure.plan = std::move(plan);
     failure.findings = std::move(findings);
   }
@@ -66,10 +72,10 @@ absl::Status FailureGroups::Finish(CellRunner& runner,
                                    SearchResult& result) && {
   std::vector<size_t> numbers;
   std::map<std::string, size_t> by_cause;
-  for (auto& [failure, shrinkable] : groups_) {
+  for (auto& [failure, shrinkable, choices] : groups_) {
     if (shrinkable) {
-      absl::StatusOr<std::optional<Failure>> shrunk = ShrinkPlan(
-          runner, failure.plan, options.base, options.max_shrink_runs);
+      absl::StatusOr<std::optional<Failure>> shrunk =
+          ShrinkPlan(runner, failure.plan, options.base, options);
       if (!shrunk.ok()) return shrunk.status();
       failure.reproduced = shrunk->has_value();
       if (failure.reproduced) {

@@ -21,9 +21,9 @@ namespace faultline::faults {
 class FailureGroups {
  public:
   // Returns the number of the cell's group. A failure that one run of its plan
-  // cannot show is not `shrinkable`.
+  // cannot show is not `shrinkable`. `choices` is how many the cell made.
   size_t Add(Plan plan, std::vector<sim::Finding> findings,
-             bool shrinkable = true);
+             bool shrinkable = true, size_t choices = 0);
   size_t size() const { return groups_.size(); }
 
   // Shrinks a plan of each group, and joins groups that turn out to have one
@@ -36,6 +36,7 @@ class FailureGroups {
   struct Group {
     Failure failure;
     bool shrinkable = true;
+    size_t choices = 0;
   };
 
   std::vector<Group> groups_;

@@ -47,7 +47,8 @@ struct SearchOptions {
   // Searches that differ in this take different samples.
   uint64_t sample_seed = 0;
 
-  // Random runs, each with its own faults and order, from `first_seed` on.
+  // Random runs, each with its own faults and order, from `first_seed` on. If
+  // the subject makes choices, each is a workload, run without faults and with.
   uint64_t seeds = 200;
   uint64_t first_seed = 1;
   // If not zero, random runs go on for this long, whatever `seeds` says.
@@ -58,6 +59,8 @@ struct SearchOptions {
   size_t repeat_every = 100;
   // Runs spent on shrinking each distinct failure.
   size_t max_shrink_runs = 200;
+  // As many more for one whose subject made choices.
+  size_t max_workload_shrink_runs = 2000;
 
   // This search takes share `shard` of `shards` of the cells.
   int shard = 0;

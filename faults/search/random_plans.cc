@@ -1,6 +1,8 @@
 #include "faults/search/random_plans.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <map>
 #include <utility>
 
 namespace faultline::faults {
@@ -33,6 +35,27 @@ void Spread(sim::Generator& random, Rule& rule) {
   }
 }
 
+// Listing the faults of every site would cost as much as the run that draws a
+// few. Each stage has its own share, so that calls do not crowd out the rest.
+void IndexSample(const SiteListing& sites, sim::Generator& random,
+                 SiteIndex& index) {
+  constexpr size_t kCallGroups = 24;
+  constexpr size_t kOtherGroups = 6;
+  std::vector<const LikeSites*> left;
+  left.reserve(sites.groups.size());
+  for (const LikeSites& like : sites.groups) left.push_back(&like);
+  std::map<Stage, size_t> taken;
+  for (; !left.empty(); left.pop_back()) {
+    std::swap(left[random.Below(static_cast<uint32_t>(left.size()))],
+              left.back());
+    const Stage stage = left.back()->site.stage;
+    if (taken[stage] < (stage == Stage::kCall ? kCallGroups : kOtherGroups) &&
+        !index.Add(*left.back()).faults.empty()) {
+      ++taken[stage];
+    }
+  }
+}
+
 }  // namespace
 
 RandomPlans::RandomPlans(const Plan& base, const SiteIndex& index,
@@ -56,7 +79,7 @@ Plan RandomPlans::Make(uint64_t seed) const {
   if (style <= 3 && !openers_.empty()) {
     PickFrom(openers_, random).AddTo(plan);
   } else {
-    AddSwarm(random, plan);
+    AddSwarm(random, kMostFaults, plan);
   }
   for (size_t i = base_.rules.size(); i < plan.rules.size(); ++i) {
     plan.rules[i].optional = true;
@@ -64,12 +87,30 @@ Plan RandomPlans::Make(uint64_t seed) const {
   return plan;
 }
 
+std::vector<Rule> RandomPlans::Aim(const Plan& workload,
+                                   const SiteListing& sites,
+                                   const SearchOptions& options) {
+  sim::Generator random(sim::Generator(workload.seed.value_or(0)).Next());
+  SiteIndex index(options);
+  IndexSample(sites, random, index);
+  const RandomPlans plans(workload, index, {});
+  if (plans.by_kind_.empty()) return {};
+  Plan plan = workload;
+  plans.AddSwarm(random, random.Below(4) == 0 ? 1 : kMostFaults, plan);
+  std::vector<Rule> rules(
+      plan.rules.begin() + static_cast<ptrdiff_t>(workload.rules.size()),
+      plan.rules.end());
+  for (Rule& rule : rules) rule.optional = true;
+  return rules;
+}
+
 // A few faults from a few kinds. With every kind in every run, the harsh ones
 // would end each run before the mild ones could add up.
-void RandomPlans::AddSwarm(sim::Generator& random, Plan& plan) const {
+void RandomPlans::AddSwarm(sim::Generator& random, uint32_t most,
+                           Plan& plan) const {
   std::vector<const std::vector<Shot>*> kinds(1 + random.Below(3));
   for (auto& kind : kinds) kind = &PickFrom(by_kind_, random);
-  for (uint32_t left = 1 + random.Below(kMostFaults); left > 0; --left) {
+  for (uint32_t left = 1 + random.Below(most); left > 0; --left) {
     Shot shot = PickFrom(*PickFrom(kinds, random), random);
     shot.nth = 1 + random.Below(static_cast<uint32_t>(std::min<uint64_t>(
                        shot.group->occurrences, UINT32_MAX)));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "faults/plan/plan.h"
+#include "faults/search/options.h"
 #include "faults/search/sites.h"
 #include "verbs_sim/world/choices.h"
 
@@ -22,8 +23,13 @@ class RandomPlans {
   // it has to fire.
   Plan Make(uint64_t seed) const;
 
+  // Optional rules for a few faults, to add to `workload`, whose run had
+  // `sites`. Its seed decides which. None only if no site takes a fault.
+  static std::vector<Rule> Aim(const Plan& workload, const SiteListing& sites,
+                               const SearchOptions& options);
+
  private:
-  void AddSwarm(sim::Generator& random, Plan& plan) const;
+  void AddSwarm(sim::Generator& random, uint32_t most, Plan& plan) const;
 
   const Plan& base_;
   std::vector<Shot> openers_;

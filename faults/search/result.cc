@@ -31,6 +31,7 @@ Tally SearchResult::total() const {
   Tally sum = singles.tally;
   sum += positions.tally;
   sum += pairs.tally;
+  sum += workloads.tally;
   sum += random.tally;
   return sum;
 }

@@ -77,6 +77,8 @@ struct SearchResult {
   PhaseResult positions;  // See SearchOptions::move_base_rules.
   PhaseResult singles;
   PhaseResult pairs;
+  PhaseResult workloads;  // Generated, and run with no fault added.
+  // With workloads, the second run of each that had no finding and has a site.
   PhaseResult random;
   uint64_t repeated = 0;  // Cells run again and compared.
   std::vector<SiteRow> rows;

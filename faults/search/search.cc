@@ -7,10 +7,13 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "faults/plan/format.h"
+#include "faults/plan/parse.h"
+#include "faults/search/catalog.h"
 #include "faults/search/cell_runner.h"
 #include "faults/search/failures.h"
 #include "faults/search/random_plans.h"
@@ -25,6 +28,10 @@ namespace {
 constexpr absl::Duration kBatchTime = absl::Seconds(2);
 constexpr size_t kFirstBatch = 256;
 constexpr size_t kLargestBatch = 65536;
+// Workloads cost more. Outside a soak their batches have one size, since that
+// decides the order in which cells are counted.
+constexpr size_t kFirstWorkloadsOfSoak = 16;
+constexpr size_t kWorkloadBatch = 1024;
 
 class Searcher {
  public:
@@ -36,10 +43,13 @@ class Searcher {
     if (RunWithoutFaults()) {
       if (options_.move_base_rules) RunPositions();
       RunSingles();
-      if (options_.depth >= 2 || WantsRandomRuns()) FollowOpeners();
+      if (options_.depth >= 2 || (WantsRandomRuns() && !generates_)) {
+        FollowOpeners();
+      }
       if (options_.depth >= 2) RunPairs();
-      if (WantsRandomRuns()) RunRandom();
+      if (WantsRandomRuns() && !generates_) RunRandomFaults();
     }
+    if (WantsRandomRuns() && generates_) RunWorkloads();
     if (!status_.ok()) return status_;
     for (const SiteGroup& group : index_.groups()) DescribeGroup(group);
     runner_.BeginPhase("shrinking", 0);
@@ -56,9 +66,8 @@ class Searcher {
     size_t failure;  // For kFinding.
   };
 
-  bool WantsRandomRuns() const {
-    return options_.seeds > 0 || options_.soak > absl::ZeroDuration();
-  }
+  bool soaking() const { return options_.soak > absl::ZeroDuration(); }
+  bool WantsRandomRuns() const { return options_.seeds > 0 || soaking(); }
 
   // This shard's part of `count` things that are dealt out in turn.
   uint64_t ShareOf(uint64_t count) const {
@@ -89,9 +98,16 @@ class Searcher {
 
   std::vector<Counted> RunAndCount(size_t cells, PlanMaker plan_of,
                                    Tally& tally) {
+    std::vector<CellResult> results = RunBatch({.cells = cells}, plan_of);
+    return Count(results, plan_of, tally);
+  }
+
+  // Takes the findings out of `results`.
+  std::vector<Counted> Count(std::vector<CellResult>& results,
+                             PlanMaker plan_of, Tally& tally) {
     std::vector<Counted> counted;
     std::vector<size_t> to_repeat;
-    for (CellResult& cell : RunBatch({.cells = cells}, plan_of)) {
+    for (CellResult& cell : results) {
       const size_t index = counted.size();
       counted.push_back({cell.outcome, 0});
       tally.Add(cell.outcome);
@@ -100,7 +116,8 @@ class Searcher {
       }
       if (cell.outcome == Outcome::kFinding) {
         counted.back().failure =
-            failures_.Add(plan_of(index), std::move(cell.findings));
+            failures_.Add(plan_of(index), std::move(cell.findings),
+                          /*shrinkable=*/true, cell.choices);
       } else if (options_.repeat_every != 0 &&
                  ++passed_ % options_.repeat_every == 0) {
         to_repeat.push_back(index);
@@ -132,10 +149,11 @@ class Searcher {
   bool RunWithoutFaults() {
     const auto base = [&](size_t) { return options_.base; };
     runner_.BeginPhase("listing sites", 1);
-    std::vector<CellResult> runs =
-        RunBatch({.cells = 1, .run = {.log_sites = true}}, base);
+    std::vector<CellResult> runs = RunBatch(
+        {.cells = 1, .run = {.log_sites = true}, .log_choices = true}, base);
     if (runs.empty()) return false;
     CellResult& run = runs.front();
+    generates_ = !run.workload.empty() && options_.base.choices.empty();
     if (run.outcome == Outcome::kFailedCleanly && run.fired.empty()) {
       failures_.Add(options_.base,
                     {{.kind = sim::FindingKind::kInvariant,
@@ -143,7 +161,8 @@ class Searcher {
                                               run.clean_failure)}},
                     /*shrinkable=*/false);
     } else if (run.outcome == Outcome::kFinding) {
-      failures_.Add(options_.base, std::move(run.findings));
+      failures_.Add(options_.base, std::move(run.findings),
+                    /*shrinkable=*/true, run.choices);
     }
     if (failures_.size() != 0) return false;
     if (options_.repeat_every != 0) Repeat(1, base);
@@ -198,8 +217,9 @@ class Searcher {
   // Lists the sites after some of the singles, and keeps one for each path.
   void FollowOpeners() {
     const uint64_t cells_to_come =
-        (options_.depth >= 2 ? options_.max_pairs : 0) + options_.seeds;
-    const size_t budget = options_.soak > absl::ZeroDuration()
+        (options_.depth >= 2 ? options_.max_pairs : 0) +
+        (generates_ ? 0 : options_.seeds);
+    const size_t budget = soaking() && !generates_
                               ? singles_.size()
                               : ShareOf(cells_to_come) / 6 + 1;
     const std::vector<Shot> openers =
@@ -233,32 +253,93 @@ class Searcher {
     }
   }
 
-  void RunRandom() {
-    std::vector<Shot> openers;
-    for (const Opening& opening : openings_) openers.push_back(opening.shot);
-    const RandomPlans plans(options_.base, index_, std::move(openers));
-    const bool soaking = options_.soak > absl::ZeroDuration();
-    const uint64_t total = soaking ? UINT64_MAX : ShareOf(options_.seeds);
+  // Hands `run` this shard's seeds, a batch at a time, until they or the soak's
+  // time are used up.
+  void ForEachSeedBatch(
+      size_t batch, size_t largest_batch,
+      absl::FunctionRef<void(const std::vector<uint64_t>&)> run) {
+    const uint64_t total = soaking() ? UINT64_MAX : ShareOf(options_.seeds);
     const absl::Time end =
-        soaking ? absl::Now() + options_.soak : absl::InfiniteFuture();
-    runner_.BeginPhase("random runs", soaking ? 0 : total);
-    size_t batch = kFirstBatch;
+        soaking() ? absl::Now() + options_.soak : absl::InfiniteFuture();
     for (uint64_t done = 0; done < total && status_.ok();) {
       const absl::Time start = absl::Now();
       if (start >= end) break;
-      const size_t cells = std::min<uint64_t>(batch, total - done);
-      RunAndCount(
-          cells,
-          [&](size_t i) {
-            return plans.Make(options_.first_seed + Dealt(done + i));
-          },
-          result_.random.tally);
-      done += cells;
+      std::vector<uint64_t> seeds(std::min<uint64_t>(batch, total - done));
+      for (uint64_t& seed : seeds) seed = options_.first_seed + Dealt(done++);
+      run(seeds);
       if (absl::Now() - start < kBatchTime / 2) {
-        batch = std::min(2 * batch, kLargestBatch);
+        batch = std::min(2 * batch, largest_batch);
       }
     }
+    result_.workloads.possible = result_.workloads.tally.total();
     result_.random.possible = result_.random.tally.total();
+  }
+
+  void RunRandomFaults() {
+    std::vector<Shot> openers;
+    for (const Opening& opening : openings_) openers.push_back(opening.shot);
+    const RandomPlans plans(options_.base, index_, std::move(openers));
+    runner_.BeginPhase("random runs", soaking() ? 0 : ShareOf(options_.seeds));
+    ForEachSeedBatch(kFirstBatch, kLargestBatch, [&](const auto& seeds) {
+      RunAndCount(
+          seeds.size(), [&](size_t i) { return plans.Make(seeds[i]); },
+          result_.random.tally);
+    });
+  }
+
+  void RunWorkloads() {
+    runner_.BeginPhase("runs of workloads",
+                       soaking() ? 0 : 2 * ShareOf(options_.seeds));
+    ForEachSeedBatch(
+        soaking() ? kFirstWorkloadsOfSoak : kWorkloadBatch, kWorkloadBatch,
+        [&](const auto& seeds) { RunWithAimedFaults(RunAndAim(seeds)); });
+  }
+
+  // Runs the workload of each seed, and returns plans that add faults to those
+  // that passed.
+  std::vector<Plan> RunAndAim(const std::vector<uint64_t>& seeds) {
+    const auto workload = [&](size_t i) {
+      Plan plan = options_.base;
+      plan.seed = seeds[i];
+      return plan;
+    };
+    std::vector<CellResult> runs =
+        RunBatch({.cells = seeds.size(),
+                  .run = {.log_sites = true},
+                  .aim =
+                      [&](const Plan& plan, const SiteListing& sites) {
+                        return RandomPlans::Aim(plan, sites, options_);
+                      }},
+                 workload);
+    Count(runs, workload, result_.workloads.tally);
+    std::vector<Plan> plans;
+    for (size_t i = 0; i < runs.size(); ++i) {
+      const absl::StatusOr<Plan> aimed = ParsePlan(runs[i].aimed_rules);
+      status_.Update(aimed.status());
+      if (!aimed.ok() || aimed->rules.empty()) continue;
+      std::vector<Rule>& rules = plans.emplace_back(workload(i)).rules;
+      rules.insert(rules.end(), aimed->rules.begin(), aimed->rules.end());
+    }
+    return plans;
+  }
+
+  void RunWithAimedFaults(const std::vector<Plan>& plans) {
+    const auto plan_of = [&](size_t i) { return plans[i]; };
+    std::vector<CellResult> runs = RunBatch({.cells = plans.size()}, plan_of);
+    for (size_t i = 0; i < runs.size(); ++i) {
+      if (runs[i].outcome != Outcome::kFinding &&
+          !AnyAddedFaultFired(plans[i], runs[i])) {
+        runs[i].outcome = Outcome::kNotReached;
+      }
+    }
+    Count(runs, plan_of, result_.random.tally);
+  }
+
+  bool AnyAddedFaultFired(const Plan& plan, const CellResult& run) const {
+    for (size_t i = options_.base.rules.size(); i < run.hits.size(); ++i) {
+      if (run.hits[i] != 0 && KindOf(plan.rules[i])) return true;
+    }
+    return false;
   }
 
   SiteRow& RowOf(const SiteGroup& group) {
@@ -273,7 +354,7 @@ class Searcher {
   }
 
   void Record(const Shot& shot, const Counted& cell,
-              std::map<std::string, FaultTally> SiteRow::* phase) {
+              std::map<std::string, FaultTally> SiteRow::*phase) {
     FaultTally& fault = (RowOf(*shot.group).*phase)[shot.fault->label];
     fault.kind = shot.fault->kind;
     fault.tally.Add(cell.outcome);
@@ -297,6 +378,7 @@ class Searcher {
   FailureGroups failures_;
   absl::Status status_;
   SearchResult result_;
+  bool generates_ = false;  // Each seed gives the subject another workload.
   uint64_t passed_ = 0;
   SiteListing first_sites_;
   std::vector<Shot> singles_;
@@ -330,7 +412,7 @@ absl::StatusOr<std::optional<Failure>> Shrink(Subject& subject,
                                .progress = options.progress};
   CellRunner runner(subject, plain);
   runner.BeginPhase("shrinking", 0);
-  auto failure = ShrinkPlan(runner, plan, plain.base, options.max_shrink_runs);
+  auto failure = ShrinkPlan(runner, plan, plain.base, options);
   if (options.progress) options.progress({});
   return failure;
 }

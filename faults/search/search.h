@@ -16,13 +16,14 @@ namespace faultline::faults {
 
 // Runs `options.base` to list the sites, then single faults, pairs and random
 // runs, and shrinks each distinct failure. If the first run has a finding, or
-// gives up with no fault to blame, that is the only failure. The result does
-// not depend on the number of workers.
+// gives up with no fault to blame, that is the only failure, unless the subject
+// makes choices: other workloads are then still tried. The result does not
+// depend on the number of workers.
 absl::StatusOr<SearchResult> Search(Subject& subject,
                                     const SearchOptions& options);
 
 // The smallest plan found that fails as `plan` does; nothing if `plan` does not
-// fail. Reads only `workers`, `max_shrink_runs` and `progress`.
+// fail. Reads only `workers`, `progress` and the limits on shrinking.
 absl::StatusOr<std::optional<Failure>> Shrink(Subject& subject,
                                               const Plan& plan,
                                               const SearchOptions& options);

@@ -8,7 +8,9 @@
 
 #include "absl/status/status.h"
 #include "faults/inject/fault_log.h"
-#include "faults/search/signature.h"
+#include "faults/search/catalog.h"
+#include "faults/search/shrink_trials.h"
+#include "faults/search/shrink_workload.h"
 
 namespace faultline::faults {
 namespace {
@@ -54,55 +56,58 @@ Plan WithRules(Plan plan, size_t first, size_t count,
 
 class Shrinker {
  public:
-  Shrinker(CellRunner& runner, const Plan& fixed, size_t max_runs)
-      : runner_(runner),
+  Shrinker(CellRunner& runner, const Plan& fixed, const SearchOptions& limits)
+      : limits_(limits),
+        trials_(runner, fixed),
+        workload_(trials_, /*reserve=*/limits.max_shrink_runs / 2),
         fixed_(fixed),
         first_(fixed.rules.size()),
-        runs_left_(max_runs + 1) {}
+        best_(trials_.best()),
+        result_(trials_.result()) {}
 
   absl::StatusOr<std::optional<Failure>> Shrink(const Plan& plan) {
+    trials_.Allow(limits_.max_shrink_runs + 1);
     if (!TryAny({plan})) {
-      if (!status_.ok()) return status_;
+      if (!trials_.status().ok()) return trials_.status();
       return std::nullopt;
     }
+    const bool has_workload = best_.choices != fixed_.choices;
+    if (has_workload) trials_.Allow(limits_.max_workload_shrink_runs);
     DropUnfired();
     Plan before;
     while (best_ != before) {
       before = best_;
       DropSeed();
       DropRules();
+      // A rule that hits many matches bears the loss of a step better than one
+      // that has been narrowed.
+      if (has_workload) workload_.DropSteps();
       for (size_t i = first_; i < best_.rules.size(); ++i) Narrow(i);
       DropSettings();
+      if (has_workload) workload_.SimplifyValues();
+      if (has_workload && best_ == before) workload_.LowerValuesWithRetries();
     }
     JoinNeighbours();
-    if (!status_.ok()) return status_;
-    for (size_t i = first_; i < best_.rules.size(); ++i) {
-      // What is left is needed, and so must fire; a repair still need not.
-      if (KindOf(best_.rules[i]) || !best_.rules[i].name.empty()) {
-        best_.rules[i].optional = false;
-      }
-    }
-    return Failure{std::move(best_), std::move(result_.findings), 1};
+    if (!trials_.status().ok()) return trials_.status();
+    return Failure{FinalPlan(), result_.findings, 1};
   }
 
  private:
-  // Adopts the first of `candidates` that fails the same way.
   bool TryAny(std::vector<Plan> candidates) {
-    candidates.resize(std::min(candidates.size(), runs_left_));
-    if (candidates.empty() || !status_.ok()) return false;
-    runs_left_ -= candidates.size();
-    auto results = runner_.Run({.cells = candidates.size()},
-                               [&](size_t i) { return candidates[i]; });
-    status_ = results.status();
-    for (size_t i = 0; status_.ok() && i < candidates.size(); ++i) {
-      const std::string signature = SignatureOf((*results)[i].findings);
-      if (signature_.empty()) signature_ = signature;
-      if (signature.empty() || signature != signature_) continue;
-      best_ = std::move(candidates[i]);
-      result_ = std::move((*results)[i]);
-      return true;
+    return trials_.TryAny(std::move(candidates));
+  }
+
+  // What is left is needed, and so must fire. A repair still need not, nor a
+  // rule that has stopped firing and that there was no run left to drop.
+  Plan FinalPlan() const {
+    Plan plan = best_;
+    for (size_t i = first_; i < plan.rules.size(); ++i) {
+      Rule& rule = plan.rules[i];
+      if (KindOf(rule) || !rule.name.empty()) {
+        rule.optional = i < result_.hits.size() && result_.hits[i] == 0;
+      }
     }
-    return false;
+    return plan;
   }
 
   bool TryInAnyOrder(const Plan& candidate) {
@@ -216,14 +221,14 @@ class Shrinker {
     }
   }
 
-  CellRunner& runner_;
+  const SearchOptions& limits_;
+  ShrinkTrials trials_;
+  WorkloadShrinker workload_;
   const Plan& fixed_;
   const size_t first_;  // The first rule that may change.
-  size_t runs_left_;
-  absl::Status status_;
-  std::string signature_;
-  Plan best_;
-  CellResult result_;  // Of `best_`.
+  // Those of `trials_`, which change with each plan that it adopts.
+  const Plan& best_;
+  const CellResult& result_;
 };
 
 }  // namespace
@@ -231,8 +236,8 @@ class Shrinker {
 absl::StatusOr<std::optional<Failure>> ShrinkPlan(CellRunner& runner,
                                                   const Plan& plan,
                                                   const Plan& fixed,
-                                                  size_t max_runs) {
-  return Shrinker(runner, fixed, max_runs).Shrink(plan);
+                                                  const SearchOptions& limits) {
+  return Shrinker(runner, fixed, limits).Shrink(plan);
 }
 
 }  // namespace faultline::faults

@@ -2,23 +2,24 @@
 #ifndef FAULTLINE_FAULTS_SEARCH_SHRINK_H_
 #define FAULTLINE_FAULTS_SEARCH_SHRINK_H_
 
-#include <cstddef>
 #include <optional>
 
 #include "absl/status/statusor.h"
 #include "faults/plan/plan.h"
 #include "faults/search/cell_runner.h"
+#include "faults/search/options.h"
 #include "faults/search/result.h"
 
 namespace faultline::faults {
 
 // `plan` starts with the settings and rules of `fixed`, which stay as they are.
-// Nothing if it does not fail. Unless `max_runs` ran out, no rule of the result
-// can be left out, and none depends on chance.
+// Nothing if it does not fail. Unless the runs that `limits` allows ran out, no
+// rule of the result can be left out, and none depends on chance. The result
+// holds the subject's choices, shrunk too unless `fixed` has some.
 absl::StatusOr<std::optional<Failure>> ShrinkPlan(CellRunner& runner,
                                                   const Plan& plan,
                                                   const Plan& fixed,
-                                                  size_t max_runs);
+                                                  const SearchOptions& limits);
 
 }  // namespace faultline::faults
 

@@ -73,6 +73,20 @@ fault_matrix_test(
     ],
 )
 
+fault_matrix_test(
+    name = "workload_test",
+    size = "small",
+    srcs = ["workload_test.cc"],
+    deps = [
+        ":matrix",
+        "//faults/plan",
+        "//faults/report",
+        "//faults/search",
+        "@com_google_absl//absl/strings",
+        "@com_google_googletest//:gtest",
+    ],
+)
+
 sh_test(
     name = "binary_test",
     size = "small",

@@ -35,6 +35,23 @@ unset SAMPLE_BUG
 expect 0 'PASSED.* 1 test' "${regression[@]}"
 expect 0 'Recovered' bash -c "$replay"
 
+echo "A long workload replays from its file, or from flags if that will move."
+export SAMPLE_WORKLOAD_BUG=1
+workloads=("$binary" --gtest_filter='Sample.Workload*' --seeds=20)
+expect 1 '20 generated workloads' "${workloads[@]}"
+replay=$(sed -n '/^Replay:/{n;p;}' log)
+[[ $replay == *--plan=* ]]
+expect 1 'actual: 40 vs 40' bash -c "$replay"
+grep -q 'choices 1 1 1' outputs/Sample.Workload.strict.html
+TEST_TARGET=//t expect 1 "^ *bazel run //t -- .*--fault='choices" "${workloads[@]}"
+replay=$(sed -n 's|^ *bazel run //t --||p' log)
+expect 1 'actual: 40 vs 40' bash -c "'$binary' $replay"
+plan=$(echo outputs/Sample.Workload.strict.invariant-*.plan)
+regression=("$binary" --regression="$plan" --gtest_filter='*/plan/*')
+expect 1 'actual: 40 vs 40' "${regression[@]}"
+unset SAMPLE_WORKLOAD_BUG
+expect 0 'PASSED.* 1 test' "${regression[@]}"
+
 echo "Bazel's filter picks one matrix on one profile, and the XML has its counts."
 TESTBRIDGE_TEST_ONLY='Sample.Point/rxe' XML_OUTPUT_FILE=one.xml \
   expect 0 'PASSED.* 1 test' "$binary" --profiles=strict,rxe

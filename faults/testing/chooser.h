@@ -17,8 +17,8 @@
 
 namespace faultline::faults {
 
-// Each host has a stream of its own, as has the scenario's body, so that neither
-// faults nor the order of tasks hand one host's choices to another.
+// Each host has a stream of its own, as has the scenario's body, so that
+// neither faults nor the order of tasks hand one host's choices to another.
 class Chooser {
  public:
   // All must outlive the chooser; `log` may be null. Misuse is a finding of

@@ -83,6 +83,8 @@ std::vector<FlagSpec> SpecsFor(MatrixFlags& flags) {
       {"first_seed", "N", "start them at seed N", Into(flags.first_seed)},
       {"soak", "DURATION", "make random runs of each matrix for this long",
        Into(flags.soak)},
+      {"shrink_runs", "N", "spend N runs on shrinking a failure's workload",
+       Into(flags.shrink_runs)},
       {"profiles", "A,B", "device profiles to run on", profiles},
       {"regression", "FILE", "run this plan as a test; repeats",
        Into(flags.regressions)},

@@ -36,6 +36,7 @@ struct MatrixFlags {
   std::vector<std::string> profiles = {"strict"};
   std::vector<std::string> regressions;
   std::optional<uint64_t> first_seed;
+  std::optional<uint64_t> shrink_runs;
   std::optional<uint64_t> jobs;
   std::optional<absl::Duration> soak;
   std::optional<absl::Duration> cell_timeout;

@@ -32,6 +32,8 @@ namespace {
 
 constexpr int kExitBadUsage = 2;
 constexpr int kMostJobs = 1024;
+// With more, a replay command names the plan's file if it can.
+constexpr size_t kMostChoicesInFlags = 32;
 
 bool in_matrix_main = false;
 
@@ -64,6 +66,17 @@ class FunctionTest final : public ::testing::Test {
 std::string Environment(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
+}
+
+bool UnderBazelTest() {
+  return !Environment("TEST_TARGET").empty() &&
+         Environment("BUILD_WORKING_DIRECTORY").empty();
+}
+
+size_t CountChoices(const Plan& plan) {
+  size_t count = 0;
+  for (const auto& [host, values] : plan.choices) count += values.size();
+  return count;
 }
 
 absl::string_view BaseName(absl::string_view path) {
@@ -130,27 +143,33 @@ class MatrixTests {
     flags_.overrides.ApplyTo(options);
     options.first_seed = flags_.first_seed.value_or(options.first_seed);
     options.soak = flags_.soak.value_or(options.soak);
+    options.max_workload_shrink_runs =
+        flags_.shrink_runs.value_or(options.max_workload_shrink_runs);
     WorkerOptions& workers = options.workers;
     workers.process_per_cell |= flags_.process_per_cell;
     workers.cell_timeout = flags_.cell_timeout.value_or(workers.cell_timeout);
     // `bazel test` sets one core aside for a test.
-    const bool one_core = !Environment("TEST_TARGET").empty() &&
-                          Environment("BUILD_WORKING_DIRECTORY").empty() &&
-                          !flags_.soak.has_value();
+    const bool one_core = UnderBazelTest() && !flags_.soak.has_value();
     workers.jobs = static_cast<int>(
         std::min<uint64_t>(flags_.jobs.value_or(one_core ? 1 : 0), kMostJobs));
     return options;
   }
 
-  ReportOptions ReportOptionsFor(absl::string_view variant) const {
+  // `file`, if any, holds the plan, and will still be there for a replay.
+  ReportOptions ReportOptionsFor(absl::string_view variant,
+                                 const std::string& file = "") const {
     const std::string target = Environment("TEST_TARGET");
     const std::string command = absl::StrCat(
         target.empty() ? ShellQuote(program_)
                        : absl::StrCat("bazel run ", ShellQuote(target), " --"),
         " --replay=", ShellQuote(matrix_.full_name()));
     return {.title = absl::StrCat(matrix_.full_name(), "/", variant),
-            .replay_command = [command](const Plan& plan) {
-              return absl::StrCat(command, " ", PlanFlags(plan));
+            .replay_command = [command, file](const Plan& plan) {
+              if (file.empty() || CountChoices(plan) <= kMostChoicesInFlags) {
+                return absl::StrCat(command, " ", PlanFlags(plan));
+              }
+              return absl::StrCat(command, " --plan=", ShellQuote(file),
+                                  " --device=", ShellQuote(plan.device));
             }};
   }
 
@@ -168,7 +187,7 @@ class MatrixTests {
     const ReportOptions report = ReportOptionsFor(variant);
     absl::PrintF("%s",
                  FormatTable(*result, {.color = WantsColor(STDOUT_FILENO)}));
-    RecordCounts(result->total());
+    RecordCounts(*result);
     absl::StatusOr<std::vector<std::string>> plans = std::vector<std::string>();
     const std::string out = flags_.out.empty()
                                 ? Environment("TEST_UNDECLARED_OUTPUTS_DIR")
@@ -178,15 +197,21 @@ class MatrixTests {
                           absl::StrCat(matrix_.full_name(), ".", variant));
     }
     for (size_t i = 0; i < result->failures.size(); ++i) {
-      std::string text = FormatFailure(result->failures[i], report);
-      if (plans.ok() && i < plans->size()) {
+      const bool saved = plans.ok() && i < plans->size();
+      // Bazel moves a test's outputs when it ends.
+      const bool stays = saved && (!flags_.out.empty() || !UnderBazelTest());
+      std::string text =
+          FormatFailure(result->failures[i],
+                        ReportOptionsFor(variant, stays ? (*plans)[i] : ""));
+      if (saved) {
         absl::StrAppend(&text, "The plan is saved as ", BaseName((*plans)[i]),
                         " in ", flags_.out.empty() ? "the test's outputs" : out,
                         ".\n");
       }
       ADD_FAILURE_AT(matrix_.file, matrix_.line) << text;
     }
-    if (result->failures.empty() && result->rows.empty()) {
+    if (result->failures.empty() && result->rows.empty() &&
+        result->workloads.possible == 0) {
       return absl::FailedPreconditionError(
           "the scenario reached no fault site, so nothing was tested: its "
           "tasks must call verbs through host.backend() or "
@@ -195,7 +220,12 @@ class MatrixTests {
     return plans.status();
   }
 
-  static void RecordCounts(const Tally& total) {
+  static void RecordCounts(const SearchResult& result) {
+    const Tally total = result.total();
+    if (result.workloads.possible != 0) {
+      ::testing::Test::RecordProperty("workloads",
+                                      absl::StrCat(result.workloads.possible));
+    }
     for (const auto& [key, count] :
          {std::pair("cells", total.total()),
           std::pair("recovered", total.recovered),
@@ -227,7 +257,7 @@ class MatrixTests {
     for (size_t i = 0; i < plans.size(); ++i) {
       if ((*cells)[i].findings.empty()) continue;
       ADD_FAILURE_AT(path.c_str(), 1) << FormatFailure(
-          {plans[i], (*cells)[i].findings, 1}, ReportOptionsFor(path));
+          {plans[i], (*cells)[i].findings, 1}, ReportOptionsFor(path, path));
     }
     return absl::OkStatus();
   }

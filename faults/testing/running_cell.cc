@@ -114,7 +114,7 @@ class RunningCell final : public Cell {
 
   std::vector<const Rule*> Fired() override {
     const std::vector<Rule>& rules = applied_->injector().plan().rules;
-    const std::vector<uint64_t> hits = applied_->log().hits;
+    const std::vector<uint64_t> hits = applied_->injector().hits();
     std::vector<const Rule*> fired;
     for (size_t i = 0; i < hits.size(); ++i) {
       if (hits[i] != 0 && KindOf(rules[i])) fired.push_back(&rules[i]);

@@ -33,4 +33,13 @@ FAULT_MATRIX(Sample, Point, .depth = 1, .seeds = 0) {
   });
 }
 
+// With SAMPLE_WORKLOAD_BUG set, it fails at its 40th step.
+FAULT_MATRIX(Sample, Workload, .depth = 1) {
+  int steps = 0;
+  cell.Repeat(50, [&] { ++steps; });
+  if (std::getenv("SAMPLE_WORKLOAD_BUG") != nullptr) {
+    EXPECT_LT(steps, 40);
+  }
+}
+
 }  // namespace
