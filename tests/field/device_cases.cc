@@ -52,8 +52,8 @@ TEST_F(Reported, F27FailbackUsesTheGidIndexThatItCached) {
   client.Write(qp.client, server);
   EXPECT_EQ(client.Poll(absl::Seconds(2)).at(0).status, IBV_WC_RETRY_EXC_ERR);
   EXPECT_EQ(client.Events(),
-            EventTypes({IBV_EVENT_PORT_ERR, IBV_EVENT_PORT_ACTIVE,
-                        IBV_EVENT_GID_CHANGE}));
+            EventTypes({IBV_EVENT_PORT_ERR, IBV_EVENT_QP_FATAL,
+                        IBV_EVENT_PORT_ACTIVE, IBV_EVENT_GID_CHANGE}));
 
   ibv_qp* fresh = client.NewQp();
   EXPECT_EQ(client.ToRtr(fresh, server, 2), ENODATA);

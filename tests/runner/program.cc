@@ -218,6 +218,25 @@ void Serve(std::string_view scene, int ready) {
   side.Finish();
 }
 
+// With a list that dangles, and then with one that is stale.
+void WriteNothing(const Side& side) {
+  ibv_sge stale = {reinterpret_cast<uint64_t>(side.bytes), 8, side.mr->lkey};
+  auto* unreadable = static_cast<ibv_sge*>(
+      mmap(nullptr, kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  for (ibv_sge* list : {unreadable, &stale}) {
+    ibv_send_wr wr = {.sg_list = list,
+                      .opcode = IBV_WR_RDMA_WRITE,
+                      .send_flags = IBV_SEND_SIGNALED};
+    ibv_send_wr* bad = nullptr;
+    ibv_wc wc = {};
+    const int error = ibv_post_send(side.id->qp, &wr, &bad);
+    MUST(error != 0 || rdma_get_send_comp(side.id, &wc) == 1);
+    std::printf(
+        "%s list: %s\n", list == &stale ? "stale" : "dangling",
+        error != 0 ? strerrorname_np(error) : ibv_wc_status_str(wc.status));
+  }
+}
+
 void Call(std::string_view scene, pid_t server) {
   Side side("client");
   MUST(rdma_resolve_addr(side.id, nullptr,
@@ -244,6 +263,7 @@ void Call(std::string_view scene, pid_t server) {
   ibv_wc wc = {};
   MUST(rdma_get_send_comp(side.id, &wc) == 1);
   std::printf("write: %s\n", ibv_wc_status_str(wc.status));
+  if (scene == "empty") WriteNothing(side);
   side.Finish();
 }
 

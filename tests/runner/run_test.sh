@@ -87,6 +87,17 @@ plans_reach_verbs_and_the_connection_manager() {
   gives 2 run --hardware --fault='packet nth=1 -> drop' -- true
 }
 
+providers_habits_reach_a_process() {
+  gives 0 run -- "$program" empty
+  says 'dangling list: EFAULT'
+  says 'stale list: remote access error'
+  gives 0 run --device=mlx5 -- "$program" empty
+  says 'dangling list: success'
+  says 'stale list: success'
+  gives 0 run --fault='set link_layer=infiniband pkey1=0x8001' -- cat /sys/class/infiniband/sim0/ports/1/pkeys/1
+  says 0x8001
+}
+
 a_killed_process_is_a_dead_peer() {
   gives 0 run -- "$program" kill
   says 'write: transport retry counter exceeded'
@@ -146,6 +157,7 @@ streams_and_statuses_pass_through
 programs_find_a_device
 a_write_reaches_a_process_that_spins
 plans_reach_verbs_and_the_connection_manager
+providers_habits_reach_a_process
 a_killed_process_is_a_dead_peer
 bugs_are_findings
 nobody_joins_and_nothing_is_left

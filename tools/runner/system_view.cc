@@ -14,9 +14,10 @@ namespace {
 constexpr absl::string_view kDeviceFiles[] = {
     "node_type",     "node_guid",     "sys_image_guid",  "device/vendor",
     "device/device", "device/uevent", "device/numa_node"};
-constexpr absl::string_view kPortFiles[] = {
-    "state", "phys_state", "rate", "link_layer", "lid", "pkeys/0"};
-constexpr absl::string_view kGidFolders[] = {"gids", "gid_attrs/types"};
+constexpr absl::string_view kPortFiles[] = {"state", "phys_state", "rate",
+                                            "link_layer", "lid"};
+constexpr absl::string_view kTableFolders[] = {"gids", "gid_attrs/types",
+                                               "pkeys"};
 // Linux's numbers for uverbs0.
 constexpr int kVerbsMajor = 231;
 constexpr int kFirstVerbsMinor = 192;
@@ -64,8 +65,8 @@ class ViewWriter {
     }
     for (int index = 0, more = 1; more != 0; ++index) {
       more = 0;
-      for (const absl::string_view gids : kGidFolders) {
-        more += Copy(absl::StrCat(folder, gids, "/", index)) ? 1 : 0;
+      for (const absl::string_view table : kTableFolders) {
+        more += Copy(absl::StrCat(folder, table, "/", index)) ? 1 : 0;
       }
     }
   }

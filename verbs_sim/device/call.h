@@ -46,6 +46,7 @@ class Call {
   }
 
   Process& process() const { return process_; }
+  Verb verb() const { return verb_; }
   int error() const { return error_; }
   Failure failure() const { return Failure(*this); }
 

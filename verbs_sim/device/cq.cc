@@ -110,8 +110,9 @@ void Cq::Land(Completion& entry) {
 }
 
 void Cq::Take(ibv_wc& wc) {
-  const Completion& entry = entries.front();
+  Completion& entry = entries.front();
   wc = entry.wc;
+  if (!entry.data.empty()) entry.data.Store(*this);
   if (entry.qp != nullptr) {
     --entry.qp->completions_queued;
     entry.qp->requester.FreeSlots(entry.sends_finished);
@@ -150,6 +151,8 @@ void Cq::Disown(Qp& qp, bool remove) {
   const auto disown = [&](Completion& completion) {
     if (completion.qp != &qp) return false;
     completion.qp = nullptr;
+    // One that stays must be true, and no later poll could find its buffer.
+    if (!remove && !completion.data.empty()) completion.data.Store(*this);
     return remove;
   };
   entries.RemoveIf(disown);

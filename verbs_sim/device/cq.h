@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "verbs_sim/device/cqe_data.h"
 #include "verbs_sim/device/objects.h"
 #include "verbs_sim/wire/ring.h"
 #include "verbs_sim/world/event_queue.h"
@@ -32,6 +33,7 @@ struct Completion {
   uint64_t sends_finished;
   Nanos time;
   bool solicited;
+  CqeData data;
 };
 
 struct Cq final : Object {
@@ -49,6 +51,7 @@ struct Cq final : Object {
     draft.qp = &qp;
     draft.sends_finished = 0;
     draft.solicited = false;
+    draft.data.Clear();
     return draft;
   }
   void Submit(Completion& draft);

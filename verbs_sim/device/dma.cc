@@ -285,6 +285,20 @@ Denial Scatter(const Pd& pd, const SgeList& sges, uint64_t offset,
       });
 }
 
+Denial ScatterToCqe(const Pd& pd, const SgeList& sges, const void* from,
+                    uint64_t length, const DmaCause& cause, CqeData& data) {
+  data.Clear();
+  return ForEachExtent(
+      pd, sges, 0, length, true, [&](const Extent& extent, uint64_t done) {
+        // Another NIC would write now, so this is a bug even with no poll.
+        char old_bytes[CqeData::kMaxBytes];
+        if (!TryRead(extent, old_bytes)) {
+          return ReportFreed(extent, "wrote to", cause);
+        }
+        data.Append(extent, static_cast<const char*>(from) + done);
+      });
+}
+
 void RememberBuffer(const Qp& qp, SendRequest& request) {
   // A fenced request may well send what an earlier read is still fetching.
   if (!qp.profile().check_buffers ||

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/types/span.h"
+#include "verbs_sim/device/cqe_data.h"
 #include "verbs_sim/device/objects.h"
 #include "verbs_sim/device/work.h"
 
@@ -58,6 +59,10 @@ Denial Gather(const Pd& pd, const SgeList& sges, uint64_t offset, char* to,
 [[gnu::noinline]] Denial Scatter(const Pd& pd, const SgeList& sges,
                                  uint64_t offset, const void* from,
                                  uint64_t length, const DmaCause& cause);
+// The same for a whole payload, but leaves the storing to `data`.
+[[gnu::noinline]] Denial ScatterToCqe(const Pd& pd, const SgeList& sges,
+                                      const void* from, uint64_t length,
+                                      const DmaCause& cause, CqeData& data);
 
 // For buffer-in-flight: call the first at the post, and the second when the NIC
 // reads the buffer.

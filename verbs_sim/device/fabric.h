@@ -144,6 +144,8 @@ class Fabric {
   const FabricCounters& counters() const;
 
   std::vector<PortInfo> Ports(HostId host);
+  // The IP addresses that its own network namespace has on its RoCE ports.
+  std::vector<std::string> InterfaceAddresses(HostId host);
   // The host that `address` leads to, or kNoHost.
   HostId HostAt(const ibv_ah_attr& address) const;
   // Whether a packet would get from one host's first port to the other's.

@@ -21,6 +21,7 @@
 #include "verbs_sim/device/network.h"
 #include "verbs_sim/device/paths.h"
 #include "verbs_sim/device/qp.h"
+#include "verbs_sim/wire/address.h"
 
 namespace faultline::sim {
 namespace {
@@ -124,7 +125,11 @@ std::optional<std::string> ReadPortFile(const nic::Port& port,
     return port.infiniband ? "InfiniBand\n" : "Ethernet\n";
   }
   if (file == "lid") return absl::StrFormat("0x%x\n", port.lid);
-  if (file == "pkeys/0") return "0xffff\n";
+  for (int index = 0; index < port.PkeyTableLength(); ++index) {
+    if (file == absl::StrCat("pkeys/", index)) {
+      return absl::StrFormat("0x%04x\n", port.Pkey(index));
+    }
+  }
   const bool type = absl::ConsumePrefix(&file, "gid_attrs/types/");
   uint32_t index = 0;
   if ((!type && !absl::ConsumePrefix(&file, "gids/")) ||
@@ -146,8 +151,8 @@ std::optional<std::string> ReadDeviceFile(const nic::Device& device,
   const Profile& profile = device.profile;
   if (file == "device/numa_node") return absl::StrCat(device.index % 2, "\n");
   if (file == "device/uevent") {
-    return absl::StrFormat("DRIVER=faultline\nPCI_SLOT_NAME=0000:%02x:00.0\n",
-                           device.index + 1);
+    return absl::StrFormat("DRIVER=%s\nPCI_SLOT_NAME=0000:%02x:00.0\n",
+                           profile.Get("driver"), device.index + 1);
   }
   if (file == "device/vendor") {
     return absl::StrFormat("0x%04x\n", profile.vendor_id);
@@ -226,6 +231,22 @@ std::vector<PortInfo> Fabric::Ports(HostId host) {
                      .active = port->up && !port->device->dead});
   }
   return ports;
+}
+
+std::vector<std::string> Fabric::InterfaceAddresses(HostId host) {
+  std::vector<std::string> addresses;
+  for (const std::unique_ptr<nic::Port>& port :
+       network_->Equipped(host).ports) {
+    for (const nic::GidSlot& slot : port->gids) {
+      if (slot.type != IBV_GID_TYPE_ROCE_V2 ||
+          slot.interface == nic::GidSlot::Interface::kForeign) {
+        continue;
+      }
+      addresses.emplace_back(
+          absl::StripPrefix(nic::FormatGid(slot.gid), "::ffff:"));
+    }
+  }
+  return addresses;
 }
 
 HostId Fabric::HostAt(const ibv_ah_attr& address) const {

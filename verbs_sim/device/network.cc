@@ -15,6 +15,7 @@
 #include "verbs_sim/device/host_verbs.h"
 #include "verbs_sim/device/requester.h"
 #include "verbs_sim/wire/address.h"
+#include "verbs_sim/wire/protocol.h"
 
 namespace faultline::sim::nic {
 namespace {
@@ -30,7 +31,51 @@ uint32_t FirstQpNumber(const Node& node) {
   return 0x11 + 0x100 * (static_cast<uint32_t>(node.id) % 0x1000);
 }
 
+ibv_transport_type TransportTypeOf(const Profile& profile) {
+  switch (profile.transport_type) {
+    case Profile::TransportType::kIwarp:
+      return IBV_TRANSPORT_IWARP;
+    case Profile::TransportType::kUnspecified:
+      return IBV_TRANSPORT_UNSPECIFIED;
+    default:
+      return IBV_TRANSPORT_IB;
+  }
+}
+
+// Lists the address of another interface on the port, where the port's own was.
+void AddGidAhead(Port& port, GidSlot::Interface interface) {
+  constexpr uint32_t kUntaggedNetwork = 100U << 24 | 64U << 16;
+  constexpr uint32_t kForeignNetwork = 172U << 24 | 16U << 16;
+  constexpr uint32_t kRailAndHost = 0x3fffff;
+  const bool foreign = interface == GidSlot::Interface::kForeign;
+  const uint32_t ipv4 = (foreign ? kForeignNetwork : kUntaggedNetwork) +
+                        (port.ipv4 & kRailAndHost);
+  GidSlot& own = port.main_gid();
+  const GidSlot added = {own.index, MappedGid(ipv4), own.type, interface,
+                         own.ifindex + (foreign ? 200 : 100)};
+  own.index = static_cast<int>(port.gids.size());
+  port.gids.push_back(added);
+}
+
 }  // namespace
+
+int Port::PkeyTableLength() const {
+  if (Pkey(2) != 0) return 3;
+  return Pkey(1) != 0 ? 2 : 1;
+}
+
+uint16_t Port::Pkey(int64_t index) const {
+  if (!infiniband) return index == 0 ? kDefaultPkey : 0;
+  const Profile& profile = device->profile;
+  const uint64_t table[] = {profile.pkey0, profile.pkey1, profile.pkey2};
+  return index >= 0 && index < std::ssize(table)
+             ? static_cast<uint16_t>(table[index])
+             : 0;
+}
+
+bool Port::SharesFabricWith(const Port& other) const {
+  return device->profile.fabric == other.device->profile.fabric;
+}
 
 const GidSlot* Port::FindGid(int64_t index) const {
   for (const GidSlot& slot : gids) {
@@ -47,7 +92,7 @@ Device::Device(Node& node, int index, const Profile& profile)
       qps(FirstQpNumber(node)) {
   ibv_device& device = abi.device;
   device.node_type = IBV_NODE_CA;
-  device.transport_type = IBV_TRANSPORT_IB;
+  device.transport_type = TransportTypeOf(profile);
   const auto set = [](auto& field, const std::string& text) {
     text.copy(field, sizeof field - 1);
   };
@@ -133,6 +178,15 @@ void Network::AddPort(Device& device) {
     port.gids.push_back({2, link_local, IBV_GID_TYPE_ROCE_V1});
     port.gids.push_back({3, mapped, IBV_GID_TYPE_ROCE_V1});
   }
+  // Interface 1 is the loopback.
+  for (GidSlot& slot : port.gids) slot.ifindex = 2 + rail;
+  const auto add = [&](GidSlot::Interface interface) {
+    if (port.gids.size() < device.profile.gid_table_len) {
+      AddGidAhead(port, interface);
+    }
+  };
+  if (device.profile.foreign_gids) add(GidSlot::Interface::kForeign);
+  if (device.profile.untagged_gids) add(GidSlot::Interface::kUntagged);
 }
 
 void Network::Replace(Device& dead) {
@@ -184,6 +238,7 @@ void Network::RefreshProfiles() {
       device->profile = ProfileOf(*node, device->name);
     }
   }
+  NoteChange();
 }
 
 // Mostly none; otherwise enough for a round trip or several to get in between.

@@ -16,6 +16,7 @@ inline constexpr int kBurstPackets = 16;
 struct Packet : Headers {
   Path path;
   uint32_t source_qpn = 0;
+  uint16_t pkey = kDefaultPkey;
 
   // No real packet says the rest. The incarnations (see Qp) are there to detect
   // stale packets, and never decide what happens to one; 0 is unknown.

@@ -24,6 +24,14 @@ bool ChooseSourceGid(Call& call, Port& port, Path& path) {
   if (slot == nullptr) {
     return call.Deny(ENODATA, "sgid_index ", index, " is not in use");
   }
+  if (slot->interface != GidSlot::Interface::kOwn) {
+    return call.Deny(ENETUNREACH, "sgid_index ", index, " is ",
+                     FormatGid(slot->gid), ", which belongs to ",
+                     slot->interface == GidSlot::Interface::kForeign
+                         ? "another network namespace"
+                         : "the untagged interface",
+                     " and has no route to the fabric");
+  }
   path.source_gid = slot->gid;
   path.gid_type = slot->type;
   path.uses_main_gid = slot == &port.main_gid();
@@ -41,8 +49,12 @@ bool FindNeighbour(Call& call, Path& path) {
                      FormatGid(path.source_gid), " are of different families");
   }
   path.destination = call.process().node.network.PortAt(path.attr, false);
-  return path.destination != nullptr ||
-         call.Deny(ETIMEDOUT, "no port has the dgid ", FormatGid(gid));
+  if (path.destination == nullptr) {
+    return call.Deny(ETIMEDOUT, "no port has the dgid ", FormatGid(gid));
+  }
+  return path.source->SharesFabricWith(*path.destination) ||
+         call.Deny(ETIMEDOUT, "the dgid ", FormatGid(gid),
+                   " is on another fabric");
 }
 
 Qp* FindGroupMember(Call& call, const ibv_qp* handle, const ibv_gid* gid) {

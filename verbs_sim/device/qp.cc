@@ -38,8 +38,8 @@ Qp* Qp::Peer() const {
 
 Qp* Qp::FindReachablePeer() const {
   Qp* other = Peer();
-  return other != nullptr && Wire::Carries(attr.path) &&
-                 Wire::Carries(other->attr.path)
+  return other != nullptr && PkeysMatch(pkey(), other->pkey()) &&
+                 Wire::Carries(attr.path) && Wire::Carries(other->attr.path)
              ? other
              : nullptr;
 }

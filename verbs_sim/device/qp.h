@@ -50,6 +50,13 @@ struct Qp final : Object {
   }
   RecvQueue& receives() { return srq != nullptr ? srq->queue : own_receives; }
   const Pd& receive_pd() const { return srq != nullptr ? *srq->pd : *pd; }
+  // Whether the answer to this read or atomic comes inside its completion.
+  bool FetchesIntoCqe(const SendRequest& request) const {
+    return signals_all && FetchesData(request.opcode) &&
+           CqeData::Fits(profile(), request.length);
+  }
+  // From INIT on.
+  uint16_t pkey() const { return attr.port->Pkey(attr.pkey_index); }
   // The QP that this one is connected to, if that is mutual and it is
   // receiving.
   Qp* Peer() const;

@@ -271,6 +271,9 @@ void Requester::Finish(ibv_wc_status status, uint32_t vendor_err) {
     if (qp_.profile().imm_flag_on_sends && HasImmediate(request.opcode)) {
       wc.wc_flags = IBV_WC_WITH_IMM;
     }
+    if (request.response_in_cqe && status == IBV_WC_SUCCESS) {
+      completion.data = request.rare->response;
+    }
     qp_.send_cq->Submit(completion);
   }
   queue_.PopFront();
@@ -289,6 +292,9 @@ void Requester::Fail(ibv_wc_status status, const std::string& reason) {
   const std::string story =
       absl::StrCat("a ", kWrOpcodeNames.Name(request.opcode), " failed with ",
                    kWcStatusNames.Name(status), ": ", reason);
+  if (status == IBV_WC_RETRY_EXC_ERR && qp_.profile().retry_fatal_event) {
+    qp_.context->Raise(IBV_EVENT_QP_FATAL, qp_);
+  }
   Finish(status, request.vendor_err != 0 ? request.vendor_err
                                          : qp_.VendorError(status));
   const bool sends_only =

@@ -64,7 +64,7 @@ void Requester::Advance(uint64_t psn) {
 }
 
 void Requester::TakeResponse(const Packet& packet) {
-  const SendRequest& request = queue_.front();
+  SendRequest& request = queue_.front();
   if (request.opcode != packet.operation) {
     return Fail(IBV_WC_BAD_RESP_ERR, "the response is to another operation");
   }
@@ -80,8 +80,13 @@ void Requester::TakeResponse(const Packet& packet) {
   }
   const void* data = packet.payload.data();
   if (atomic) data = &packet.compare_add;
-  const Denial denial = Scatter(*qp_.pd, request.sges, offset, data, bytes,
-                                {qp_, &request.posted});
+  const DmaCause cause = {qp_, &request.posted};
+  request.response_in_cqe = qp_.FetchesIntoCqe(request);
+  const Denial denial =
+      request.response_in_cqe
+          ? ScatterToCqe(*qp_.pd, request.sges, data, bytes, cause,
+                         request.extras().response)
+          : Scatter(*qp_.pd, request.sges, offset, data, bytes, cause);
   if (denial != Denial::kNone) {
     return Fail(IBV_WC_LOC_PROT_ERR, Explain(denial, "its lkey"));
   }

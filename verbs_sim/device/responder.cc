@@ -137,7 +137,7 @@ Responder::Verdict Responder::Claim(const Packet& packet) {
 }
 
 Responder::Verdict Responder::Fill(uint64_t offset, const void* bytes,
-                                   uint64_t length) {
+                                   uint64_t length, Route route) {
   const bool specific =
       qp_.profile().local_errors == Profile::LocalErrors::kSpecific;
   if (offset + length > claim_.sges.bytes()) {
@@ -146,8 +146,12 @@ Responder::Verdict Responder::Fill(uint64_t offset, const void* bytes,
         absl::StrCat("the receive holds only ", claim_.sges.bytes(), " bytes"),
         specific ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_QP_OP_ERR};
   }
-  const Denial denial = Scatter(qp_.receive_pd(), claim_.sges, offset, bytes,
-                                length, {qp_, &claim_.posted});
+  const Pd& pd = qp_.receive_pd();
+  const DmaCause cause = {qp_, &claim_.posted};
+  const Denial denial =
+      route == Route::kCqe
+          ? ScatterToCqe(pd, claim_.sges, bytes, length, cause, cqe_data_)
+          : Scatter(pd, claim_.sges, offset, bytes, length, cause);
   if (denial == Denial::kNone) return std::nullopt;
   return Objection{kNakOperation, Explain(denial, "the receive's lkey"),
                    specific ? IBV_WC_LOC_PROT_ERR : IBV_WC_LOC_QP_OP_ERR};
@@ -155,8 +159,11 @@ Responder::Verdict Responder::Fill(uint64_t offset, const void* bytes,
 
 Responder::Verdict Responder::ServeSend(const Packet& packet) {
   if (Verdict verdict = Claim(packet)) return verdict;
-  if (Verdict verdict =
-          Fill(received_, packet.payload.data(), packet.payload.size())) {
+  const uint64_t bytes = packet.payload.size();
+  const bool in_cqe =
+      packet.first && packet.last && CqeData::Fits(qp_.profile(), bytes);
+  if (Verdict verdict = Fill(received_, packet.payload.data(), bytes,
+                             in_cqe ? Route::kCqe : Route::kDma)) {
     return verdict;
   }
   if (packet.last && packet.operation == IBV_WR_SEND_WITH_INV &&
@@ -164,7 +171,7 @@ Responder::Verdict Responder::ServeSend(const Packet& packet) {
     return Objection{kNakAccess, "the key to invalidate is no type 2 window's",
                      IBV_WC_LOC_ACCESS_ERR};
   }
-  received_ += packet.payload.size();
+  received_ += bytes;
   message_ = Message::kSend;
   return std::nullopt;
 }
@@ -354,6 +361,10 @@ void Responder::Complete(const ibv_wc& wc, bool solicited) {
   completion.wc.wr_id = claim_.wr_id;
   completion.wc.qp_num = qp_.number;
   completion.solicited = solicited;
+  if (!cqe_data_.empty()) {
+    if (wc.status == IBV_WC_SUCCESS) completion.data = cqe_data_;
+    cqe_data_.Clear();
+  }
   qp_.recv_cq->Submit(completion);
 }
 

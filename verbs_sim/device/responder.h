@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "verbs_sim/device/cqe_data.h"
 #include "verbs_sim/device/packet.h"
 #include "verbs_sim/device/work.h"
 #include "verbs_sim/wire/ring.h"
@@ -29,6 +30,8 @@ class Responder {
   }
   // Accounts for a valid message whose bytes have already been moved.
   void AcceptWhole(const SendRequest& request, Qp& sender);
+  // What the next receive's completion carries.
+  CqeData& cqe_data() { return cqe_data_; }
   [[gnu::noinline]] void AcknowledgeWhole(ibv_wr_opcode operation,
                                           const Qp& sender);
   // Goes to ERR as if it had sent this NAK.
@@ -47,6 +50,7 @@ class Responder {
   const RecvRequest* claim() const { return has_claim_ ? &claim_ : nullptr; }
 
  private:
+  enum class Route : uint8_t { kDma, kCqe };
   enum class Message : uint8_t { kNone, kSend, kWrite };
 
   // Why a request is not executed. With a status, its receive fails too.
@@ -82,7 +86,8 @@ class Responder {
   Verdict ServeSend(const Packet& packet);
   Verdict ServeWrite(const Packet& packet);
   Verdict ServeFetch(const Packet& packet);
-  Verdict Fill(uint64_t offset, const void* bytes, uint64_t length);
+  Verdict Fill(uint64_t offset, const void* bytes, uint64_t length,
+               Route route = Route::kDma);
   void ServeDatagram(const Packet& packet);
   void Reject(const Packet& packet, const Objection& objection);
   void NoteFirstPacket();
@@ -111,6 +116,7 @@ class Responder {
   uint64_t write_address_ = 0;
   uint64_t received_ = 0;
   RecvRequest claim_;
+  CqeData cqe_data_;
 
   Ring<Served> served_;
   Nanos last_departure_ = 0;

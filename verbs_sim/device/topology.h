@@ -31,9 +31,15 @@ struct Object;
 inline constexpr uint64_t kPageBytes = 4096;
 
 struct GidSlot {
+  // The network interface that has the address. Only the port's own has a route
+  // to other hosts.
+  enum class Interface : uint8_t { kOwn, kUntagged, kForeign };
+
   int index = 0;
   ibv_gid gid = {};
   ibv_gid_type type = IBV_GID_TYPE_ROCE_V2;
+  Interface interface = Interface::kOwn;
+  uint32_t ifindex = 0;  // 0 on InfiniBand.
 };
 
 // A port outlives its device, so that one that comes back has the same address.
@@ -41,6 +47,10 @@ struct Port {
   const GidSlot* FindGid(int64_t index) const;
   // The slot of the GID that peers are expected to use.
   GidSlot& main_gid() { return gids[infiniband ? 0 : 1]; }
+  int PkeyTableLength() const;
+  // 0 for an empty slot, or one beyond the table.
+  uint16_t Pkey(int64_t index) const;
+  bool SharesFabricWith(const Port& other) const;
 
   Node* node = nullptr;
   Device* device = nullptr;  // The latest.

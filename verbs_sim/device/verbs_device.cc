@@ -19,8 +19,6 @@
 namespace faultline::sim::nic {
 namespace {
 
-constexpr uint16_t kDefaultPkey = 0xffff;
-
 Device* FindDevice(Call& call, const ibv_device* handle) {
   for (const std::unique_ptr<Device>& device : call.process().node.devices) {
     if (&device->abi.device == handle) return device.get();
@@ -74,7 +72,8 @@ ibv_device_attr AttributesOf(const Device& device) {
     attr.max_srq_wr = Advertised(profile.max_srq_wr);
     attr.max_srq_sge = attr.max_sge;
   }
-  attr.max_pkeys = 1;
+  attr.max_pkeys =
+      static_cast<uint16_t>(device.ports.front()->PkeyTableLength());
   attr.local_ca_ack_delay = 15;
   attr.phys_port_cnt = static_cast<uint8_t>(device.ports.size());
   return attr;
@@ -92,8 +91,10 @@ ibv_port_attr AttributesOf(const Port& port) {
   attr.active_mtu = MtuCode(profile.mtu);
   attr.gid_tbl_len = Advertised(profile.gid_table_len);
   attr.port_cap_flags = IBV_PORT_CM_SUP;
-  attr.max_msg_sz = static_cast<uint32_t>(profile.max_msg_sz);
-  attr.pkey_tbl_len = 1;
+  if (profile.report_max_msg_sz) {
+    attr.max_msg_sz = static_cast<uint32_t>(profile.max_msg_sz);
+  }
+  attr.pkey_tbl_len = static_cast<uint16_t>(port.PkeyTableLength());
   attr.lid = port.lid;
   attr.max_vl_num = 1;
   attr.active_width = kWidth4x;
@@ -125,7 +126,8 @@ ibv_gid_entry EntryOf(const Port& port, const GidSlot& slot) {
   return {.gid = slot.gid,
           .gid_index = static_cast<uint32_t>(slot.index),
           .port_num = port.number,
-          .gid_type = slot.type};
+          .gid_type = slot.type,
+          .ndev_ifindex = slot.ifindex};
 }
 
 }  // namespace
@@ -300,8 +302,10 @@ ssize_t HostVerbs::QueryGidTable(ibv_context* context, ibv_gid_entry* entries,
         table.end() - std::ssize(port->gids), table.end(),
         [](const auto& a, const auto& b) { return a.gid_index < b.gid_index; });
   }
+  const uint64_t most =
+      found->profile().max_gid_table_bytes / sizeof(ibv_gid_entry);
   if (!call.InRange("max_entries", Advertised(max_entries), std::ssize(table),
-                    INT_MAX) ||
+                    most) ||
       !call.Points(entries, "entries", table.size())) {
     return int{call.failure()};
   }
@@ -312,13 +316,14 @@ ssize_t HostVerbs::QueryGidTable(ibv_context* context, ibv_gid_entry* entries,
 int HostVerbs::QueryPkey(ibv_context* context, uint8_t port, int index,
                          __be16* pkey) {
   Call call(process_, Verb::kQueryPkey);
-  if (FindPortOf(call, context, port) == nullptr ||
-      !call.Points(pkey, "pkey")) {
-    return call.failure();
-  }
+  const Port* found = FindPortOf(call, context, port);
+  if (found == nullptr || !call.Points(pkey, "pkey")) return call.failure();
   // libibverbs reads this from a file in sysfs.
-  if (index != 0) return call.Refuse(ENOENT, "the only P_Key is at index 0");
-  *pkey = htobe16(kDefaultPkey);
+  if (index < 0 || index >= found->PkeyTableLength()) {
+    return call.Refuse(ENOENT, "the P_Key table ends at index ",
+                       found->PkeyTableLength() - 1);
+  }
+  *pkey = htobe16(found->Pkey(index));
   return 0;
 }
 

@@ -165,8 +165,10 @@ class AttributeReader {
                           "device lacks");
       }
     }
-    return Take(IBV_QP_PKEY_INDEX, "pkey_index", given_.pkey_index, 0, false,
-                next_.pkey_index) &&
+    const int last_pkey =
+        next_.port == nullptr ? 0 : next_.port->PkeyTableLength() - 1;
+    return Take(IBV_QP_PKEY_INDEX, "pkey_index", given_.pkey_index, last_pkey,
+                false, next_.pkey_index) &&
            Take(IBV_QP_DEST_QPN, "dest_qp_num", given_.dest_qp_num, kQpnMask,
                 false, next_.dest_qpn) &&
            Take(IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", given_.min_rnr_timer, 31,

@@ -24,12 +24,14 @@ int OversizeError(const Profile& profile) {
                                                                    : ENOMEM;
 }
 
-bool CheckEntries(Call& call, const ibv_sge* entries, int count, uint32_t most,
-                  int error) {
+// With `takes_first`, makes `count` 1 for an empty list that is not null.
+bool CheckEntries(Call& call, const ibv_sge* entries, int& count, uint32_t most,
+                  int error, bool takes_first) {
   if (static_cast<uint32_t>(count) > most) {
     return call.Deny(error, "num_sge ", count, " is outside the queue's 0 to ",
                      most);
   }
+  if (count == 0 && takes_first && entries != nullptr) count = 1;
   return count == 0 || call.Points(entries, "sg_list", count);
 }
 
@@ -195,6 +197,14 @@ class SendPoster {
                       " of them wait for a completion to be polled");
   }
 
+  // irdma heeds num_sge in sends, with an immediate and for inline data. The
+  // builders of ibv_qp_ex have no list to leave stale.
+  bool TakesFirstEntry(const SendRequest& request) const {
+    return qp_.profile().first_sge_always && call_.verb() == Verb::kPostSend &&
+           (request.opcode == IBV_WR_RDMA_READ ||
+            (request.opcode == IBV_WR_RDMA_WRITE && !request.is_inline()));
+  }
+
   bool Read(const ibv_send_wr& wr, SendRequest& request) {
     const Profile& profile = qp_.profile();
     static_cast<SendProgress&>(request) = {};
@@ -209,9 +219,10 @@ class SendPoster {
                            Supports(qp_.type, wr.opcode) &&
                            (profile.atomics || !IsAtomic(wr.opcode));
     request.opcode = supported ? wr.opcode : IBV_WR_SEND;
-    const int count = supported && !StaysLocal(wr.opcode) ? wr.num_sge : 0;
+    if (profile.ignore_inline) request.flags &= ~IBV_SEND_INLINE;
+    int count = supported && !StaysLocal(wr.opcode) ? wr.num_sge : 0;
     if (!CheckEntries(call_, wr.sg_list, count, qp_.cap.max_send_sge,
-                      OversizeError(profile))) {
+                      OversizeError(profile), TakesFirstEntry(request))) {
       return false;
     }
     request.sges.Assign(wr.sg_list, count);
@@ -274,13 +285,15 @@ int FailForState(Call& call, const Qp& qp, Wr* wr, Wr** bad_wr) {
       call.Deny(ENOMEM, "all ", queue.depth, " slots for receives are taken");
       return FailAt(call, wr, bad_wr);
     }
-    if (!CheckEntries(call, wr->sg_list, wr->num_sge, queue.max_sge, EINVAL)) {
+    int count = wr->num_sge;
+    if (!CheckEntries(call, wr->sg_list, count, queue.max_sge, EINVAL,
+                      owner.profile().first_sge_always)) {
       return FailAt(call, wr, bad_wr);
     }
     if (!keep) continue;
     RecvRequest& request = queue.requests.Append();
     request.wr_id = wr->wr_id;
-    request.sges.Assign(wr->sg_list, wr->num_sge);
+    request.sges.Assign(wr->sg_list, count);
     request.posted = owner.core.Here();
   }
   return 0;

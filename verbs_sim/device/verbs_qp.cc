@@ -38,8 +38,9 @@ bool CheckCaps(Call& call, const Profile& profile, const ibv_qp_cap& cap) {
          call.InRange("max_recv_wr", cap.max_recv_wr, 0, profile.max_qp_wr) &&
          call.InRange("max_send_sge", cap.max_send_sge, 0, profile.max_sge) &&
          call.InRange("max_recv_sge", cap.max_recv_sge, 0, profile.max_sge) &&
-         call.InRange("max_inline_data", cap.max_inline_data, 0,
-                      profile.max_inline_data);
+         (profile.ignore_inline ||
+          call.InRange("max_inline_data", cap.max_inline_data, 0,
+                       profile.max_inline_data));
 }
 
 bool CheckQpType(Call& call, int type) {
@@ -77,6 +78,9 @@ template <typename Attr>
 ibv_qp* MakeQp(Call& call, Pd& pd, Attr& attr) {
   Context& context = *pd.context;
   const Profile& profile = pd.profile();
+  if (attr.qp_type == IBV_QPT_RC && !profile.rc_qps) {
+    return call.Refuse(EOPNOTSUPP, pd.device.name, " has no RC QPs");
+  }
   Cq* send_cq = call.FindIn<Cq>(context, attr.send_cq);
   if (send_cq == nullptr) return call.failure();
   Cq* recv_cq = call.FindIn<Cq>(context, attr.recv_cq);
@@ -88,9 +92,11 @@ ibv_qp* MakeQp(Call& call, Pd& pd, Attr& attr) {
     if (srq == nullptr) return call.failure();
     cap.max_recv_wr = cap.max_recv_sge = 0;
   }
-  if (!CheckCaps(call, profile, cap) || !HasRoomForQp(call, pd.device)) {
+  if (!CheckCaps(call, profile, cap)) {
+    if (!profile.qp_caps_set_errno) return nullptr;
     return call.failure();
   }
+  if (!HasRoomForQp(call, pd.device)) return call.failure();
   const uint32_t send_depth = GrantDepth(profile, cap.max_send_wr);
   const uint32_t recv_depth = GrantDepth(profile, cap.max_recv_wr);
   if (profile.inline_shares_sges) ShareInlineSpace(profile, cap);

@@ -29,7 +29,8 @@ bool WholeMessage::IsCertain(uint64_t first_psn) {
   return peer_ != nullptr && peer_->responder.IsIdleAt(first_psn) &&
          peer_->attr.mtu == qp_.attr.mtu &&
          (qp_.peer == 0 || qp_.peer == peer_->incarnation) &&
-         request_.opcode != IBV_WR_SEND_WITH_INV && PeerWouldAccept() &&
+         request_.opcode != IBV_WR_SEND_WITH_INV &&
+         !qp_.FetchesIntoCqe(request_) && PeerWouldAccept() &&
          ResolveOwnBuffer();
 }
 
@@ -99,6 +100,19 @@ void WholeMessage::Copy(Extents& to, const DmaCause& writer, Extents& from,
   }
 }
 
+void WholeMessage::MoveIntoCqe(const DmaCause& reader, const DmaCause& writer) {
+  char gathered[CqeData::kMaxBytes];
+  const char* bytes = request_.inline_data.data();
+  if (!request_.is_inline()) {
+    CheckBufferUnchanged(qp_, request_,
+                         absl::MakeConstSpan(local_.at, local_.count));
+    Gather(*qp_.pd, request_.sges, 0, gathered, request_.length, reader);
+    bytes = gathered;
+  }
+  ScatterToCqe(peer_->receive_pd(), peer_->receives().requests.front().sges,
+               bytes, request_.length, writer, peer_->responder.cqe_data());
+}
+
 void WholeMessage::MoveBytes() {
   const DmaCause here = {qp_, &request_.posted};
   const DmaCause there = {*peer_,
@@ -112,6 +126,9 @@ void WholeMessage::MoveBytes() {
     Scatter(*qp_.pd, request_.sges, 0, &found, sizeof found, here);
   } else if (request_.opcode == IBV_WR_RDMA_READ) {
     Copy(local_, here, remote_, there);
+  } else if (IsSend(request_.opcode) &&
+             CqeData::Fits(peer_->profile(), request_.length)) {
+    MoveIntoCqe(here, there);
   } else if (request_.is_inline()) {
     const char* bytes = request_.inline_data.data();
     for (int i = 0; i < remote_.count; bytes += remote_.at[i++].length) {

@@ -46,6 +46,8 @@ class WholeMessage {
   bool PeerWouldAccept();
   bool ResolveOwnBuffer();
   void MoveBytes();
+  [[gnu::noinline]] void MoveIntoCqe(const DmaCause& reader,
+                                     const DmaCause& writer);
 
   Qp& qp_;
   SendRequest& request_;

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_format.h"
 #include "verbs_sim/device/network.h"
 #include "verbs_sim/device/qp.h"
 #include "verbs_sim/wire/address.h"
@@ -24,6 +25,7 @@ bool IsLive(const Port& port) {
 bool Admits(const Port& to, const Port& from) {
   const std::vector<HostId>& cut = from.node->cut_off_from;
   return IsLive(to) && to.infiniband == from.infiniband &&
+         to.SharesFabricWith(from) &&
          (cut.empty() ||
           std::find(cut.begin(), cut.end(), to.node->id) == cut.end());
 }
@@ -110,6 +112,7 @@ Packet& Wire::Draft(const Qp& qp) {
                                    .dest_qpn = qp.attr.dest_qpn};
   draft_.path = qp.attr.path;
   draft_.source_qpn = qp.number;
+  draft_.pkey = qp.pkey();
   draft_.sender = qp.incarnation;
   draft_.meant_for = qp.peer;
   draft_.payload.clear();
@@ -198,6 +201,12 @@ void Wire::Arrive(const Packet& packet) {
   if (qp == nullptr || !qp->receiving() || qp->type != packet.service ||
       qp->attr.port != path.destination) {
     return;
+  }
+  if (!PkeysMatch(packet.pkey, qp->pkey())) {
+    ++network_.counters().packets_lost;
+    return qp->Explain(absl::StrFormat(
+        "dropped a packet with the P_Key %#06x, since its own is %#06x",
+        packet.pkey, qp->pkey()));
   }
   // A connected QP checks where a packet comes from, but not from which QP: the
   // headers do not say.

@@ -162,8 +162,9 @@ TEST(NicWire, ALateReceiveIsFoundAtTheNextRnrRetry) {
     rig.world.RunFor(absl::Seconds(1));
     rig.b.PostReceive();
     rig.world.RunFor(absl::Milliseconds(310));
-    EXPECT_EQ(rig.b.BytesChanged(), 0U);
+    EXPECT_EQ(rig.b.Completions(), "");
     rig.world.RunFor(absl::Milliseconds(2));
+    EXPECT_EQ(rig.b.Completions(), "101:SUCCESS");
     EXPECT_EQ(rig.b.BytesChanged(), 8U);
   }
 }

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "verbs_sim/device/cqe_data.h"
 #include "verbs_sim/device/objects.h"
 #include "verbs_sim/wire/ring.h"
 #include "verbs_sim/world/origin.h"
@@ -80,6 +81,7 @@ struct SendExtras {
   std::weak_ptr<Object> window;  // Of a bind.
   std::weak_ptr<Object> region;
   ibv_mw_bind_info bind = {};
+  CqeData response;     // If `response_in_cqe`.
   std::string failure;  // Why `status` is what it is.
 };
 
@@ -94,8 +96,9 @@ struct SendProgress {
   Stage stage = Stage::kPosted;
   bool has_fingerprint = false;
   bool has_port_time = false;  // Only a whole message books it in advance.
-  bool injected = false;       // Whether a fault chose `status`.
-  uint8_t reads_ahead = 0;     // Outstanding when it started.
+  bool response_in_cqe = false;
+  bool injected = false;    // Whether a fault chose `status`.
+  uint8_t reads_ahead = 0;  // Outstanding when it started.
   // An error here ends the request once it is the oldest.
   ibv_wc_status status = IBV_WC_SUCCESS;
   uint32_t vendor_err = 0;

@@ -18,7 +18,7 @@ queue_depth=hidden_slack round_cq_size=on inline_shares_sges=on
 
 send_before_rts=refuse_but_queue rts_resumes_sends=off recv_in_error=defer
 bad_wr_on_state_error=off bad_opcode=complete bad_atomic=refuse
-send_slots=finished
+send_slots=finished first_sge_always=off
 
 retry_7_is_endless=on check_packet_length=off check_read_depth=off
 ud_above_mtu=drop send_error_state=off
@@ -26,7 +26,7 @@ ud_above_mtu=drop send_error_state=off
 wcs_at_destroy=keep wcs_at_reset=keep junk_in_error_wcs=off
 local_errors=operation imm_access_error=remote
 grh_flag_when_connected=on imm_flag_on_sends=on cq_overrun=continue
-packet_type_in_sl=off
+packet_type_in_sl=off scatter_to_cqe=off retry_fatal_event=off
 last_wqe_event=off responder_events=off unasked_drain_event=on
 )";
 
@@ -46,6 +46,7 @@ queue_depth=power_of_two round_cq_size=on
 # The provider posts without looking at the QP's state or type.
 send_before_rts=accept recv_in_reset=accept bad_opcode=refuse_unknown
 oversized_post=enomem read_depth_zero=one vendor_errors=on
+first_sge_always=off retry_fatal_event=off
 )";
 
 }  // namespace faultline::sim

@@ -18,6 +18,14 @@
   NUMBER(mtu, kMtu, 1024, 256, 4096, "a port's active MTU") \
   NUMBER(gid_table_len, kCount, 16, 4, 1024, "slots in a port's GID table") \
   FLAG(roce_v1_gids, false, "list each address as RoCE v1 too, in slots 2 and 3") \
+  FLAG(foreign_gids, false, "RoCE lists another network namespace's address before the port's own") \
+  FLAG(untagged_gids, false, "RoCE runs on a VLAN, and lists the untagged address first") \
+  NUMBER(pkey0, kCount, 0xffff, 0, 0xffff, "InfiniBand's first P_Key; bit 15 marks a full member") \
+  NUMBER(pkey1, kCount, 0, 0, 0xffff, "its second; 0 for none") \
+  NUMBER(pkey2, kCount, 0, 0, 0xffff, "its third; 0 for none") \
+  NUMBER(fabric, kCount, 0, 0, 0xffff, "a device reaches only those with the same number") \
+  CHOICE(transport_type, TransportType, (kIb, kIwarp, kUnspecified), "reported in ibv_device; nothing else changes") \
+  CHOICE(driver, Driver, (kFaultline, kMana), "the driver that sysfs names") \
   NUMBER(vendor_id, kCount, 0xfa17, 0, 0xffffff, "reported by query_device") \
   NUMBER(vendor_part_id, kCount, 0, 0, 0xffffffff, "reported by query_device") \
   NUMBER(latency, kNanoseconds, 1000, 1, 60000000000, "one-way delay of a packet") \
@@ -47,6 +55,7 @@
   NUMBER(key_budget, kCount, kUnlimited, 0, kUnlimited, "memory keys; EAGAIN beyond it") \
   NUMBER(qp_budget, kCount, kUnlimited, 0, kUnlimited, "QPs; ENOMEM beyond it") \
   /* Features. */ \
+  FLAG(rc_qps, true, "RC QPs can be made; EOPNOTSUPP otherwise") \
   FLAG(atomics, true, "atomic operations are supported") \
   FLAG(resize_cq, true, "resize_cq is supported") \
   FLAG(resize_srq, true, "modify_srq can change max_wr; EINVAL otherwise") \
@@ -56,6 +65,9 @@
   /* Calls. */ \
   CHOICE(error_convention, ErrorConvention, (kPositive, kMinusOne, kNegative), "how a verb that should return an errno reports it") \
   FLAG(stale_errno, true, "such a verb leaves errno as it was") \
+  FLAG(qp_caps_set_errno, true, "create_qp sets errno when it refuses the capacities") \
+  FLAG(report_max_msg_sz, true, "query_port gives max_msg_sz, and not 0") \
+  NUMBER(max_gid_table_bytes, kBytes, 65535, 32, kUnlimited, "query_gid_table gives EINVAL for a larger array") \
   FLAG(check_attributes, true, "modify_qp refuses a path MTU, P_Key index, QP number, counter or responder depth that is out of range") \
   FLAG(reset_from_error, true, "a QP in ERR can be reset and used again") \
   FLAG(reuse_qp_numbers, true, "a new QP takes the number most recently freed") \
@@ -77,6 +89,8 @@
   CHOICE(bad_opcode, BadOpcode, (kRefuse, kComplete, kRefuseUnknown), "an opcode that the QP lacks: EINVAL; LOC_QP_OP_ERR; or EINVAL only beyond IBV_WR_DRIVER1") \
   CHOICE(bad_atomic, BadAtomic, (kComplete, kRefuse), "a misaligned or short atomic: an error completion, or EINVAL") \
   CHOICE(send_slots, SendSlots, (kPolled, kFinished), "when a send queue's slot is free again") \
+  FLAG(first_sge_always, true, "a plain write, a read or a receive uses sg_list[0] even if num_sge is 0, unless sg_list is null") \
+  FLAG(ignore_inline, false, "create_qp grants any max_inline_data, and posts ignore IBV_SEND_INLINE") \
   /* The wire. */ \
   FLAG(retry_7_is_endless, false, "a retry_cnt of 7 never gives up") \
   FLAG(check_packet_length, true, "a responder refuses packets cut for another path MTU") \
@@ -98,6 +112,8 @@
   FLAG(packet_type_in_sl, true, "on RoCE, a datagram's completion tells IPv4 from IPv6 in sl") \
   FLAG(imm_flag_on_sends, false, "send completions set IBV_WC_WITH_IMM") \
   CHOICE(cq_overrun, CqOverrun, (kFatal, kContinue), "a full CQ: it and its QPs fail, or the entry is lost") \
+  FLAG(scatter_to_cqe, true, "the CPU stores a payload of up to 32 bytes, during the poll") \
+  FLAG(retry_fatal_event, true, "QP_FATAL is sent beside RETRY_EXC_ERR") \
   FLAG(last_wqe_event, true, "QP_LAST_WQE_REACHED is sent") \
   FLAG(responder_events, true, "QP_ACCESS_ERR, QP_REQ_ERR and COMM_EST are sent") \
   FLAG(unasked_drain_event, false, "SQ_DRAINED is sent without en_sqd_async_notify") \

@@ -1,5 +1,9 @@
 // The verbs that post requests, and take completions and events.
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <type_traits>
 
 #include "transport/verbs/events.h"
@@ -15,6 +19,22 @@ constexpr int kMaxCompletions = 65536;
 bool NamesObject(ibv_event_type type) {
   const EventElement element = ElementOfEvent(type);
   return element != EventElement::kNone && element != EventElement::kPort;
+}
+
+// Some providers read the first entry of an empty list. For the others, its
+// pointer may well dangle, so the kernel does the reading.
+ibv_sge* LendFirstEntry(Call& call, ibv_sge* list) {
+  const auto room = call.Reserve<ibv_sge>();
+  if (room.here == nullptr) return nullptr;
+  const iovec to = {room.here, sizeof(ibv_sge)};
+  const iovec from = {list, sizeof(ibv_sge)};
+  const int saved_errno = errno;
+  const ssize_t bytes = process_vm_readv(getpid(), &to, 1, &from, 1, 0);
+  const bool forbidden = bytes < 0 && errno != EFAULT;
+  errno = saved_errno;
+  if (bytes == sizeof(ibv_sge)) return room.there;
+  // An address in the first page is as wild for the runner.
+  return forbidden ? nullptr : FromWord<ibv_sge*>(alignof(ibv_sge));
 }
 
 }  // namespace
@@ -51,6 +71,8 @@ int RemoteVerbs::Post(Verb verb, void* queue, Request* chain, Request** bad) {
           call.Lend(unsent->sg_list, static_cast<size_t>(unsent->num_sge))
               .there;
       if (copy.here->sg_list == nullptr) break;
+    } else if (unsent->num_sge == 0 && unsent->sg_list != nullptr) {
+      copy.here->sg_list = LendFirstEntry(call, unsent->sg_list);
     }
     if constexpr (std::is_same_v<Request, ibv_send_wr>) {
       if (mirror != nullptr) Translate(static_cast<ibv_qp*>(queue), *copy.here);

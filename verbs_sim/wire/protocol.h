@@ -18,6 +18,16 @@ inline constexpr uint8_t kEndlessRetries = 7;
 // Ethernet, IPv4, UDP, the base transport header and the checksums.
 inline constexpr uint32_t kHeaderBytes = 62;
 
+inline constexpr uint16_t kDefaultPkey = 0xffff;
+
+// Two ends talk within one partition, unless both are limited members.
+constexpr bool PkeysMatch(uint16_t a, uint16_t b) {
+  constexpr uint16_t kFullMember = 0x8000;
+  constexpr uint16_t kPartition = 0x7fff;
+  return (a & kPartition) != 0 && (a & kPartition) == (b & kPartition) &&
+         ((a | b) & kFullMember) != 0;
+}
+
 // How far `psn` is ahead of `base`; negative if it is behind.
 constexpr int32_t PsnDistance(uint64_t psn, uint64_t base) {
   return static_cast<int32_t>(static_cast<uint32_t>(psn - base) << 8) >> 8;
