@@ -28,6 +28,8 @@ struct PortReport {
   int chosen_gid_index = -1;
   // What would stop the transport on this port; OK if nothing.
   absl::Status status;
+  // The P_Key that it would dial with; 0 on RoCE. Bit 15 marks a full member.
+  int chosen_pkey = 0;
 };
 
 struct DeviceReport {

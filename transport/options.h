@@ -19,8 +19,9 @@ struct NetworkOptions {
   std::vector<std::string> devices;
   // 0 means every port.
   int port = 0;
-  // At most one of these two. With neither, a RoCE v2 IPv4 address is preferred
-  // to any other. An index can move when a port flaps; a subnet cannot.
+  // At most one of these two. With neither, the bootstrap socket's address is
+  // preferred, then any of this network namespace, and RoCE v2 over IPv4 among
+  // equals. An index can move when a port flaps; a subnet cannot.
   std::string gid_subnet;  // "10.1.0.0/16" or "fd00::/64".
   int gid_index = -1;
 
@@ -34,6 +35,11 @@ struct NetworkOptions {
   int retry_count = 7;
   int rnr_retry_count = 7;  // 7 means without limit.
   int rnr_timer = 12;       // 0.64 ms.
+
+  // InfiniBand's partition, as a P_Key whose membership bit is ignored. With 0,
+  // a dialer takes the first of which its port is a full member, and a listener
+  // takes the dialer's. RoCE has no partitions, and ignores this.
+  int pkey = 0;
 };
 
 // Only peers that share a key can connect; a key is never sent. To rotate, give

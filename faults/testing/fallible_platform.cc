@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "faults/testing/cell.h"
@@ -78,6 +79,9 @@ class FalliblePlatform final : public Platform {
     return below_.ProcessGeneration();
   }
   uint64_t LockedMemoryLimit() override { return below_.LockedMemoryLimit(); }
+  std::vector<std::string> InterfaceAddresses() override {
+    return below_.InterfaceAddresses();
+  }
 
  private:
   template <typename Result, typename... Params, typename... Args>

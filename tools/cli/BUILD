@@ -75,6 +75,8 @@ cc_library(
     srcs = [
         "commands.h",
         "doctor.cc",
+        "doctor_loopback.cc",
+        "doctor_loopback.h",
         "doctor_report.cc",
     ],
     hdrs = ["doctor_report.h"],
@@ -82,8 +84,12 @@ cc_library(
         ":command",
         "//transport",
         "//transport:options",
+        "//transport/platform",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/strings:str_format",
+        "@com_google_absl//absl/time",
     ],
 )
 

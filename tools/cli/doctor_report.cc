@@ -2,9 +2,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "tools/cli/doctor_loopback.h"
 #include "transport/transport.h"
 
 namespace faultline::cli {
@@ -13,6 +16,11 @@ namespace {
 // About what the default pools take for a few peers.
 constexpr size_t kTrialBytes = size_t{4} << 20;
 
+bool IsLimitedMember(const PortReport& port) {
+  constexpr int kFullMember = 0x8000;
+  return port.chosen_pkey != 0 && (port.chosen_pkey & kFullMember) == 0;
+}
+
 void DescribePort(const PortReport& port, std::string& out) {
   absl::StrAppendFormat(&out, "  port %d: %s, %s, MTU %d\n", port.number,
                         port.state, port.link_layer, port.active_mtu);
@@ -20,6 +28,12 @@ void DescribePort(const PortReport& port, std::string& out) {
     absl::StrAppendFormat(
         &out, "    GID %-3d %-8s %s%s\n", gid.index, gid.type, gid.address,
         gid.index == port.chosen_gid_index ? "  (chosen)" : "");
+  }
+  if (port.chosen_pkey != 0) {
+    absl::StrAppendFormat(&out, "    P_Key %#06x, %s\n", port.chosen_pkey,
+                          IsLimitedMember(port)
+                              ? "a limited member: it reaches only full members"
+                              : "a full member");
   }
   if (!port.status.ok())
     absl::StrAppend(&out, "    unusable: ", port.status.message(), "\n");
@@ -53,6 +67,33 @@ absl::Status TryRegistering(const Backend& backend,
   return status;
 }
 
+// Reports on each usable port. Returns a failure if none has passed.
+absl::Status TryPorts(const Backend& backend, NetworkOptions options,
+                      const std::vector<DeviceReport>& devices,
+                      std::string& out) {
+  absl::Status first_failure;
+  bool any_works = false;
+  for (const DeviceReport& device : devices) {
+    for (const PortReport& port : device.ports) {
+      if (!device.status.ok() || !port.status.ok()) continue;
+      absl::StrAppendFormat(&out, "%s port %d to itself: ", device.name,
+                            port.number);
+      if (IsLimitedMember(port)) {
+        absl::StrAppend(&out, "not tried, as a limited member\n");
+        any_works = true;
+        continue;
+      }
+      options.devices = {device.name};
+      options.port = port.number;
+      const absl::Status status = TryLoopback(backend, options);
+      absl::StrAppend(&out, status.ok() ? "works" : status.message(), "\n");
+      any_works |= status.ok();
+      first_failure.Update(status);
+    }
+  }
+  return any_works ? absl::OkStatus() : first_failure;
+}
+
 }  // namespace
 
 Diagnosis Diagnose(const Backend& backend, const NetworkOptions& options) {
@@ -74,10 +115,10 @@ Diagnosis Diagnose(const Backend& backend, const NetworkOptions& options) {
   }
   for (const DeviceReport& device : *devices)
     DescribeDevice(device, diagnosis.report);
-  if (const absl::Status tried = TryRegistering(backend, options);
-      !tried.ok()) {
-    diagnosis.obstacles.emplace_back(tried.message());
-  }
+  absl::Status tried = TryRegistering(backend, options);
+  if (tried.ok())
+    tried = TryPorts(backend, options, *devices, diagnosis.report);
+  if (!tried.ok()) diagnosis.obstacles.emplace_back(tried.message());
   return diagnosis;
 }
 

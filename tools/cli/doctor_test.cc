@@ -42,6 +42,29 @@ TEST(Doctor, NamesWhatWouldStopTheTransport) {
                       ObstaclesUnder("set memlock=1MiB"));
 }
 
+TEST(Doctor, ConnectsEachPortToItself) {
+  const Diagnosis diagnosis =
+      DiagnoseUnder("set devices=2\nset host=h dev=sim0 rc_qps=off");
+  EXPECT_TRUE(diagnosis.obstacles.empty());
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "EOPNOTSUPP", diagnosis.report);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "sim1 port 1 to itself: works",
+                      diagnosis.report);
+  EXPECT_EQ(ObstaclesUnder("set memlock=8MiB"), "");
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "ibv_create_qp",
+                      ObstaclesUnder("set rc_qps=off"));
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "RETRY_EXC_ERR",
+                      ObstaclesUnder("packet -> drop"));
+}
+
+TEST(Doctor, ShowsThePartition) {
+  const std::string limited = "set link_layer=infiniband pkey0=0x7fff";
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "P_Key 0x8001, a full member",
+                      DiagnoseUnder(limited + " pkey1=0x8001").report);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "P_Key 0x7fff, a limited member",
+                      DiagnoseUnder(limited).report);
+  EXPECT_EQ(ObstaclesUnder(limited), "");
+}
+
 TEST(Doctor, ADeadPortBesideAGoodOneIsNoObstacle) {
   const Diagnosis diagnosis =
       DiagnoseUnder("set ports=2\nat 1us host=h port=1 -> port_down");

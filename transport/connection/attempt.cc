@@ -36,7 +36,7 @@ std::string Printable(std::string text) {
 
 int AttemptsWorth(const absl::Status& cause, size_t ports) {
   const bool lasting =
-      VerbErrno(cause) == EINVAL ||
+      VerbErrno(cause) == EINVAL || VerbErrno(cause) == EOPNOTSUPP ||
       (VerbErrno(cause) == 0 &&
        (absl::IsInvalidArgument(cause) || absl::IsFailedPrecondition(cause)));
   return lasting ? static_cast<int>(ports) : 0;
@@ -303,7 +303,7 @@ void Attempt::AnswerOffer() {
 }
 
 std::optional<uint8_t> Attempt::ChoosePsn(size_t lane, Direction direction,
-                                          uint32_t PsnPair::* which) const {
+                                          uint32_t PsnPair::*which) const {
   for (uint8_t choice = 0; choice < kPsnChoices; ++choice) {
     const uint32_t psn = offer_.lanes[lane].psns[choice].*which;
     if (connection_->AllowsPsn(lane, direction, psn)) return choice;

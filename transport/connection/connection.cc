@@ -42,6 +42,7 @@ Connection::~Connection() {
 
 absl::Status Connection::Admit(absl::string_view peer_description,
                                const std::optional<PortAddress>& peer,
+                               const BootstrapEnds& bootstrap,
                                std::vector<SpareQp> spares) {
   absl::StatusOr<Admission> admission =
       registry_.data_plane().Admit(*this, peer_description);
@@ -52,12 +53,14 @@ absl::Status Connection::Admit(absl::string_view peer_description,
   const ibv_device_attr& attr = device().attr();
   qps_ = std::make_shared<QueuePairs>(QueuePairs{
       .verbs = env_.verbs,
+      .platform = env_.platform,
       .options = env_.network,
-      .quirks = QuirksOf(attr.vendor_id),
+      .quirks = device().quirks(),
       .context = device().context(),
       .pd = device().pd(),
       .port = port_.number,
       .peer = peer,
+      .bootstrap = bootstrap,
       .read_depth = static_cast<uint8_t>(std::min(
           {attr.max_qp_rd_atom, attr.max_qp_init_rd_atom, kMaxReadDepth}))});
   for (QpSpec& spec : admission->lanes) PlanLane(std::move(spec), spares);

@@ -61,6 +61,7 @@ class Connection final : public Link, public Actor {
   // an error nothing is reserved, and the connection can simply be destroyed.
   absl::Status Admit(absl::string_view peer_description,
                      const std::optional<PortAddress>& peer,
+                     const BootstrapEnds& bootstrap,
                      std::vector<SpareQp> spares);
   // Once kPrepared; `lanes` has an entry for each.
   void Activate(const PortAddress& peer, uint8_t peer_read_depth,

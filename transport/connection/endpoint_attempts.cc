@@ -173,6 +173,7 @@ void EndpointControl::ProvideConnection() {
          .counters = counters_,
          .peer_description = attempt_->peer_description(),
          .peer = dialer ? std::nullopt : std::optional(offer.side.address),
+         .bootstrap = attempt_->wire().Ends(),
          .spares =
              previous_ ? previous_->TakeSpares() : std::vector<SpareQp>()});
   }

@@ -21,8 +21,9 @@ constexpr size_t kSubnetPrefixBytes = 8;
 std::string DescribeMove(const QueuePairs& qps, const ibv_qp_attr& attr) {
   switch (attr.qp_state) {
     case IBV_QPS_INIT:
-      return absl::StrFormat("to INIT with port_num=%d qp_access_flags=%#x",
-                             attr.port_num, attr.qp_access_flags);
+      return absl::StrFormat(
+          "to INIT with port_num=%d qp_access_flags=%#x pkey_index=%d",
+          attr.port_num, attr.qp_access_flags, attr.pkey_index);
     case IBV_QPS_RTR:
       return absl::StrFormat(
           "to RTR from GID %s (index %d) to GID %s (LID %d) with path_mtu=%d "
@@ -77,12 +78,16 @@ absl::Status CreateLaneQp(const QueuePairs& qps, QueuePairs::Lane& lane) {
   for (;;) {
     ibv_qp_init_attr attr = lane.request;
     attr.cap.max_inline_data = inline_bytes;
+    errno = 0;
     lane.qp = qps.verbs.CreateQp(qps.pd, &attr);
-    const int error = ErrnoOf(Verb::kCreateQp, lane.qp);
-    if (error == 0) {
+    if (lane.qp != nullptr) {
       lane.granted = attr.cap;
+      lane.granted.max_inline_data =
+          std::min(attr.cap.max_inline_data, qps.quirks.max_inline_bytes);
       return absl::OkStatus();
     }
+    // bnxt_re refuses capacities that it lacks without setting errno.
+    const int error = errno == 0 ? EINVAL : ErrnoOf(Verb::kCreateQp, lane.qp);
     if (error != EINVAL || inline_bytes == 0) {
       const ibv_qp_cap& cap = lane.request.cap;
       return VerbStatus(
@@ -113,7 +118,8 @@ ibv_ah_attr AddressOfPeer(const QueuePairs& qps, uint8_t service_level) {
   return address;
 }
 
-absl::Status MoveToRtr(const QueuePairs& qps, const QueuePairs::Lane& lane) {
+absl::Status MoveToRtr(const QueuePairs& qps, const QueuePairs::Lane& lane,
+                       int extra_mask) {
   ibv_qp_attr attr = {};
   attr.ah_attr = AddressOfPeer(qps, lane.service_level);
   attr.path_mtu = qps.PathMtu();
@@ -121,9 +127,11 @@ absl::Status MoveToRtr(const QueuePairs& qps, const QueuePairs::Lane& lane) {
   attr.rq_psn = lane.first_receive_psn;
   attr.max_dest_rd_atomic = qps.read_depth;
   attr.min_rnr_timer = static_cast<uint8_t>(qps.options->rnr_timer);
+  attr.pkey_index = qps.path.pkey_index;
   return MoveQp(qps, lane.qp, IBV_QPS_RTR, attr,
-                IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                    IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+                extra_mask | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                    IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                    IBV_QP_MIN_RNR_TIMER);
 }
 
 absl::Status MoveToRts(const QueuePairs& qps, const QueuePairs::Lane& lane) {
@@ -147,7 +155,8 @@ ibv_mtu QueuePairs::PathMtu() const {
 
 absl::Status QueuePairs::Prepare() {
   const absl::StatusOr<Path> chosen =
-      PortQuery(verbs, context, port).ChoosePath(*options, peer);
+      PortQuery(verbs, context, port)
+          .ChoosePath(*options, platform, peer, bootstrap);
   if (!chosen.ok()) return chosen.status();
   path = *chosen;
   for (Lane& lane : lanes) {
@@ -157,6 +166,7 @@ absl::Status QueuePairs::Prepare() {
     }
     ibv_qp_attr attr = {};
     attr.port_num = port;
+    attr.pkey_index = path.pkey_index;
     attr.qp_access_flags = lane.access;
     absl::Status moved =
         MoveQp(*this, lane.qp, IBV_QPS_INIT, attr,
@@ -167,12 +177,22 @@ absl::Status QueuePairs::Prepare() {
 }
 
 absl::Status QueuePairs::Activate() {
-  const absl::StatusOr<int> index =
-      PortQuery(verbs, context, port).FindGidIndex(path.address);
+  const PortQuery query(verbs, context, port);
+  const absl::StatusOr<int> index = query.FindGidIndex(path.address);
   if (!index.ok()) return index.status();
   path.gid_index = *index;
+  int extra_mask = 0;
+  if (path.pkey_table_length != 0) {
+    // A dialer chose its key before it knew the peer's.
+    const absl::StatusOr<PkeySlot> slot =
+        query.FindPkey(*options, path.pkey_table_length, peer);
+    if (!slot.ok()) return slot.status();
+    if (slot->index != path.pkey_index) extra_mask = IBV_QP_PKEY_INDEX;
+    path.pkey_index = slot->index;
+    path.address.pkey = slot->pkey;
+  }
   for (const Lane& lane : lanes) {
-    absl::Status status = MoveToRtr(*this, lane);
+    absl::Status status = MoveToRtr(*this, lane, extra_mask);
     if (status.ok()) status = MoveToRts(*this, lane);
     if (!status.ok()) return status;
   }

@@ -13,6 +13,7 @@
 #include "transport/device/path.h"
 #include "transport/device/quirks.h"
 #include "transport/options.h"
+#include "transport/platform/platform.h"
 #include "transport/verbs/verbs.h"
 
 namespace faultline::internal {
@@ -53,6 +54,7 @@ struct QueuePairs {
   ibv_mtu PathMtu() const;
 
   Verbs& verbs;
+  Platform& platform;
   std::shared_ptr<const NetworkOptions> options;
   Quirks quirks;
   ibv_context* context = nullptr;
@@ -63,6 +65,7 @@ struct QueuePairs {
   Path path = {};
   // Known before Prepare on the accepting end, and before Activate on both.
   std::optional<PortAddress> peer = {};
+  BootstrapEnds bootstrap = {};
   uint8_t read_depth = 0;
 };
 

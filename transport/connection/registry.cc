@@ -22,8 +22,9 @@ absl::StatusOr<std::shared_ptr<Connection>> Registry::Admit(Request request) {
   auto connection = std::make_shared<Connection>(
       *this, id, std::move(request.port), request.endpoint,
       std::move(request.counters));
-  absl::Status admitted = connection->Admit(
-      request.peer_description, request.peer, std::move(request.spares));
+  absl::Status admitted =
+      connection->Admit(request.peer_description, request.peer,
+                        request.bootstrap, std::move(request.spares));
   if (!admitted.ok()) return admitted;
   connections_.emplace(id, connection);
   ++undrained_;

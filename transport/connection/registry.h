@@ -29,6 +29,7 @@ class Registry final : private DeviceSet::Observer {
     std::shared_ptr<EndpointCounters> counters;
     absl::string_view peer_description;
     std::optional<PortAddress> peer;
+    BootstrapEnds bootstrap;
     std::vector<SpareQp> spares;
   };
 

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "transport/device/quirks.h"
 #include "transport/device/resource.h"
 
 namespace faultline::internal {
@@ -25,6 +26,7 @@ struct DeviceFacts {
 
   std::string name;
   ibv_device_attr attr = {};
+  Quirks quirks;
   // The smallest max_msg_sz of its ports.
   uint32_t max_message_bytes = 0;
   // Those that the options allow.
@@ -44,6 +46,7 @@ class Device {
   int index() const { return index_; }
   const std::string& name() const { return facts_.name; }
   const ibv_device_attr& attr() const { return facts_.attr; }
+  const Quirks& quirks() const { return facts_.quirks; }
   uint32_t max_message_bytes() const { return facts_.max_message_bytes; }
   ibv_context* context() const { return context_.get(); }
   ibv_pd* pd() const { return pd_.get(); }

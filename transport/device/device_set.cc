@@ -101,10 +101,11 @@ class DeviceSet::Slot final : public Actor {
       if (set_.closing_ || !failure_.ok()) TakeDown();
     } else if (!set_.closing_ && Reached(reopen_at_)) {
       opening_ = std::make_shared<Opening>();
-      RunBlocking(WorkKind::kSetUp, [&verbs = env_.verbs, name = name_,
-                                     options = env_.network, out = opening_] {
-        *out = OpenNamedDevice(verbs, name, *options);
-      });
+      RunBlocking(WorkKind::kSetUp,
+                  [&verbs = env_.verbs, &platform = env_.platform, name = name_,
+                   options = env_.network, out = opening_] {
+                    *out = OpenNamedDevice(verbs, platform, name, *options);
+                  });
     }
   }
 
@@ -212,7 +213,8 @@ absl::Status DeviceSet::Open() {
   for (const std::string& name : *names) {
     slots_.push_back(
         std::make_unique<Slot>(*this, static_cast<int>(slots_.size()), name));
-    Opening opening = OpenNamedDevice(env_.verbs, name, *env_.network);
+    Opening opening =
+        OpenNamedDevice(env_.verbs, env_.platform, name, *env_.network);
     absl::Status ports = opening.ports;
     if (absl::IsUnavailable(ports) && VerbErrno(ports) == 0) {
       ports = Annotate(ports, "no active port");

@@ -2,11 +2,8 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "transport/device/opening.h"
 #include "transport/device/path.h"
 #include "transport/device/settings.h"
@@ -22,7 +19,7 @@ const char* GidTypeName(uint32_t type) {
   return type == IBV_GID_TYPE_ROCE_V1 ? "RoCE v1" : "IB";
 }
 
-PortReport InspectPort(const internal::PortQuery& query,
+PortReport InspectPort(const internal::PortQuery& query, Platform& platform,
                        const NetworkOptions& options) {
   PortReport report;
   if (const auto attr = query.Attributes(); attr.ok()) {
@@ -39,9 +36,12 @@ PortReport InspectPort(const internal::PortQuery& query,
            .type = GidTypeName(entry.gid_type)});
     }
   }
-  const absl::StatusOr<internal::Path> path = query.ChoosePath(options, {});
+  const absl::StatusOr<internal::Path> path =
+      query.ChoosePath(options, platform);
   report.status = path.status();
-  if (path.ok()) report.chosen_gid_index = path->gid_index;
+  if (!path.ok()) return report;
+  report.chosen_gid_index = path->gid_index;
+  report.chosen_pkey = path->address.pkey;
   return report;
 }
 
@@ -52,20 +52,14 @@ void ReadPlacement(Platform& platform, const ibv_device& device,
   if (int number = 0; node.ok() && absl::SimpleAtoi(*node, &number)) {
     report.numa_node = number;
   }
-  const auto uevent = platform.ReadSystemFile(folder + "uevent");
-  if (!uevent.ok()) return;
-  for (absl::string_view line : absl::StrSplit(*uevent, '\n')) {
-    if (absl::ConsumePrefix(&line, "PCI_SLOT_NAME=")) {
-      report.pci_address = std::string(absl::StripAsciiWhitespace(line));
-    }
-  }
+  report.pci_address = internal::ReadUevent(platform, device, "PCI_SLOT_NAME");
 }
 
 DeviceReport InspectDevice(const Backend& backend, const std::string& name,
                            const NetworkOptions& options) {
   Verbs& verbs = *backend.verbs;
   const internal::Opening opening =
-      internal::OpenNamedDevice(verbs, name, options);
+      internal::OpenNamedDevice(verbs, *backend.platform, name, options);
   DeviceHandle context(verbs, opening.context);
   PdHandle pd(verbs, opening.pd);
 
@@ -78,8 +72,8 @@ DeviceReport InspectDevice(const Backend& backend, const std::string& name,
   report.firmware = opening.facts.attr.fw_ver;
   ReadPlacement(*backend.platform, *context->device, report);
   for (const internal::DeviceFacts::Port& port : opening.facts.ports) {
-    report.ports.push_back(
-        InspectPort({verbs, context.get(), port.number}, options));
+    report.ports.push_back(InspectPort({verbs, context.get(), port.number},
+                                       *backend.platform, options));
     report.ports.back().number = port.number;
   }
   // A handle that refuses here is tried once more by its destructor.

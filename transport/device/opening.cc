@@ -8,7 +8,10 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "transport/device/path.h"
+#include "transport/device/quirks.h"
 #include "transport/verbs/verb_status.h"
 
 namespace faultline::internal {
@@ -39,9 +42,13 @@ absl::Status OpenContext(Verbs& verbs, Opening& opening) {
   absl::Status listed =
       ForEachDevice(verbs, [&](ibv_device* device, absl::string_view name) {
         if (name != opening.facts.name || opening.context != nullptr) return;
-        if (device->transport_type == IBV_TRANSPORT_IWARP) {
-          opened = absl::UnimplementedError(
-              "it is an iWARP device; InfiniBand or RoCE is needed");
+        // RoCE has InfiniBand's transport.
+        if (device->transport_type != IBV_TRANSPORT_IB) {
+          opened = absl::UnimplementedError(absl::StrCat(
+              device->transport_type == IBV_TRANSPORT_IWARP
+                  ? "it is an iWARP device"
+                  : "it has a transport of its own, as EFA and usNIC do",
+              "; InfiniBand or RoCE is needed"));
           return;
         }
         opening.context = verbs.OpenDevice(device);
@@ -52,15 +59,15 @@ absl::Status OpenContext(Verbs& verbs, Opening& opening) {
 }
 
 // Fills in `facts.ports`, and returns why none of them can be used.
-absl::Status SurveyPorts(Verbs& verbs, const NetworkOptions& options,
-                         Opening& opening) {
+absl::Status SurveyPorts(Verbs& verbs, Platform& platform,
+                         const NetworkOptions& options, Opening& opening) {
   DeviceFacts& facts = opening.facts;
   absl::Status problem;
   for (int number = 1; number <= facts.attr.phys_port_cnt; ++number) {
     if (options.port != 0 && number != options.port) continue;
     const auto port = static_cast<uint8_t>(number);
     const absl::StatusOr<Path> path =
-        PortQuery(verbs, opening.context, port).ChoosePath(options, {});
+        PortQuery(verbs, opening.context, port).ChoosePath(options, platform);
     facts.ports.push_back({.number = port, .usable = path.ok()});
     problem.Update(
         Annotate(path.status(), absl::StrCat(facts.name, " port ", number)));
@@ -72,12 +79,12 @@ absl::Status SurveyPorts(Verbs& verbs, const NetworkOptions& options,
   }
   if (facts.max_message_bytes != 0) return absl::OkStatus();
   // Each connection settles its own limit, once a port is up.
-  facts.max_message_bytes = uint32_t{1} << 30;
+  facts.max_message_bytes = kAssumedMaxMessageBytes;
   return problem;
 }
 
-absl::Status OpenInto(Verbs& verbs, const NetworkOptions& options,
-                      Opening& opening) {
+absl::Status OpenInto(Verbs& verbs, Platform& platform,
+                      const NetworkOptions& options, Opening& opening) {
   if (absl::Status opened = OpenContext(verbs, opening); !opened.ok()) {
     return opened;
   }
@@ -90,7 +97,12 @@ absl::Status OpenInto(Verbs& verbs, const NetworkOptions& options,
         absl::StrCat("port ", std::max(options.port, 1),
                      " is above its number of ports, ", attr.phys_port_cnt));
   }
-  opening.ports = SurveyPorts(verbs, options, opening);
+  opening.facts.quirks =
+      QuirksOf(attr.vendor_id,
+               attr.vendor_id == 0
+                   ? ReadUevent(platform, *opening.context->device, "DRIVER")
+                   : "");
+  opening.ports = SurveyPorts(verbs, platform, options, opening);
   opening.pd = verbs.AllocPd(opening.context);
   return VerbStatus(Verb::kAllocPd, ErrnoOf(Verb::kAllocPd, opening.pd));
 }
@@ -132,11 +144,26 @@ bool IsUnlisted(Verbs& verbs, const ibv_device* device) {
   return listed.ok() && !found;
 }
 
-Opening OpenNamedDevice(Verbs& verbs, const std::string& name,
+std::string ReadUevent(Platform& platform, const ibv_device& device,
+                       absl::string_view variable) {
+  const absl::StatusOr<std::string> text = platform.ReadSystemFile(
+      absl::StrCat(device.ibdev_path, "/device/uevent"));
+  if (!text.ok()) return "";
+  for (absl::string_view line : absl::StrSplit(*text, '\n')) {
+    if (absl::ConsumePrefix(&line, variable) &&
+        absl::ConsumePrefix(&line, "=")) {
+      return std::string(line);
+    }
+  }
+  return "";
+}
+
+Opening OpenNamedDevice(Verbs& verbs, Platform& platform,
+                        const std::string& name,
                         const NetworkOptions& options) {
   Opening opening;
   opening.facts.name = name;
-  opening.status = Annotate(OpenInto(verbs, options, opening), name);
+  opening.status = Annotate(OpenInto(verbs, platform, options, opening), name);
   return opening;
 }
 

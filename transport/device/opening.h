@@ -12,6 +12,7 @@
 #include "absl/strings/string_view.h"
 #include "transport/device/device.h"
 #include "transport/options.h"
+#include "transport/platform/platform.h"
 #include "transport/verbs/verbs.h"
 
 namespace faultline::internal {
@@ -26,6 +27,11 @@ absl::StatusOr<std::vector<std::string>> SelectDevices(
 // its name.
 bool IsUnlisted(Verbs& verbs, const ibv_device* device);
 
+// A variable of the device's uevent file in sysfs, such as "DRIVER"; empty if
+// it cannot be read.
+std::string ReadUevent(Platform& platform, const ibv_device& device,
+                       absl::string_view variable);
+
 struct Opening {
   // Whatever `status` is, the caller must see to those that are not null.
   ibv_context* context = nullptr;
@@ -37,8 +43,8 @@ struct Opening {
   absl::Status ports;
 };
 
-Opening OpenNamedDevice(Verbs& verbs, const std::string& name,
-                        const NetworkOptions& options);
+Opening OpenNamedDevice(Verbs& verbs, Platform& platform,
+                        const std::string& name, const NetworkOptions& options);
 
 }  // namespace faultline::internal
 

@@ -1,14 +1,17 @@
 #include "transport/device/path.h"
 
 #include <arpa/inet.h>
+#include <endian.h>
 
 #include <algorithm>
 #include <bit>
 #include <cerrno>
 #include <cstring>
+#include <tuple>
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "transport/verbs/names.h"
@@ -20,7 +23,8 @@ namespace {
 // An IPv4 address is the last four bytes of a GID that starts like this.
 constexpr Gid kIpv4Prefix = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
 constexpr int kIpv4PrefixBits = 96;
-constexpr size_t kMaxGidEntries = 1 << 14;
+// libibverbs refuses a larger array.
+constexpr size_t kMaxGidEntries = UINT16_MAX / sizeof(ibv_gid_entry);
 
 int CommonBits(const Gid& a, const Gid& b) {
   for (size_t i = 0; i < a.size(); ++i) {
@@ -40,36 +44,63 @@ bool IsLinkLocal(const Gid& gid) {
   return gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80;
 }
 
-// Higher is better; negative if `entry` cannot be used.
-int ScoreGid(const ibv_gid_entry& entry,
-             const std::optional<PortAddress>& peer) {
+// What a GID is chosen by, beside the options.
+struct GidWishes {
+  // A GID table lists the addresses of every network namespace on the device.
+  std::vector<Gid> in_namespace;
+  BootstrapEnds bootstrap;
+  std::optional<PortAddress> peer;
+};
+
+// Whether it is the bootstrap socket's address; whether this namespace has it;
+// and how well it suits otherwise. Higher is better.
+using GidRank = std::tuple<bool, bool, int>;
+
+// Nothing if `entry` cannot be used.
+std::optional<GidRank> RankGid(const ibv_gid_entry& entry,
+                               const GidWishes& wishes) {
   const Gid gid = ToGid(entry.gid);
-  if (peer.has_value()) {
-    if (entry.gid_type != peer->gid_type || IsIpv4(gid) != IsIpv4(peer->gid)) {
-      return -1;
-    }
-    return CommonBits(gid, peer->gid);
+  const bool bootstraps = gid == wishes.bootstrap.local;
+  const bool ours = std::count(wishes.in_namespace.begin(),
+                               wishes.in_namespace.end(), gid) != 0;
+  const std::optional<PortAddress>& peer = wishes.peer;
+  if (!peer.has_value()) {
+    return GidRank(bootstraps, ours,
+                   (entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 4 : 0) +
+                       (IsIpv4(gid) ? 2 : 0) + (IsLinkLocal(gid) ? 0 : 1));
   }
-  return (entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 4 : 0) +
-         (IsIpv4(gid) ? 2 : 0) + (IsLinkLocal(gid) ? 0 : 1);
+  if (entry.gid_type != peer->gid_type || IsIpv4(gid) != IsIpv4(peer->gid)) {
+    return std::nullopt;
+  }
+  // The stream shows a route only between its own two addresses.
+  return GidRank(bootstraps && peer->gid == wishes.bootstrap.peer, ours,
+                 CommonBits(gid, peer->gid));
+}
+
+std::vector<Gid> GidsOfNamespace(Platform& platform) {
+  std::vector<Gid> gids;
+  for (const std::string& address : platform.InterfaceAddresses()) {
+    if (const std::optional<Gid> gid = ParseGid(address)) gids.push_back(*gid);
+  }
+  return gids;
 }
 
 absl::StatusOr<ibv_gid_entry> ChooseGid(
     const std::vector<ibv_gid_entry>& entries, const NetworkOptions& options,
-    const std::optional<PortAddress>& peer) {
+    const GidWishes& wishes) {
   const std::optional<Subnet> subnet = Subnet::Parse(options.gid_subnet);
   const ibv_gid_entry* best = nullptr;
-  int best_score = -1;
+  std::optional<GidRank> best_rank;
   for (const ibv_gid_entry& entry : entries) {
     if (options.gid_index >= 0 &&
         std::cmp_not_equal(entry.gid_index, options.gid_index)) {
       continue;
     }
     if (subnet.has_value() && !subnet->Contains(ToGid(entry.gid))) continue;
-    const int score = ScoreGid(entry, peer);
-    if (score > best_score) {
+    const std::optional<GidRank> rank = RankGid(entry, wishes);
+    if (rank > best_rank) {
       best = &entry;
-      best_score = score;
+      best_rank = rank;
     }
   }
   if (best != nullptr) return *best;
@@ -81,9 +112,9 @@ absl::StatusOr<ibv_gid_entry> ChooseGid(
   if (subnet.has_value()) {
     absl::StrAppend(&message, " in gid_subnet ", options.gid_subnet);
   }
-  if (peer.has_value()) {
+  if (wishes.peer.has_value()) {
     absl::StrAppend(&message, " of the same type as the peer's ",
-                    FormatGid(peer->gid));
+                    FormatGid(wishes.peer->gid));
   }
   return absl::UnavailableError(message);
 }
@@ -117,13 +148,10 @@ std::optional<Subnet> Subnet::Parse(absl::string_view text) {
       subnet.bits < 0 || subnet.bits > 128) {
     return std::nullopt;
   }
-  const std::string address(text.substr(0, slash));
-  subnet.prefix = kIpv4Prefix;
-  if (inet_pton(AF_INET, address.c_str(), &subnet.prefix[12]) == 1) {
-    subnet.bits += kIpv4PrefixBits;
-  } else if (inet_pton(AF_INET6, address.c_str(), subnet.prefix.data()) != 1) {
-    return std::nullopt;
-  }
+  const std::optional<Gid> prefix = ParseGid(text.substr(0, slash));
+  if (!prefix.has_value()) return std::nullopt;
+  subnet.prefix = *prefix;
+  if (!absl::StrContains(text, ':')) subnet.bits += kIpv4PrefixBits;
   if (subnet.bits > 128) return std::nullopt;
   return subnet;
 }
@@ -136,6 +164,16 @@ Gid ToGid(const ibv_gid& gid) {
   Gid bytes;
   std::memcpy(bytes.data(), gid.raw, bytes.size());
   return bytes;
+}
+
+std::optional<Gid> ParseGid(absl::string_view text) {
+  const std::string address(text);
+  Gid gid = kIpv4Prefix;
+  if (inet_pton(AF_INET, address.c_str(), &gid[12]) == 1 ||
+      inet_pton(AF_INET6, address.c_str(), gid.data()) == 1) {
+    return gid;
+  }
+  return std::nullopt;
 }
 
 std::string FormatGid(const Gid& gid) {
@@ -168,7 +206,7 @@ absl::StatusOr<std::vector<ibv_gid_entry>> PortQuery::Gids() const {
     if (error != EINVAL || entries.size() >= kMaxGidEntries) {
       return VerbStatus(Verb::kQueryGidTable, error);
     }
-    entries.resize(entries.size() * 32);
+    entries.resize(std::min(entries.size() * 32, kMaxGidEntries));
   }
   std::erase_if(entries, [this](const ibv_gid_entry& entry) {
     return entry.port_num != port_;
@@ -177,16 +215,22 @@ absl::StatusOr<std::vector<ibv_gid_entry>> PortQuery::Gids() const {
 }
 
 absl::StatusOr<Path> PortQuery::ChoosePath(
-    const NetworkOptions& options,
-    const std::optional<PortAddress>& peer) const {
+    const NetworkOptions& options, Platform& platform,
+    const std::optional<PortAddress>& peer,
+    const BootstrapEnds& bootstrap) const {
   const absl::StatusOr<ibv_port_attr> attr = Attributes();
   if (!attr.ok()) return attr.status();
   if (absl::Status fit = CheckPort(*attr, options); !fit.ok()) return fit;
   const absl::StatusOr<std::vector<ibv_gid_entry>> entries = Gids();
   if (!entries.ok()) return entries.status();
-  const absl::StatusOr<ibv_gid_entry> entry =
-      ChooseGid(*entries, options, peer);
+  const bool roce = attr->link_layer == IBV_LINK_LAYER_ETHERNET;
+  const absl::StatusOr<ibv_gid_entry> entry = ChooseGid(
+      *entries, options,
+      {roce ? GidsOfNamespace(platform) : std::vector<Gid>(), bootstrap, peer});
   if (!entry.ok()) return entry.status();
+  const absl::StatusOr<PkeySlot> slot =
+      roce ? PkeySlot() : FindPkey(options, attr->pkey_tbl_len, peer);
+  if (!slot.ok()) return slot.status();
 
   ibv_mtu mtu = attr->active_mtu;
   while (options.mtu != 0 && MtuBytes(mtu) > options.mtu) {
@@ -197,10 +241,31 @@ absl::StatusOr<Path> PortQuery::ChoosePath(
                   .gid_type = static_cast<ibv_gid_type>(entry->gid_type),
                   .lid = attr->lid,
                   .mtu = mtu,
-                  .max_message_bytes = attr->max_msg_sz},
+                  .max_message_bytes = attr->max_msg_sz != 0
+                                           ? attr->max_msg_sz
+                                           : kAssumedMaxMessageBytes,
+                  .pkey = slot->pkey},
       .gid_index = static_cast<int>(entry->gid_index),
-      .needs_grh = attr->link_layer == IBV_LINK_LAYER_ETHERNET ||
-                   (attr->flags & IBV_QPF_GRH_REQUIRED) != 0};
+      .needs_grh = roce || (attr->flags & IBV_QPF_GRH_REQUIRED) != 0,
+      .pkey_index = slot->index,
+      .pkey_table_length = roce ? 0 : attr->pkey_tbl_len};
+}
+
+absl::StatusOr<PkeySlot> PortQuery::FindPkey(
+    const NetworkOptions& options, int table_length,
+    const std::optional<PortAddress>& peer) const {
+  const auto read = [this](int index) -> absl::StatusOr<uint16_t> {
+    __be16 pkey = 0;
+    const int error = ErrnoOf(Verb::kQueryPkey,
+                              verbs_.QueryPkey(context_, port_, index, &pkey));
+    if (error != 0) return VerbStatus(Verb::kQueryPkey, error);
+    return be16toh(pkey);
+  };
+  // A peer that names no key uses its first, and expects the same of this end.
+  const bool first_only =
+      peer.has_value() && peer->pkey == 0 && options.pkey == 0;
+  return ChoosePkey(first_only ? 1 : table_length, read, options.pkey,
+                    peer.has_value() ? peer->pkey : 0);
 }
 
 absl::StatusOr<int> PortQuery::FindGidIndex(const PortAddress& address) const {

@@ -12,7 +12,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "transport/device/partition.h"
 #include "transport/options.h"
+#include "transport/platform/platform.h"
 #include "transport/verbs/verbs.h"
 
 namespace faultline::internal {
@@ -26,6 +28,17 @@ struct PortAddress {
   uint16_t lid = 0;
   ibv_mtu mtu = IBV_MTU_256;
   uint32_t max_message_bytes = 0;
+  // 0 on RoCE, and from a peer that does not say, which uses index 0.
+  uint16_t pkey = 0;
+};
+
+// For a port that gives no limit.
+inline constexpr uint32_t kAssumedMaxMessageBytes = uint32_t{1} << 30;
+
+// The addresses of a handshake's TCP stream, where they are known.
+struct BootstrapEnds {
+  std::optional<Gid> local;
+  std::optional<Gid> peer;
 };
 
 struct Path {
@@ -33,6 +46,8 @@ struct Path {
   // Valid only for the moment: a GID can move.
   int gid_index = 0;
   bool needs_grh = false;
+  uint16_t pkey_index = 0;
+  int pkey_table_length = 0;  // 0 on RoCE.
 };
 
 struct Subnet {
@@ -46,6 +61,8 @@ struct Subnet {
 
 inline int MtuBytes(ibv_mtu mtu) { return 128 << mtu; }
 Gid ToGid(const ibv_gid& gid);
+// Reads a numeric IP address.
+std::optional<Gid> ParseGid(absl::string_view text);
 std::string FormatGid(const Gid& gid);
 
 // One port of an open device. Asks the device afresh in each call, so any of
@@ -61,7 +78,13 @@ class PortQuery {
   // The best address that `options` allow and that can talk to `peer`, if there
   // is one yet. A setting that the port cannot meet is kInvalidArgument.
   absl::StatusOr<Path> ChoosePath(const NetworkOptions& options,
-                                  const std::optional<PortAddress>& peer) const;
+                                  Platform& platform,
+                                  const std::optional<PortAddress>& peer = {},
+                                  const BootstrapEnds& bootstrap = {}) const;
+  // On InfiniBand: the P_Key for `peer`, as the table is now.
+  absl::StatusOr<PkeySlot> FindPkey(
+      const NetworkOptions& options, int table_length,
+      const std::optional<PortAddress>& peer) const;
   // Where `address` is in the GID table now.
   absl::StatusOr<int> FindGidIndex(const PortAddress& address) const;
 

@@ -1,11 +1,13 @@
 #include "transport/device/settings.h"
 
 #include <bit>
+#include <cstdint>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
+#include "transport/device/partition.h"
 #include "transport/device/path.h"
 
 namespace faultline::internal {
@@ -48,7 +50,11 @@ absl::Status CheckSettings(const NetworkOptions& options) {
   status.Update(InRange("retry_count", options.retry_count, 0, 7));
   status.Update(InRange("rnr_retry_count", options.rnr_retry_count, 0, 7));
   status.Update(InRange("rnr_timer", options.rnr_timer, 0, 31));
+  status.Update(InRange("pkey", options.pkey, 0, UINT16_MAX));
   if (!status.ok()) return status;
+  if (options.pkey != 0 && PartitionOf(options.pkey) == 0) {
+    return absl::InvalidArgumentError("pkey 0x8000 names no partition");
+  }
   if (options.mtu != 0 &&
       (options.mtu < 256 || options.mtu > 4096 ||
        !std::has_single_bit(static_cast<unsigned>(options.mtu)))) {

@@ -18,6 +18,7 @@ cc_library(
     deps = [
         "//transport:options",
         "//transport/device",
+        "//transport/platform:socket_address",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

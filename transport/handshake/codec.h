@@ -22,6 +22,11 @@ class FieldWriter {
               uint64_t /*most*/ = UINT64_MAX) {
     Put(static_cast<uint64_t>(value), sizeof(T));
   }
+  // A trailing field, which an earlier release leaves out.
+  template <typename T>
+  void Optional(const T& value) {
+    Number(value);
+  }
   void Text(const std::string& text, size_t /*most*/) {
     Put(text.size(), 2);
     out_ += text;
@@ -51,6 +56,10 @@ class FieldReader {
   void Number(T& value, uint64_t least = 0, uint64_t most = UINT64_MAX) {
     const uint64_t number = Take(sizeof(T), least, most);
     if (ok_) value = static_cast<T>(number);
+  }
+  template <typename T>
+  void Optional(T& value) {
+    if (!in_.empty()) Number(value);
   }
   void Text(std::string& text, size_t most) {
     const uint64_t size = Take(2, 0, most);

@@ -133,18 +133,41 @@ void ExpectInRange(const Message& message) {
 
 // Later releases must still read these bytes.
 TEST(Handshake, Version1KeepsItsBytes) {
-  std::string sent;
-  ASSERT_EQ(Converse({"key", ""}, {"key", ""}, &sent), absl::OkStatus());
-  EXPECT_EQ(absl::BytesToHexString(sent),
+  Conversation dialer({"key", ""});
+  Conversation acceptor({"key", ""});
+  const std::string hello = dialer.Frame(SampleMessages()[0]);
+  ASSERT_TRUE(Hear(acceptor, hello).ok());
+  EXPECT_EQ(absl::BytesToHexString(hello + acceptor.Frame(SampleMessages()[1])),
             "464c544c00010023000100010000000000000001000000000000000200000000"
             "0000000300056c616e657375aa27d523acb533f8efdee0b0c418896cb62bfd9f"
             "ab2311947e9298a80457c9464c544c0101001c00010000000000000004000000"
             "00000000050000000000000006000015a8c90a8097d1df02a5138a8dc9398c7b"
-            "6cc987c5cfc1af0beace5903f0a255464c544c02010062000000000000000300"
-            "000002000000000000abcdef0100026869010203000000000000000000000000"
-            "0000000002000700000003400000001001000170010000001100000001000000"
-            "020000000300000004000000050000000600000007000000083076b59f76a243"
-            "19a2d840b611d4e4aa3da76338f82cc89c39adcaedf05dca79");
+            "6cc987c5cfc1af0beace5903f0a255");
+  // An offer from before it had trailing fields.
+  const auto offer = Hear(
+      acceptor,
+      absl::HexStringToBytes(
+          "464c544c02010062000000000000000300000002000000000000abcdef010002"
+          "6869010203000000000000000000000000000000000200070000000340000000"
+          "1001000170010000001100000001000000020000000300000004000000050000"
+          "000600000007000000083076b59f76a24319a2d840b611d4e4aa3da76338f82c"
+          "c89c39adcaedf05dca79"));
+  EXPECT_EQ(EncodeMessage(offer.value().value()), EncodeMessage(SampleOffer()));
+}
+
+TEST(Handshake, ThePkeyFollowsTheFieldsOfVersion1) {
+  Accept accept = {.side = SampleSide(), .lanes = {{18, 1, 3}}};
+  accept.side.address.pkey = 0x8001;
+  const auto type = static_cast<uint8_t>(Message(accept).index());
+  const auto pkey_in = [type](const std::string& body) {
+    return std::get<Accept>(DecodeMessage(type, body).value())
+        .side.address.pkey;
+  };
+  constexpr size_t kVersion1Bytes = 42;
+  const std::string body = EncodeMessage(accept);
+  EXPECT_EQ(pkey_in(body), 0x8001);
+  EXPECT_EQ(pkey_in(body.substr(0, kVersion1Bytes)), 0);
+  EXPECT_FALSE(DecodeMessage(type, body.substr(0, kVersion1Bytes - 1)).ok());
 }
 
 TEST(Handshake, EveryMessageSurvivesBeingSplitIntoBytes) {

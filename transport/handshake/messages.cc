@@ -56,6 +56,7 @@ void Fields(Codec& codec, Offer& offer) {
       codec.Number(psns.from_acceptor, 0, kPsnMask);
     }
   }
+  codec.Optional(offer.side.address.pkey);
 }
 
 template <typename Codec>
@@ -67,6 +68,7 @@ void Fields(Codec& codec, Accept& accept) {
     codec.Number(lane.from_dialer, 0, kPsnChoices - 1);
     codec.Number(lane.from_acceptor, 0, kPsnChoices - 1);
   }
+  codec.Optional(accept.side.address.pkey);
 }
 
 template <typename Codec>

@@ -6,8 +6,19 @@
 #include <utility>
 
 #include "absl/types/span.h"
+#include "transport/platform/socket_address.h"
 
 namespace faultline::internal {
+namespace {
+
+std::optional<Gid> HostAsGid(const absl::StatusOr<std::string>& address) {
+  if (!address.ok()) return std::nullopt;
+  const absl::StatusOr<HostAndPort> parts = SplitAddress(*address);
+  if (!parts.ok()) return std::nullopt;
+  return ParseGid(parts->host.substr(0, parts->host.find('%')));
+}
+
+}  // namespace
 
 Wire::Wire(Environment& env, int stream)
     : env_(env), stream_(stream), conversation_(env.options.job_keys) {}
@@ -48,6 +59,12 @@ void Wire::Await(Actor& actor) {
   if (watched.ok()) return;
   End(watched);
   actor.Wake();
+}
+
+BootstrapEnds Wire::Ends() const {
+  if (stream_ < 0) return {};
+  return {.local = HostAsGid(env_.platform.LocalAddress(stream_)),
+          .peer = HostAsGid(env_.platform.PeerAddress(stream_))};
 }
 
 void Wire::Flush() {

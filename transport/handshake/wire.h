@@ -11,6 +11,7 @@
 #include "absl/strings/string_view.h"
 #include "transport/device/environment.h"
 #include "transport/device/event_loop.h"
+#include "transport/device/path.h"
 #include "transport/handshake/conversation.h"
 #include "transport/handshake/messages.h"
 
@@ -36,6 +37,8 @@ class Wire {
   absl::StatusOr<std::optional<Message>> Receive();
   // Has `actor` woken when it is worth calling Receive again.
   void Await(Actor& actor);
+
+  BootstrapEnds Ends() const;
 
   bool flushed() const { return unsent_.empty(); }
   // Why the stream has ended; OK while it has not.

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -90,6 +91,9 @@ class Platform {
   // A small file under /sys, such as ibdev_path + "/device/numa_node".
   virtual absl::StatusOr<std::string> ReadSystemFile(
       absl::string_view path) = 0;
+  // The numeric IP addresses of this network namespace, with no port or scope.
+  // Empty if they are not known.
+  virtual std::vector<std::string> InterfaceAddresses() { return {}; }
 };
 
 // This machine's platform. Never destroyed.

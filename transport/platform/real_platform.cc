@@ -1,5 +1,7 @@
 // The Platform on Linux.
+#include <arpa/inet.h>
 #include <fcntl.h>
+#include <ifaddrs.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
@@ -18,7 +20,9 @@
 #include <ctime>
 #include <memory>
 #include <random>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "transport/platform/platform.h"
@@ -266,6 +270,29 @@ class LinuxPlatform final : public Platform {
     close(fd);
     if (count < 0) return absl::ErrnoToStatus(error, path);
     return std::string(page.data(), count);
+  }
+
+  std::vector<std::string> InterfaceAddresses() override {
+    ifaddrs* list = nullptr;
+    if (getifaddrs(&list) != 0) return {};
+    std::vector<std::string> addresses;
+    for (const ifaddrs* item = list; item != nullptr; item = item->ifa_next) {
+      const sockaddr* any = item->ifa_addr;
+      if (any == nullptr) continue;
+      const void* bytes = nullptr;
+      if (any->sa_family == AF_INET) {
+        bytes = &reinterpret_cast<const sockaddr_in*>(any)->sin_addr;
+      } else if (any->sa_family == AF_INET6) {
+        bytes = &reinterpret_cast<const sockaddr_in6*>(any)->sin6_addr;
+      } else {
+        continue;
+      }
+      std::array<char, INET6_ADDRSTRLEN> text = {};
+      inet_ntop(any->sa_family, bytes, text.data(), text.size());
+      addresses.emplace_back(text.data());
+    }
+    freeifaddrs(list);
+    return addresses;
   }
 };
 

@@ -1,8 +1,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <string>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "gtest/gtest.h"
@@ -19,6 +21,11 @@ bool Await(int fd, int16_t events,
            absl::Duration patience = absl::Seconds(30)) {
   pollfd entry{.fd = fd, .events = events};
   return platform.Wait({&entry, 1}, platform.Now() + patience, "a test") == 1;
+}
+
+TEST(RealPlatform, ListsTheAddressesOfItsNamespace) {
+  const std::vector<std::string> addresses = platform.InterfaceAddresses();
+  EXPECT_EQ(std::count(addresses.begin(), addresses.end(), "127.0.0.1"), 1);
 }
 
 TEST(RealPlatform, CarriesBytesOverLoopbackAndReportsTheEnd) {

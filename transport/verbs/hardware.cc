@@ -72,6 +72,10 @@ bool Bind(void* library, const char* name, const char* version,
   return pointer != nullptr;
 }
 
+// For each verb that returns a pointer. Some providers return null without
+// setting errno, and an earlier call's must not pass for the cause.
+void ClearErrno() { errno = 0; }
+
 template <typename Object>
 Object* Unsupported() {
   errno = EOPNOTSUPP;
@@ -88,18 +92,21 @@ class HardwareVerbs final : public Verbs {
 
   int ForkInit() override { return lib_.ibv_fork_init(); }
   ibv_device** GetDeviceList(int* num_devices) override {
+    ClearErrno();
     return lib_.ibv_get_device_list(num_devices);
   }
   void FreeDeviceList(ibv_device** list) override {
     lib_.ibv_free_device_list(list);
   }
   const char* GetDeviceName(ibv_device* device) override {
+    ClearErrno();
     return lib_.ibv_get_device_name(device);
   }
   __be64 GetDeviceGuid(ibv_device* device) override {
     return lib_.ibv_get_device_guid(device);
   }
   ibv_context* OpenDevice(ibv_device* device) override {
+    ClearErrno();
     return lib_.ibv_open_device(device);
   }
   int CloseDevice(ibv_context* context) override {
@@ -123,11 +130,13 @@ class HardwareVerbs final : public Verbs {
     lib_.ibv_ack_async_event(event);
   }
   ibv_pd* AllocPd(ibv_context* context) override {
+    ClearErrno();
     return lib_.ibv_alloc_pd(context);
   }
   int DeallocPd(ibv_pd* pd) override { return lib_.ibv_dealloc_pd(pd); }
   ibv_mr* RegMrIova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova,
                      unsigned int access) override {
+    ClearErrno();
     return lib_.ibv_reg_mr_iova2(pd, addr, length, iova, access);
   }
   int ReregMr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length,
@@ -136,6 +145,7 @@ class HardwareVerbs final : public Verbs {
   }
   int DeregMr(ibv_mr* mr) override { return lib_.ibv_dereg_mr(mr); }
   ibv_comp_channel* CreateCompChannel(ibv_context* context) override {
+    ClearErrno();
     return lib_.ibv_create_comp_channel(context);
   }
   int DestroyCompChannel(ibv_comp_channel* channel) override {
@@ -143,6 +153,7 @@ class HardwareVerbs final : public Verbs {
   }
   ibv_cq* CreateCq(ibv_context* context, int cqe, void* cq_context,
                    ibv_comp_channel* channel, int comp_vector) override {
+    ClearErrno();
     return lib_.ibv_create_cq(context, cqe, cq_context, channel, comp_vector);
   }
   int ResizeCq(ibv_cq* cq, int cqe) override {
@@ -157,6 +168,7 @@ class HardwareVerbs final : public Verbs {
     lib_.ibv_ack_cq_events(cq, count);
   }
   ibv_srq* CreateSrq(ibv_pd* pd, ibv_srq_init_attr* attr) override {
+    ClearErrno();
     return lib_.ibv_create_srq(pd, attr);
   }
   int ModifySrq(ibv_srq* srq, ibv_srq_attr* attr, int mask) override {
@@ -167,6 +179,7 @@ class HardwareVerbs final : public Verbs {
   }
   int DestroySrq(ibv_srq* srq) override { return lib_.ibv_destroy_srq(srq); }
   ibv_qp* CreateQp(ibv_pd* pd, ibv_qp_init_attr* attr) override {
+    ClearErrno();
     return lib_.ibv_create_qp(pd, attr);
   }
   int ModifyQp(ibv_qp* qp, ibv_qp_attr* attr, int mask) override {
@@ -178,6 +191,7 @@ class HardwareVerbs final : public Verbs {
   }
   int DestroyQp(ibv_qp* qp) override { return lib_.ibv_destroy_qp(qp); }
   ibv_ah* CreateAh(ibv_pd* pd, ibv_ah_attr* attr) override {
+    ClearErrno();
     return lib_.ibv_create_ah(pd, attr);
   }
   int DestroyAh(ibv_ah* ah) override { return lib_.ibv_destroy_ah(ah); }
@@ -192,6 +206,7 @@ class HardwareVerbs final : public Verbs {
     return ibv_query_rt_values_ex(context, values);
   }
   ibv_mw* AllocMw(ibv_pd* pd, ibv_mw_type type) override {
+    ClearErrno();
     return ibv_alloc_mw(pd, type);
   }
   int BindMw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) override {
@@ -200,6 +215,7 @@ class HardwareVerbs final : public Verbs {
   int DeallocMw(ibv_mw* mw) override { return ibv_dealloc_mw(mw); }
   ibv_cq_ex* CreateCqEx(ibv_context* context,
                         ibv_cq_init_attr_ex* attr) override {
+    ClearErrno();
     return ibv_create_cq_ex(context, attr);
   }
   int ReqNotifyCq(ibv_cq* cq, int solicited_only) override {
@@ -251,6 +267,7 @@ class HardwareVerbs final : public Verbs {
                                      sizeof(*entries));
   }
   ibv_mr* RegMr(ibv_pd* pd, void* addr, size_t length, int access) override {
+    ClearErrno();
     // Only the newer call knows to drop optional flags that a kernel lacks.
     if ((access & IBV_ACCESS_OPTIONAL_RANGE) != 0) {
       return RegMrIova2(pd, addr, length, reinterpret_cast<uintptr_t>(addr),
@@ -260,6 +277,7 @@ class HardwareVerbs final : public Verbs {
   }
   ibv_mr* RegDmabufMr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova,
                       int fd, int access) override {
+    ClearErrno();
     if (lib_.ibv_reg_dmabuf_mr == nullptr) return Unsupported<ibv_mr>();
     return lib_.ibv_reg_dmabuf_mr(pd, offset, length, iova, fd, access);
   }
@@ -269,6 +287,7 @@ class HardwareVerbs final : public Verbs {
   }
   ibv_srq* CreateSrqEx(ibv_context* context,
                        ibv_srq_init_attr_ex* attr) override {
+    ClearErrno();
     const uint32_t others = attr->comp_mask & ~uint32_t{IBV_SRQ_INIT_ATTR_TYPE};
     const bool basic =
         others == attr->comp_mask || attr->srq_type == IBV_SRQT_BASIC;
@@ -280,6 +299,7 @@ class HardwareVerbs final : public Verbs {
                                : Unsupported<ibv_srq>();
   }
   ibv_qp* CreateQpEx(ibv_context* context, ibv_qp_init_attr_ex* attr) override {
+    ClearErrno();
     if (attr->comp_mask == IBV_QP_INIT_ATTR_PD) {
       return CreateQp(attr->pd, reinterpret_cast<ibv_qp_init_attr*>(attr));
     }

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -146,6 +147,10 @@ class SimulatedPlatform final : public Platform {
     std::optional<std::string> text = fabric_.ReadSystemFile(host_, path);
     if (!text.has_value()) return absl::ErrnoToStatus(ENOENT, path);
     return *std::move(text);
+  }
+
+  std::vector<std::string> InterfaceAddresses() override {
+    return fabric_.InterfaceAddresses(host_);
   }
 
  private:

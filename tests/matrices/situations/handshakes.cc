@@ -49,6 +49,15 @@ void CarryWithEdit(Situation& s, const OfferEdit& edit) {
   s.server().HangUp(s.to_client).IgnoreError();
 }
 
+SITUATION(Handshake, APeerThatNamesNoPkeyIsMetAtIndex0,
+          "set link_layer=infiniband\n"
+          "set host=server pkey0=0x7fff pkey1=0x8001") {
+  REQUIRE_OK(s.Open());
+  CarryWithEdit(s, [](internal::Offer& offer) { offer.side.address.pkey = 0; });
+  REQUIRE(s.to_server.info().generation == 1);
+  REQUIRE_OK(s.to_server.info().status);
+}
+
 SITUATION(Handshake, SenselessParametersAreRefused, "") {
   REQUIRE_OK(s.Open());
   CarryWithEdit(s, [](internal::Offer& offer) { offer.side.parameters = "?"; });

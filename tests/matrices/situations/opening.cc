@@ -38,6 +38,8 @@ SITUATION(Opening, RefusesASettingByNameWithTheDevicesLimit, "") {
       {[](O& o) { o.network.devices = {"mlx5_0"}; },
        "\"mlx5_0\", but this host has sim0"},
       {[](O& o) { o.network.dscp = 64; }, "dscp"},
+      {[](O& o) { o.network.pkey = 0x10000; }, "pkey 65536 is not from"},
+      {[](O& o) { o.network.pkey = 0x8000; }, "names no partition"},
       {[](O& o) { o.network.mtu = 1000; }, "is not 256, 512"},
       {[](O& o) { o.network.gid_subnet = "ten"; }, "is not like 10.1.0.0/16"},
       {[](O& o) { o.network = {.gid_subnet = "10.0.0.0/8", .gid_index = 1}; },
