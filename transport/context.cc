@@ -73,10 +73,9 @@ absl::StatusOr<Endpoint> Context::ConnectAndWait(
   absl::StatusOr<Endpoint> endpoint = Connect(address, options);
   if (!endpoint.ok()) return endpoint;
   const EndpointInfo& info = endpoint->info();
-  // It may block, and has no timeout, so it cannot fail.
-  RunUntil([&info] {
-    return info.state != EndpointState::kConnecting;
-  }).IgnoreError();
+  absl::Status status =
+      RunUntil([&info] { return info.state != EndpointState::kConnecting; });
+  if (!status.ok()) return status;
   // One that was ready is returned whatever came next: it may have messages.
   if (info.generation > 0) return endpoint;
   return info.status.ok() ? absl::CancelledError("the endpoint was closed")
@@ -176,13 +175,15 @@ bool Context::Cancel(ReceiveId id) {
 
 std::optional<Envelope> Context::Probe(uint64_t tag, EndpointId source,
                                        const OperationOptions& options) {
-  return engine_->mailbox().Probe({tag, source, options.matching_context},
+  return engine_->mailbox().Probe(engine_->Find(source).get(),
+                                  {tag, source, options.matching_context},
                                   options.ignore, /*claim=*/false);
 }
 
 std::optional<Envelope> Context::ClaimMessage(uint64_t tag, EndpointId source,
                                               const OperationOptions& options) {
-  return engine_->mailbox().Probe({tag, source, options.matching_context},
+  return engine_->mailbox().Probe(engine_->Find(source).get(),
+                                  {tag, source, options.matching_context},
                                   options.ignore, /*claim=*/true);
 }
 
@@ -228,8 +229,8 @@ void Context::Release() {
   engine_->acquired().store(false, std::memory_order_release);
 }
 
-void Context::Post(absl::AnyInvocable<void()> function) {
-  if (!engine_->inherited()) engine_->waiter().Post(std::move(function));
+bool Context::Post(absl::AnyInvocable<void()> function) {
+  return !engine_->inherited() && engine_->waiter().Post(std::move(function));
 }
 
 std::shared_ptr<const ContextCounters> Context::counters() const {

@@ -210,6 +210,17 @@ void Endpoint::Close(std::optional<absl::Duration> timeout) {
   if (Engine* engine = EngineOf(peer_)) engine->CloseEndpoint(*peer_, timeout);
 }
 
+void Endpoint::Close(std::optional<absl::Duration> timeout,
+                     std::function<void(const absl::Status&)> done) {
+  if (!done) return Close(timeout);
+  if (Engine* engine = EngineOf(peer_)) {
+    return engine->CloseEndpoint(*peer_, timeout, std::move(done));
+  }
+  const bool fenced =
+      peer_ != nullptr && *peer_->engine == nullptr && peer_->unfenced == 0;
+  done(fenced ? absl::OkStatus() : Unusable(peer_));
+}
+
 EndpointId Endpoint::id() const { return peer_ ? peer_->id : EndpointId{}; }
 
 const EndpointInfo& Endpoint::info() const {
@@ -226,7 +237,7 @@ size_t Endpoint::inject_limit() const {
   const Engine* engine = EngineOf(peer_);
   if (engine == nullptr) return 0;
   if (peer_->is_self) return SIZE_MAX;
-  return peer_->sending != nullptr ? peer_->sending->eager_limit() : 0;
+  return peer_->sending != nullptr ? peer_->sending->terms().eager_limit : 0;
 }
 
 }  // namespace faultline

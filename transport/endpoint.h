@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -59,6 +60,13 @@ class Endpoint {
   // messages that no receive has matched.
   void Close(std::optional<absl::Duration> timeout = std::nullopt);
 
+  // The same, also for an endpoint that has ended. `done` gets OK once none of
+  // its QPs can take a request, so that the peer can reach no memory through
+  // it. Before that it may get one error, if a QP will not stop or the context
+  // closes first. If the endpoint was still open, the peer's cannot reconnect.
+  void Close(std::optional<absl::Duration> timeout,
+             std::function<void(const absl::Status&)> done);
+
   // Blocking forms, which make progress until the result. Not for callbacks.
   Completion SendAndWait(uint64_t tag, const ConstBuffer& data,
                          const OperationOptions& options = kDefaultOptions);
@@ -101,8 +109,9 @@ class Endpoint {
                            uint64_t expected, uint64_t desired, Callback&& done,
                            const OperationOptions& options = kDefaultOptions);
 
-  // Done when every earlier one-sided operation, signal and eager message has
-  // reached the peer. Fails if one that was injected may have been lost.
+  // Done when every earlier one-sided operation, signal, and eager or injected
+  // message has reached the peer. Fails if one that was injected may have been
+  // lost.
   absl::Status Flush(Callback&& done,
                      const OperationOptions& options = kDefaultOptions);
 
@@ -119,7 +128,7 @@ class Endpoint {
   explicit Endpoint(std::shared_ptr<internal::Peer> peer)
       : peer_(std::move(peer)) {}
 
-  // A Try is the short way of a call, for the usual case. It does all or
+  // A Try is the fast path of a call, for the usual case. It does all or
   // nothing, and leaves every error to the Start that follows. They are joined
   // in the caller, so that a Try need keep no arguments and make no status.
   bool TryInject(uint64_t tag, const ConstBuffer& data,

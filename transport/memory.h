@@ -113,13 +113,19 @@ struct RegionOptions {
   // Kept until no NIC can reach the memory, even if that is after the context
   // has gone, or never. Let it own the memory, and no fault can free it early.
   std::shared_ptr<const void> owner;
+  // Lets PCIe reorder the NIC's writes to the memory, which is faster on some
+  // hosts. Results and notifications still come after their bytes, but a reader
+  // that polls the memory itself may see them land in any order.
+  bool relaxed_ordering = false;
 };
 
-// Memory registered on every device of a context. For the context's owner only.
+// Memory registered with a context. For the context's owner only.
 class Region {
  public:
   // Called inside progress: with the error, if the device first refuses (the
-  // memory is then still reachable), and with OK once it is not.
+  // memory is then still reachable), and with OK once it is not. That covers
+  // the keys of earlier calls too. Once the context is closed, or if the region
+  // is empty, it is called before the call returns.
   using Done = std::function<void(const absl::Status&)>;
 
   Region();
@@ -133,8 +139,8 @@ class Region {
   Buffer Slice(size_t offset, size_t length) const;
   Buffer All() const { return Slice(0, size()); }
 
-  // Good on the devices that are up now: after a device has died and come
-  // back, peers need a new one.
+  // Good on the devices that have a working port now: after a device has died
+  // and come back, peers need a new one.
   absl::StatusOr<RemoteKey> Key() const;
   // Ends every key given out so far, once the operations that use the region
   // have ended. The region stays usable, and Key makes new keys.

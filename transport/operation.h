@@ -87,6 +87,9 @@ struct Envelope {
   size_t length = 0;
   // Set by ClaimMessage.
   MessageId id{};
+  // It is the place of a lost message, and has no length. The receive that
+  // takes it fails with kDataLoss.
+  bool lost = false;
 };
 
 }  // namespace faultline

@@ -66,7 +66,8 @@ class Context {
   absl::StatusOr<Endpoint> ConnectAndWait(absl::string_view address,
                                           const ConnectOptions& options = {});
 
-  // Registers on every device, or on none.
+  // Registers on the devices that have connections, or else on the best one.
+  // Others follow when a key or an operation needs them.
   absl::StatusOr<Region> Register(void* data, size_t size,
                                   const RegionOptions& options = {});
 
@@ -83,7 +84,8 @@ class Context {
 
   // Closes every endpoint, gives every operation its result and destroys every
   // verbs object, Regions' included. Blocks for up to `timeout`, half of it for
-  // goodbyes. An error says what is left; call again to try again.
+  // goodbyes. An error says what is left; call again to try again. Every later
+  // operation is refused.
   absl::Status Close(absl::Duration timeout = absl::Seconds(5));
 
   // Messages from any peer.
@@ -154,8 +156,9 @@ class Context {
   // For threads that share a context: whoever gets true owns it until Release.
   [[nodiscard]] bool TryAcquire();
   void Release();
-  // Runs `function` inside progress, and wakes a waiting owner.
-  void Post(absl::AnyInvocable<void()> function);
+  // Runs `function` inside progress, and wakes a waiting owner. False, and it
+  // is never run, once Close has given its last results.
+  bool Post(absl::AnyInvocable<void()> function);
   std::shared_ptr<const ContextCounters> counters() const;
   const Backend& backend() const;
 

@@ -26,7 +26,7 @@ struct OnWire {
   Header header;
   union {
     Control control;
-    internal::OfferBody offer;
+    internal::RtsBody rts;
   };
 };
 
@@ -154,15 +154,15 @@ TEST(BadPeer, EachViolationIsNamed) {
       {kEager, [](OnWire& m) { m.header.kind = WireKind{99}; }, "unknown kind"},
       {kEager, [](OnWire& m) { m.header.kind = kGoodbye; }, "wrong lane"},
       {kEager, [](OnWire& m) { m.header.kind = kActive; }, "no handler"},
-      {kEager, [](OnWire& m) { m.header.kind = kOffer; }, "wrong length"},
+      {kEager, [](OnWire& m) { m.header.kind = kRts; }, "wrong length"},
       {kEager, [](OnWire& m) { m.header.matching_context = 65537; },
        "not take"},
-      {kSyncEager, [](OnWire& m) { m.offer.length = 5000; }, "wrong length"},
-      {kClear, [](OnWire& m) { m.control.credits[1] = 5; }, "more credits"},
-      {kClear, [](OnWire& m) { m.header.tag ^= 1ULL << 40; }, "no offer"},
-      {kClear, [](OnWire& m) { ++m.control.length; }, "does not fit"},
-      {kClear, [](OnWire& m) { m.control.last = 0; }, "does not fit"},
-      {kClear, [](OnWire& m) { m.header.kind = kWritten; }, "nobody asked"},
+      {kSyncEager, [](OnWire& m) { m.rts.length = 5000; }, "wrong length"},
+      {kCts, [](OnWire& m) { m.control.credits[1] = 5; }, "more credits"},
+      {kCts, [](OnWire& m) { m.header.tag ^= 1ULL << 40; }, "no RTS"},
+      {kCts, [](OnWire& m) { ++m.control.length; }, "does not fit"},
+      {kCts, [](OnWire& m) { m.control.last = 0; }, "does not fit"},
+      {kCts, [](OnWire& m) { m.header.kind = kFin; }, "no CTS"},
   };
   BadPeerTrial trial(scenarios::FiveLanes());
   for (const auto& each : cases) {

@@ -1,32 +1,64 @@
-// A channel's life, from admission to the release of its buffers.
 #include "transport/channel/channel.h"
 
 #include <algorithm>
-#include <cstddef>
+#include <cassert>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "transport/channel/core.h"
+#include "transport/verbs/names.h"
 #include "transport/verbs/verb_status.h"
 
 namespace faultline::internal {
+namespace {
 
-Lane::Lane(Channel& channel, Core& core, const LaneShape& shape)
-    : channel(channel),
-      shape(shape),
-      sends(*core.backend.verbs, core.operations, shape.send_depth),
-      receives(*core.backend.verbs, shape),
-      owner(core.lanes.Add(this)) {}
+struct ErrorMeaning {
+  absl::StatusCode code = absl::StatusCode::kInternal;
+  FaultSide side = FaultSide::kLocal;
+  // The responder turned the request down.
+  bool refused = false;
+};
+
+ErrorMeaning MeaningOf(ibv_wc_status status) {
+  switch (status) {
+    case IBV_WC_WR_FLUSH_ERR:
+      return {absl::StatusCode::kAborted, FaultSide::kPeer};
+    case IBV_WC_REM_ACCESS_ERR:
+      return {absl::StatusCode::kPermissionDenied, FaultSide::kPeer, true};
+    case IBV_WC_REM_INV_REQ_ERR:
+      return {absl::StatusCode::kInternal, FaultSide::kPeer, true};
+    case IBV_WC_RETRY_EXC_ERR:
+    case IBV_WC_RNR_RETRY_EXC_ERR:
+    case IBV_WC_RESP_TIMEOUT_ERR:
+      return {absl::StatusCode::kUnavailable, FaultSide::kPeer};
+    case IBV_WC_REM_OP_ERR:
+    case IBV_WC_REM_ABORT_ERR:
+    case IBV_WC_BAD_RESP_ERR:
+      return {absl::StatusCode::kInternal, FaultSide::kPeer};
+    default:
+      return {};
+  }
+}
+
+// The goodbye itself confirms the control messages before it.
+bool NeedsConfirming(const Lane& lane) {
+  return lane.sends.has_unconfirmed() &&
+         lane.shape.purposes != LaneOptions::kCredit;
+}
+
+}  // namespace
 
 Channel::Channel(Core& core, Link& link, std::shared_ptr<Peer> peer,
                  std::shared_ptr<DeviceQueues> queues)
-    : core_(core),
-      link_(link),
-      peer_(std::move(peer)),
-      counters_(*peer_->counters),
+    : peer_(std::move(peer)),
       queues_(std::move(queues)),
-      device_index_(link.device().index()) {
-  core_.channels.PushBack(this);
+      wiring_{*this, core, link, *peer_, *peer_->counters},
+      sender_(wiring_, *queues_),
+      receiver_(wiring_),
+      rendezvous_(wiring_, sender_) {
+  core.channels.PushBack(this);
+  core.memory.CountConnections(queues_->device(), 1);
 }
 
 absl::StatusOr<Admission> Channel::Admit(Core& core, Link& link,
@@ -36,243 +68,349 @@ absl::StatusOr<Admission> Channel::Admit(Core& core, Link& link,
   // Its destructor gives back whatever has been reserved when a step fails.
   std::unique_ptr<Channel> channel(
       new Channel(core, link, std::move(peer), std::move(queues)));
+  Wiring& wiring = channel->wiring_;
   Admission admission;
   for (const LaneShape& shape : shapes) {
-    absl::StatusOr<QpSpec> spec = channel->AddLane(shape);
+    Lane& lane = *wiring.lanes.emplace_back(
+        std::make_unique<Lane>(*channel, core, channel->queues(), shape));
+    for (int flow = 0; flow < kFlows; ++flow) {
+      if (shape.Carries(flow)) wiring.lane_of[flow] = &lane;
+    }
+    absl::StatusOr<QpSpec> spec = lane.Reserve();
     if (!spec.ok()) return spec.status();
     admission.lanes.push_back(*std::move(spec));
   }
   // The goodbye needs a buffer on a device that cannot send inline.
-  absl::Status status = channel->queues_->send_buffers().Refill();
+  absl::Status status = channel->queues().send_buffers().blocks.Refill();
   if (!status.ok()) return status;
 
-  Parameters parameters = {
-      .domain = core.memory.domain(link.device()),
-      .message_buffer_bytes = core.layout.message_buffer_bytes(),
-      .wants_rendezvous = core.options.receive_into_device_memory};
-  for (int flow = 0; flow < kCreditedFlows; ++flow) {
-    const Lane* lane = channel->lane_of_[flow];
-    if (lane == nullptr) continue;
-    const int window = lane->shape.receive_depth;
-    parameters.windows[flow] = channel->flows_[flow].allowed = window;
-    channel->flows_[flow].return_at = (window + 1) / 2;
-  }
-  admission.parameters = parameters.Serialize();
+  channel->parameters_ = channel->OwnParameters();
+  admission.parameters = channel->parameters_.Serialize();
+  assert(admission.parameters.size() <= kMaxParameterBytes);
+  channel->parameters_.extension->history = {};
   admission.traffic = std::move(channel);
   return admission;
 }
 
-absl::StatusOr<QpSpec> Channel::AddLane(const LaneShape& shape) {
-  Lane& lane =
-      *lanes_.emplace_back(std::make_unique<Lane>(*this, core_, shape));
-  for (int flow = 0; flow < kFlows; ++flow) {
-    if (shape.Carries(flow)) lane_of_[flow] = &lane;
-  }
-  const absl::StatusOr<CompletionQueue*> cq = queues_->Reserve(shape);
-  if (!cq.ok()) return cq.status();
-  lane.cq = *cq;
-
-  QpSpec spec = {.send_cq = lane.cq->owner, .recv_cq = lane.cq->owner};
-  if (shape.uses_srq) {
-    const absl::StatusOr<SharedReceives*> shared = queues_->JoinSrq(shape);
-    if (!shared.ok()) return shared.status();
-    lane.joined_srq = true;
-    spec.srq = (*shared)->srq();
-  } else {
-    spec.cap.max_recv_wr = std::max(shape.receive_slots, 1);
-    spec.cap.max_recv_sge = 1;
-    if (lane.pooled() && shape.receive_slots > 0) {
-      BlockPool& pool = queues_->ReceiveBuffers(shape);
-      if (absl::Status status = pool.Refill(); !status.ok()) return status;
-      // Or NextMessageHasLanded would read what was there before.
-      lane.buffers = pool.TakeCleared(
-          shape.buffer_bytes, shape.Carries(kControl) ? sizeof(Header) : 0);
+Parameters Channel::OwnParameters() const {
+  Parameters parameters = {
+      .domain = core().memory.domain(queues_->device()),
+      .message_buffer_bytes = core().layout.message_buffer_bytes(),
+      .wants_rendezvous = core().options.receive_into_device_memory,
+      .extension = Parameters::Extension{
+          .epoch = static_cast<uint32_t>(core().backend.platform->Random()),
+          .pads = queues_->device().attr().max_sge > 1,
+          .history = peer_->sent.Summarize(static_cast<uint64_t>(peer_->id))}};
+  for (int flow = 0; flow < kCreditedFlows; ++flow) {
+    if (const Lane* lane = wiring_.lane_of[flow]) {
+      parameters.windows[flow] = lane->shape.receive_depth;
     }
   }
-
-  spec.cap.max_send_wr = shape.send_depth;
-  spec.cap.max_send_sge = 1;
-  if (shape.Carries(kPayloads)) {
-    max_pieces_ = std::clamp<int>(link_.device().attr().max_sge, 1, kMaxPieces);
-    spec.cap.max_send_sge = max_pieces_;
+  // A new connection is no way round the bound on unread messages.
+  for (int flow = 0; flow < kMatchedFlows; ++flow) {
+    if (peer_->unexpected_bytes[flow] > core().options.max_unexpected_bytes) {
+      parameters.extension->withheld |= 1 << flow;
+    }
   }
-  if (lane.pooled() || shape.Carries(kOneSided)) {
-    spec.cap.max_inline_data = kInlineBytes;
-  }
-  // Every lane takes markers, which are writes of no bytes.
-  spec.access = IBV_ACCESS_REMOTE_WRITE;
-  if (shape.Carries(kOneSided)) {
-    spec.access |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-  }
-  spec.service_level = shape.service_level;
-  return spec;
+  return parameters;
 }
 
 Channel::~Channel() {
-  for (const std::unique_ptr<Lane>& lane : lanes_) {
-    core_.lanes.Remove(lane->owner);
-    if (lane->cq != nullptr) DeviceQueues::Unreserve(*lane->cq, lane->shape);
-    const bool has_epoch = max_message_bytes_ != 0;
-    if (lane->joined_srq && stopped_by_failure_ && has_epoch) {
-      queues_->srq(lane->shape.index)->ReclaimLanded(epoch_);
-      core_.blocked = true;  // So that they are posted again.
-    }
-    if (lane->joined_srq) queues_->LeaveSrq(lane->shape, stopped_by_failure_);
-    if (lane->buffers.data != nullptr) {
-      queues_->ReceiveBuffers(lane->shape).Give(lane->buffers);
-    }
-  }
-  if (awake_) core_.awake.Remove(this);
-  core_.channels.Remove(this);
+  assert(exposure_ != Exposure::kExposed && peer_->channel != this);
+  if (awake_) core().awake.Remove(this);
+  core().channels.Remove(this);
+  core().memory.CountConnections(queues_->device(), -1);
 }
 
 absl::Status Channel::Prepost(absl::Span<const LaneQp> qps) {
-  for (size_t i = 0; i < lanes_.size(); ++i) {
-    Lane& lane = *lanes_[i];
-    ibv_qp* qp = qps[i].qp;
-    const auto first_id = [&lane](WorkId::Queue queue) {
-      return WorkId(lane.owner / WorkId::kSlots, lane.owner % WorkId::kSlots,
-                    queue, 0);
-    };
-    lane.qp_number = qp->qp_num;
-    lane.inline_bytes =
-        std::min<uint32_t>(qps[i].cap.max_inline_data, kInlineBytes);
-    lane.sends.Attach(qp, first_id(WorkId::kSend));
-    lane.receives.Attach(qp, first_id(WorkId::kReceive), lane.buffers);
-    if (lane.joined_srq) queues_->lanes_by_qp()[lane.qp_number] = &lane;
-    if (lane.shape.receives == LaneOptions::Receives::kCaller) continue;
-    if (const int error = lane.receives.Replenish()) {
-      return VerbStatus(Verb::kPostRecv, error,
-                        absl::StrCat("lane ", lane.shape.Name()));
+  assert(qps.size() == lanes().size());
+  for (size_t i = 0; i < qps.size(); ++i) {
+    if (absl::Status status = lanes()[i]->Attach(qps[i]); !status.ok()) {
+      return status;
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status Channel::Start(const Agreement& agreement) {
-  if (state_ != State::kStarting) {
-    return absl::AbortedError("a completion failed during the handshake");
+absl::Status Channel::Configure(const Agreement& agreement) {
+  assert(exposure_ == Exposure::kNotYet);
+  absl::StatusOr<Terms> terms = Terms::Settle(parameters_, agreement);
+  if (!terms.ok()) return terms.status();
+  wiring_.terms = *std::move(terms);
+  wiring_.credits.Open(parameters_, wiring_.terms.peer);
+  for (const std::unique_ptr<Lane>& lane : lanes()) {
+    if (!lane->Expect(wiring_.terms.receive_epoch)) {
+      return absl::UnavailableError("another connection has the same epoch");
+    }
   }
-  absl::StatusOr<Parameters> parameters =
-      Parameters::Parse(agreement.peer_parameters);
-  if (!parameters.ok()) return parameters.status();
-  if (agreement.max_message_bytes < kMinBufferBytes) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the largest message cannot be ", agreement.max_message_bytes));
-  }
-  peer_parameters_ = *parameters;
-  for (int flow = 0; flow < kCreditedFlows; ++flow) {
-    if (lane_of_[flow] == nullptr) peer_parameters_.windows[flow] = 0;
-    flows_[flow].credits = peer_parameters_.windows[flow];
-  }
-  epoch_ = agreement.epoch;
-  max_message_bytes_ = agreement.max_message_bytes;
-  eager_limit_ =
-      std::min({core_.layout.message_buffer_bytes(),
-                peer_parameters_.message_buffer_bytes, max_message_bytes_}) -
-      kEagerOverhead;
-  if (peer_parameters_.wants_rendezvous == 0)
-    tagged_eager_limit_ = eager_limit_;
-  if (lane_of_[kMessages] != nullptr) {
-    const uint32_t room = lane(kMessages).inline_bytes;
-    inline_message_limit_ = std::min(
-        tagged_eager_limit_, room - std::min<uint32_t>(room, sizeof(Header)));
-  }
-  if (peer_parameters_.windows[kOneSided] != 0) {
-    inline_write_limit_ = lane(kOneSided).inline_bytes;
-  }
-  has_atomics_ = agreement.peer_has_atomics &&
-                 link_.device().attr().atomic_cap != IBV_ATOMIC_NONE;
-  state_ = State::kRunning;
-  ++peer_->connections;
-  peer_->channel = this;
-  if (!peer_->closed_here) peer_->sending = this;
+  exposure_ = Exposure::kExposed;
+  ++peer_->unfenced;
   return absl::OkStatus();
 }
 
-void Channel::Wake() {
-  if (!std::exchange(awake_, true)) core_.awake.PushBack(this);
+void Channel::Start() {
+  assert(exposure_ == Exposure::kExposed && wiring_.state != State::kRunning &&
+         wiring_.state != State::kConcluded && peer_->channel == nullptr);
+  if (wiring_.state == State::kConnecting) {
+    wiring_.state = State::kRunning;
+    wiring_.watches_completions = false;
+    if (!peer_->closed_here) peer_->sending = this;
+  }
+  ++peer_->connections;
+  peer_->channel = this;
+  sender_.Start();
+  receiver_.Start();
+  core().inbox->OnStarted(*this);
 }
 
-void Channel::RetryLater() { blocked = core_.blocked = true; }
+void Channel::Enlist() {
+  awake_ = true;
+  core().awake.PushBack(this);
+}
 
-void Channel::Fail(absl::Status cause, FaultSide side) {
-  if (state_ == State::kFailed || state_ == State::kStopped) return;
-  state_ = State::kFailed;
+void Channel::RetryLater() { blocked_ = core().blocked = true; }
+
+void Channel::Service() {
+  assert(awake_);
+  blocked_ = false;
+  // It stays awake meanwhile: what it asks of itself is done here, in order.
+  switch (wiring_.state) {
+    case State::kConnecting:
+      sender_.PostQueued();
+      if (wiring_.activity == 0) break;
+      core().manager_has_news = true;
+      wiring_.link.PathProven();
+      break;
+    case State::kRunning:
+      ServiceRunning();
+      break;
+    case State::kFailed:
+      break;
+    case State::kStopped:
+    case State::kConcluded:
+      if (collects()) FinishCollecting();
+      if (!std::ranges::all_of(lanes(), &Lane::drained)) break;
+      core().manager_has_news = true;
+      wiring_.link.Drained();
+      break;
+  }
+  awake_ = false;
+}
+
+void Channel::ServiceRunning() {
+  rendezvous_.PostReceives();
+  sender_.SendControls(/*may_send_credits=*/!closing_.finished());
+  sender_.PostQueued();
+  // Last, since no completion may follow what has just been posted.
+  if (closing_.under_way() && running() && !blocked_) {
+    AdvanceClose();
+    sender_.SendControls(/*may_send_credits=*/false);
+  }
+}
+
+void Channel::CheckForStalls() {
+  for (const std::unique_ptr<Lane>& lane : lanes()) {
+    if (!running()) return;
+    const Lane::Stalled stalled = lane->CheckForStall();
+    if (stalled == Lane::Stalled::kNo) continue;
+    Fail(absl::DeadlineExceededError(absl::StrCat(
+             "no ", stalled == Lane::Stalled::kSending ? "send" : "receive",
+             " that was due on the lane ", lane->shape.Name(),
+             " completed within stall_timeout (",
+             absl::FormatDuration(core().options.stall_timeout), ")")),
+         blocked_ ? FaultSide::kLocal : FaultSide::kPeer);
+  }
+}
+
+void Channel::TakeNoMoreWork() {
   if (peer_->sending == this) peer_->sending = nullptr;
-  core_.manager_has_news = true;
-  link_.Fail(std::move(cause), side);
+}
+
+void Channel::BeginClose() {
+  TakeNoMoreWork();
+  closing_.Begin();
+  wiring_.watches_completions = true;
+  Wake();
+}
+
+void Channel::OnGoodbye() {
+  closing_.OnGoodbye();
+  wiring_.watches_completions = true;
+  Wake();
+}
+
+ClosingHandshake::Facts Channel::ClosingFacts() const {
+  const SendQueue& control = lane(kControl).sends;
+  return {
+      .all_arrived = std::ranges::all_of(
+          lanes(), [](auto& lane) { return lane->arrived >= lane->promised; }),
+      .controls_sent = !sender_.has_controls(),
+      .controls_acknowledged =
+          !control.awaits_completion() && !control.has_queued(),
+      .work_done = rendezvous_.idle() && !sender_.holds_up_flushes() &&
+                   std::ranges::none_of(lanes(), [](auto& lane) {
+                     return NeedsConfirming(*lane);
+                   })};
+}
+
+void Channel::AdvanceClose() {
+  using Step = ClosingHandshake::Step;
+  while (true) {
+    switch (closing_.Next(ClosingFacts())) {
+      case Step::kWait:
+        return;
+      case Step::kPeerFinished:
+        TakeNoMoreWork();
+        rendezvous_.AbandonSends(absl::CancelledError(
+            "the peer closed before a receive matched the message"));
+        core().manager_has_news = true;
+        wiring_.link.PeerClosing();
+        break;
+      case Step::kConfirmWork:
+        for (const std::unique_ptr<Lane>& lane : lanes()) {
+          if (NeedsConfirming(*lane) && !lane->sends.awaits_completion() &&
+              !lane->sends.has_queued()) {
+            sender_.SubmitMarker(*lane, core().operations.New());
+          }
+        }
+        return;
+      case Step::kSayGoodbye:
+        sender_.QueueControl(core().operations.New(), WireKind::kGoodbye, 0,
+                             {});
+        break;
+      case Step::kFinished:
+        return FinishClose();
+    }
+  }
+}
+
+void Channel::FinishClose() {
+  for (const std::unique_ptr<Lane>& lane : lanes()) {
+    lane->closed_gracefully = true;
+  }
+  wiring_.state = State::kFailed;
+  core().manager_has_news = true;
+  wiring_.link.CloseFinished();
+}
+
+void Channel::Fail(absl::Status cause, FaultSide side, Evidence evidence) {
+  if (!wiring_.may_post()) return;
+  wiring_.state = State::kFailed;
+  TakeNoMoreWork();
+  core().manager_has_news = true;
+  wiring_.link.Fail(std::move(cause), side, evidence);
 }
 
 void Channel::Reject(absl::string_view what) {
+  receiver_.End();
   Fail(absl::DataLossError(absl::StrCat("the peer sent ", what)),
        FaultSide::kPeer);
 }
 
-void Channel::Stop(const absl::Status& given) {
+// Of an error, only wr_id, status, qp_num and vendor_err are defined.
+void Channel::OnError(Lane& lane, const ibv_wc& completion) {
+  const bool flushed = completion.status == IBV_WC_WR_FLUSH_ERR;
+  if (flushed) counters().flushed_completions.Add();
+  Wake();
+  if (completion.status == IBV_WC_SUCCESS || closing_.finished() ||
+      (flushed && !wiring_.may_post())) {
+    return;
+  }
+  if (running() && closing_.OnlyAwaitsAcknowledgement() &&
+      !sender_.has_controls()) {
+    closing_.Finish();
+    return FinishClose();
+  }
+  const ErrorMeaning meaning = MeaningOf(completion.status);
+  const bool sending = WorkId(completion.wr_id).queue() == WorkId::kSend;
+  if (sending && meaning.refused) lane.refused_id = completion.wr_id;
+  absl::Status cause(
+      meaning.code,
+      absl::StrFormat(
+          "a completion failed with IBV_WC_%s (vendor_err 0x%x) on the %s "
+          "queue of the lane %s (QP %u of %s)%s",
+          kWcStatusNames.Name(completion.status), completion.vendor_err,
+          sending ? "send" : "receive", lane.shape.Name(), lane.qp_number,
+          queues_->device().name(),
+          flushed ? ": the QP went to the error state" : ""));
+  if (wiring_.may_post()) {
+    return Fail(std::move(cause), meaning.side,
+                flushed ? Evidence::kFlush : Evidence::kCause);
+  }
+  // The queues of a QP complete in no fixed order, so this may be what lay
+  // behind an earlier flush or event.
+  wiring_.link.Explain(std::move(cause), meaning.side);
+}
+
+void Channel::BadCompletion(const Lane& lane, const ibv_wc& completion,
+                            absl::string_view field) {
+  counters().bad_completions.Add();
+  Fail(absl::DataLossError(absl::StrFormat(
+           "a completion on the lane %s (QP %u of %s) has the wrong %s: "
+           "opcode %s, byte_len %u, wc_flags 0x%x, qp_num %u",
+           lane.shape.Name(), lane.qp_number, queues_->device().name(), field,
+           kWcOpcodeNames.Name(completion.opcode), completion.byte_len,
+           completion.wc_flags, completion.qp_num)),
+       FaultSide::kLocal);
+}
+
+void Channel::PostFailed(const Lane& lane, Verb verb, int error) {
+  if (IsBackPressure(error)) return RetryLater();
+  Fail(VerbStatus(verb, error,
+                  absl::StrCat("lane ", lane.shape.Name(), " on ",
+                               queues_->device().name())),
+       FaultSide::kLocal);
+}
+
+void Channel::Stop() {
+  assert(wiring_.state <= State::kFailed);
+  wiring_.state = State::kStopped;
+  wiring_.watches_completions = true;
+  TakeNoMoreWork();
+  Wake();
+}
+
+void Channel::Collect(bool fenced) {
+  assert(wiring_.state >= State::kStopped && !collects());
+  collection_ = fenced ? Collection::kFinal : Collection::kSoFar;
+  Wake();
+}
+
+void Channel::FinishCollecting() {
+  if (std::exchange(collection_, Collection::kNone) == Collection::kFinal) {
+    assert(exposure_ == Exposure::kExposed);
+    if (!closing_.finished()) receiver_.Salvage();
+    receiver_.End();
+    for (const std::unique_ptr<Lane>& lane : lanes()) lane->Detach();
+    exposure_ = Exposure::kFenced;
+    if (--peer_->unfenced == 0) peer_->unfenced_cause = absl::OkStatus();
+    core().AnswerClosers(*peer_);
+  }
+  core().manager_has_news = true;
+  wiring_.link.Collected();
+}
+
+void Channel::Conclude(const absl::Status& given) {
+  assert(wiring_.state == State::kStopped);
   const absl::Status cause =
       given.ok() ? absl::CancelledError("the endpoint was closed") : given;
-  state_ = State::kStopped;
-  stopped_by_failure_ = !given.ok();
-  for (const std::unique_ptr<Lane>& lane : lanes_) {
-    if (injection_lost_ || lane->sends.has_unconfirmed_injection()) {
-      NoteLoss(cause);
-    }
-    while (Operation* operation = lane->sends.TakePosted()) {
-      operation->touched = true;
-      operation->harmless |= operation->wr_id == refused_id_;
-      Abort(operation, cause);
-    }
-    while (Operation* queued = lane->sends.TakeQueued()) Abort(queued, cause);
-    auto& by_qp = queues_->lanes_by_qp();
-    const auto entry = by_qp.find(lane->qp_number);
-    if (entry != by_qp.end() && entry->second == lane.get()) by_qp.erase(entry);
-  }
-  for (OperationList* list : {&controls_, &offers_, &incoming_}) {
-    while (Operation* operation = list->PopFront()) Abort(operation, cause);
-  }
+  wiring_.state = State::kConcluded;
+  rendezvous_.Conclude(cause);
+  sender_.Conclude(cause);
   if (peer_->channel == this) {
-    peer_->channel = peer_->sending = nullptr;
-    core_.inbox->OnStopped(*peer_, cause);
+    peer_->channel = nullptr;
+    core().inbox->OnConcluded(*peer_, cause);
   }
-  CheckDrained();
-}
-
-void Channel::NoteLoss(const absl::Status& cause) {
-  peer_->lost.Update(cause);
-  core_.lost.Update(cause);
-}
-
-void Channel::Abort(Operation* operation, const absl::Status& cause) {
-  if (operation->block.data != nullptr) {
-    held_blocks_.push_back(std::exchange(operation->block, {}));
-  }
-  if (operation->injected) NoteLoss(cause);
-  if (operation->touched && operation->zero_copy) {
-    ++operation->holds;
-    held_.PushBack(operation);
-  }
-  const bool unknown = operation->touched && !operation->harmless;
-  core_.operations.Conclude(operation, cause,
-                            unknown ? Outcome::kUnknown : Outcome::kFailed);
-}
-
-void Channel::CheckDrained() {
-  if (state_ != State::kStopped || drained_) return;
-  for (const std::unique_ptr<Lane>& lane : lanes_) {
-    if (lane->sends.awaits_completion() || lane->receives.outstanding() > 0) {
-      return;
-    }
-  }
-  drained_ = core_.manager_has_news = true;
-  link_.Drained();
+  if (exposure_ != Exposure::kExposed) return;
+  peer_->unfenced_cause = absl::UnavailableError(absl::StrCat(
+      "a QP on ", queues_->device().name(),
+      " has not stopped, so the peer may still reach memory through it"));
+  core().AnswerClosers(*peer_);
 }
 
 void Channel::Quiesced() {
-  drained_ = true;
-  while (Operation* held = held_.PopFront()) core_.operations.DropHold(held);
-  for (const Block& block : held_blocks_) queues_->send_buffers().Give(block);
-  held_blocks_.clear();
+  assert(wiring_.state == State::kConcluded);
+  sender_.Release();
 }
 
 }  // namespace faultline::internal

@@ -40,13 +40,14 @@ void LaneDirectory::Remove(uint64_t owner) {
 }
 
 Core::Core(const Backend& backend, const DataPathOptions& options,
-           MemoryRegistry::Defer defer)
+           MemoryRegistry::Hooks hooks)
     : backend(backend),
       present_process(backend.platform->ProcessGeneration()),
       own_process(present_process),
       options(options),
       layout(options),
-      memory(backend, options.registration_cache_bytes, std::move(defer)),
+      hooks(std::move(hooks)),
+      memory(backend, options.registration_cache_bytes, this->hooks),
       operations(*backend.platform, options.release_grace),
       try_again(absl::ResourceExhaustedError(kTryAgainMessage)) {}
 
@@ -55,7 +56,29 @@ absl::Status Core::TryAgain(Peer& peer) const {
   return try_again;
 }
 
+absl::Status Core::ClosedError() {
+  return absl::FailedPreconditionError("the context is closed");
+}
+
+void Core::AnswerClosers(Peer& peer) const {
+  if (peer.ended && peer.unfenced == 0) {
+    for (Closer& closer : std::exchange(peer.closers, {})) {
+      hooks.defer([done = std::move(closer.done)] { done(absl::OkStatus()); });
+    }
+    return;
+  }
+  if (peer.unfenced == 0 || peer.unfenced_cause.ok()) return;
+  // By index, since a function that runs at once may add another.
+  for (size_t i = 0; i < peer.closers.size(); ++i) {
+    if (std::exchange(peer.closers[i].told_of_delay, true)) continue;
+    hooks.defer([done = peer.closers[i].done, cause = peer.unfenced_cause] {
+      done(cause);
+    });
+  }
+}
+
 absl::Status Core::NotReady(Peer& peer) const {
+  if (closed) return ClosedError();
   const EndpointState state = peer.info.state;
   if (peer.is_self && !peer.ended) {
     return absl::UnimplementedError(

@@ -34,8 +34,10 @@ class Inbox {
   virtual void OnMessage(Channel& channel, const Header& header,
                          absl::string_view body) = 0;
   virtual void OnCookie(Channel& channel, Flow flow, uint32_t cookie) = 0;
-  // The peer's connection has stopped.
-  virtual void OnStopped(Peer& peer, const absl::Status& cause) = 0;
+  // The peer has a new connection, on which nothing has come yet.
+  virtual void OnStarted(Channel& channel) = 0;
+  // That connection has failed or closed, and what it brought has been given.
+  virtual void OnConcluded(Peer& peer, const absl::Status& cause) = 0;
 
  protected:
   ~Inbox() = default;
@@ -67,13 +69,16 @@ class LaneDirectory {
 
 struct Core {
   Core(const Backend& backend, const DataPathOptions& options,
-       MemoryRegistry::Defer defer);
+       MemoryRegistry::Hooks hooks);
 
   // Counts a refusal for lack of room, and returns its status.
   absl::Status TryAgain(Peer& peer) const;
   // Why `peer.sending` is null.
   absl::Status NotReady(Peer& peer) const;
 
+  // Answers the peer's closers, if there is something to say.
+  void AnswerClosers(Peer& peer) const;
+  static absl::Status ClosedError();
   // Whether this is a forked child, which must not touch the parent's NIC.
   bool inherited() const {
     return present_process.load(std::memory_order_relaxed) != own_process;
@@ -84,6 +89,7 @@ struct Core {
   const uint64_t own_process;
   const DataPathOptions options;
   const Layout layout;
+  const MemoryRegistry::Hooks hooks;
   MemoryRegistry memory;
   Operations operations;
   LaneDirectory lanes;
@@ -94,6 +100,8 @@ struct Core {
   List<Channel, &Channel::all_links> channels;
   // Those that want Service in this progress.
   List<Channel, &Channel::awake_links> awake;
+  // Context::Close has given every result, or is about to.
+  bool closed = false;
   // Whether any channel or SRQ wants another try after a pause.
   bool blocked = false;
   // Whether the connection manager has been told of something.

@@ -19,8 +19,11 @@ DeviceQueues::DeviceQueues(const Backend& backend, MemoryRegistry& registry,
       device_(device),
       options_(options),
       layout_(layout),
-      send_buffers_(registry, device, layout.message_buffer_bytes(),
-                    options.max_send_buffers) {}
+      send_buffers_{
+          .blocks = {registry, device, layout.message_buffer_bytes(),
+                     static_cast<size_t>(options.max_send_buffers)},
+          .spare = static_cast<size_t>(options.max_send_buffers),
+          .spare_to_park = static_cast<size_t>(options.max_send_buffers) / 2} {}
 
 absl::StatusOr<std::shared_ptr<DeviceQueues>> DeviceQueues::Create(
     const Backend& backend, MemoryRegistry& registry, Device& device,
@@ -31,7 +34,7 @@ absl::StatusOr<std::shared_ptr<DeviceQueues>> DeviceQueues::Create(
         "srq_depth is ", options.srq_depth, "; the limit of ", device.name(),
         " is ", limits.max_srq > 0 ? limits.max_srq_wr : 0));
   }
-  for (const LaneShape& shape : layout.With(layout.description())) {
+  for (const LaneShape& shape : layout.table()) {
     const int depth =
         std::max(shape.send_depth, shape.uses_srq ? 0 : shape.receive_slots);
     if (depth <= limits.max_qp_wr) continue;
@@ -58,47 +61,65 @@ absl::StatusOr<std::shared_ptr<DeviceQueues>> DeviceQueues::Create(
 
 DeviceQueues::~DeviceQueues() {
   // Every connection has gone, and has given back what it reserved.
-  assert(lanes_by_qp_.empty() && send_buffers_.all_free());
+  assert(send_buffers_.blocks.all_free());
   assert(std::all_of(receive_buffers_.begin(), receive_buffers_.end(),
                      [](auto& pool) { return !pool || pool->all_free(); }));
-  assert(std::all_of(cqs_.begin(), cqs_.end(), [](auto& queue) {
-    return queue->room + queue->draining == queue->whole_room;
-  }));
+  assert(std::none_of(cqs_.begin(), cqs_.end(),
+                      [](auto& queue) { return queue->room.has_lanes(); }));
+}
+
+void DeviceQueues::Close() {
+  closed_ = true;
+  channel_.reset();
+  DropUnused();
+}
+
+void DeviceQueues::DropUnused() {
+  std::erase_if(cqs_, [](auto& queue) { return !queue->room.has_lanes(); });
+  for (std::unique_ptr<SharedReceives>& srq : srqs_) {
+    if (srq && srq->users == 0) srq.reset();
+  }
+  for (std::unique_ptr<BlockPool>& pool : receive_buffers_) {
+    if (pool && pool->all_free()) pool.reset();
+  }
 }
 
 BlockPool& DeviceQueues::ReceiveBuffers(const LaneShape& shape) {
   std::unique_ptr<BlockPool>& pool = receive_buffers_[shape.index];
   if (!pool) {
-    pool = std::make_unique<BlockPool>(
-        registry_, device_,
-        static_cast<size_t>(shape.receive_slots) * shape.buffer_bytes,
-        SIZE_MAX);
+    pool = std::make_unique<BlockPool>(registry_, device_, shape.BlockBytes(),
+                                       SIZE_MAX);
   }
   return *pool;
 }
 
-absl::StatusOr<CompletionQueue*> DeviceQueues::Reserve(const LaneShape& shape) {
-  const auto fits = std::find_if(cqs_.begin(), cqs_.end(), [&](auto& queue) {
-    return queue->number == shape.cq && queue->room >= RoomFor(shape);
+absl::StatusOr<CompletionQueue*> DeviceQueues::CqWithRoom(
+    const LaneShape& shape, int room) {
+  for (const auto& queue : cqs_) {
+    if (queue->number == shape.cq && queue->room.free() >= room) {
+      return queue.get();
+    }
+  }
+  // One that is too small for a lane, and has none, would never get room back.
+  std::erase_if(cqs_, [&](auto& queue) {
+    return queue->number == shape.cq && !queue->room.has_lanes();
   });
-  absl::StatusOr<CompletionQueue*> queue =
-      fits != cqs_.end() ? fits->get() : AddCq(shape);
-  if (queue.ok()) (*queue)->room -= RoomFor(shape);
-  return queue;
+  return AddCq(shape, room);
 }
 
 // Not every device can resize a CQ, so each new one is four times the last.
-absl::StatusOr<CompletionQueue*> DeviceQueues::AddCq(const LaneShape& shape) {
+absl::StatusOr<CompletionQueue*> DeviceQueues::AddCq(const LaneShape& shape,
+                                                     int room) {
   const int64_t limit = device_.attr().max_cqe;
   // A peer that ignores its credits can fill a whole SRQ.
   const int64_t for_srqs =
       int64_t{options_.srq_depth} * layout_.SrqsOn(shape.cq);
-  if (for_srqs + RoomFor(shape) > limit) {
+  if (for_srqs + room > limit) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "the lane ", shape.Name(), " needs a CQ of ", for_srqs + RoomFor(shape),
+        "the lane ", shape.Name(), " needs a CQ of ", for_srqs + room,
         " entries; the limit of ", device_.name(), " is ", limit));
   }
-  int64_t wanted = std::max(options_.cq_entries, RoomFor(shape));
+  int64_t wanted = std::max(options_.cq_entries, room);
   for (const auto& queue : cqs_) {
     if (queue->number == shape.cq) wanted = std::min(wanted * 4, limit);
   }
@@ -115,7 +136,8 @@ absl::StatusOr<CompletionQueue*> DeviceQueues::AddCq(const LaneShape& shape) {
   queue->cq = cq;
   queue->owner = device_.Adopt(cq, channel_);
   queue->number = shape.cq;
-  queue->room = queue->whole_room = static_cast<int>(entries - for_srqs);
+  queue->entries = entries;
+  queue->room = CqRoom(static_cast<int>(entries - for_srqs));
   return cqs_.emplace_back(std::move(queue)).get();
 }
 
@@ -133,8 +155,9 @@ absl::StatusOr<SharedReceives*> DeviceQueues::JoinSrq(const LaneShape& shape) {
 
 void DeviceQueues::LeaveSrq(const LaneShape& shape, bool failed) {
   std::unique_ptr<SharedReceives>& srq = srqs_[shape.index];
+  assert(srq != nullptr && srq->users > 0);
   srq->saw_failure |= failed;
-  // Failures may have taken every buffer, which Reconcile cannot see.
+  // A failure can take a buffer that shows no sign of it.
   if (--srq->users == 0 && srq->saw_failure) srq.reset();
 }
 

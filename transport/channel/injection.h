@@ -32,7 +32,8 @@ struct InlineMessage : InlineRequest {
   }
 
   Header header = {.kind = WireKind::kEager};
-  char payload[kInlineBytes - sizeof(Header)] = {};
+  // A trailer is always written, whether or not it is sent.
+  char payload[kInlineBytes - sizeof(Header) + sizeof(Trailer)] = {};
 };
 
 // Whether an operation with no callback needs nothing kept for it once it is

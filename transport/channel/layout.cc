@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "transport/verbs/verb_status.h"
 
 namespace faultline {
@@ -29,6 +30,10 @@ using Receives = LaneOptions::Receives;
 constexpr absl::string_view kPurposeNames[kFlows] = {"barrier", "regular",
                                                      "sync", "credit", "large"};
 constexpr char kLayoutVersion = 1;
+// Ends the description of a context that receives into GPU memory. A peer with
+// handshake version 1 sends no pads, so its small payloads must come by a
+// write. It takes the mark for another table, and one lane does just that.
+constexpr absl::string_view kNeedsPads = "\xff";
 constexpr int kMaxBufferBytes = 1 << 20;
 constexpr int kMaxPoolBuffers = 1 << 20;
 constexpr unsigned kNeedBuffers = LaneOptions::kRegular | LaneOptions::kCredit;
@@ -142,6 +147,17 @@ Layout::Layout(const DataPathOptions& options) : description_{kLayoutVersion} {
     description_ += static_cast<char>(table_.back().purposes);
     description_ += static_cast<char>(lane.receives);
   }
+  if (options.receive_into_device_memory) {
+    absl::StrAppend(&description_, kNeedsPads);
+  }
+}
+
+const std::vector<LaneShape>& Layout::With(const PeerIntroduction& peer) const {
+  const bool same = peer.handshake_version < 2
+                        ? peer.description == description_
+                        : absl::StripSuffix(peer.description, kNeedsPads) ==
+                              absl::StripSuffix(description_, kNeedsPads);
+  return same ? table_ : single_;
 }
 
 int Layout::SrqsOn(int cq) const {

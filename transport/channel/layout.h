@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "transport/channel/wire.h"
+#include "transport/connection/data_plane.h"
 #include "transport/lanes.h"
 
 namespace faultline::internal {
@@ -20,6 +21,14 @@ struct LaneShape : LaneOptions {
   bool Carries(int flow) const { return (purposes >> flow & 1) != 0; }
   // "regular+large".
   std::string Name() const;
+
+  // All of its own buffers: one for each receive; or on a kCaller lane a pad
+  // for each, and one to send.
+  size_t BlockBytes() const {
+    const auto slots = static_cast<size_t>(receive_slots);
+    return receives == Receives::kCaller ? (slots + 1) * kPadBytes
+                                         : slots * buffer_bytes;
+  }
 
   // Tells this lane's pool and SRQ from the others of a device.
   int index = 0;
@@ -37,10 +46,9 @@ class Layout {
   explicit Layout(const DataPathOptions& options);
 
   const std::string& description() const { return description_; }
+  const std::vector<LaneShape>& table() const { return table_; }
   // The lanes to use with a peer. Both ends arrive at the same ones.
-  const std::vector<LaneShape>& With(absl::string_view peer_description) const {
-    return peer_description == description_ ? table_ : single_;
-  }
+  const std::vector<LaneShape>& With(const PeerIntroduction& peer) const;
   // The size of a buffer that holds an eager message.
   uint32_t message_buffer_bytes() const { return message_buffer_bytes_; }
   // How many SRQs complete into CQs of that number.

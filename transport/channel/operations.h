@@ -15,6 +15,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "transport/channel/losses.h"
+#include "transport/channel/send_buffers.h"
 #include "transport/counters.h"
 #include "transport/memory/block_pool.h"
 #include "transport/memory/list.h"
@@ -30,22 +32,15 @@ struct Peer;
 inline constexpr size_t kInlineBytes = 128;
 inline constexpr size_t kMaxPieces = kInlineBytes / sizeof(ibv_sge);
 
-// What a message is matched by. A receive's source is 0 for any.
-struct MatchKey {
-  uint64_t tag = 0;
-  EndpointId source{};
-  uint32_t context = 0;
-};
-
 // A user's operation, or a request of the transport's own, which has no
 // callback. Whoever takes one from Operations::New sets the fields that it
 // uses; only those with a default are reset in between.
 struct Operation : ibv_send_wr {
   enum class Stage : uint8_t {
     kOther,
-    kUnmatched,  // A receive in the matcher.
-    kOffered,    // A send that waits to be cleared.
-    kWriting,    // A send whose payload must be followed by kWritten.
+    kUnmatched,    // A receive in the matcher.
+    kAwaitingCts,  // A send; or one to self() that waits for its receive.
+    kWriting,      // A send whose payload must be followed by kFin.
     kConcluded,
     kReported,
   };
@@ -54,7 +49,7 @@ struct Operation : ibv_send_wr {
   struct Piece {
     const char* data;
     size_t size;
-    uint32_t lkey;
+    LocalKey key;
     Registration* registration;
   };
 
@@ -85,6 +80,9 @@ struct Operation : ibv_send_wr {
   bool injected = false;
   // The NIC writes `block`, which is then copied to `data`.
   bool reads_into_block = false;
+  // An injected message that goes by rendezvous.
+  bool holds_up_flushes = false;
+  BufferUse block_use = BufferUse::kRequest;
 
   uint64_t id = 0;
   Callback done;
@@ -99,7 +97,7 @@ struct Operation : ibv_send_wr {
   // The user's buffer.
   char* data;
   size_t size;
-  uint32_t lkey;
+  LocalKey local_key;
   Registration* registration = nullptr;
   Block block;
 
@@ -109,19 +107,20 @@ struct Operation : ibv_send_wr {
   uint64_t order;
   uint32_t cookie;
   Peer* peer;  // If the key names one.
+  // In that peer's list; or a send, among those that hold up flushes.
   ListLinks<Operation> peer_links;
 
   // Of a rendezvous: the sender's id, and how many bytes have been cleared and
   // have arrived.
-  uint64_t offer_id;
+  uint64_t rts_id;
   size_t cleared;
   size_t arrived;
 
   std::unique_ptr<Extras> extras;
   ibv_sge piece;
   union {
-    char staging[kInlineBytes];  // An inline payload.
-    ibv_sge piece_list[kMaxPieces];
+    char staging[kInlineBytes];          // An inline payload.
+    ibv_sge piece_list[kMaxPieces + 1];  // And a pad.
   };
 };
 
@@ -228,6 +227,7 @@ class Operations {
     operation->holds = 0;
     operation->uses_extras = operation->harmless = false;
     operation->injected = operation->reads_into_block = false;
+    operation->holds_up_flushes = false;
     operation->channel = nullptr;
     operation->id += kNextGeneration;
     operation->next_ready = std::exchange(free_, operation);

@@ -44,9 +44,9 @@ int ReceiveQueue::PostChains() {
   return error;
 }
 
-int ReceiveQueue::PostOne(ibv_sge piece) {
+int ReceiveQueue::PostOne(absl::Span<ibv_sge> pieces) {
   ibv_recv_wr request = {first_id_ | static_cast<uint16_t>(posted_), nullptr,
-                         &piece, 1};
+                         pieces.data(), static_cast<int>(pieces.size())};
   ibv_recv_wr* refused = nullptr;
   const int error =
       ErrnoOf(Verb::kPostRecv, verbs_.PostRecv(qp_, &request, &refused));

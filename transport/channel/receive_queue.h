@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/types/span.h"
 #include "transport/channel/layout.h"
 #include "transport/channel/work_id.h"
 #include "transport/memory/block_pool.h"
@@ -27,13 +28,16 @@ class ReceiveQueue {
   // `first_id` has sequence 0. `buffers` holds one for each slot, or is empty.
   void Attach(ibv_qp* qp, WorkId first_id, Block buffers);
 
+  // Counts that wrap.
+  uint32_t posted() const { return posted_; }
+  uint32_t completed() const { return completed_; }
   uint32_t outstanding() const { return posted_ - completed_; }
   bool HasRoom() const { return outstanding() < slots_; }
 
   // Both return 0 or an errno. Replenish fills every free slot, in chains;
   // after an error the slots that were refused are still free.
   int Replenish() { return HasRoom() ? PostChains() : 0; }
-  int PostOne(ibv_sge piece);
+  int PostOne(absl::Span<ibv_sge> pieces);
 
   bool IsOutstanding(WorkId id) const {
     return static_cast<uint16_t>(id.sequence() - completed_) < outstanding();

@@ -15,7 +15,8 @@ Operation* AsOperation(ibv_send_wr* request) {
 }
 
 bool NeedsCompletion(const Operation& operation) {
-  return operation.done || operation.block.data != nullptr;
+  return operation.done || operation.block.data != nullptr ||
+         operation.holds_up_flushes;
 }
 
 }  // namespace

@@ -34,6 +34,9 @@ class SendQueue {
   bool awaits_completion() const { return completed_ != signalled_; }
   // Whether anything is not known to have arrived.
   bool has_unconfirmed() const { return completed_ != added_; }
+  uint32_t unconfirmed() const { return added_ - completed_; }
+  // How many requests are posted and not known to be complete.
+  uint32_t outstanding() const { return posted() - completed_; }
   uint32_t completed() const { return completed_; }
 
   // Takes over a request, whatever the room. One with no callback and no block

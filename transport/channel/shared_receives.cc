@@ -56,7 +56,6 @@ const char* SharedReceives::Take(WorkId id) {
   Slot& slot = slots_[id.slot()];
   if (slot.id != id.bits()) return nullptr;
   slot.id = 0;
-  latest_completed_ = std::max(latest_completed_, slot.posting);
   idle_.push_back(id.slot());
   return BufferOf(id.slot());
 }
@@ -93,22 +92,12 @@ absl::Status SharedReceives::Replenish() {
   return absl::OkStatus();
 }
 
-void SharedReceives::Reconcile() {
-  for (uint32_t index = 0; index < slots_.size(); ++index) {
-    Slot& slot = slots_[index];
-    if (slot.id == 0 || slot.posting >= overtaken_below_) continue;
-    slot.id = 0;
-    idle_.push_back(index);
-  }
-  overtaken_below_ = latest_completed_;
-}
-
 Header SharedReceives::LandedIn(uint32_t slot) const {
   return slots_[slot].id != 0 ? FieldAt<Header>(BufferOf(slot), 0) : Header{};
 }
 
 void SharedReceives::NoteLanded() {
-  landed_.assign(strays_.begin(), strays_.end());
+  landed_.clear();
   for (uint32_t slot = 0; slot < slots_.size(); ++slot) {
     const Header header = LandedIn(slot);
     if (header.length != 0) landed_.emplace_back(header.epoch, header.sequence);
@@ -116,19 +105,20 @@ void SharedReceives::NoteLanded() {
   std::sort(landed_.begin(), landed_.end());
 }
 
-void SharedReceives::NoteStray(const char* buffer) {
-  const auto header = FieldAt<Header>(buffer, 0);
-  if (header.length == 0) return;
-  if (strays_.size() < slots_.size()) {
-    strays_.emplace_back(header.epoch, header.sequence);
-  } else {
-    strays_[oldest_stray_++ % strays_.size()] = {header.epoch, header.sequence};
-  }
-}
-
 bool SharedReceives::HasLanded(uint32_t epoch, uint16_t sequence) const {
   return std::binary_search(landed_.begin(), landed_.end(),
                             std::pair(epoch, sequence));
+}
+
+std::vector<const char*> SharedReceives::LandedFor(uint32_t epoch) const {
+  std::vector<const char*> buffers;
+  for (uint32_t slot = 0; slot < slots_.size(); ++slot) {
+    const Header header = LandedIn(slot);
+    if (header.length != 0 && header.epoch == epoch) {
+      buffers.push_back(BufferOf(slot));
+    }
+  }
+  return buffers;
 }
 
 void SharedReceives::ReclaimLanded(uint32_t epoch) {

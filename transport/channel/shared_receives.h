@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "transport/channel/layout.h"
@@ -39,6 +40,10 @@ int PostReceiveChain(Request* chain, int count, int& error, Post post) {
 // Whether a post that failed so may work later.
 bool IsBackPressure(int error);
 
+class Lane;
+
+// A buffer is posted again only when its completion has come, or when the QP
+// whose message has landed in it is gone. Nothing else shows that no QP has it.
 class SharedReceives {
  public:
   // `postings` counts every post to the device's SRQs, so that no two have one
@@ -58,24 +63,21 @@ class SharedReceives {
   bool wants_replenishing() const { return idle_.size() >= batch_; }
   absl::Status Replenish();
 
-  // A QP that is destroyed, or a completion that is lost, takes buffers away
-  // silently. This takes back those that later posts had overtaken at the last
-  // call, and that have still not completed. Calls must be further apart than a
-  // message takes to arrive.
-  void Reconcile();
-
   // The bytes of a message whose completion is lost are still in its buffer.
   // Notes each header that has landed with no completion so far, which the NIC
   // may still be writing.
   void NoteLanded();
-  // Counts a buffer as landed for a while yet, since its completion named a QP
-  // that it is not for. It may be of an earlier connection, or the name a lie.
-  void NoteStray(const char* buffer);
   bool HasLanded(uint32_t epoch, uint16_t sequence) const;
+  // The posted buffers in which a connection's messages have landed.
+  std::vector<const char*> LandedFor(uint32_t epoch) const;
   // Takes back the buffers in which a connection's messages have landed, once
   // its QP is gone.
   void ReclaimLanded(uint32_t epoch);
 
+  // The lanes that take receives from it. A completion names one by its QP's
+  // number, which may be an earlier QP's, and a message by its epoch.
+  absl::flat_hash_map<uint32_t, Lane*> lanes_by_qp;
+  absl::flat_hash_map<uint32_t, Lane*> lanes_by_epoch;
   // How many connections use it, and whether one of them has failed.
   int users = 0;
   bool saw_failure = false;
@@ -103,17 +105,13 @@ class SharedReceives {
   uint32_t buffer_bytes_;
   size_t batch_;
   uint64_t& postings_;
-  uint64_t latest_completed_ = 0;
-  uint64_t overtaken_below_ = 0;
   BlockPool pool_;
   Block block_;
   Shared<ibv_srq> srq_;
   std::vector<Slot> slots_;
   std::vector<uint32_t> idle_;
-  // Epochs and sequences: sorted, and the latest strays in a ring.
+  // Epochs and sequences, sorted.
   std::vector<std::pair<uint32_t, uint16_t>> landed_;
-  std::vector<std::pair<uint32_t, uint16_t>> strays_;
-  size_t oldest_stray_ = 0;
 };
 
 }  // namespace faultline::internal

@@ -65,8 +65,12 @@ Attempt::Progress Attempt::Advance(Actor& owner) {
   ReadMessages();
   CheckStream();
   if (!over() && env_.platform.Now() >= deadline_) {
-    Abort({.cause = absl::DeadlineExceededError("the handshake timed out"),
-           .vague = true});
+    const bool proving = stage_ == Stage::kProving;
+    Abort(
+        {.cause = absl::DeadlineExceededError(
+             proving ? "the handshake timed out: the peer's NIC did not answer"
+                     : "the handshake timed out"),
+         .vague = !proving});
   }
   if (over()) {
     return stage_ == Stage::kDone ? Progress::kDone : Progress::kFailed;
@@ -105,7 +109,8 @@ Agreement Attempt::agreement() const {
           .peer_parameters = peer.parameters,
           .max_message_bytes = std::min(offer_.side.address.max_message_bytes,
                                         accept_.side.address.max_message_bytes),
-          .peer_has_atomics = peer.has_atomics};
+          .has_atomics = offer_.side.has_atomics && accept_.side.has_atomics,
+          .peer_instance = peer_.instance};
 }
 
 void Attempt::ReadMessages() {
@@ -166,8 +171,14 @@ void Attempt::FollowConnection() {
   }
   if (stage_ == Stage::kActivating &&
       connection_->set_up() == Connection::SetUp::kActive) {
-    stage_ = dialer_ ? Stage::kConfirming : Stage::kAwaitConfirm;
-    wire_->Send(dialer_ ? Message(Confirm()) : Message(accept_));
+    // InfiniBand takes any LID, so RTS does not show that a path leads
+    // anywhere.
+    stage_ = dialer_ ? Stage::kProving : Stage::kAwaitConfirm;
+    return dialer_ ? connection_->ProvePath() : wire_->Send(accept_);
+  }
+  if (stage_ == Stage::kProving && connection_->path_proven()) {
+    stage_ = Stage::kConfirming;
+    wire_->Send(Confirm());
   }
 }
 
@@ -210,6 +221,7 @@ void Attempt::OnWelcome(Welcome welcome) {
         absl::StrCat("handshake version ", welcome.version,
                      " was chosen, but not offered")));
   }
+  version_ = welcome.version;
   peer_ = {welcome.instance, std::move(welcome.description)};
   offer_.epoch = static_cast<uint32_t>(env_.platform.Random());
   stage_ = Stage::kNeedsConnection;
@@ -255,7 +267,8 @@ void Attempt::OnAccept(Accept accept) {
                      .receive_psn = psns[lane.from_acceptor].from_acceptor});
   }
   stage_ = Stage::kActivating;
-  connection_->Activate(accept_.side.address, accept_.side.read_depth, lanes);
+  connection_->Activate(accept_.side.address, accept_.side.read_depth, lanes,
+                        agreement());
 }
 
 void Attempt::OnHello(Hello hello) {
@@ -268,6 +281,7 @@ void Attempt::OnHello(Hello hello) {
         hello.oldest_version, hello.newest_version, kOldestHandshakeVersion,
         kNewestHandshakeVersion)));
   }
+  version_ = version;
   peer_ = {hello.instance, std::move(hello.description)};
   stage_ = Stage::kAwaitOffer;
   wire_->Send(Welcome{.version = version,
@@ -299,11 +313,12 @@ void Attempt::AnswerOffer() {
                      .receive_psn = lane.psns[*in].from_dialer});
   }
   stage_ = Stage::kActivating;
-  connection_->Activate(offer_.side.address, offer_.side.read_depth, lanes);
+  connection_->Activate(offer_.side.address, offer_.side.read_depth, lanes,
+                        agreement());
 }
 
 std::optional<uint8_t> Attempt::ChoosePsn(size_t lane, Direction direction,
-                                          uint32_t PsnPair::*which) const {
+                                          uint32_t PsnPair::* which) const {
   for (uint8_t choice = 0; choice < kPsnChoices; ++choice) {
     const uint32_t psn = offer_.lanes[lane].psns[choice].*which;
     if (connection_->AllowsPsn(lane, direction, psn)) return choice;

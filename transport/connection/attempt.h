@@ -43,7 +43,7 @@ class Attempt {
     kWaiting,
     // The peer is authenticated. Call Attach or Abort, now or later.
     kNeedsConnection,
-    // Both ends' QPs are in RTS.
+    // Both ends' QPs are in RTS, and the dialer's have reached the other's.
     kDone,
     kFailed,
   };
@@ -63,15 +63,17 @@ class Attempt {
 
   Wire& wire() { return *wire_; }
   bool dialer() const { return dialer_; }
+  bool attached() const { return connection_ != nullptr; }
   bool awaits_confirm() const { return stage_ == Stage::kAwaitConfirm; }
   const AttemptFailure& failure() const { return failure_; }
 
   // Valid from kNeedsConnection on.
   uint64_t peer_instance() const { return peer_.instance; }
-  const std::string& peer_description() const { return peer_.description; }
+  PeerIntroduction peer_introduction() const {
+    return {peer_.description, version_};
+  }
+  Origin origin() const { return {peer_.instance, offer_.endpoint}; }
   const Offer& offer() const { return offer_; }
-  // Valid once done or awaiting Confirm, for as long as the attempt.
-  Agreement agreement() const;
 
  private:
   enum class Stage : uint8_t {
@@ -84,6 +86,7 @@ class Attempt {
     kAwaitAccept,
     kAwaitNewOffer,
     kActivating,
+    kProving,
     kAwaitConfirm,
     kConfirming,
     kDone,
@@ -96,6 +99,7 @@ class Attempt {
   void FollowConnection();
   void CheckStream();
   void Refuse(absl::Status cause);
+  Agreement agreement() const;
   Nonce NewNonce();
   Side OwnSide() const;
   bool HasLanes(size_t peer_lanes);
@@ -119,6 +123,7 @@ class Attempt {
   const absl::Time deadline_;
   Stage stage_;
   Introduction peer_;
+  uint16_t version_ = 0;
   Offer offer_;
   Accept accept_;
   int vetoes_ = 0;

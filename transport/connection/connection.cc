@@ -40,12 +40,12 @@ Connection::~Connection() {
   if (traffic_ != nullptr) LeakOnPurpose(traffic_.release());
 }
 
-absl::Status Connection::Admit(absl::string_view peer_description,
+absl::Status Connection::Admit(const PeerIntroduction& introduction,
                                const std::optional<PortAddress>& peer,
                                const BootstrapEnds& bootstrap,
                                std::vector<SpareQp> spares) {
   absl::StatusOr<Admission> admission =
-      registry_.data_plane().Admit(*this, peer_description);
+      registry_.data_plane().Admit(*this, introduction);
   if (!admission.ok()) return admission.status();
   traffic_ = std::move(admission->traffic);
   parameters_ = std::move(admission->parameters);
@@ -112,8 +112,14 @@ void Connection::AdoptNewQps() {
 }
 
 void Connection::Activate(const PortAddress& peer, uint8_t peer_read_depth,
-                          absl::Span<const RemoteLane> lanes) {
+                          absl::Span<const RemoteLane> lanes,
+                          const Agreement& agreement) {
+  if (!cause_.ok()) return;
+  absl::Status configured = traffic_->Configure(agreement);
+  if (!configured.ok()) return Fail(std::move(configured), FaultSide::kPeer);
+  if (origin_.has_value()) registry_.CountExposed(*origin_, 1);
   qps_->peer = peer;
+  path_mtu_ = qps_->PathMtu();
   qps_->read_depth = std::min(qps_->read_depth, peer_read_depth);
   for (size_t i = 0; i < lanes.size(); ++i) {
     QueuePairs::Lane& lane = qps_->lanes[i];
@@ -126,10 +132,12 @@ void Connection::Activate(const PortAddress& peer, uint8_t peer_read_depth,
   Call(WorkKind::kSetUp, &QueuePairs::Activate);
 }
 
-void Connection::Start(const Agreement& agreement) {
-  absl::Status started = traffic_->Start(agreement);
-  if (!started.ok()) return Fail(std::move(started), FaultSide::kPeer);
+void Connection::Start() {
+  assert(set_up_ == SetUp::kActive && !started_ && !concluded());
+  started_ = true;
+  traffic_->Start();
   activity_at_start_ = traffic_->Activity();
+  if (state_ != ConnectionState::kConnecting || !cause_.ok()) return;
   keepalive_.Start(env_.options, Now(), activity_at_start_);
   MoveTo(ConnectionState::kReady);
 }
@@ -145,18 +153,33 @@ bool Connection::AllowsPsn(size_t lane, Direction direction,
   return retired_.Allows(lanes_[lane].qp->qp_num, direction, psn);
 }
 
-bool Connection::Established() {
-  if (state_ == ConnectionState::kConnecting && set_up_ == SetUp::kActive &&
-      cause_.ok() && owner_ != nullptr) {
-    owner_->PeerIsReady();
+void Connection::Established() {
+  if (set_up_ == SetUp::kActive && !started_ && !concluded() &&
+      owner_ != nullptr) {
+    owner_->PeerIsReady(*this);
   }
-  return state_ == ConnectionState::kReady;
 }
 
-void Connection::Fail(absl::Status cause, FaultSide side) {
-  if (!cause_.ok() || state_ >= ConnectionState::kDraining) return;
+void Connection::PathProven() {
+  path_proven_ = true;
+  if (owner_ != nullptr) owner_->Wake();
+}
+
+void Connection::Fail(absl::Status cause, FaultSide side, Evidence evidence) {
+  const bool counts = cause_.ok() ? state_ < ConnectionState::kDraining
+                                  : evidence > evidence_ && !concluded();
+  if (counts) SetCause(std::move(cause), side, evidence);
+}
+
+void Connection::Explain(absl::Status cause, FaultSide side) {
+  if (!cause_.ok()) Fail(std::move(cause), side, Evidence::kCause);
+}
+
+void Connection::SetCause(absl::Status cause, FaultSide side,
+                          Evidence evidence) {
   cause_ = cause.ok() ? absl::UnknownError("no cause given") : std::move(cause);
   fault_side_ = side;
+  evidence_ = evidence;
   if (side == FaultSide::kPeer && !port_.usable()) {
     fault_side_ = FaultSide::kLocal;
     cause_ = Annotate(cause_, absl::StrCat(Where(), " is down"));
@@ -169,10 +192,12 @@ void Connection::HandleEvent(ibv_event_type type) {
     --last_wqe_events_due_;
     return Wake();
   }
+  const bool fatal = type == IBV_EVENT_QP_FATAL;
   // The other two are raised by a request that the peer should not have sent.
   Fail(absl::AbortedError(absl::StrCat(Where(), ": async event IBV_EVENT_",
                                        kEventNames.Name(type))),
-       type == IBV_EVENT_QP_FATAL ? FaultSide::kLocal : FaultSide::kPeer);
+       fatal ? FaultSide::kLocal : FaultSide::kPeer,
+       fatal ? Evidence::kEvent : Evidence::kCause);
 }
 
 void Connection::Step() {

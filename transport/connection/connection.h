@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -15,6 +16,7 @@
 #include "transport/connection/data_plane.h"
 #include "transport/connection/keepalive.h"
 #include "transport/connection/queue_pairs.h"
+#include "transport/connection/settlement.h"
 #include "transport/connection/state.h"
 #include "transport/device/device_set.h"
 #include "transport/device/environment.h"
@@ -23,7 +25,11 @@
 
 namespace faultline::internal {
 
+class Connection;
 class Registry;
+
+// The dialer's instance, and its id for the endpoint.
+using Origin = std::pair<uint64_t, uint64_t>;
 
 // A QP in RESET, which a later connection with the same needs can use.
 struct SpareQp {
@@ -36,8 +42,8 @@ struct SpareQp {
 class ConnectionOwner : public Actor {
  public:
   using Actor::Actor;
-  // Data from the peer has overtaken its Confirm.
-  virtual void PeerIsReady() = 0;
+  // Data from the peer has overtaken its Confirm, or come without one.
+  virtual void PeerIsReady(Connection& connection) = 0;
 };
 
 // The registry keeps it until it is kGone, so it outlives an owner that has
@@ -59,15 +65,18 @@ class Connection final : public Link, public Actor {
 
   // Reserves what the connection will need, and starts to make its QPs. After
   // an error nothing is reserved, and the connection can simply be destroyed.
-  absl::Status Admit(absl::string_view peer_description,
+  absl::Status Admit(const PeerIntroduction& introduction,
                      const std::optional<PortAddress>& peer,
                      const BootstrapEnds& bootstrap,
                      std::vector<SpareQp> spares);
   // Once kPrepared; `lanes` has an entry for each.
   void Activate(const PortAddress& peer, uint8_t peer_read_depth,
-                absl::Span<const RemoteLane> lanes);
-  // Once kActive. Leads to kReady, or fails the connection.
-  void Start(const Agreement& agreement);
+                absl::Span<const RemoteLane> lanes, const Agreement& agreement);
+  // Once kActive: sends something that only the peer's NIC sees.
+  void ProvePath() { traffic_->SendProbe(); }
+  // Once kActive, and until it has concluded. Leads to kReady unless it has
+  // failed.
+  void Start();
   void Probe();
 
   // Once it has been ready. Graceful until `deadline`.
@@ -76,16 +85,27 @@ class Connection final : public Link, public Actor {
   void StopNow(absl::Status cause, FaultSide side);
   // The same, when its device is going down and no flush will be polled.
   void DeviceDown(absl::Status cause);
+  // Stops it and gives every operation its result, before returning.
+  void ConcludeNow();
   void HandleEvent(ibv_event_type type);
 
   // Null to let go.
   void set_owner(ConnectionOwner* owner) { owner_ = owner; }
+  // On the accepting end, before Activate.
+  void set_origin(Origin origin) { origin_ = origin; }
   // Asks that the QPs become spares in place of being destroyed.
   void set_rearm(bool rearm) { rearm_ = rearm; }
   std::vector<SpareQp> TakeSpares() { return std::move(spares_); }
 
   ConnectionState state() const { return state_; }
   SetUp set_up() const { return set_up_; }
+  bool path_proven() const { return path_proven_; }
+  // Whether it has stopped, and its operations have their results.
+  bool concluded() const { return settlement_.concluded(); }
+  // Whether its QPs can take no request, and all that they took is delivered.
+  bool fenced() const { return settlement_.fenced(); }
+  // From Activate on.
+  ibv_mtu path_mtu() const { return path_mtu_; }
   // The first failure; OK if there has been none.
   const absl::Status& cause() const { return cause_; }
   FaultSide fault_side() const { return fault_side_; }
@@ -107,20 +127,28 @@ class Connection final : public Link, public Actor {
   const std::shared_ptr<EndpointCounters>& counters() const override {
     return counters_;
   }
-  bool Established() override;
-  void Fail(absl::Status cause, FaultSide side) override;
+  void Established() override;
+  void PathProven() override;
+  void Fail(absl::Status cause, FaultSide side, Evidence evidence) override;
+  void Fail(absl::Status cause, FaultSide side) {
+    Fail(std::move(cause), side, Evidence::kCause);
+  }
+  void Explain(absl::Status cause, FaultSide side) override;
   void PeerClosing() override;
   void CloseFinished() override;
   void Drained() override;
+  void Collected() override;
 
  private:
   // How far the drain has come.
-  enum class Drain : uint8_t { kNotBegun, kHalting, kFlushing };
+  enum class Drain : uint8_t { kNotBegun, kHalting, kFlushing, kOver };
 
   struct Lane {
     QpSpec spec;
     Shared<ibv_qp> qp;
     RetiredIdentities::Slot retired_slot;
+    // It is in ERR or RESET, or gone.
+    bool fenced = false;
     // Why its destroy last failed.
     absl::Status refusal;
   };
@@ -131,6 +159,7 @@ class Connection final : public Link, public Actor {
   // The result of the last Call, once.
   std::optional<absl::Status> TakeResult();
   std::string Where() const;
+  void SetCause(absl::Status cause, FaultSide side, Evidence evidence);
 
   void PlanLane(QpSpec spec, std::vector<SpareQp>& spares);
   void AdoptNewQps();
@@ -142,6 +171,10 @@ class Connection final : public Link, public Actor {
   void StopTraffic();
   void StepDraining();
   bool DrainIsOver();
+  // Whether teardown may go on.
+  bool Settle();
+  void Conclude();
+  void NoteHalted();
   void StepResetting();
   void StepDestroying();
   void RetireIdentities();
@@ -162,6 +195,11 @@ class Connection final : public Link, public Actor {
   Drain drain_ = Drain::kNotBegun;
   absl::Status cause_;
   FaultSide fault_side_ = FaultSide::kNone;
+  Evidence evidence_ = Evidence::kCause;
+  Settlement settlement_;
+  // Set while the registry counts it as one that this dialer can reach.
+  std::optional<Origin> origin_;
+  ibv_mtu path_mtu_ = IBV_MTU_256;
 
   std::unique_ptr<Traffic> traffic_;
   std::string parameters_;
@@ -178,6 +216,8 @@ class Connection final : public Link, public Actor {
   absl::Time deadline_ = absl::InfiniteFuture();
   int last_wqe_events_due_ = 0;
   int qps_with_reaper_ = 0;
+  bool path_proven_ = false;
+  bool started_ = false;
   bool goodbye_done_ = false;
   bool flushed_ = false;
   bool carried_traffic_ = false;

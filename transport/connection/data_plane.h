@@ -47,6 +47,21 @@ struct LaneQp {
   ibv_qp_cap cap = {};  // What the device granted.
 };
 
+// What the peer has said of itself before its connection is made.
+struct PeerIntroduction {
+  // Its DataPlane::Describe. Untrusted.
+  absl::string_view description;
+  // The one that both speak.
+  uint16_t handshake_version = 0;
+};
+
+// How much a failure says about what went wrong.
+enum class Evidence : uint8_t {
+  kFlush,  // Only that a QP is in ERR.
+  kEvent,  // IBV_EVENT_QP_FATAL, which irdma raises for a dead peer too.
+  kCause,
+};
+
 // What the handshake settled.
 struct Agreement {
   // The same on both ends, and new for each connection.
@@ -55,7 +70,10 @@ struct Agreement {
   absl::string_view peer_parameters;
   // The smaller of both ports' limits.
   uint32_t max_message_bytes = 0;
-  bool peer_has_atomics = false;
+  // Whether both devices have them.
+  bool has_atomics = false;
+  // Random, and the same for the life of the peer's context.
+  uint64_t peer_instance = 0;
 };
 
 // The manager's side of one connection. Valid for as long as its Traffic.
@@ -66,24 +84,34 @@ class Link {
   virtual const std::shared_ptr<EndpointCounters>& counters() const = 0;
 
   // A successful receive completed before Start: the peer is ready, and its
-  // last handshake message is late. Returns whether Start has now been called.
-  virtual bool Established() = 0;
-  // Only the first cause counts. A fault on a port that is down becomes local.
-  virtual void Fail(absl::Status cause, FaultSide side) = 0;
+  // last handshake message is late. Calls Start, even after Stop, if it can be.
+  virtual void Established() = 0;
+  // A probe from before Start has been answered.
+  virtual void PathProven() = 0;
+  // The first cause counts, unless one with better evidence comes before
+  // Conclude. A fault on a port that is down becomes local.
+  virtual void Fail(absl::Status cause, FaultSide side, Evidence evidence) = 0;
+  // A cause that came after a failure or Stop. It only takes the place of one
+  // with less evidence.
+  virtual void Explain(absl::Status cause, FaultSide side) = 0;
   // The peer said goodbye. BeginClose follows, unless it has been called.
   virtual void PeerClosing() = 0;
   // Answers BeginClose: nothing is outstanding, and the goodbye is through.
   virtual void CloseFinished() = 0;
   // Answers Stop: every posted request has completed.
   virtual void Drained() = 0;
+  // Answers Collect.
+  virtual void Collected() = 0;
 
  protected:
   ~Link() = default;
 };
 
 // The data plane's side of one connection. The order of calls is
-//   [Prepost [Start [BeginClose]]] Stop Quiesced destructor,
-// and the last three always come, unless a QP can never be destroyed. If the
+//   [Prepost [Configure [Start [BeginClose]]]] Stop Conclude Quiesced
+//   destructor,
+// with Collect between Stop and Quiesced if Configure succeeded. The last four
+// always come, unless a QP can never be destroyed. If the
 // manager is destroyed before Quiesced, this object is leaked on purpose.
 class Traffic {
  public:
@@ -92,23 +120,32 @@ class Traffic {
   // The QPs are in INIT, one for each QpSpec: post receives. The pointers are
   // valid until Stop returns. An error fails this attempt to connect.
   virtual absl::Status Prepost(absl::Span<const LaneQp> lanes) = 0;
-  // Both ends can receive, and this one may send. An error fails the attempt.
-  virtual absl::Status Start(const Agreement& agreement) = 0;
+  // The QPs go to RTR next, from when the peer can reach them. An error fails
+  // the attempt.
+  virtual absl::Status Configure(const Agreement& agreement) = 0;
+  // Both ends can receive, and this one may send.
+  virtual void Start() = 0;
 
   // Any number that changes with every successful completion.
   virtual uint64_t Activity() const = 0;
   // Posts a small signalled request, so that Activity changes if the peer
   // lives. Best if the peer sees a receive for it: see Link::Established.
+  // Before Start the peer must see nothing, and Link::PathProven follows.
   virtual void SendProbe() = 0;
 
   // Refuse new work, finish the rest, say goodbye, and call CloseFinished. The
   // manager keeps the deadline.
   virtual void BeginClose() = 0;
-  // Never post again, and give every operation its result, but keep its
-  // buffers. `cause` is OK after a graceful close. The QPs go to ERR next; call
-  // Drained when the flush is complete, at once if nothing is posted. The
+  // Never post again, but keep delivering what arrives. The QPs go to ERR next;
+  // call Drained when the flush is complete, or if nothing is posted. The
   // manager waits for that no longer than drain_timeout.
-  virtual void Stop(const absl::Status& cause) = 0;
+  virtual void Stop() = 0;
+  // Deliver all that has arrived, in a later progress, and call Collected. If
+  // `fenced`, no QP can take a request any more, and this is the last time.
+  virtual void Collect(bool fenced) = 0;
+  // Give every operation its result, but keep its buffers. `cause` is OK after
+  // a graceful close.
+  virtual void Conclude(const absl::Status& cause) = 0;
   // No NIC can reach this connection's buffers any more. Its completions may
   // still be in the CQs.
   virtual void Quiesced() = 0;
@@ -128,18 +165,18 @@ class DataPlane {
   // Make CQs and pools here, or in the first Admit. After an error DeviceDown
   // is not called; the device is closed, and opened again later.
   virtual absl::Status DeviceUp(Device& device) = 0;
-  // Do not poll or post there again, and drop its Shared objects with the last
-  // of its Traffic objects, until when the reference stays valid. All those
-  // have had Stop. Also called at shutdown.
+  // Do not post there again, nor poll except to Collect. Drop the Shared
+  // objects that no Traffic uses; the reference stays valid while one lives.
+  // All have had Stop. Also called at shutdown.
   virtual void DeviceDown(Device& device, const absl::Status& cause) = 0;
 
   // What a peer needs to negotiate lanes with this context.
   virtual std::string Describe() const = 0;
   // Reserves all that a connection will need, before its QPs exist.
-  // `peer_description` is the peer's Describe(), and untrusted. An error with
+  // An error with
   // kInvalidArgument or kFailedPrecondition is final; others are tried again.
-  virtual absl::StatusOr<Admission> Admit(
-      Link& link, absl::string_view peer_description) = 0;
+  virtual absl::StatusOr<Admission> Admit(Link& link,
+                                          const PeerIntroduction& peer) = 0;
 
   // The endpoint's state changed. Admit may name an accepted endpoint that has
   // not been announced: that is done when it is first kReady, after Start, and

@@ -3,6 +3,11 @@
 #include "absl/status/status.h"
 
 namespace faultline::internal {
+namespace {
+
+constexpr size_t kMostRefusedOrigins = 1 << 16;
+
+}  // namespace
 
 EndpointControl& Directory::Add(EndpointControl::Plan plan) {
   const EndpointId id{++last_id_};
@@ -36,7 +41,12 @@ EndpointControl& Directory::Share(const std::string& address,
 void Directory::Route(std::unique_ptr<Attempt> attempt,
                       std::string peer_address) {
   const Offer& offer = attempt->offer();
-  const Origin origin(attempt->peer_instance(), offer.endpoint);
+  const Origin origin = attempt->origin();
+  if (refused_.contains(origin)) {
+    return attempt->Abort(
+        {.cause = absl::CancelledError("the endpoint was closed for good"),
+         .attempts = 1});
+  }
   if (const auto known = by_origin_.find(origin); known != by_origin_.end()) {
     EndpointControl& endpoint = *known->second;
     if (offer.attempt <= endpoint.attempt_number()) {
@@ -58,7 +68,8 @@ void Directory::Route(std::unique_ptr<Attempt> attempt,
   }
   EndpointControl& endpoint = Add({.role = EndpointControl::Role::kAcceptor,
                                    .address = std::move(peer_address),
-                                   .shared = shared});
+                                   .shared = shared,
+                                   .origin = origin});
   entries_.at(endpoint.id()).origin = origin;
   by_origin_[origin] = &endpoint;
   if (shared) Claim(origin.first, endpoint);
@@ -85,6 +96,15 @@ bool Directory::MakeWayFor(const Attempt& attempt) {
   holder->Yield();
   Unclaim(*holder);
   return true;
+}
+
+void Directory::RefuseReconnects(const EndpointControl& endpoint) {
+  const std::optional<Origin>& origin = endpoint.plan().origin;
+  if (!origin.has_value() || !refused_.insert(*origin).second) return;
+  refused_in_order_.push_back(*origin);
+  if (refused_.size() <= kMostRefusedOrigins) return;
+  refused_.erase(refused_in_order_.front());
+  refused_in_order_.pop_front();
 }
 
 void Directory::CloseAll(absl::Time deadline) {

@@ -3,9 +3,11 @@
 #define FAULTLINE_TRANSPORT_CONNECTION_DIRECTORY_H_
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,6 +16,7 @@
 #include "transport/connection/attempt.h"
 #include "transport/connection/endpoint_control.h"
 #include "transport/connection/registry.h"
+#include "transport/device/log_limiter.h"
 #include "transport/peer.h"
 
 namespace faultline::internal {
@@ -24,11 +27,17 @@ namespace faultline::internal {
 class Directory {
  public:
   Directory(Registry& registry, Introduction self)
-      : registry_(registry), self_(std::move(self)) {}
+      : registry_(registry),
+        self_(std::move(self)),
+        handshake_log_(registry.env(), /*burst=*/10),
+        accepted_log_(registry.env(), /*burst=*/100) {}
 
   Environment& env() { return registry_.env(); }
   Registry& registry() { return registry_; }
   const Introduction& self() const { return self_; }
+  // For what strangers can provoke, and for what accepted peers can.
+  LogLimiter& handshake_log() { return handshake_log_; }
+  LogLimiter& accepted_log() { return accepted_log_; }
   bool empty() const { return entries_.empty(); }
 
   EndpointControl& Add(EndpointControl::Plan plan);
@@ -38,6 +47,8 @@ class Directory {
                          const std::string& greeting);
   // Hands an attempt that needs a connection to its endpoint, or refuses it.
   void Route(std::unique_ptr<Attempt> attempt, std::string peer_address);
+  // The dialer's endpoint gets no new one in place of this, which is closing.
+  void RefuseReconnects(const EndpointControl& endpoint);
   void CloseAll(absl::Time deadline);
 
   // For endpoints.
@@ -50,9 +61,6 @@ class Directory {
   void Remove(EndpointId id);
 
  private:
-  // The dialer's instance, and its id for the endpoint.
-  using Origin = std::pair<uint64_t, uint64_t>;
-
   struct Entry {
     std::unique_ptr<EndpointControl> endpoint;
     // Its keys in the three indexes.
@@ -65,6 +73,11 @@ class Directory {
 
   Registry& registry_;
   const Introduction self_;
+  LogLimiter handshake_log_;
+  LogLimiter accepted_log_;
+  // Of the latest endpoints that were closed for good, and oldest first.
+  std::set<Origin> refused_;
+  std::deque<Origin> refused_in_order_;
   uint64_t last_id_ = 0;
   std::map<Origin, EndpointControl*> by_origin_;
   std::map<uint64_t, EndpointControl*> by_claim_;

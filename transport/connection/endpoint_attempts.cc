@@ -1,5 +1,6 @@
 // EndpointControl while it is connecting or reconnecting.
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -9,6 +10,8 @@
 
 namespace faultline::internal {
 namespace {
+
+constexpr absl::Duration kFencePause = absl::Milliseconds(5);
 
 AttemptFailure CrossedConnect() {
   return {.cause = absl::AlreadyExistsError(
@@ -45,9 +48,9 @@ absl::Status EndpointControl::Deliver(absl::string_view bytes) {
 void EndpointControl::Answer(std::unique_ptr<Attempt> attempt) {
   if (info_.state == EndpointState::kReady) {
     connection_->StopNow(GivenUpByPeer(), FaultSide::kPeer);
-    ConnectionFailed();
+  } else {
+    DropAttempt(GivenUpByPeer());
   }
-  LetGoOfConnection(GivenUpByPeer());
   attempt_number_ = attempt->offer().attempt;
   attempt_ = std::move(attempt);
   attempt_->wire().Await(*this);
@@ -55,7 +58,7 @@ void EndpointControl::Answer(std::unique_ptr<Attempt> attempt) {
 }
 
 bool EndpointControl::TakesAnotherAttempt() const {
-  if (closing()) return false;
+  if (closing() || last_word_.has_value()) return false;
   return info_.state != EndpointState::kReady ||
          (env_.options.reconnect_timeout > absl::ZeroDuration() &&
           !connection_->closed());
@@ -65,8 +68,22 @@ void EndpointControl::Supersede() {
   if (info_.state == EndpointState::kReady) {
     return connection_->Fail(GivenUpByPeer(), FaultSide::kPeer);
   }
-  End(EndpointState::kFailed,
-      info_.status.ok() ? GivenUpByPeer() : info_.status, FaultSide::kPeer);
+  const absl::Status cause = info_.status.ok() ? GivenUpByPeer() : info_.status;
+  if (attempt_ != nullptr) attempt_->Abort({.cause = cause});
+  DropAttempt(cause);
+  last_word_ = {.cause = cause};
+  Wake();
+}
+
+void EndpointControl::DropAttempt(const absl::Status& cause) {
+  const bool peer_may_be_ready =
+      attempt_ != nullptr && !attempt_->dialer() && connection_ != nullptr &&
+      connection_->set_up() == Connection::SetUp::kActive;
+  if (!peer_may_be_ready) return LetGoOfConnection(cause);
+  assert(previous_ == nullptr);
+  attempt_ = nullptr;
+  previous_ = std::move(connection_);
+  if (previous_->cause().ok()) previous_->Fail(cause, FaultSide::kPeer);
 }
 
 void EndpointControl::Yield() {
@@ -80,6 +97,10 @@ void EndpointControl::StepConnecting() {
     return End(EndpointState::kClosed, absl::OkStatus(), FaultSide::kNone);
   }
   if (attempt_ != nullptr) return AdvanceAttempt();
+  if (awaits_previous()) return;
+  if (last_word_.has_value()) {
+    return End(EndpointState::kFailed, last_word_->cause, last_word_->side);
+  }
   if (JoinSharedEndpoint()) return;
   if (Reached(plan_.deadline)) return GiveUp();
   if (plan_.role == Role::kDialer && !blocked() && Reached(retry_at_)) Dial();
@@ -159,7 +180,7 @@ void EndpointControl::ProvideConnection() {
     if (JoinSharedEndpoint()) return;
     if (!directory_.Claim(*peer_instance_, *this)) return Yield();
   }
-  if (!PreviousIsSettled()) return;
+  if (!EarlierQpsAreFenced()) return;
 
   const std::vector<LocalPort> ports = directory_.registry().devices().Ports();
   absl::StatusOr<std::shared_ptr<Connection>> admitted =
@@ -171,7 +192,7 @@ void EndpointControl::ProvideConnection() {
         {.port = ports[(dialer ? port_turn_ : offer.port_turn) % ports.size()],
          .endpoint = id_,
          .counters = counters_,
-         .peer_description = attempt_->peer_description(),
+         .introduction = attempt_->peer_introduction(),
          .peer = dialer ? std::nullopt : std::optional(offer.side.address),
          .bootstrap = attempt_->wire().Ends(),
          .spares =
@@ -184,26 +205,42 @@ void EndpointControl::ProvideConnection() {
          .attempts = AttemptsWorth(admitted.status(), ports.size())});
     return Wake();
   }
-  if (previous_ != nullptr)
-    std::exchange(previous_, nullptr)->set_owner(nullptr);
+  LetGoOfPrevious();
   connection_ = *std::move(admitted);
   connection_->set_owner(this);
+  if (plan_.origin.has_value()) connection_->set_origin(*plan_.origin);
+  greeting_ = attempt_->offer().greeting;
   attempt_->Attach(*connection_, ports.size());
 }
 
-bool EndpointControl::PreviousIsSettled() {
-  return previous_ == nullptr ||
-         previous_->state() > ConnectionState::kResetting;
+// A write that is still in the fabric must not land after one of the new
+// connection. The dialer's earlier connection may have been another endpoint's
+// here, and that one wakes nobody.
+bool EndpointControl::EarlierQpsAreFenced() {
+  const bool reconnecting =
+      info_.generation > 0 || attempt_->offer().reconnecting;
+  if (previous_ != nullptr) {
+    const bool settled = previous_->state() > ConnectionState::kResetting &&
+                         previous_->concluded();
+    if (!settled || (reconnecting && !previous_->fenced())) return false;
+  }
+  if (!reconnecting || !plan_.origin.has_value() ||
+      !directory_.registry().IsExposedTo(*plan_.origin)) {
+    return true;
+  }
+  WakeAt(Now() + kFencePause);
+  return false;
 }
 
 void EndpointControl::AttemptFailed(AttemptFailure failure) {
-  LetGoOfConnection(failure.cause);
+  DropAttempt(failure.cause);
   directory_.registry().devices().Suspect(failure.cause);
   ++failed_attempts_;
   if (!failure.vague || failure.side == FaultSide::kLocal) ++port_turn_;
   const bool reconnecting = info_.state == EndpointState::kReconnecting;
-  // While reconnecting, even a refusal may be part of the outage.
-  const bool hopeless = !reconnecting && failure.attempts != 0 &&
+  // While reconnecting, any other refusal may be part of the outage.
+  const bool hopeless = (!reconnecting || absl::IsCancelled(failure.cause)) &&
+                        failure.attempts != 0 &&
                         ++lasting_failures_ >= failure.attempts;
   if (first_failure_.cause.ok() || hopeless ||
       (first_failure_.vague && !failure.vague)) {
@@ -212,10 +249,14 @@ void EndpointControl::AttemptFailed(AttemptFailure failure) {
 
   if (plan_.role == Role::kAcceptor && !reconnecting) {
     // Nobody has heard of it, and the dialer's next attempt makes another.
-    return End(EndpointState::kFailed, first_failure_.cause,
-               first_failure_.side);
+    directory_.Unlist(*this);
+    last_word_ = first_failure_;
+    return Wake();
   }
-  if (hopeless || plan_.role == Role::kCarried) return GiveUp();
+  if (hopeless || plan_.role == Role::kCarried) {
+    plan_.deadline = absl::InfinitePast();
+    return Wake();
+  }
   if (plan_.role == Role::kDialer) {
     if (!reconnecting) directory_.Unclaim(*this);
     counters_->connect_retries.Add();

@@ -3,6 +3,7 @@
 #include "transport/connection/endpoint_control.h"
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -15,6 +16,10 @@ namespace {
 // After a connection that fails sooner than this, the next one waits longer and
 // takes another path.
 constexpr absl::Duration kHealthyConnectionAge = absl::Seconds(20);
+
+absl::Status Closed() {
+  return absl::CancelledError("the endpoint was closed");
+}
 
 }  // namespace
 
@@ -32,7 +37,20 @@ EndpointControl::EndpointControl(Directory& directory, EndpointId id, Plan plan)
 }
 
 EndpointControl::~EndpointControl() {
-  if (previous_ != nullptr) previous_->set_owner(nullptr);
+  if (connection_ != nullptr) connection_->set_owner(nullptr);
+  LetGoOfPrevious();
+}
+
+void EndpointControl::LetGoOfPrevious() {
+  if (previous_ == nullptr) return;
+  previous_->set_owner(nullptr);
+  previous_->set_rearm(false);
+  std::exchange(previous_, nullptr)->TakeSpares();
+}
+
+void EndpointControl::Log(LogLevel level, absl::string_view message) {
+  if (info_.accepted) return directory_.accepted_log().Log(level, message);
+  env_.Log(level, message);
 }
 
 void EndpointControl::Probe() {
@@ -68,43 +86,55 @@ void EndpointControl::Step() {
 void EndpointControl::StepConnected() {
   if (closing()) connection_->Close(*close_deadline_);
   if (closing() || connection_->closed()) {
+    if (attempt_ != nullptr) {
+      std::exchange(attempt_, nullptr)->Abort({.cause = Closed()});
+    }
     directory_.Unlist(*this);
     Announce(EndpointState::kClosing);
     return Wake();
   }
-  if (connection_->state() >= ConnectionState::kDraining) ConnectionFailed();
+  if (connection_->concluded()) return ConnectionFailed();
+  // The dialer's next attempt waits here until then.
+  if (attempt_ != nullptr &&
+      attempt_->Advance(*this) == Attempt::Progress::kFailed) {
+    attempt_ = nullptr;
+  }
 }
 
 void EndpointControl::StepClosing() {
   if (closing()) connection_->Close(*close_deadline_);
-  // By then every operation has its result.
-  if (connection_->state() <= ConnectionState::kDraining) return;
+  if (!connection_->concluded()) return;
   const absl::Status cause = connection_->cause();
   if (!cause.ok()) {
-    env_.Log(LogLevel::kWarning,
-             absl::StrCat("closing the connection to ", plan_.address, ": ",
-                          cause.message()));
+    Log(LogLevel::kWarning, absl::StrCat("closing the connection to ",
+                                         plan_.address, ": ", cause.message()));
   }
   End(EndpointState::kClosed, cause,
       cause.ok() ? FaultSide::kNone : connection_->fault_side());
 }
 
-void EndpointControl::PeerIsReady() {
-  if (attempt_ != nullptr && attempt_->awaits_confirm() && !closing()) {
+// The dialer is ready once it has sent Confirm, so its sends can be done even
+// if this end has given the attempt up. The user must then hear of the
+// connection, and of its failure, to get those messages.
+void EndpointControl::PeerIsReady(Connection& connection) {
+  if (closing() || info_.state == EndpointState::kClosed ||
+      info_.state == EndpointState::kFailed) {
+    return;
+  }
+  if (&connection == previous_.get()) {
+    assert(connection_ == nullptr);
+    connection_ = std::move(previous_);
+    BecomeReady();
+  } else if (attempt_ != nullptr && attempt_->awaits_confirm()) {
     BecomeReady();
   }
 }
 
 void EndpointControl::BecomeReady() {
-  connection_->Start(attempt_->agreement());
-  if (connection_->state() != ConnectionState::kReady) {
-    attempt_->Abort({.cause = connection_->cause(),
-                     .attempts = AttemptsWorth(connection_->cause(), 1)});
-    return Wake();
-  }
-  const bool dialled = attempt_->dialer();
-  if (!dialled) info_.greeting = attempt_->offer().greeting;
-  attempt_ = nullptr;
+  const bool dialled = attempt_ != nullptr && attempt_->dialer();
+  if (attempt_ != nullptr && attempt_->attached()) attempt_ = nullptr;
+  connection_->Start();
+  if (!dialled) info_.greeting = greeting_;
   ready_at_ = Now();
   first_failure_ = {};
   failed_attempts_ = lasting_failures_ = 0;
@@ -113,18 +143,18 @@ void EndpointControl::BecomeReady() {
   info_.fault_side = FaultSide::kNone;
   info_.device = connection_->device().name();
   info_.port = connection_->port().number;
-  info_.mtu = MtuBytes(connection_->queue_pairs().PathMtu());
+  info_.mtu = MtuBytes(connection_->path_mtu());
   counters_->connections_established.Add();
   env_.counters->connections_established.Add();
   if (++info_.generation > 1) {
     env_.counters->reconnects.Add();
-    env_.Log(LogLevel::kInfo,
-             absl::StrCat("reconnected to ", plan_.address, " over ",
-                          info_.device, " port ", info_.port));
+    Log(LogLevel::kInfo,
+        absl::StrCat("reconnected to ", plan_.address, " over ", info_.device,
+                     " port ", info_.port));
   }
   plan_.announced = true;
   Announce(EndpointState::kReady);
-  // Proves the path, and stands in for a Confirm that was lost.
+  // Stands in for a Confirm that was lost.
   if (dialled) connection_->Probe();
   TellWaiters(id_);
 }
@@ -134,9 +164,10 @@ void EndpointControl::ConnectionFailed() {
   absl::Status cause = Annotate(connection_->cause(),
                                 absl::StrCat("connection to ", plan_.address));
   CountFailure(side);
-  env_.Log(LogLevel::kWarning, cause.message());
+  Log(LogLevel::kWarning, cause.message());
   const absl::Duration patience = env_.options.reconnect_timeout;
-  if (patience == absl::ZeroDuration() || plan_.role == Role::kCarried) {
+  if (patience == absl::ZeroDuration() || plan_.role == Role::kCarried ||
+      last_word_.has_value()) {
     return End(EndpointState::kFailed, std::move(cause), side);
   }
 
@@ -176,9 +207,8 @@ void EndpointControl::GiveUp() {
     status = Annotate(first_failure_.cause,
                       absl::StrCat("connecting to ", plan_.address));
   }
-  env_.Log(LogLevel::kWarning,
-           absl::StrCat(status.message(), " (", failed_attempts_,
-                        " attempts failed)"));
+  Log(LogLevel::kWarning, absl::StrCat(status.message(), " (", failed_attempts_,
+                                       " attempts failed)"));
   End(EndpointState::kFailed, std::move(status),
       reconnecting ? info_.fault_side : first_failure_.side);
 }
@@ -198,8 +228,7 @@ void EndpointControl::Announce(EndpointState state) {
 
 void EndpointControl::End(EndpointState state, absl::Status status,
                           FaultSide side) {
-  const absl::Status cause =
-      status.ok() ? absl::CancelledError("the endpoint was closed") : status;
+  const absl::Status cause = status.ok() ? Closed() : status;
   if (attempt_ != nullptr) attempt_->Abort({.cause = cause});
   LetGoOfConnection(cause);
   directory_.Unlist(*this);
@@ -215,7 +244,7 @@ void EndpointControl::LetGoOfConnection(const absl::Status& cause) {
   attempt_ = nullptr;
   if (connection_ == nullptr) return;
   connection_->set_owner(nullptr);
-  connection_->Fail(cause, FaultSide::kNone);
+  if (connection_->cause().ok()) connection_->Fail(cause, FaultSide::kNone);
   connection_ = nullptr;
 }
 

@@ -40,6 +40,8 @@ class EndpointControl final : public ConnectionOwner {
     bool shared = false;
     // Whether the user has its id already, and so hears of every change.
     bool announced = false;
+    // For kAcceptor.
+    std::optional<Origin> origin = {};
   };
 
   // Gets the endpoint that is ready, which for a shared one may be another.
@@ -78,7 +80,7 @@ class EndpointControl final : public ConnectionOwner {
 
  private:
   void Step() override;
-  void PeerIsReady() override;
+  void PeerIsReady(Connection& connection) override;
 
   void StepConnecting();
   void StepConnected();
@@ -88,7 +90,14 @@ class EndpointControl final : public ConnectionOwner {
   bool JoinSharedEndpoint();
   void AdvanceAttempt();
   void ProvideConnection();
-  bool PreviousIsSettled();
+  bool EarlierQpsAreFenced();
+  void DropAttempt(const absl::Status& cause);
+  // Whether a connection that was given up may yet prove to have been used.
+  bool awaits_previous() const {
+    return previous_ != nullptr && !previous_->concluded();
+  }
+  void LetGoOfPrevious();
+  void Log(LogLevel level, absl::string_view message);
   void BecomeReady();
   void AttemptFailed(AttemptFailure failure);
   void ConnectionFailed();
@@ -113,9 +122,14 @@ class EndpointControl final : public ConnectionOwner {
   // `attempt_` points to `connection_`, so it goes first.
   std::shared_ptr<Connection> connection_;
   std::unique_ptr<Attempt> attempt_;
-  // A failed connection, until its operations have their results and its QPs
-  // are re-armed or given up.
+  // A connection that has failed and that the peer may have used, until its QPs
+  // are fenced, and re-armed or given up.
   std::shared_ptr<Connection> previous_;
+  // What the peer said in the attempt that made the latest connection.
+  std::string greeting_;
+  // Set when it makes and takes no more attempts: the failure that it ends in,
+  // unless `previous_` turns out to have brought messages.
+  std::optional<AttemptFailure> last_word_;
   absl::Time ready_at_;
 
   std::optional<uint64_t> peer_instance_;

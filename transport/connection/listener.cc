@@ -47,9 +47,10 @@ class Listener::Client final : public Actor {
     if (progress == Attempt::Progress::kNeedsConnection) {
       listener_.directory_.Route(std::move(attempt_), std::move(address_));
     } else if (!attempt_->failure().vague) {
-      env_.Log(LogLevel::kWarning,
-               absl::StrCat("handshake from ", address_, ": ",
-                            attempt_->failure().cause.message()));
+      listener_.directory_.handshake_log().Log(
+          LogLevel::kWarning,
+          absl::StrCat("handshake from ", address_, ": ",
+                       attempt_->failure().cause.message()));
     }
   }
 
@@ -89,7 +90,8 @@ void Listener::Step() {
        ++i) {
     const absl::StatusOr<int> stream = env_.platform.Accept(socket_);
     if (!stream.ok()) {
-      env_.Log(LogLevel::kWarning, stream.status().message());
+      directory_.handshake_log().Log(LogLevel::kWarning,
+                                     stream.status().message());
       // Most likely there are no descriptors left, and clients hold them.
       DropOldestClient();
       return PauseUntil(Now() + backoff_.Next());

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <cassert>
 #include <cstdint>
 #include <map>
 #include <utility>
@@ -82,6 +83,16 @@ class Manager final : public ConnectionManager {
 
   void ConnectMany(std::vector<std::string> addresses,
                    const ConnectOptions& options, ManyDone done) override {
+    if (shutting_down_) {
+      std::vector<PeerResult> results;
+      results.reserve(addresses.size());
+      for (std::string& address : addresses) {
+        results.push_back({std::move(address), CheckOpen()});
+      }
+      absl::Status summary = Summarize(results);
+      if (done) done(std::move(results), std::move(summary));
+      return;
+    }
     const uint64_t number = ++last_batch_;
     const auto batch = std::make_shared<Batch>(
         directory_, Deadline(options, addresses.size()),
@@ -129,8 +140,10 @@ class Manager final : public ConnectionManager {
     return endpoint->Deliver(bytes);
   }
 
-  void Close(EndpointId id, std::optional<absl::Duration> timeout) override {
+  void Close(EndpointId id, std::optional<absl::Duration> timeout,
+             bool for_good) override {
     if (EndpointControl* const endpoint = directory_.Find(id)) {
+      if (for_good) directory_.RefuseReconnects(*endpoint);
       endpoint->Close(env_.platform.Now() +
                       timeout.value_or(env_.options.close_timeout));
     }
@@ -160,6 +173,18 @@ class Manager final : public ConnectionManager {
 
   void Log(LogLevel level, absl::string_view message) override {
     env_.Log(level, message);
+  }
+
+  void WarnSparingly(absl::string_view message) override {
+    directory_.accepted_log().Log(LogLevel::kWarning, message);
+  }
+
+  void ConcludeConnections() override {
+    assert(shutting_down_);
+    directory_.CloseAll(env_.platform.Now());
+    registry_.ConcludeAll();
+    directory_.handshake_log().Flush();
+    directory_.accepted_log().Flush();
   }
 
   void Shutdown(absl::Duration timeout) override {

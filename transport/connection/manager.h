@@ -64,7 +64,7 @@ class ConnectionManager {
   // Keeps one endpoint for each peer context: peers that an earlier call
   // connected, from either end, are skipped, and two calls that cross settle to
   // one. Its endpoints are announced like accepted ones, when first ready.
-  // `done` is called inside Poll.
+  // `done` is called inside Poll, or after Shutdown before this returns.
   virtual void ConnectMany(std::vector<std::string> addresses,
                            const ConnectOptions& options, ManyDone done) = 0;
   virtual absl::StatusOr<EndpointId> ConnectOver(
@@ -74,7 +74,9 @@ class ConnectionManager {
 
   // Graceful for up to `timeout`, or close_timeout; abrupt if that is zero.
   // Does nothing for an endpoint that is closing or forgotten.
-  virtual void Close(EndpointId id, std::optional<absl::Duration> timeout) = 0;
+  // `for_good`: a peer that dialled is refused if it reconnects.
+  virtual void Close(EndpointId id, std::optional<absl::Duration> timeout,
+                     bool for_good) = 0;
   // Null for a forgotten endpoint.
   virtual std::shared_ptr<EndpointCounters> counters(EndpointId id) const = 0;
   virtual const std::shared_ptr<ContextCounters>& counters() const = 0;
@@ -87,11 +89,16 @@ class ConnectionManager {
   virtual void SuspectDevices(const absl::Status& failure) = 0;
   virtual absl::Status SetJobKeys(JobKeys keys) = 0;
   virtual void Log(LogLevel level, absl::string_view message) = 0;
+  // For a warning that can come without end.
+  virtual void WarnSparingly(absl::string_view message) = 0;
 
   // Stops listening, closes every endpoint (gracefully for up to `timeout`),
   // and then takes the devices down. Keep calling Poll. May be called again,
   // which makes the reaper try at once.
   virtual void Shutdown(absl::Duration timeout) = 0;
+  // After Shutdown: ends the goodbyes, and gives every operation its result
+  // before returning.
+  virtual void ConcludeConnections() = 0;
   // Whether Shutdown has been called, and every verbs object is gone.
   virtual bool IsShutDown() const = 0;
   // What stands in the way of that, and why; OK if nothing.

@@ -208,6 +208,7 @@ absl::Status QueuePairs::Halt() {
     lane.next_send_psn = now->sq_psn;
     lane.next_receive_psn = now->rq_psn;
     lane.next_psns_known = true;
+    lane.halted = now->qp_state == IBV_QPS_ERR;
   }
   return status;
 }

@@ -39,6 +39,8 @@ struct QueuePairs {
     uint32_t next_send_psn = 0;
     uint32_t next_receive_psn = 0;
     bool next_psns_known = false;
+    // Whether the device has said that it is in ERR.
+    bool halted = false;
   };
 
   // Chooses the path, creates the QPs that are missing, and moves all to INIT.

@@ -23,8 +23,8 @@ absl::StatusOr<std::shared_ptr<Connection>> Registry::Admit(Request request) {
       *this, id, std::move(request.port), request.endpoint,
       std::move(request.counters));
   absl::Status admitted =
-      connection->Admit(request.peer_description, request.peer,
-                        request.bootstrap, std::move(request.spares));
+      connection->Admit(request.introduction, request.peer, request.bootstrap,
+                        std::move(request.spares));
   if (!admitted.ok()) return admitted;
   connections_.emplace(id, connection);
   ++undrained_;
@@ -50,6 +50,14 @@ void Registry::RouteEvents(const ibv_qp* qp, Connection* connection) {
   } else {
     by_qp_[qp] = connection;
   }
+}
+
+void Registry::ConcludeAll() {
+  for (const auto& [id, connection] : connections_) connection->ConcludeNow();
+}
+
+void Registry::CountExposed(const Origin& origin, int change) {
+  if ((exposed_[origin] += change) == 0) exposed_.erase(origin);
 }
 
 void Registry::NoteDrained() {

@@ -27,7 +27,7 @@ class Registry final : private DeviceSet::Observer {
     LocalPort port;
     EndpointId endpoint{};
     std::shared_ptr<EndpointCounters> counters;
-    absl::string_view peer_description;
+    PeerIntroduction introduction;
     std::optional<PortAddress> peer;
     BootstrapEnds bootstrap;
     std::vector<SpareQp> spares;
@@ -38,6 +38,12 @@ class Registry final : private DeviceSet::Observer {
   absl::StatusOr<std::shared_ptr<Connection>> Admit(Request request);
   // Closes the devices as soon as no connection needs its CQs polled.
   void CloseDevicesWhenDrained();
+  // See Connection::ConcludeNow.
+  void ConcludeAll();
+  // Whether that dialer can still reach a QP of an accepted connection.
+  bool IsExposedTo(const Origin& origin) const {
+    return exposed_.contains(origin);
+  }
   bool empty() const { return connections_.empty(); }
 
   Environment& env() { return env_; }
@@ -49,6 +55,7 @@ class Registry final : private DeviceSet::Observer {
   RetiredIdentities& retired(const Device& device);
   // A null `connection` ends the routing.
   void RouteEvents(const ibv_qp* qp, Connection* connection);
+  void CountExposed(const Origin& origin, int change);
   void NoteDrained();
   void Remove(uint64_t id);
 
@@ -64,6 +71,7 @@ class Registry final : private DeviceSet::Observer {
   std::map<int, RetiredIdentities> retired_;
   // Never iterated.
   absl::flat_hash_map<const ibv_qp*, Connection*> by_qp_;
+  std::map<Origin, int> exposed_;
   uint64_t last_id_ = 0;
   int undrained_ = 0;
   bool closing_ = false;

@@ -1,6 +1,7 @@
 // Connection, from a close or a failure until it is gone. Every wait here has a
 // deadline, since a flush, an event or a call's return may never come.
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -9,30 +10,60 @@
 #include "transport/verbs/verb_status.h"
 
 namespace faultline::internal {
+namespace {
+
+absl::Status OutOfTime() {
+  return absl::DeadlineExceededError("the graceful close ran out of time");
+}
+
+}  // namespace
 
 void Connection::Close(absl::Time deadline) {
+  if (state_ >= ConnectionState::kDraining) return;
   close_deadline_ = std::min(deadline, close_deadline_.value_or(deadline));
   Wake();
 }
 
 void Connection::PeerClosing() {
+  if (state_ == ConnectionState::kConnecting) {
+    return Fail(absl::AbortedError("the peer closed during the handshake"),
+                FaultSide::kPeer);
+  }
   if (!closed()) Close(Now() + env_.options.close_timeout);
 }
 
 void Connection::CloseFinished() {
+  if (state_ != ConnectionState::kClosing) return;
   goodbye_done_ = true;
   Wake();
 }
 
 void Connection::Drained() {
-  flushed_ = true;
+  if (!std::exchange(flushed_, true)) Wake();
+}
+
+void Connection::Collected() {
+  settlement_.Collected();
+  if (fenced() && origin_.has_value()) {
+    registry_.CountExposed(*std::exchange(origin_, std::nullopt), -1);
+  }
+  if (owner_ != nullptr) owner_->Wake();
   Wake();
 }
 
+void Connection::ConcludeNow() {
+  if (state_ == ConnectionState::kClosing && !goodbye_done_) {
+    Fail(OutOfTime(), FaultSide::kPeer);
+  } else if (state_ == ConnectionState::kConnecting) {
+    Fail(absl::CancelledError("the context was closed"), FaultSide::kNone);
+  }
+  if (state_ < ConnectionState::kDraining) StopTraffic();
+  if (settlement_.ConcludeNow()) Conclude();
+}
+
 void Connection::StopNow(absl::Status cause, FaultSide side) {
-  if (state_ >= ConnectionState::kDraining) return;
   Fail(std::move(cause), side);
-  StopTraffic();
+  if (state_ < ConnectionState::kDraining) StopTraffic();
 }
 
 void Connection::DeviceDown(absl::Status cause) {
@@ -44,27 +75,58 @@ void Connection::DeviceDown(absl::Status cause) {
 void Connection::StepClosing() {
   if (!goodbye_done_ && cause_.ok()) {
     if (!Reached(*close_deadline_)) return;
-    Fail(absl::DeadlineExceededError("the graceful close ran out of time"),
-         FaultSide::kPeer);
+    Fail(OutOfTime(), FaultSide::kPeer);
   }
   StopTraffic();
 }
 
 void Connection::StopTraffic() {
-  carried_traffic_ = state_ != ConnectionState::kConnecting &&
-                     traffic_->Activity() != activity_at_start_;
+  carried_traffic_ = started_ && traffic_->Activity() != activity_at_start_;
   deadline_ = Now() + env_.options.destroy_timeout;
   MoveTo(ConnectionState::kDraining);
   if (goodbye_done_) cause_ = absl::OkStatus();
-  traffic_->Stop(goodbye_done_ || !cause_.ok()
-                     ? cause_
-                     : absl::CancelledError("the endpoint was closed"));
+  if (set_up_ < SetUp::kActivating) settlement_.NeverExposed();
+  traffic_->Stop();
+}
+
+void Connection::NoteHalted() {
+  for (size_t i = 0; i < lanes_.size(); ++i) {
+    lanes_[i].fenced |= qps_->lanes[i].halted;
+  }
+}
+
+bool Connection::Settle() {
+  if (std::ranges::all_of(lanes_, &Lane::fenced)) settlement_.Fenced();
+  const Settlement::Step step = settlement_.Next();
+  if (step == Settlement::Step::kWait) return !settlement_.collecting();
+  if (step == Settlement::Step::kConclude) {
+    Conclude();
+  } else {
+    traffic_->Collect(step == Settlement::Step::kCollectLast);
+  }
+  return false;
+}
+
+void Connection::Conclude() {
+  traffic_->Conclude(goodbye_done_ || !cause_.ok()
+                         ? cause_
+                         : absl::CancelledError("the endpoint was closed"));
+  // The owner goes first, since it may ask for the QPs to be re-armed.
+  if (owner_ != nullptr) owner_->Wake();
+  Wake();
 }
 
 void Connection::StepDraining() {
-  if (!DrainIsOver() && !Reached(deadline_)) return;
+  if (drain_ != Drain::kOver) {
+    if (!DrainIsOver() && !Reached(deadline_)) return;
+    drain_ = Drain::kOver;
+    settlement_.Drained();
+    if (blocked()) settlement_.GiveUp();
+  }
+  if (!Settle()) return;
   deadline_ = Now() + env_.options.destroy_timeout;
-  if (rearm_ && drain_ == Drain::kFlushing && !device().fate()->dead) {
+  if (rearm_ && std::ranges::all_of(lanes_, &Lane::fenced) &&
+      !device().fate()->dead) {
     RetireIdentities();
     MoveTo(ConnectionState::kResetting);
     Call(WorkKind::kTeardown, &QueuePairs::Reset);
@@ -85,6 +147,7 @@ bool Connection::DrainIsOver() {
   }
   if (drain_ == Drain::kHalting) {
     drain_ = Drain::kFlushing;
+    NoteHalted();
     deadline_ = Now() + env_.options.drain_timeout;
     if (!result->ok()) {
       env_.Log(LogLevel::kWarning, Annotate(*result, Where()).message());
@@ -96,7 +159,7 @@ bool Connection::DrainIsOver() {
 void Connection::StepResetting() {
   if (blocked() && !Reached(deadline_)) return;
   const std::optional<absl::Status> result = TakeResult();
-  if (!result.has_value() || !result->ok()) {
+  if (!result.has_value() || !result->ok() || !rearm_) {
     return MoveTo(ConnectionState::kDestroying);
   }
   for (size_t i = 0; i < lanes_.size(); ++i) {
@@ -110,7 +173,10 @@ void Connection::StepResetting() {
 }
 
 void Connection::StepDestroying() {
-  if (!blocked() && qps_ != nullptr) ReleaseQps();
+  const bool may_release = !blocked() && qps_ != nullptr;
+  if (may_release) NoteHalted();
+  if (!Settle()) return;
+  if (may_release) ReleaseQps();
   if (qps_ == nullptr && qps_with_reaper_ == 0) {
     if (state_ == ConnectionState::kPoisoned) {
       MoveTo(ConnectionState::kDestroying);
@@ -127,6 +193,7 @@ void Connection::StepDestroying() {
         absl::StrCat(Where(), ": a call on a QP has not returned in ",
                      absl::FormatDuration(env_.options.destroy_timeout)));
   }
+  settlement_.GiveUp();
   MoveTo(ConnectionState::kPoisoned);
   env_.Log(LogLevel::kError,
            absl::StrCat("a connection is poisoned, and keeps its buffers: ",
@@ -160,6 +227,7 @@ void Connection::ReleaseQps() {
       lane.refusal = status;
       if (status.ok()) {
         --qps_with_reaper_;
+        lane.fenced = true;
         retired_.StartExpiry(lane.retired_slot);
       }
       Wake();
@@ -169,6 +237,7 @@ void Connection::ReleaseQps() {
 }
 
 void Connection::Finish() {
+  assert(fenced() && concluded());
   traffic_->Quiesced();
   traffic_ = nullptr;
   lanes_.clear();

@@ -16,21 +16,20 @@ Engine::Engine(const Backend& backend, const DataPathOptions& data)
     : handle_(std::make_shared<Engine*>(this)),
       waiter_(*backend.platform),
       core_(backend, data,
-            [this](std::function<void()> function) {
-              Defer(std::move(function));
-            }),
+            {.defer =
+                 [this](std::function<void()> function) {
+                   Defer(std::move(function));
+                 },
+             .warn =
+                 [this](absl::string_view message) {
+                   manager_->WarnSparingly(message);
+                 }}),
       anyone_(NewPeer(EndpointId{}, std::make_shared<EndpointCounters>())),
       self_(NewPeer(kSelfId, std::make_shared<EndpointCounters>())),
-      mailbox_(core_, *anyone_,
-               {.catch_up =
-                    [this] {
-                      RunDeferred();
-                      core_.operations.RunReady();
-                    },
-                .warn =
-                    [this](absl::string_view message) {
-                      manager_->Log(LogLevel::kWarning, message);
-                    }}) {
+      mailbox_(core_, *anyone_, [this] {
+        RunDeferred();
+        core_.operations.RunReady();
+      }) {
   core_.inbox = &mailbox_;
   self_->is_self = true;
   self_->info.state = EndpointState::kReady;
@@ -66,26 +65,48 @@ absl::Status Engine::Open(const NetworkOptions& network,
 
 absl::Status Engine::Close(absl::Duration timeout) {
   if (absl::Status status = MayBlock(); !status.ok()) return status;
-  closed_ = true;
+  closed_ = false;
   manager().Shutdown(timeout / 2);
   RunUntil([this] { return manager_->IsShutDown(); }, timeout).IgnoreError();
-
-  const absl::Status cause = absl::CancelledError("the context was closed");
-  self_->info.state = EndpointState::kClosed;
-  for (Peer* peer : {anyone_.get(), self_.get()}) {
-    if (!peer->ended) mailbox_.OnEnded(*peer, cause);
-  }
-  // Results wait no longer for buffers. The time for goodbyes is over, so the
-  // manager stops each connection that is left as soon as it gets to it.
-  do {
-    core_.operations.Expire(absl::InfiniteFuture(),
-                            [this](Operation& late) { TimeOut(late); });
-    Progress();
-  } while (core_.operations.has_ready() || !deferred_.empty() ||
-           manager_->next_deadline() == absl::InfinitePast());
+  GiveLastResults();
+  closed_ = true;
   assert(!manager_->IsShutDown() ||
          (core_.operations.AllAreFree() && core_.lanes.empty()));
   return manager_->Leftovers();
+}
+
+// From here on no call is accepted, so callbacks cannot keep this going.
+void Engine::GiveLastResults() {
+  const absl::Status cause = absl::CancelledError("the context was closed");
+  core_.closed = true;
+  waiter_.RefusePosts();
+  manager().ConcludeConnections();
+  for (Channel* channel = core_.channels.front(); channel != nullptr;
+       channel = core_.channels.Next(channel)) {
+    mailbox_.CloseTo(channel->peer());
+  }
+  self_->info.state = EndpointState::kClosed;
+  for (Peer* peer : {anyone_.get(), self_.get()}) {
+    mailbox_.CloseTo(*peer);
+    mailbox_.OnEnded(*peer, cause);
+  }
+  mailbox_.Close(cause);
+
+  const auto run_down = [this] {
+    do {
+      // Results wait no longer for buffers.
+      core_.operations.Expire(absl::InfiniteFuture(),
+                              [this](Operation& late) { TimeOut(late); });
+      Progress();
+    } while (core_.operations.has_ready() || !deferred_.empty() ||
+             !core_.awake.empty() || mailbox_.has_own_active() ||
+             waiter_.has_posted() ||
+             manager_->next_deadline() == absl::InfinitePast());
+  };
+  run_down();
+  mailbox_.Close(cause);
+  core_.memory.Close();
+  run_down();
 }
 
 absl::Status Engine::DeviceUp(Device& device) {
@@ -104,6 +125,7 @@ absl::Status Engine::DeviceUp(Device& device) {
 void Engine::DeviceDown(Device& device, const absl::Status& /*cause*/) {
   const OpenDevice open = std::exchange(devices_[device.index()], {});
   if (open.watched) waiter_.Unwatch(open.queues->channel_fd());
+  open.queues->Close();
   core_.memory.DeviceDown(device);
   ListPolled();
 }
@@ -119,11 +141,10 @@ void Engine::ListPolled() {
 }
 
 absl::StatusOr<Admission> Engine::Admit(Link& link,
-                                        absl::string_view peer_description) {
-  absl::StatusOr<Admission> admission =
-      Channel::Admit(core_, link, PeerOf(link.endpoint(), link.counters()),
-                     devices_[link.device().index()].queues,
-                     core_.layout.With(peer_description));
+                                        const PeerIntroduction& peer) {
+  absl::StatusOr<Admission> admission = Channel::Admit(
+      core_, link, PeerOf(link.endpoint(), link.counters()),
+      devices_[link.device().index()].queues, core_.layout.With(peer));
   ListPolled();
   return admission;
 }
@@ -174,6 +195,7 @@ void Engine::EndpointChanged(EndpointId id, const EndpointInfo& info) {
     mailbox_.OnEnded(*peer, info.status.ok() ? absl::CancelledError(
                                                    "the endpoint was closed")
                                              : info.status);
+    core_.AnswerClosers(*peer);
   } else {
     peers_[id] = peer;
   }
@@ -187,12 +209,20 @@ void Engine::EndpointChanged(EndpointId id, const EndpointInfo& info) {
   });
 }
 
-void Engine::CloseEndpoint(Peer& peer, std::optional<absl::Duration> timeout) {
-  if (peer.is_self || peer.ended) return;
-  peer.closed_here = true;
+void Engine::CloseEndpoint(Peer& peer, std::optional<absl::Duration> timeout,
+                           std::function<void(const absl::Status&)> done) {
+  if (peer.is_self) {
+    // No NIC has a part in it.
+    if (done) Defer([done = std::move(done)] { done(absl::OkStatus()); });
+    return;
+  }
   peer.sending = nullptr;
-  mailbox_.Forget(peer);
-  manager().Close(peer.id, timeout);
+  mailbox_.CloseTo(peer);
+  if (!peer.ended)
+    manager().Close(peer.id, timeout, /*for_good=*/done != nullptr);
+  if (!done) return;
+  peer.closers.push_back({std::move(done)});
+  core_.AnswerClosers(*peer.shared_from_this());
 }
 
 uint64_t Engine::Watch(Watcher watcher) {
@@ -206,6 +236,7 @@ void Engine::WatchAccepts(Watcher watcher) {
 }
 
 void Engine::Defer(std::function<void()> function) {
+  if (closed_ && !in_progress_) return function();
   deferred_.push_back(std::move(function));
 }
 

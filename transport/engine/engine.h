@@ -66,12 +66,14 @@ class Engine final : public DataPlane {
   std::shared_ptr<Peer> Adopt(EndpointId id, absl::string_view address);
   // Null once it has ended.
   std::shared_ptr<Peer> Find(EndpointId id) const;
-  void CloseEndpoint(Peer& peer, std::optional<absl::Duration> timeout);
+  void CloseEndpoint(Peer& peer, std::optional<absl::Duration> timeout,
+                     std::function<void(const absl::Status&)> done = nullptr);
   uint64_t Watch(Watcher watcher);
   void Unwatch(uint64_t watch) { watchers_.erase(watch); }
   // Replaces the watcher that the last call set.
   void WatchAccepts(Watcher watcher);
-  // Runs `function` inside progress, where it may call anything.
+  // Runs `function` inside progress, where it may call anything. Once Close has
+  // returned there may be no more progress, so it runs at once.
   void Defer(std::function<void()> function);
   absl::Status Close(absl::Duration timeout);
 
@@ -88,7 +90,7 @@ class Engine final : public DataPlane {
   void DeviceDown(Device& device, const absl::Status& cause) override;
   std::string Describe() const override { return core_.layout.description(); }
   absl::StatusOr<Admission> Admit(Link& link,
-                                  absl::string_view peer_description) override;
+                                  const PeerIntroduction& peer) override;
   void EndpointChanged(EndpointId id, const EndpointInfo& info) override;
 
  private:
@@ -108,8 +110,11 @@ class Engine final : public DataPlane {
   std::shared_ptr<Peer> PeerOf(EndpointId id,
                                std::shared_ptr<EndpointCounters> counters);
   void ListPolled();
+  void GiveLastResults();
 
   [[gnu::always_inline]] inline int Poll(const Polled& polled);
+  // Until it is empty, so that a verdict on a lane misses nothing of it.
+  void PollDry(const Polled& polled);
   // How many completions came, up to `most`; -1 if the poll failed.
   int Take(const Polled& polled, ibv_wc* completions, int most);
   [[gnu::cold]] void PollFailed(const Polled& polled, int result);
@@ -151,12 +156,12 @@ class Engine final : public DataPlane {
   uint64_t accept_watch_ = 0;
 
   bool in_progress_ = false;
+  // Whether Close has returned, and is not running again.
   bool closed_ = false;
   bool srqs_used_ = false;
   int calls_until_housekeeping_ = 1;
   absl::Time next_look_ = absl::InfinitePast();
   absl::Time next_stall_check_ = absl::InfinitePast();
-  uint32_t stall_checks_ = 0;
   absl::Time retry_at_ = absl::InfiniteFuture();
   Backoff retry_pause_;
   std::atomic<bool> acquired_{false};

@@ -34,10 +34,10 @@ inline size_t Engine::DispatchFirst(DeviceQueues& device,
   }
   Lane* lane = core_.lanes.Find(id);
   if (lane != nullptr && id.queue() == WorkId::kReceive) {
-    return lane->channel.OnReceiveCompletions(*lane, completions);
+    return lane->channel.receiver().OnCompletions(*lane, completions);
   }
   if (lane != nullptr && id.queue() == WorkId::kSend) {
-    lane->channel.OnSendCompletion(*lane, first);
+    lane->channel.sender().OnCompletion(*lane, first);
   } else {
     counters()->stray_completions.Add();
   }
@@ -53,18 +53,31 @@ void Engine::Dispatch(DeviceQueues& device,
 
 void Engine::DispatchShared(DeviceQueues& device, const ibv_wc& completion) {
   const WorkId id(completion.wr_id);
-  const int lane_index = SharedReceives::LaneOf(id);
-  SharedReceives* srq = device.srq(lane_index);
+  SharedReceives* srq = device.srq(SharedReceives::LaneOf(id));
   const char* buffer = srq != nullptr ? srq->Take(id) : nullptr;
-  const auto entry = device.lanes_by_qp().find(completion.qp_num);
+  if (buffer == nullptr) return counters()->stray_completions.Add();
   srqs_used_ = true;
-  if (buffer == nullptr || entry == device.lanes_by_qp().end() ||
-      entry->second->shape.index != lane_index) [[unlikely]] {
-    if (buffer != nullptr) srq->NoteStray(buffer);
-    return counters()->stray_completions.Add();
+  const auto find = [](const auto& lanes, uint32_t key) {
+    const auto entry = lanes.find(key);
+    return entry != lanes.end() ? entry->second : nullptr;
+  };
+  const auto header = FieldAt<Header>(buffer, 0);
+  Lane* lane =
+      header.length != 0 ? find(srq->lanes_by_epoch, header.epoch) : nullptr;
+  if (lane == nullptr) [[unlikely]] {
+    lane = find(srq->lanes_by_qp, completion.qp_num);
+    if (lane == nullptr) return counters()->stray_completions.Add();
+    // These two may be of an earlier QP with that number. If they are this
+    // one's, its sends, its next message or its keepalive will say so.
+    EndpointCounters& counters = lane->channel.counters();
+    if (completion.status == IBV_WC_WR_FLUSH_ERR) {
+      return counters.flushed_completions.Add();
+    }
+    if (completion.status == IBV_WC_SUCCESS && header.length != 0) {
+      return counters.bad_completions.Add();
+    }
   }
-  Lane& lane = *entry->second;
-  lane.channel.OnSharedCompletion(lane, completion, buffer);
+  lane->channel.receiver().OnSharedCompletion(*lane, completion, buffer);
 }
 
 inline int Engine::Take(const Polled& polled, ibv_wc* completions, int most) {
@@ -94,14 +107,19 @@ inline int Engine::Poll(const Polled& polled) {
   } else {
     count = Take(polled, completions, kPollBatch);
   }
-  if (count <= 0) {
-    if (queue.draining != 0 && count == 0) [[unlikely]] {
-      queue.room += std::exchange(queue.draining, 0);
-    }
-    return 0;
-  }
+  if (count <= 0) return 0;
   Dispatch(*polled.device, {completions, static_cast<size_t>(count)});
   return count;
+}
+
+void Engine::PollDry(const Polled& polled) {
+  // Others may keep filling it.
+  for (int left = polled.queue->entries + 1; left > 0;) {
+    const int count = Poll(polled);
+    const int failures = polled.queue->failed_polls;
+    if (count == 0 && (failures == 0 || failures >= kMaxFailedPolls)) return;
+    left -= count;
+  }
 }
 
 int Engine::Progress() {
@@ -145,7 +163,16 @@ void Engine::ReplenishSrqs() {
 
 void Engine::ServiceChannels() {
   auto due = std::exchange(core_.awake, {});
-  while (Channel* channel = due.PopFront()) channel->Service();
+  while (Channel* channel = due.PopFront()) {
+    if (channel->collects()) [[unlikely]] {
+      std::vector<CompletionQueue*> seen;
+      for (const std::unique_ptr<Lane>& lane : channel->lanes()) {
+        if (std::ranges::count(seen, lane->cq) != 0) continue;
+        PollDry({seen.emplace_back(lane->cq), &channel->queues()});
+      }
+    }
+    channel->Service();
+  }
 }
 
 int Engine::RunDeferred() {
@@ -188,7 +215,7 @@ void Engine::RetryBlocked(absl::Time now) {
     ReplenishSrqs();
     for (Channel* channel = core_.channels.front(); channel != nullptr;
          channel = core_.channels.Next(channel)) {
-      if (channel->blocked) channel->Wake();
+      if (channel->blocked()) channel->Wake();
     }
     ServiceChannels();
   }
@@ -201,18 +228,15 @@ void Engine::RetryBlocked(absl::Time now) {
 
 void Engine::CheckForStalls(absl::Time now) {
   next_stall_check_ = now + core_.options.stall_timeout / kStallChecks;
-  // By then a sender has given up on any message that is half received.
-  const bool reconcile = ++stall_checks_ % (2 * kStallChecks) == 0;
+  if (core_.channels.empty()) return;
+  for (const Polled& polled : polled_) PollDry(polled);
   for (const OpenDevice& open : devices_) {
     for (int lane = 0; open.queues != nullptr && lane < kMaxLaneShapes;
          ++lane) {
       SharedReceives* srq = open.queues->srq(lane);
-      if (srq == nullptr) continue;
-      srq->NoteLanded();
-      if (reconcile) srq->Reconcile();
+      if (srq != nullptr) srq->NoteLanded();
     }
   }
-  if (reconcile) ReplenishSrqs();
   for (Channel* channel = core_.channels.front(); channel != nullptr;
        channel = core_.channels.Next(channel)) {
     channel->CheckForStalls();
@@ -220,7 +244,7 @@ void Engine::CheckForStalls(absl::Time now) {
 }
 
 bool Engine::HasWork() const {
-  return !core_.awake.empty() || core_.manager_has_news ||
+  return !core_.awake.empty() || core_.manager_has_news || srqs_used_ ||
          core_.operations.has_ready() || !deferred_.empty() ||
          mailbox_.has_own_active() ||
          (core_.blocked && retry_at_ == absl::InfiniteFuture());

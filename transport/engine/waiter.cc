@@ -36,13 +36,20 @@ bool Waiter::SleepUntil(absl::Time deadline) {
   return !has_posted();
 }
 
-void Waiter::Post(absl::AnyInvocable<void()> function) {
+bool Waiter::Post(absl::AnyInvocable<void()> function) {
   {
     const std::lock_guard lock(mutex_);
+    if (refusing_) return false;
     posted_.push_back(std::move(function));
-    if (has_posted_.exchange(true)) return;
+    if (has_posted_.exchange(true)) return true;
   }
   platform_.SetAlarm(alarm_, absl::InfinitePast());
+  return true;
+}
+
+void Waiter::RefusePosts() {
+  const std::lock_guard lock(mutex_);
+  refusing_ = true;
 }
 
 int Waiter::RunPosted() {

@@ -28,7 +28,9 @@ class Waiter {
   // Makes fd() readable at `deadline`. False if a function has been posted.
   bool SleepUntil(absl::Time deadline);
 
-  void Post(absl::AnyInvocable<void()> function);
+  // False after RefusePosts.
+  bool Post(absl::AnyInvocable<void()> function);
+  void RefusePosts();
   bool has_posted() const { return has_posted_.load(); }
   // Returns how many there were.
   int RunPosted();
@@ -40,6 +42,7 @@ class Waiter {
   std::atomic<bool> has_posted_{false};
   std::mutex mutex_;
   std::vector<absl::AnyInvocable<void()>> posted_;  // Guarded by mutex_.
+  bool refusing_ = false;                           // Guarded by mutex_.
   std::vector<absl::AnyInvocable<void()>> running_;
 };
 

@@ -59,6 +59,7 @@ void Members::Suspect(int rank, const absl::Status& cause) {
 
 absl::Status Members::TryUntil(absl::FunctionRef<bool()> done,
                                absl::Duration timeout) {
+  if (!failure_.ok()) return failure_;
   const absl::Status waited =
       context_.RunUntil([&] { return troubled() || done(); }, timeout);
   return troubled() ? Fail(suspicion_) : waited;

@@ -27,9 +27,10 @@
 
 namespace faultline::internal {
 
-// The versions that this release speaks.
+// The versions that this release speaks. Their messages are the same; 2 says
+// that the data plane's parameters have their extension.
 inline constexpr uint16_t kOldestHandshakeVersion = 1;
-inline constexpr uint16_t kNewestHandshakeVersion = 1;
+inline constexpr uint16_t kNewestHandshakeVersion = 2;
 
 inline constexpr size_t kMaxHandshakeLanes = 16;
 inline constexpr size_t kMaxHandshakeText = 1024;

@@ -28,6 +28,10 @@ void TakeInteger(absl::string_view& bytes, Integer& value) {
   bytes.remove_prefix(sizeof value);
 }
 
+void RefuseEmpty(const Region::Done& done) {
+  if (done) done(absl::FailedPreconditionError("the region is empty"));
+}
+
 }  // namespace
 
 std::string RemoteKey::Serialize() const {
@@ -104,19 +108,27 @@ absl::StatusOr<RemoteKey> Region::Key() const {
 }
 
 void Region::Revoke(Done done) {
-  if (!state_ || state_->registration->registry == nullptr) return;
+  if (!state_) return RefuseEmpty(done);
   internal::Registration* old = state_->registration;
-  state_->registration =
-      old->registry->Create(All().data(), old->size, old->options);
-  old->ending->done = std::move(done);
-  old->Drop();
+  internal::MemoryRegistry* registry = old->registry;
+  const std::shared_ptr<internal::Retirement> retirement = old->retirement;
+  const uint64_t generation = old->generation;
+  // Once the context has gone, no key can be made, and so no successor.
+  if (registry != nullptr) {
+    state_->registration =
+        registry->Create(All().data(), old->size, old->options, retirement);
+    old->Drop();
+  }
+  retirement->Await(generation, std::move(done));
 }
 
 void Region::Deregister(Done done) {
-  if (!state_) return;
-  state_->registration->ending->done = std::move(done);
-  state_->registration->Drop();
-  state_.reset();
+  if (!state_) return RefuseEmpty(done);
+  internal::Registration* last = std::exchange(state_, nullptr)->registration;
+  const std::shared_ptr<internal::Retirement> retirement = last->retirement;
+  const uint64_t generation = last->generation;
+  last->Drop();
+  retirement->Await(generation, std::move(done));
 }
 
 }  // namespace faultline

@@ -1,6 +1,7 @@
 #include "transport/memory/registry.h"
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <iterator>
 #include <string>
@@ -41,27 +42,41 @@ absl::Status CheckRegion(const void* data, size_t size,
 }  // namespace
 
 void Registration::End(Registration* registration) {
-  const std::unique_ptr<Registration> doomed(registration);
-  MemoryRegistry* registry = registration->registry;
-  if (registry == nullptr) return;
-  registry->all_.Remove(registration);
-  Ending& ending = *registration->ending;
-  ending.begun = true;
-  if (ending.live_regions == 0 && ending.done) {
-    registry->defer_(
-        [done = std::move(ending.done)] { done(absl::OkStatus()); });
+  const std::shared_ptr<Retirement> retirement = registration->retirement;
+  const uint64_t generation = registration->generation;
+  if (MemoryRegistry* registry = registration->registry) {
+    registry->all_.Remove(registration);
   }
+  delete registration;
+  retirement->NoteUnused(generation);
 }
 
 MemoryRegistry::MemoryRegistry(const Backend& backend, size_t cache_bytes,
-                               Defer defer)
-    : backend_(backend), defer_(std::move(defer)), cache_limit_(cache_bytes) {}
+                               Hooks hooks)
+    : backend_(backend), hooks_(std::move(hooks)), cache_limit_(cache_bytes) {}
 
 MemoryRegistry::~MemoryRegistry() {
   InvalidateCache(nullptr, SIZE_MAX);
   while (Registration* registration = all_.PopFront()) {
     registration->registry = nullptr;
   }
+  for (Retirement* each = retirements_->front(); each != nullptr;
+       each = Retirements::Next(each)) {
+    each->Orphan();
+  }
+}
+
+void MemoryRegistry::Close() {
+  closed_ = true;
+  for (Retirement* each = retirements_->front(); each != nullptr;
+       each = Retirements::Next(each)) {
+    each->Close();
+  }
+}
+
+void MemoryRegistry::CountConnections(const Device& device, int change) {
+  OpenDevice& open = devices_[device.index()];
+  if (open.device == &device) open.connections += change;
 }
 
 void MemoryRegistry::DeviceUp(Device& device) {
@@ -78,13 +93,43 @@ void MemoryRegistry::DeviceDown(const Device& device) {
   }
 }
 
+std::shared_ptr<Retirement> MemoryRegistry::NewRetirement() {
+  std::shared_ptr<Retirement> retirement(
+      new Retirement(&hooks_.defer), [all = retirements_](Retirement* doomed) {
+        all->Remove(doomed);
+        delete doomed;
+      });
+  retirements_->PushBack(retirement.get());
+  if (closed_) retirement->Close();
+  return retirement;
+}
+
+// An rkey has only 8 bits that change, so a NIC soon gives a dead one out
+// again. But a key also holds an address, and no two MRs that a peer can reach
+// ever share one. The low bits stay, so that the driver can use large pages.
+uint64_t MemoryRegistry::NewIova(uintptr_t address, size_t size) {
+  const uint64_t alignment =
+      std::bit_ceil(std::clamp<uint64_t>(size, 64 << 10, 1 << 30));
+  const uint64_t iova = next_iova_ + (address - next_iova_) % alignment;
+  // A size that no device would register must not use the addresses up.
+  next_iova_ = iova + std::min(size, size_t{1} << 47);
+  return iova;
+}
+
 Registration* MemoryRegistry::Create(const void* data, size_t size,
-                                     const RegionOptions& options) {
+                                     const RegionOptions& options,
+                                     std::shared_ptr<Retirement> retirement) {
   auto* registration = new Registration;
   registration->registry = this;
   registration->address = reinterpret_cast<uintptr_t>(data);
+  registration->iova = RemoteAccess(options) != 0
+                           ? NewIova(registration->address, size)
+                           : registration->address;
   registration->size = size;
   registration->options = options;
+  registration->retirement =
+      retirement != nullptr ? std::move(retirement) : NewRetirement();
+  registration->generation = registration->retirement->Begin();
   all_.PushBack(registration);
   return registration;
 }
@@ -97,19 +142,60 @@ absl::StatusOr<Region> MemoryRegistry::Register(void* data, size_t size,
   Region region;
   region.state_ = std::make_unique<RegionState>();
   region.state_->registration = Create(data, size, options);
-  absl::Status status = RegisterEverywhere(*region.state_->registration);
+  absl::Status status =
+      RegisterOnDevices(*region.state_->registration, Spread::kWhereNeeded);
   if (!status.ok()) return status;
   return region;
 }
 
-absl::Status MemoryRegistry::RegisterEverywhere(Registration& registration) {
-  absl::Status status = absl::UnavailableError("no device is up");
+// Those with connections, and then those with a port that works; or, if there
+// is neither, all that are up.
+std::vector<const MemoryRegistry::OpenDevice*> MemoryRegistry::Candidates()
+    const {
+  std::vector<const OpenDevice*> up;
   for (const OpenDevice& open : devices_) {
-    if (open.device == nullptr) continue;
-    status = RegionOn(registration, *open.device).status();
-    if (!status.ok()) break;
+    if (open.device != nullptr) up.push_back(&open);
   }
-  return status;
+  std::vector<const OpenDevice*> useful = up;
+  std::erase_if(useful, [](const OpenDevice* open) {
+    return open->connections == 0 &&
+           std::ranges::none_of(open->device->ports(),
+                                &DeviceFacts::Port::usable);
+  });
+  std::ranges::stable_partition(
+      useful, [](const OpenDevice* open) { return open->connections > 0; });
+  return useful.empty() ? up : useful;
+}
+
+// Each registration is charged against the locked-memory limit anew, and not
+// every NIC can reach a GPU. So only host memory must be on the devices in use.
+absl::Status MemoryRegistry::RegisterOnDevices(Registration& registration,
+                                               Spread spread) {
+  const std::vector<const OpenDevice*> candidates = Candidates();
+  if (candidates.empty()) {
+    return closed_ ? absl::FailedPreconditionError("the context is closed")
+                   : absl::UnavailableError("no device is up");
+  }
+  registration.devices.resize(devices_.size());
+  bool anywhere = false;
+  absl::Status refusal;
+  for (const OpenDevice* open : candidates) {
+    const bool in_use = open->connections > 0 || open == candidates.front();
+    bool& declined = registration.devices[open->device->index()].declined;
+    if (!in_use && anywhere && (spread == Spread::kWhereNeeded || declined)) {
+      continue;
+    }
+    absl::Status status = RegionOn(registration, *open->device).status();
+    anywhere |= status.ok();
+    if (status.ok()) continue;
+    if (in_use && !IsDeviceMemory(&registration)) return status;
+    if (!std::exchange(declined, true) && candidates.size() > 1) {
+      hooks_.warn(
+          absl::StrCat("a region is not on every device: ", status.message()));
+    }
+    refusal.Update(status);
+  }
+  return anywhere ? absl::OkStatus() : refusal;
 }
 
 absl::StatusOr<ibv_mr*> MemoryRegistry::RegionOn(Registration& registration,
@@ -123,18 +209,24 @@ absl::StatusOr<ibv_mr*> MemoryRegistry::RegionOn(Registration& registration,
   const RegionOptions& options = registration.options;
   int access = RemoteAccess(options);
   if (!options.read_only) access |= IBV_ACCESS_LOCAL_WRITE;
+  if (options.relaxed_ordering) access |= IBV_ACCESS_RELAXED_ORDERING;
   if (device.attr().atomic_cap == IBV_ATOMIC_NONE) {
     access &= ~IBV_ACCESS_REMOTE_ATOMIC;
   }
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   void* start = reinterpret_cast<void*>(registration.address);
-  ibv_mr* region =
-      options.dmabuf_fd >= 0
-          ? backend_.verbs->RegDmabufMr(device.pd(), options.dmabuf_offset,
-                                        registration.size, registration.address,
-                                        options.dmabuf_fd, access)
-          : backend_.verbs->RegMr(device.pd(), start, registration.size,
-                                  access);
+  Verbs& verbs = *backend_.verbs;
+  ibv_mr* region = nullptr;
+  if (options.dmabuf_fd >= 0) {
+    region =
+        verbs.RegDmabufMr(device.pd(), options.dmabuf_offset, registration.size,
+                          registration.iova, options.dmabuf_fd, access);
+  } else if (RemoteAccess(options) != 0) {
+    region = verbs.RegMrIova2(device.pd(), start, registration.size,
+                              registration.iova, access);
+  } else {
+    region = verbs.RegMr(device.pd(), start, registration.size, access);
+  }
   if (region == nullptr) {
     const int error = ErrnoOf(Verb::kRegMr, region);
     const uint64_t limit = backend_.platform->LockedMemoryLimit();
@@ -158,19 +250,13 @@ absl::StatusOr<ibv_mr*> MemoryRegistry::RegionOn(Registration& registration,
 // still be alive when its region ends.
 void MemoryRegistry::Observe(const Registration& registration,
                              Resource& region) {
-  ++registration.ending->live_regions;
+  registration.retirement->NoteRegistered(registration.generation);
   registered_bytes_ += registration.size;
-  region.Observe([this, ending = registration.ending,
+  region.Observe([this, retirement = registration.retirement,
+                  generation = registration.generation,
                   size = registration.size](const absl::Status& status) {
-    if (status.ok()) {
-      --ending->live_regions;
-      registered_bytes_ -= size;
-    }
-    if (!ending->begun || !ending->done) return;
-    if (status.ok() ? ending->live_regions == 0
-                    : !std::exchange(ending->refusal_reported, true)) {
-      defer_([ending, status] { ending->done(status); });
-    }
+    if (status.ok()) registered_bytes_ -= size;
+    retirement->NoteDeregistered(generation, status);
   });
 }
 
@@ -182,10 +268,12 @@ absl::StatusOr<RemoteKey> MemoryRegistry::KeyOf(Registration& registration) {
         "the region has no key: it was registered without remote_read, "
         "remote_write or remote_atomic");
   }
-  if (absl::Status status = RegisterEverywhere(registration); !status.ok()) {
+  if (absl::Status status =
+          RegisterOnDevices(registration, Spread::kAlsoForFailover);
+      !status.ok()) {
     return status;
   }
-  key.address_ = registration.address;
+  key.address_ = registration.iova;
   key.size_ = registration.size;
   for (size_t index = 0; index < devices_.size(); ++index) {
     if (const ibv_mr* region = Existing(registration, index)) {
@@ -227,7 +315,7 @@ absl::Status MemoryRegistry::KeyObjection(const RemoteKey& key, uint64_t offset,
   }
   return absl::FailedPreconditionError(
       "the key is for another peer, or for a device that the peer has since "
-      "lost; ask the peer for a new one");
+      "lost or could not register the memory on; ask the peer for a new one");
 }
 
 Registration* MemoryRegistry::FindCached(const void* data, size_t size,

@@ -18,25 +18,30 @@
 #include "transport/device/resource.h"
 #include "transport/memory.h"
 #include "transport/memory/list.h"
+#include "transport/memory/retirement.h"
 #include "transport/platform/backend.h"
 
 namespace faultline::internal {
 
+// How a request names the memory of one MR.
+struct LocalKey {
+  ibv_sge Entry(const char* data, size_t bytes) const {
+    return {reinterpret_cast<uintptr_t>(data) + shift,
+            static_cast<uint32_t>(bytes), lkey};
+  }
+
+  uint32_t lkey = 0;
+  uint64_t shift = 0;  // From the CPU's addresses to the MR's.
+};
+
 // A range of memory with its MR on each device. It counts its users (a Region,
 // the cache, operations), and its MRs go to the reaper with the last of them.
 struct Registration {
-  // What is left to do once the users have gone; the reaper's observers share
-  // it.
-  struct Ending {
-    int live_regions = 0;
-    bool begun = false;
-    bool refusal_reported = false;
-    Region::Done done;
-  };
-
   struct OnDevice {
     ibv_mr* region = nullptr;
     Shared<ibv_mr> owner;
+    // It would not take the memory, and nothing needed it to.
+    bool declined = false;
   };
 
   void Use() { ++users; }
@@ -48,14 +53,22 @@ struct Registration {
     return offset <= size && length <= size - offset;
   }
 
+  LocalKey KeyIn(const ibv_mr& region) const {
+    return {region.lkey, iova - address};
+  }
+
   // Null once the context has gone.
   MemoryRegistry* registry = nullptr;
   uintptr_t address = 0;
+  // What requests call its first byte.
+  uint64_t iova = 0;
   size_t size = 0;
   int users = 1;
   RegionOptions options;
   std::vector<OnDevice> devices;  // By Device::index().
-  std::shared_ptr<Ending> ending = std::make_shared<Ending>();
+  // Shared with its region's other registrations, and the reaper's observers.
+  std::shared_ptr<Retirement> retirement;
+  uint64_t generation = 0;
   ListLinks<Registration> all;
   ListLinks<Registration> by_use;  // In the cache.
 
@@ -71,10 +84,13 @@ struct RegionState {
 // For the context's owner only.
 class MemoryRegistry {
  public:
-  // Runs a function later, inside progress.
-  using Defer = std::function<void(std::function<void()>)>;
+  struct Hooks {
+    // Runs a function inside progress, or at once if the context is closed.
+    Retirement::Defer defer;
+    std::function<void(absl::string_view)> warn;
+  };
 
-  MemoryRegistry(const Backend& backend, size_t cache_bytes, Defer defer);
+  MemoryRegistry(const Backend& backend, size_t cache_bytes, Hooks hooks);
   MemoryRegistry(const MemoryRegistry&) = delete;
   MemoryRegistry& operator=(const MemoryRegistry&) = delete;
   ~MemoryRegistry();
@@ -82,6 +98,10 @@ class MemoryRegistry {
   void DeviceUp(Device& device);
   // Drops every MR on the device, whoever uses it.
   void DeviceDown(const Device& device);
+  // A device that has connections needs every region.
+  void CountConnections(const Device& device, int change);
+  // The context is closed: see Retirement::Close.
+  void Close();
   // Tells this opening of the device from every other, on any host.
   uint64_t domain(const Device& device) const {
     return devices_[device.index()].domain;
@@ -90,9 +110,11 @@ class MemoryRegistry {
   absl::StatusOr<Region> Register(void* data, size_t size,
                                   const RegionOptions& options);
   absl::StatusOr<RemoteKey> KeyOf(Registration& registration);
-  // The caller is the one user. It has no MR until RegionOn is called.
+  // The caller is the one user. It has no MR until RegionOn is called. With a
+  // `retirement`, it is the next of that region.
   Registration* Create(const void* data, size_t size,
-                       const RegionOptions& options);
+                       const RegionOptions& options,
+                       std::shared_ptr<Retirement> retirement = nullptr);
   // For memory with no Region, from the cache if it can be; the caller becomes
   // a user.
   Registration* Borrow(const void* data, size_t size, bool writable);
@@ -169,17 +191,27 @@ class MemoryRegistry {
   struct OpenDevice {
     Device* device = nullptr;
     uint64_t domain = 0;
+    int connections = 0;
   };
+  enum class Spread : uint8_t { kWhereNeeded, kAlsoForFailover };
+  using Retirements = List<Retirement, &Retirement::links>;
 
-  absl::Status RegisterEverywhere(Registration& registration);
+  std::shared_ptr<Retirement> NewRetirement();
+  uint64_t NewIova(uintptr_t address, size_t size);
+  std::vector<const OpenDevice*> Candidates() const;
+  absl::Status RegisterOnDevices(Registration& registration, Spread spread);
   void Observe(const Registration& registration, Resource& region);
   Registration* FindCached(const void* data, size_t size, bool writable);
   void Evict(Registration* registration);
 
   Backend backend_;
-  Defer defer_;
+  const Hooks hooks_;
   std::vector<OpenDevice> devices_;
   List<Registration, &Registration::all> all_;
+  // Shared with them, since they may outlive this.
+  std::shared_ptr<Retirements> retirements_ = std::make_shared<Retirements>();
+  bool closed_ = false;
+  uint64_t next_iova_ = uint64_t{1} << 48;
   // Counted once for each device, as the kernel does.
   uint64_t registered_bytes_ = 0;
 

@@ -2,19 +2,28 @@
 #include "transport/messaging/mailbox.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstddef>
 #include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "transport/memory/copy.h"
+#include "transport/messaging/resumption.h"
 
 namespace faultline::internal {
 namespace {
 
-// Cookies are matched like messages, in contexts beyond those of users.
+// More would be no use: each stands for one lost message.
+constexpr size_t kMostFailedReceives = 256;
+
 MatchKey CookieKey(const Peer& source, Flow flow) {
-  return {.source = source.id, .context = uint32_t{UINT16_MAX} + 1 + flow};
+  return {.source = source.id, .context = CookieContext(flow)};
+}
+
+uint64_t TagOf(const Backlog::Notice& notice) {
+  const uint64_t unknown = notice.loss->unknown_bits;
+  return (notice.loss->tag & ~unknown) | (notice.query.key.tag & unknown);
 }
 
 // For a receive that has left the matcher.
@@ -38,16 +47,18 @@ absl::Status NeedsCallback() {
 
 }  // namespace
 
-Mailbox::Mailbox(Core& core, Peer& anyone, Hooks hooks)
+Mailbox::Mailbox(Core& core, Peer& anyone, std::function<void()> catch_up)
     : core_(core),
       anyone_(anyone),
       longest_eager_payload_(
           core.options.receive_into_device_memory ? 0 : SIZE_MAX),
-      hooks_(std::move(hooks)) {}
+      catch_up_(std::move(catch_up)),
+      backlog_(core, matcher_, anyone) {}
 
 absl::Status Mailbox::CheckBuffer(const Buffer& buffer,
                                   const Callback& done) const {
   if (!done) return NeedsCallback();
+  if (core_.closed) return Core::ClosedError();
   if (!core_.options.two_sided) {
     return absl::FailedPreconditionError("two_sided is off in this context");
   }
@@ -62,17 +73,40 @@ absl::Status Mailbox::CheckBuffer(const Buffer& buffer,
   return absl::OkStatus();
 }
 
-ReceiveId Mailbox::MatchOrPost(Operation* receive, Peer& source,
-                               Unexpected* message) {
+absl::StatusOr<ReceiveId> Mailbox::MatchOrPost(
+    Peer& source, const MatchKey& key, const Buffer& buffer, uint32_t cookie,
+    Callback&& done, const OperationOptions& options) {
+  if (core_.closed || source.closed_here) return core_.NotReady(source);
+  const uint64_t ignore = key.context <= UINT16_MAX ? options.ignore : 0;
+  Unexpected* message = matcher_.FindMessage(key, ignore);
+  const std::optional<Backlog::Notice> notice = backlog_.FindLoss(
+      &source != &anyone_ ? &source : nullptr, key, ignore, message);
+  if (source.ended && message == nullptr && !notice) {
+    return core_.NotReady(source);
+  }
+  Operation* receive = NewReceive(buffer);
+  core_.operations.Accept(*receive, std::move(done), options, *source.counters);
+  receive->key = key;
+  receive->ignore = ignore;
+  receive->cookie = cookie;
   const ReceiveId id{receive->id};
-  if (message == nullptr) {
+  if (notice) {
+    TellOfLoss(receive, *notice);
+  } else if (message != nullptr) {
+    backlog_.Unlist(message);
+    DeliverKept(receive, message);
+  } else {
     matcher_.MakeRoom();
     Post(receive, source);
-  } else {
-    Unlist(message);
-    DeliverKept(receive, message);
   }
   return id;
+}
+
+void Mailbox::TellOfLoss(Operation* receive, const Backlog::Notice& notice) {
+  // Telling may drop the backlog's reference to the peer.
+  const std::shared_ptr<Peer> peer = notice.peer->shared_from_this();
+  NoteMatch(receive, *peer, TagOf(notice), 0);
+  core_.operations.Conclude(receive, backlog_.Tell(notice), Outcome::kFailed);
 }
 
 ReceiveId Mailbox::TryReceiveIntoRegion(Peer* named, uint64_t tag,
@@ -89,14 +123,8 @@ absl::StatusOr<ReceiveId> Mailbox::Receive(Peer& source, uint64_t tag,
   if (absl::Status status = CheckBuffer(buffer, done); !status.ok()) {
     return status;
   }
-  const MatchKey key = {tag, source.id, options.matching_context};
-  Unexpected* message = matcher_.FindMessage(key, options.ignore);
-  if (source.ended && message == nullptr) return core_.NotReady(source);
-  Operation* receive = NewReceive(buffer);
-  core_.operations.Accept(*receive, std::move(done), options, *source.counters);
-  receive->key = key;
-  receive->ignore = options.ignore;
-  return MatchOrPost(receive, source, message);
+  return MatchOrPost(source, {tag, source.id, options.matching_context}, buffer,
+                     0, std::move(done), options);
 }
 
 absl::StatusOr<ReceiveId> Mailbox::ExpectCookie(
@@ -106,17 +134,33 @@ absl::StatusOr<ReceiveId> Mailbox::ExpectCookie(
   if (flow == kOneSided && !core_.options.one_sided) {
     return absl::FailedPreconditionError("one_sided is off in this context");
   }
-  const MatchKey key = CookieKey(source, flow);
-  Unexpected* message = matcher_.FindMessage(key, 0);
-  if (source.is_self || (source.ended && message == nullptr)) {
-    return core_.NotReady(source);
+  if (source.is_self) return core_.NotReady(source);
+  return MatchOrPost(source, CookieKey(source, flow), {}, cookie,
+                     std::move(done), options);
+}
+
+std::optional<Envelope> Mailbox::Probe(Peer* named, const MatchKey& wanted,
+                                       uint64_t ignore, bool claim) {
+  Unexpected* message = matcher_.FindMessage(wanted, ignore);
+  Envelope envelope;
+  if (const auto notice = backlog_.FindLoss(named, wanted, ignore, message)) {
+    envelope = {
+        .source = notice->peer->id, .tag = TagOf(*notice), .lost = true};
+    if (!claim) return envelope;
+    message = backlog_.New(*notice->peer, kMessages, {});
+    message->key = {envelope.tag, envelope.source, wanted.context};
+    message->form = Unexpected::Form::kLoss;
+    message->loss = backlog_.Tell(*notice);
+  } else if (message != nullptr) {
+    envelope = {message->key.source, message->key.tag, message->length};
+    if (!claim) return envelope;
+    backlog_.Unlist(message);
+  } else {
+    return std::nullopt;
   }
-  Operation* receive = NewReceive({});
-  core_.operations.Accept(*receive, std::move(done), options, *source.counters);
-  receive->key = key;
-  receive->ignore = 0;
-  receive->cookie = cookie;
-  return MatchOrPost(receive, source, message);
+  message->claimed = true;
+  envelope.id = MessageId{message->id};
+  return envelope;
 }
 
 absl::Status Mailbox::ReceiveClaimed(MessageId id, Buffer buffer,
@@ -125,10 +169,8 @@ absl::Status Mailbox::ReceiveClaimed(MessageId id, Buffer buffer,
   if (absl::Status status = CheckBuffer(buffer, done); !status.ok()) {
     return status;
   }
-  const auto index = static_cast<uint32_t>(id);
-  Unexpected* message =
-      index < all_messages_.size() ? all_messages_[index].get() : nullptr;
-  if (message == nullptr || MessageId{message->id} != id || !message->claimed) {
+  Unexpected* message = backlog_.FindClaimed(id);
+  if (message == nullptr) {
     return absl::NotFoundError("no message is claimed with that id");
   }
   Operation* receive = NewReceive(buffer);
@@ -150,11 +192,67 @@ bool Mailbox::Withdraw(Operation* receive, absl::Status cause) {
 
 void Mailbox::FailReceives(Peer& peer, const absl::Status& cause) {
   while (!peer.receives.empty()) Withdraw(peer.receives.front(), cause);
-  if (&peer != &anyone_) return;
-  // Receives from anybody are in no list, since only Close needs one.
+}
+
+void Mailbox::OnStarted(Channel& channel) {
+  Peer& peer = channel.peer();
+  const Terms& terms = channel.terms();
+  const auto& extension = terms.peer.extension;
+  for (Loss& loss :
+       Resume(peer.received,
+              {.first = peer.connections == 1,
+               .peer_instance = terms.peer_instance,
+               .history = extension ? &extension->history : nullptr})) {
+    AddLoss(peer, std::move(loss));
+  }
+  backlog_.ReleaseCredits(peer);
+}
+
+void Mailbox::AddLoss(Peer& source, Loss loss) {
+  Operation* receive =
+      loss.kind == Loss::Kind::kLost
+          ? matcher_.FindReceive({loss.tag, source.id, loss.context})
+          : nullptr;
+  if (receive == nullptr || receive->key.source == EndpointId{}) {
+    return backlog_.AddLoss(source, std::move(loss));
+  }
+  NoteMatch(receive, source, loss.tag, 0);
+  Withdraw(receive, LossStatus(loss.kind));
+}
+
+void Mailbox::OnConcluded(Peer& peer, const absl::Status& cause) {
+  backlog_.LosePayloads(peer);
+  ReceiveLog& log = peer.received;
+  log.seen_at_failure = log.seen;
+  for (Operation* receive = peer.receives.front();
+       receive != nullptr && log.failed.size() < kMostFailedReceives;
+       receive = peer.receives.Next(receive)) {
+    log.failed.push_back({receive->key, receive->ignore});
+  }
+  FailReceives(peer, cause);
+}
+
+void Mailbox::CloseTo(Peer& peer) {
+  if (std::exchange(peer.closed_here, true)) return;
+  peer.last_receive = matcher_.last_order();
+  backlog_.Forget(peer);
+}
+
+void Mailbox::OnEnded(Peer& peer, const absl::Status& cause) {
+  FailReceives(peer, cause);
+  if (!peer.ended) backlog_.Orphan(peer);
+}
+
+void Mailbox::Close(const absl::Status& cause) {
+  // These are in no list, since only this would need one.
   for (const std::unique_ptr<Operation>& each : core_.operations.all()) {
+    if (each->stage == Operation::Stage::kAwaitingCts) {
+      assert(each->channel == nullptr);
+      core_.operations.Conclude(each.get(), cause, Outcome::kUnknown);
+    }
     Withdraw(each.get(), cause);
   }
+  backlog_.ForgetOrphans();
 }
 
 inline Operation* Mailbox::TakeReceive(const MatchKey& key) {
@@ -164,11 +262,26 @@ inline Operation* Mailbox::TakeReceive(const MatchKey& key) {
   return receive;
 }
 
+Operation* Mailbox::TakeReceiveFor(Peer& source, const MatchKey& key) {
+  if (source.matches_plainly()) return TakeReceive(key);
+  while (Operation* receive = matcher_.FindReceive(key)) {
+    if (source.closed_here && receive->order > source.last_receive) break;
+    matcher_.RemoveReceive(receive);
+    LeavePeer(receive);
+    const Losses::Query query = {
+        .key = receive->key, .ignore = receive->ignore, .would_skip = true};
+    const Loss* loss = source.losses.Find(query);
+    if (loss == nullptr) return receive;
+    TellOfLoss(receive, {&source, loss, query});
+  }
+  return nullptr;
+}
+
 void Mailbox::Deliver(Operation* receive, Peer& source,
                       const Arrival& arrival) {
   NoteMatch(receive, source, arrival.tag, arrival.length);
-  if (arrival.payload == nullptr) return DeliverOffer(receive, source, arrival);
-  if (arrival.offer_id != 0) Acknowledge(source, arrival);
+  if (arrival.payload == nullptr) return DeliverRts(receive, source, arrival);
+  if (arrival.rts_id != 0) Acknowledge(source, arrival);
   DeliverPayload(receive, arrival.payload, arrival.length);
 }
 
@@ -202,35 +315,32 @@ void Mailbox::DeliverWhatFits(Operation* receive, const char* payload) {
 
 void Mailbox::Acknowledge(Peer& source, const Arrival& arrival) {
   if (arrival.channel != nullptr) {
-    arrival.channel->Acknowledge(arrival.offer_id);
+    arrival.channel->rendezvous().Acknowledge(arrival.rts_id);
   } else if (source.is_self) {
-    Operation* send = core_.operations.Find(arrival.offer_id);
-    if (send != nullptr && send->stage == Operation::Stage::kOffered) {
+    Operation* send = core_.operations.Find(arrival.rts_id);
+    if (send != nullptr && send->stage == Operation::Stage::kAwaitingCts) {
       core_.operations.Succeed(send);
     }
   }
 }
 
-void Mailbox::DeliverOffer(Operation* receive, Peer& source,
-                           const Arrival& arrival) {
+void Mailbox::DeliverRts(Operation* receive, Peer& source,
+                         const Arrival& arrival) {
   receive->stage = Operation::Stage::kOther;
   receive->size = std::min(receive->size, arrival.length);
   Channel* channel = arrival.channel;
-  if (channel == nullptr || !channel->takes_payloads()) {
-    return core_.operations.Conclude(
-        receive,
-        absl::UnavailableError(
-            "the connection ended before the message's payload came"),
-        Outcome::kFailed);
+  if (channel == nullptr || !channel->answers_rts()) {
+    return core_.operations.Conclude(receive, LossStatus(Loss::Kind::kLost),
+                                     Outcome::kFailed);
   }
   if (receive->size == 0) {
     Acknowledge(source, arrival);
     return core_.operations.ConcludeReceive(receive);
   }
-  receive->offer_id = arrival.offer_id;
-  absl::Status status = channel->ReceivePayload(receive);
+  receive->rts_id = arrival.rts_id;
+  absl::Status status = channel->rendezvous().Receive(receive);
   if (status.ok()) return;
-  // The message is lost, so none after it may be delivered as if it were not.
+  // Nothing else would tell the sender that it will get no CTS.
   channel->Fail(status, FaultSide::kLocal);
   core_.operations.Conclude(receive, std::move(status), Outcome::kFailed);
 }
@@ -251,35 +361,41 @@ void Mailbox::DeliverKept(Operation* receive, Unexpected* message) {
       message->connection == source.connections ? source.channel : nullptr;
   if (message->flow != kMessages) {
     DeliverCookie(receive, source, channel, message->cookie);
+  } else if (message->form == Unexpected::Form::kLoss) {
+    NoteMatch(receive, source, message->key.tag, 0);
+    core_.operations.Conclude(receive, std::move(message->loss),
+                              Outcome::kFailed);
   } else {
     const char* kept = message->payload.empty() ? "" : message->payload.data();
     Deliver(receive, source,
             {message->key.tag, message->length,
-             message->is_offer ? nullptr : kept, message->offer_id, channel});
+             message->form == Unexpected::Form::kRts ? nullptr : kept,
+             message->rts_id, channel});
   }
-  FreeMessage(message);
+  backlog_.Free(message);
 }
 
 void Mailbox::Arrive(Peer& source, uint32_t matching_context,
                      const Arrival& arrival) {
   const MatchKey key = {arrival.tag, source.id, matching_context};
-  if (Operation* receive = TakeReceive(key)) {
-    if (arrival.channel != nullptr) arrival.channel->ReturnCredit(kMessages);
-    return Deliver(receive, source, arrival);
+  Channel* const channel = arrival.channel;
+  const bool is_rts = arrival.payload == nullptr;
+  if (is_rts && !channel->running()) {
+    return AddLoss(source, {.tag = key.tag, .context = key.context});
   }
-  KeepArrival(source, matching_context, arrival);
-}
-
-void Mailbox::KeepArrival(Peer& source, uint32_t matching_context,
-                          const Arrival& arrival) {
-  const bool is_offer = arrival.payload == nullptr;
-  Unexpected* message = NewMessage(
-      source, kMessages, {arrival.payload, is_offer ? 0 : arrival.length});
-  message->key = {arrival.tag, source.id, matching_context};
+  Operation* receive = TakeReceiveFor(source, key);
+  if (receive != nullptr || source.closed_here) {
+    if (channel != nullptr) channel->ReturnCredit(kMessages);
+    if (receive != nullptr) Deliver(receive, source, arrival);
+    return;
+  }
+  Unexpected* message = backlog_.New(
+      source, kMessages, {arrival.payload, is_rts ? 0 : arrival.length});
+  message->key = key;
   message->length = arrival.length;
-  message->is_offer = is_offer;
-  message->offer_id = arrival.offer_id;
-  Keep(message, arrival.channel);
+  if (is_rts) message->form = Unexpected::Form::kRts;
+  message->rts_id = arrival.rts_id;
+  backlog_.Keep(message, channel);
 }
 
 inline bool Mailbox::Takes(Channel& channel, uint32_t matching_context,
@@ -295,72 +411,106 @@ inline bool Mailbox::Takes(Channel& channel, uint32_t matching_context,
 void Mailbox::OnEager(Channel& channel, const char* messages, size_t stride,
                       size_t count) {
   Peer& source = channel.peer();
-  size_t kept = 0;
+  const bool plain = source.matches_plainly();
+  const size_t overhead = sizeof(Header) + channel.terms().trailer_bytes;
+  source.received.seen[kMessages] += count;
+  size_t slow = 0;
   for (size_t left = count; left > 0; --left, messages += stride) {
     const auto tag = FieldAt<uint64_t>(messages, offsetof(Header, tag));
     const auto context =
         FieldAt<uint32_t>(messages, offsetof(Header, matching_context));
     // Bounded again, since this reads the buffer again.
     const size_t length = std::min(
-        FieldAt<uint32_t>(messages, offsetof(Header, length)) - sizeof(Header),
-        stride - sizeof(Header));
+        FieldAt<uint32_t>(messages, offsetof(Header, length)) - overhead,
+        stride - overhead);
     const char* payload = messages + sizeof(Header);
     if (!Takes(channel, context, length)) return;
-    if (Operation* receive = TakeReceive({tag, source.id, context}))
-        [[likely]] {
+    if (Operation* receive = plain ? TakeReceive({tag, source.id, context})
+                                   : nullptr) [[likely]] {
       NoteMatch(receive, source, tag, length);
       DeliverPayload(receive, payload, length);
     } else {
-      KeepArrival(source, context, {tag, length, payload, 0, &channel});
-      ++kept;
+      Arrive(source, context, {tag, length, payload, 0, &channel});
+      ++slow;
     }
   }
-  channel.ReturnCredit(kMessages, static_cast<uint16_t>(count - kept));
+  channel.ReturnCredit(kMessages, static_cast<uint16_t>(count - slow));
 }
 
 void Mailbox::OnMessage(Channel& channel, const Header& header,
                         absl::string_view body) {
+  ++channel.peer().received.seen[kMessages];
   if (header.kind == WireKind::kActive) {
     return OnActive(channel, header.tag, body);
   }
-  OnOffer(channel, header, body);
+  OnRts(channel, header, body);
 }
 
-void Mailbox::OnOffer(Channel& channel, const Header& header,
-                      absl::string_view body) {
-  OfferBody offer;
-  if (body.size() < sizeof offer) return channel.Reject("a short offer");
-  std::memcpy(&offer, body.data(), sizeof offer);
-  body.remove_prefix(sizeof offer);
+void Mailbox::OnRts(Channel& channel, const Header& header,
+                    absl::string_view body) {
+  if (body.size() < sizeof(RtsBody)) return channel.Reject("a short RTS");
+  const auto rts = FieldAt<RtsBody>(body.data(), 0);
+  body.remove_prefix(sizeof rts);
   const bool eager = header.kind == WireKind::kSyncEager;
-  if (body.size() != (eager ? offer.length : 0)) {
-    return channel.Reject("an offer of the wrong length");
+  if (body.size() != (eager ? rts.length : 0)) {
+    return channel.Reject("an RTS of the wrong length");
   }
   if (!Takes(channel, header.matching_context, body.size())) return;
   Arrive(channel.peer(), header.matching_context,
-         {header.tag, offer.length, eager ? body.data() : nullptr, offer.id,
+         {header.tag, rts.length, eager ? body.data() : nullptr, rts.id,
           &channel});
 }
 
 void Mailbox::OnCookie(Channel& channel, Flow flow, uint32_t cookie) {
   Peer& source = channel.peer();
+  ++source.received.seen[flow];
   const MatchKey key = CookieKey(source, flow);
-  if (Operation* receive = TakeReceive(key)) {
+  Operation* receive = TakeReceiveFor(source, key);
+  if (receive != nullptr || source.closed_here) {
     channel.ReturnCredit(flow);
-    return DeliverCookie(receive, source, &channel, cookie);
+    if (receive != nullptr) DeliverCookie(receive, source, &channel, cookie);
+    return;
   }
-  Unexpected* message = NewMessage(source, flow, {});
+  Unexpected* message = backlog_.New(source, flow, {});
   message->key = key;
   message->cookie = cookie;
-  Keep(message, &channel);
+  backlog_.Keep(message, &channel);
 }
 
 void Mailbox::PostToSelf(Peer& self, const MatchKey& key,
                          absl::string_view payload, Operation* waiter) {
-  if (waiter != nullptr) waiter->stage = Operation::Stage::kOffered;
+  if (waiter != nullptr) waiter->stage = Operation::Stage::kAwaitingCts;
   Arrive(self, key.context,
          {key.tag, payload.size(), payload.empty() ? "" : payload.data(),
           waiter != nullptr ? waiter->id : 0, nullptr});
+}
+
+bool Mailbox::HasRoomFor(const Peer& self, const MatchKey* key) const {
+  return self.unexpected_bytes[kMessages] <=
+             core_.options.max_unexpected_bytes ||
+         (key != nullptr && matcher_.FindReceive(*key) != nullptr);
+}
+
+void Mailbox::PostActiveToSelf(Peer& self, uint8_t number,
+                               absl::string_view payload) {
+  Unexpected* message = backlog_.New(self, kMessages, payload);
+  message->key.tag = number;
+  self.unexpected_bytes[kMessages] += Backlog::CostOf(*message);
+  own_active_.PushBack(message);
+}
+
+int Mailbox::RunOwnHandlers() {
+  auto due = std::exchange(own_active_, {});
+  int count = 0;
+  for (; Unexpected* message = due.PopFront(); ++count) {
+    Peer& self = *message->peer;
+    self.unexpected_bytes[kMessages] -= Backlog::CostOf(*message);
+    if (const std::shared_ptr<Handler> handler = handlers_[message->key.tag]) {
+      (*handler)(self.id, {message->payload.data(), message->payload.size()});
+    }
+    backlog_.Free(message);
+  }
+  return count;
 }
 
 void Mailbox::SetHandler(uint8_t number, Handler handler) {
@@ -371,10 +521,14 @@ void Mailbox::SetHandler(uint8_t number, Handler handler) {
 
 void Mailbox::OnActive(Channel& channel, uint64_t number,
                        absl::string_view payload) {
-  hooks_.catch_up();
+  catch_up_();
+  if (core_.closed) return;
   if (!HasHandler(number)) {
-    return channel.Reject(absl::StrCat("an active message for the number ",
-                                       number, ", which has no handler"));
+    // Not a Reject: the peer's other messages are sound.
+    return channel.Fail(absl::DataLossError(absl::StrCat(
+                            "the peer sent an active message for the number ",
+                            number, ", which has no handler")),
+                        FaultSide::kPeer);
   }
   channel.ReturnCredit(kMessages);
   channel.counters().bytes_received.Add(static_cast<int64_t>(payload.size()));

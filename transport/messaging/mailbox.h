@@ -15,30 +15,27 @@
 #include "absl/strings/string_view.h"
 #include "transport/channel/core.h"
 #include "transport/memory.h"
+#include "transport/messaging/backlog.h"
 #include "transport/messaging/matcher.h"
 #include "transport/operation.h"
 
 namespace faultline::internal {
 
-// What comes before its receive is copied and kept, and a peer that has too
-// much kept gets no credits. For the context's owner only.
+// What comes before its receive is copied to the backlog. For the context's
+// owner only.
 class Mailbox final : public Inbox {
  public:
   using Handler = std::function<void(EndpointId, absl::string_view)>;
 
-  struct Hooks {
-    // Runs the callbacks that are due, so that they come before a handler.
-    std::function<void()> catch_up;
-    std::function<void(absl::string_view)> warn;
-  };
-
   // `anyone` stands for every source: it has id 0, and never a connection.
-  Mailbox(Core& core, Peer& anyone, Hooks hooks);
+  // `catch_up` runs the callbacks that are due, so that they come before a
+  // handler.
+  Mailbox(Core& core, Peer& anyone, std::function<void()> catch_up);
 
   absl::StatusOr<ReceiveId> Receive(Peer& source, uint64_t tag,
                                     const Buffer& buffer, Callback&& done,
                                     const OperationOptions& options);
-  // The short way to post one, from anybody if `named` is null. If it returns
+  // The fast path to post one, from anybody if `named` is null. If it returns
   // ReceiveId{}, nothing has happened.
   [[gnu::always_inline]] inline ReceiveId TryReceive(
       Peer* named, uint64_t tag, const Buffer& buffer, Callback& done,
@@ -48,8 +45,9 @@ class Mailbox final : public Inbox {
                                          const OperationOptions& options);
   // Fails a receive, if it has matched nothing. Returns whether it did.
   bool Withdraw(Operation* receive, absl::Status cause);
-  std::optional<Envelope> Probe(const MatchKey& wanted, uint64_t ignore,
-                                bool claim);
+  // `named` is the peer that `wanted` names, if that has not ended.
+  std::optional<Envelope> Probe(Peer* named, const MatchKey& wanted,
+                                uint64_t ignore, bool claim);
   absl::Status ReceiveClaimed(MessageId id, Buffer buffer, Callback&& done,
                               const OperationOptions& options);
   void SetHandler(uint8_t number, Handler handler);
@@ -68,17 +66,22 @@ class Mailbox final : public Inbox {
   bool has_own_active() const { return !own_active_.empty(); }
   int RunOwnHandlers();
 
-  // Drops what the peer has sent and no receive has taken.
-  void Forget(Peer& peer);
+  // Drops what the peer has sent and no receive has taken. Only the receives
+  // that wait now can take what it still sends.
+  void CloseTo(Peer& peer);
   // Fails the receives that name the peer. Its messages stay, within a limit.
   void OnEnded(Peer& peer, const absl::Status& cause);
+  // The context is closed: fails all that waits here, and drops all that is
+  // kept for peers that have ended.
+  void Close(const absl::Status& cause);
 
   void OnEager(Channel& channel, const char* messages, size_t stride,
                size_t count) override;
   void OnMessage(Channel& channel, const Header& header,
                  absl::string_view body) override;
   void OnCookie(Channel& channel, Flow flow, uint32_t cookie) override;
-  void OnStopped(Peer& peer, const absl::Status& cause) override;
+  void OnStarted(Channel& channel) override;
+  void OnConcluded(Peer& peer, const absl::Status& cause) override;
 
  private:
   // A message's facts, whether it has just come or was kept.
@@ -86,7 +89,7 @@ class Mailbox final : public Inbox {
     uint64_t tag;
     size_t length;
     const char* payload;  // Null if it is still with the sender.
-    uint64_t offer_id;
+    uint64_t rts_id;
     Channel* channel;  // Null if the connection that brought it has gone.
   };
 
@@ -100,21 +103,28 @@ class Mailbox final : public Inbox {
       const OperationOptions& options);
   [[gnu::always_inline]] inline Operation* NewReceive(const Buffer& buffer);
   [[gnu::always_inline]] inline void Post(Operation* receive, Peer& source);
-  ReceiveId MatchOrPost(Operation* receive, Peer& source, Unexpected* message);
+  absl::StatusOr<ReceiveId> MatchOrPost(Peer& source, const MatchKey& key,
+                                        const Buffer& buffer, uint32_t cookie,
+                                        Callback&& done,
+                                        const OperationOptions& options);
+  // The receive for something that has just come, once those before it have
+  // been told of any loss. Null if there is none.
+  Operation* TakeReceiveFor(Peer& source, const MatchKey& key);
+  void TellOfLoss(Operation* receive, const Backlog::Notice& notice);
+  void AddLoss(Peer& source, Loss loss);
   [[gnu::always_inline]] inline Operation* TakeReceive(const MatchKey& key);
   void Deliver(Operation* receive, Peer& source, const Arrival& arrival);
   [[gnu::always_inline]] inline void DeliverPayload(Operation* receive,
                                                     const char* payload,
                                                     size_t length);
-  void DeliverOffer(Operation* receive, Peer& source, const Arrival& arrival);
+  void DeliverRts(Operation* receive, Peer& source, const Arrival& arrival);
   void DeliverCookie(Operation* receive, Peer& source, Channel* channel,
                      uint32_t cookie);
   void DeliverKept(Operation* receive, Unexpected* message);
   void Acknowledge(Peer& source, const Arrival& arrival);
-  void Arrive(Peer& source, uint32_t matching_context, const Arrival& arrival);
-  [[gnu::noinline]] void KeepArrival(Peer& source, uint32_t matching_context,
-                                     const Arrival& arrival);
-  void OnOffer(Channel& channel, const Header& header, absl::string_view body);
+  [[gnu::noinline]] void Arrive(Peer& source, uint32_t matching_context,
+                                const Arrival& arrival);
+  void OnRts(Channel& channel, const Header& header, absl::string_view body);
   [[gnu::noinline]] void DeliverWhatFits(Operation* receive,
                                          const char* payload);
   void OnActive(Channel& channel, uint64_t number, absl::string_view payload);
@@ -122,27 +132,17 @@ class Mailbox final : public Inbox {
   bool Takes(Channel& channel, uint32_t matching_context, size_t length) const;
   void FailReceives(Peer& peer, const absl::Status& cause);
 
-  // Kept messages (mailbox_unexpected.cc).
-  Unexpected* NewMessage(Peer& source, Flow flow, absl::string_view payload);
-  void Keep(Unexpected* message, Channel* channel);
-  void Unlist(Unexpected* message);
-  void FreeMessage(Unexpected* message);
-  void Drop(Unexpected* message);
-
   Core& core_;
   Peer& anyone_;
   // 0 if payloads must come by rendezvous.
   const size_t longest_eager_payload_;
-  Hooks hooks_;
+  const std::function<void()> catch_up_;
   Matcher matcher_;
+  Backlog backlog_;
   // Shared, so that a handler can replace itself.
   std::vector<std::shared_ptr<Handler>> handlers_;
 
-  std::vector<std::unique_ptr<Unexpected>> all_messages_;
-  List<Unexpected, &Unexpected::by_owner> free_messages_;
-  List<Unexpected, &Unexpected::by_owner> orphans_;
   List<Unexpected, &Unexpected::by_owner> own_active_;
-  size_t orphaned_bytes_ = 0;
 };
 
 inline Operation* Mailbox::NewReceive(const Buffer& buffer) {
@@ -187,8 +187,9 @@ inline ReceiveId Mailbox::TryPost(Peer* named, uint64_t tag,
   }
   Peer& source = named != nullptr ? *named : anyone_;
   if (matcher_.has_messages() || !matcher_.HasRoom(named != nullptr) ||
-      source.ended || !done || !core_.options.two_sided ||
-      !core_.operations.has_free()) [[unlikely]] {
+      !source.matches_plainly() ||
+      (named == nullptr && backlog_.has_dropped()) || !done ||
+      !core_.options.two_sided || !core_.operations.has_free()) [[unlikely]] {
     return {};
   }
   Operation* receive = NewReceive(buffer);

@@ -108,6 +108,8 @@ class Matcher {
     if (receive->key.source != EndpointId{}) return named_.Add(receive);
     any_source_.Add(receive);
   }
+  // The `order` of the latest.
+  uint64_t last_order() const { return last_order_; }
   void RemoveReceive(Operation* receive);
   // Null if there is none.
   Operation* FindReceive(const MatchKey& message) const;

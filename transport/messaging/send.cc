@@ -47,9 +47,9 @@ Channel* ReadyChannel(const Core& core, Peer& peer, absl::Status& status) {
   Channel* channel = peer.sending;
   if (channel == nullptr) {
     status = core.NotReady(peer);
-  } else if (channel->peer_parameters().windows[kMessages] == 0) {
+  } else if (channel->terms().peer.windows[kMessages] == 0) {
     status = absl::FailedPreconditionError("two_sided is off at the peer");
-  } else if (!channel->CanSend(kMessages)) {
+  } else if (!channel->sender().CanSend(kMessages)) {
     status = core.TryAgain(peer);
   }
   return status.ok() ? channel : nullptr;
@@ -68,33 +68,38 @@ inline absl::Status SendEager(Core& core, Channel& channel, WireKind kind,
                               uint64_t tag, size_t size, Write write,
                               Callback&& done,
                               const OperationOptions& options) {
+  Sender& sender = channel.sender();
   Operation* send = core.operations.New();
-  char* staged =
-      channel.StageFor(channel.lane(kMessages), *send, sizeof(Header) + size);
+  char* staged = sender.StageMessage(kMessages, *send, sizeof(Header) + size);
   if (staged == nullptr) [[unlikely]] {
-    channel.Discard(send);
-    return channel.Refusal();
+    sender.Discard(send);
+    return sender.Refusal();
   }
   write(staged + sizeof(Header));
   core.operations.Accept(*send, std::move(done), options, channel.counters());
   channel.counters().bytes_sent.Add(static_cast<int64_t>(size));
-  channel.SendMessage(kMessages, send, staged, kind, options.matching_context,
-                      tag, options.more);
+  sender.SendMessage(kMessages, send, staged, kind, options.matching_context,
+                     tag, options.more);
   return absl::OkStatus();
 }
 
 // Makes `send` hold the payload for a NIC to read.
 absl::Status HoldPayload(Channel& channel, Operation& send,
-                         const Outgoing& message, bool must_copy) {
+                         const Outgoing& message, bool injected) {
+  Sender& sender = channel.sender();
   send.size = message.size;
-  if (must_copy && message.size <= channel.eager_limit()) {
-    send.data = channel.StageInBlock(send, message.size);
-    if (send.data == nullptr) return channel.Refusal();
-    send.lkey = send.block.lkey;
-    Gather(message, send.data);
-    return absl::OkStatus();
+  // A copy costs less than a registration.
+  if (!message.on_device && message.size <= channel.terms().eager_limit) {
+    send.data = sender.StageInBlock(send, message.size, BufferUse::kParked);
+    if (send.data != nullptr) {
+      send.local_key = {send.block.lkey};
+      Gather(message, send.data);
+      return absl::OkStatus();
+    }
+    if (injected) return sender.Refusal();
   }
-  if (must_copy) {
+  if (message.pieces.size() >
+      channel.rendezvous().MaxPieces(message.on_device)) {
     std::unique_ptr<char[]>& packed = Operations::ExtrasOf(send).packed;
     packed = std::make_unique_for_overwrite<char[]>(message.size);
     send.data = packed.get();
@@ -108,44 +113,43 @@ absl::Status HoldPayload(Channel& channel, Operation& send,
       Registration* registration = MemoryRegistry::Of(piece);
       if (registration != nullptr) registration->Use();
       Operations::ExtrasOf(send).pieces.push_back(
-          {static_cast<const char*>(piece.data()), piece.size(), 0,
+          {static_cast<const char*>(piece.data()),
+           piece.size(),
+           {},
            registration});
     }
   }
   send.zero_copy = true;
-  return channel.Pin(send, /*writing=*/false);
+  return sender.Pin(send, /*writing=*/false);
 }
 
-// Sends a message whose sender waits to be cleared: with its payload if
-// `eager`, and otherwise as an offer.
-absl::Status SendOffer(Core& core, Channel& channel, const Outgoing& message,
-                       bool eager, Callback&& done,
-                       const OperationOptions& options) {
-  const bool too_many = message.pieces.size() > channel.max_pieces();
-  if (too_many && message.on_device) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "a gather with GPU memory can have at most ", channel.max_pieces(),
-        " pieces; this has ", message.pieces.size()));
+// Sends a message whose sender waits for a CTS: with its payload if `eager`.
+absl::Status SendRts(Core& core, Channel& channel, const Outgoing& message,
+                     bool eager, Callback&& done,
+                     const OperationOptions& options) {
+  const size_t most = channel.rendezvous().MaxPieces(/*on_device=*/true);
+  if (message.on_device && message.pieces.size() > most) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a gather with GPU memory can have at most ", most,
+                     " pieces; this has ", message.pieces.size()));
   }
+  Sender& sender = channel.sender();
   Operation* send = core.operations.New();
   Operation* carrier = core.operations.New();
-  char* staged = channel.StageFor(channel.lane(kMessages), *carrier,
-                                  kEagerOverhead + (eager ? message.size : 0));
-  absl::Status status =
-      staged != nullptr ? absl::OkStatus() : channel.Refusal();
+  char* staged = sender.StageMessage(
+      kMessages, *carrier, kEagerOverhead + (eager ? message.size : 0));
+  absl::Status status = staged != nullptr ? absl::OkStatus() : sender.Refusal();
   if (status.ok() && !eager) {
-    const bool small =
-        !message.on_device && message.size <= channel.eager_limit();
-    status = HoldPayload(channel, *send, message, small || too_many);
+    status = HoldPayload(channel, *send, message, /*injected=*/!done);
   }
   if (!status.ok()) {
-    channel.Discard(carrier);
-    channel.Discard(send);
+    sender.Discard(carrier);
+    sender.Discard(send);
     return status;
   }
 
-  const OfferBody offer = {message.size, send->id};
-  std::memcpy(staged + sizeof(Header), &offer, sizeof offer);
+  const RtsBody rts = {message.size, send->id};
+  std::memcpy(staged + sizeof(Header), &rts, sizeof rts);
   if (eager) {
     Gather(message, staged + kEagerOverhead);
     send->size = 0;
@@ -153,17 +157,17 @@ absl::Status SendOffer(Core& core, Channel& channel, const Outgoing& message,
   }
   core.operations.Accept(*send, std::move(done), options, channel.counters());
   channel.counters().bytes_sent.Add(static_cast<int64_t>(message.size));
-  channel.AwaitClearance(send);
-  channel.SendMessage(kMessages, carrier, staged,
-                      eager ? WireKind::kSyncEager : WireKind::kOffer,
-                      options.matching_context, message.tag, options.more);
+  channel.rendezvous().AwaitCts(send);
+  sender.SendMessage(kMessages, carrier, staged,
+                     eager ? WireKind::kSyncEager : WireKind::kRts,
+                     options.matching_context, message.tag, options.more);
   return absl::OkStatus();
 }
 
 absl::Status SendToSelf(Core& core, Mailbox& mailbox, Peer& self,
                         const Outgoing& message, bool active, Callback&& done,
                         const OperationOptions& options) {
-  if (self.ended || message.on_device) return core.NotReady(self);
+  if (core.closed || message.on_device) return core.NotReady(self);
   if (active && !mailbox.HasHandler(message.tag)) {
     return absl::NotFoundError(
         absl::StrCat("the number ", message.tag, " has no handler"));
@@ -202,9 +206,10 @@ absl::Status SendTagged(Core& core, Mailbox& mailbox, Peer& peer, uint64_t tag,
                         const OperationOptions& options) {
   Channel* channel = peer.sending;
   // Sizes from 1 to the limit.
-  if (channel == nullptr || data.size() - 1 >= channel->tagged_eager_limit() ||
+  if (channel == nullptr ||
+      data.size() - 1 >= channel->terms().tagged_eager_limit ||
       options.synchronous || !core.memory.AllowsCopyFrom(data) ||
-      !channel->CanSend(kMessages)) [[unlikely]] {
+      !channel->sender().CanSend(kMessages)) [[unlikely]] {
     return SendPieces(core, mailbox, peer, tag, {&data, 1}, std::move(done),
                       options);
   }
@@ -229,14 +234,18 @@ absl::Status SendPieces(Core& core, Mailbox& mailbox, Peer& peer, uint64_t tag,
   }
   Channel* channel = ReadyChannel(core, peer, status);
   if (channel == nullptr) return status;
-  if (!done && (message.on_device || message.size > channel->eager_limit())) {
+  const Terms& terms = channel->terms();
+  if (!done && (message.on_device || message.size > terms.eager_limit)) {
     return TooLargeToCopy("a send with no callback", message,
-                          channel->eager_limit());
+                          terms.eager_limit);
   }
-  const bool eager =
-      !message.on_device && message.size <= channel->tagged_eager_limit();
+  // A synchronous one has an RtsBody in the room that others leave a trailer.
+  const bool eager = !message.on_device &&
+                     message.size <= terms.tagged_eager_limit &&
+                     (!options.synchronous ||
+                      message.size + terms.trailer_bytes <= terms.eager_limit);
   if (!eager || options.synchronous) {
-    return SendOffer(core, *channel, message, eager, std::move(done), options);
+    return SendRts(core, *channel, message, eager, std::move(done), options);
   }
   return SendEager(
       core, *channel, WireKind::kEager, tag, message.size,
@@ -256,8 +265,9 @@ absl::Status SendToHandler(Core& core, Mailbox& mailbox, Peer& peer,
   }
   Channel* channel = ReadyChannel(core, peer, status);
   if (channel == nullptr) return status;
-  if (message.on_device || message.size > channel->eager_limit()) {
-    return TooLargeToCopy("an active message", message, channel->eager_limit());
+  const size_t limit = channel->terms().eager_limit;
+  if (message.on_device || message.size > limit) {
+    return TooLargeToCopy("an active message", message, limit);
   }
   return SendEager(
       core, *channel, WireKind::kActive, handler, message.size,

@@ -13,7 +13,7 @@
 
 namespace faultline::internal {
 
-// Sends a small message that nobody waits for by the short way, if it can.
+// Sends a small message that nobody waits for by the fast path, if it can.
 [[gnu::always_inline]] inline bool TryInjectTagged(
     Peer& peer, uint64_t tag, const ConstBuffer& data,
     const OperationOptions& options) {
@@ -21,11 +21,11 @@ namespace faultline::internal {
   if (channel == nullptr || !IsFireAndForget(options)) return false;
   Core& core = channel->core();
   if (core.inherited() || !core.memory.AllowsCopyFrom(data) ||
-      !channel->CanInjectMessage(data.size())) [[unlikely]] {
+      !channel->sender().CanInjectMessage(data.size())) [[unlikely]] {
     return false;
   }
-  channel->InjectMessage(core.inline_message, options.matching_context, tag,
-                         data.data(), data.size());
+  channel->sender().InjectMessage(core.inline_message, options.matching_context,
+                                  tag, data.data(), data.size());
   return true;
 }
 

@@ -1,4 +1,5 @@
-// A flush is a marker behind the work of each lane, and a count of those.
+// A flush is a marker behind the work of each lane, a barrier behind the
+// injected messages that go by rendezvous, and a count of those.
 #include <utility>
 
 #include "transport/rma/rma.h"
@@ -17,24 +18,34 @@ void CountMarker(Core& core, Operation* flush, const absl::Status& status) {
   core.operations.Conclude(flush, flush->result.status, outcome);
 }
 
+Operation* NewMarker(Core& core, Operation* flush,
+                     const OperationOptions& options) {
+  ++flush->size;
+  Operation* marker = core.operations.New();
+  core.operations.Accept(
+      *marker,
+      [&core, flush](const Completion& completion) {
+        CountMarker(core, flush, completion.status);
+      },
+      {.timeout = options.timeout}, core.own_counters);
+  return marker;
+}
+
+// On a connection that has failed a marker is never posted, and fails with it.
 void MarkLanes(Core& core, Channel& channel, Operation* flush,
                const OperationOptions& options) {
   constexpr unsigned kUsersWork =
       LaneOptions::kBarrier | LaneOptions::kRegular | LaneOptions::kSync;
+  if (channel.said_goodbye()) return;
+  Sender& sender = channel.sender();
   for (const std::unique_ptr<Lane>& lane : channel.lanes()) {
-    if ((lane->shape.purposes & kUsersWork) == 0 ||
-        !lane->sends.has_unconfirmed()) {
-      continue;
+    if ((lane->shape.purposes & kUsersWork) != 0 &&
+        (lane->sends.has_unconfirmed() || !lane->trusts_sends)) {
+      sender.SubmitMarker(*lane, NewMarker(core, flush, options));
     }
-    ++flush->size;
-    Operation* marker = core.operations.New();
-    core.operations.Accept(
-        *marker,
-        [&core, flush](const Completion& completion) {
-          CountMarker(core, flush, completion.status);
-        },
-        {.timeout = options.timeout}, core.own_counters);
-    channel.SubmitMarker(*lane, marker);
+  }
+  if (sender.holds_up_flushes()) {
+    sender.AddBarrier(NewMarker(core, flush, options));
   }
 }
 
@@ -44,7 +55,7 @@ absl::Status StartFlush(Core& core, Peer& peer, Callback&& done,
                         const OperationOptions& options) {
   if (!done) return absl::InvalidArgumentError("a flush needs a callback");
   const bool everyone = peer.id == EndpointId{};
-  if (peer.ended || (!everyone && !peer.is_self && peer.sending == nullptr)) {
+  if (core.closed || (!everyone && !peer.is_self && peer.sending == nullptr)) {
     return core.NotReady(peer);
   }
   Operation* flush = core.operations.New();
@@ -56,12 +67,8 @@ absl::Status StartFlush(Core& core, Peer& peer, Callback&& done,
   if (everyone) {
     for (Channel* channel = core.channels.front(); channel != nullptr;
          channel = core.channels.Next(channel)) {
-      if (channel->peer().channel != channel) continue;
-      if (channel->running()) {
+      if (channel->peer().channel == channel)
         MarkLanes(core, *channel, flush, options);
-      } else {
-        lost.Update(absl::UnavailableError("a connection has just failed"));
-      }
     }
   } else if (peer.sending != nullptr) {
     MarkLanes(core, *peer.sending, flush, options);

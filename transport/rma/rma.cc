@@ -20,7 +20,7 @@ inline bool Reach(Peer& peer, RemoteTarget target, size_t length, int access,
                   Aimed& aimed) {
   aimed.channel = peer.sending;
   if (aimed.channel == nullptr) return false;
-  const Parameters& theirs = aimed.channel->peer_parameters();
+  const Parameters& theirs = aimed.channel->terms().peer;
   return theirs.windows[kOneSided] != 0 &&
          MemoryRegistry::Locate(target.key, theirs.domain, target.offset,
                                 length, access, aimed.address, aimed.rkey) &&
@@ -34,7 +34,7 @@ absl::Status Unreachable(const Core& core, Peer& peer, RemoteTarget target,
     return absl::FailedPreconditionError("one_sided is off in this context");
   }
   if (peer.sending == nullptr) return core.NotReady(peer);
-  const Parameters& theirs = peer.sending->peer_parameters();
+  const Parameters& theirs = peer.sending->terms().peer;
   if (theirs.windows[kOneSided] == 0) {
     return absl::FailedPreconditionError("one_sided is off at the peer");
   }
@@ -54,7 +54,7 @@ absl::Status UseInPlace(Channel& channel, Operation& operation,
   operation.zero_copy = true;
   operation.registration = MemoryRegistry::Of(buffer);
   if (operation.registration != nullptr) operation.registration->Use();
-  return channel.Pin(operation, writing);
+  return channel.sender().Pin(operation, writing);
 }
 
 // The slower half of PrepareWrite.
@@ -66,25 +66,24 @@ absl::Status PrepareLargeWrite(Core& core, const Aimed& aimed,
     return core.memory.Objection(data);
   }
   const Registration* region = MemoryRegistry::Of(data);
-  const bool can_copy = data.size() <= channel.eager_limit() &&
+  const bool can_copy = data.size() <= channel.terms().eager_limit &&
                         !MemoryRegistry::IsDeviceMemory(region);
   if (data.size() == 0) {
-    request.sg_list = nullptr;
-    request.num_sge = 0;
-    request.send_flags = 0;
+    Sender::CarryNothing(request);
   } else if (can_copy && (injected || region == nullptr)) {
-    char* staged = channel.StageInBlock(request, data.size());
-    if (staged == nullptr) return channel.Refusal();
+    char* staged = channel.sender().StageInBlock(request, data.size());
+    if (staged == nullptr) return channel.sender().Refusal();
     std::memcpy(staged, data.data(), data.size());
   } else if (injected) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("a put with no callback must be host memory of at most ",
-                     channel.eager_limit(), " bytes; this is ", data.size()));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "a put with no callback must be host memory of at most ",
+        channel.terms().eager_limit, " bytes; this is ", data.size()));
   } else {
     absl::Status status = UseInPlace(channel, owner, data, /*writing=*/false);
     if (!status.ok()) return status;
-    channel.Aim(channel.lane(kOneSided), request, owner, IBV_WR_RDMA_WRITE,
-                data.size(), aimed.address, aimed.rkey);
+    channel.sender().Aim(channel.lane(kOneSided), request, owner,
+                         IBV_WR_RDMA_WRITE, data.size(), aimed.address,
+                         aimed.rkey);
   }
   return absl::OkStatus();
 }
@@ -102,8 +101,8 @@ inline absl::Status PrepareWrite(Core& core, const Aimed& aimed,
       !core.memory.AllowsCopyFrom(data)) {
     return PrepareLargeWrite(core, aimed, request, owner, data, injected);
   }
-  std::memcpy(aimed.channel->StageFor(lane, request, data.size()), data.data(),
-              data.size());
+  std::memcpy(aimed.channel->sender().Stage(lane, request, data.size()),
+              data.data(), data.size());
   return absl::OkStatus();
 }
 
@@ -122,12 +121,12 @@ absl::Status StartPut(Core& core, Peer& peer, const ConstBuffer& data,
   Operation* put = core.operations.New();
   if (absl::Status status = PrepareWrite(core, aimed, *put, *put, data, !done);
       !status.ok()) [[unlikely]] {
-    channel.Discard(put);
+    channel.sender().Discard(put);
     return status;
   }
   core.operations.Accept(*put, std::move(done), options, *peer.counters);
   peer.counters->bytes_sent.Add(static_cast<int64_t>(data.size()));
-  channel.Submit(channel.lane(kOneSided), put, options.more);
+  channel.sender().Submit(channel.lane(kOneSided), put, options.more);
   return absl::OkStatus();
 }
 
@@ -137,7 +136,7 @@ absl::Status StartPutAndNotify(Core& core, Peer& peer, const ConstBuffer& data,
                                const OperationOptions& options) {
   Aimed aimed;
   if (!Reach(peer, target, data.size(), IBV_ACCESS_REMOTE_WRITE, aimed) ||
-      !aimed.channel->CanSend(kOneSided)) {
+      !aimed.channel->sender().CanSend(kOneSided)) {
     return Unreachable(core, peer, target, data.size(),
                        IBV_ACCESS_REMOTE_WRITE);
   }
@@ -147,27 +146,29 @@ absl::Status StartPutAndNotify(Core& core, Peer& peer, const ConstBuffer& data,
   // that a completion from an SRQ is of this connection.
   Operation* put = core.operations.New();
   Operation* write = lane.pooled() ? core.operations.New() : put;
-  char* staged =
-      lane.pooled() ? channel.StageFor(lane, *put, sizeof(Header)) : nullptr;
+  char* staged = lane.pooled() ? channel.sender().StageMessage(kOneSided, *put,
+                                                               sizeof(Header))
+                               : nullptr;
   absl::Status status =
       lane.pooled() && staged == nullptr
-          ? channel.Refusal()
+          ? channel.sender().Refusal()
           : PrepareWrite(core, aimed, *write, *put, data, !done);
   if (!status.ok()) {
-    if (write != put) channel.Discard(write);
-    channel.Discard(put);
+    if (write != put) channel.sender().Discard(write);
+    channel.sender().Discard(put);
     return status;
   }
   core.operations.Accept(*put, std::move(done), options, *peer.counters);
   peer.counters->bytes_sent.Add(static_cast<int64_t>(data.size()));
   if (write == put) {
     put->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-    channel.SendImmediate(kOneSided, put, cookie, options.more);
+    channel.sender().SendImmediate(kOneSided, put, cookie, options.more);
   } else {
     put->touched = true;
     lane.sends.Add(write);
-    channel.SendMessage(kOneSided, put, staged, WireKind::kNotification, 0,
-                        cookie, options.more);
+    channel.sender().SendMessage(kOneSided, put, staged,
+                                 WireKind::kNotification, 0, cookie,
+                                 options.more);
   }
   return absl::OkStatus();
 }
@@ -192,28 +193,27 @@ absl::Status StartGet(Core& core, Peer& peer, const Buffer& buffer,
   get->wr.rdma = {aimed.address, aimed.rkey};
   absl::Status status;
   if (size == 0) {
-    get->sg_list = nullptr;
-    get->num_sge = 0;
-    get->send_flags = 0;
+    Sender::CarryNothing(*get);
   } else if (MemoryRegistry::Of(buffer) == nullptr &&
-             size <= channel.eager_limit()) {
+             size <= channel.terms().eager_limit) {
     // A copy costs less than a registration.
-    if (channel.StageInBlock(*get, size) == nullptr) status = channel.Refusal();
+    if (channel.sender().StageInBlock(*get, size) == nullptr)
+      status = channel.sender().Refusal();
     get->reads_into_block = true;
     get->data = static_cast<char*>(buffer.data());
     get->size = size;
   } else if (status = UseInPlace(channel, *get, buffer, /*writing=*/true);
              status.ok()) {
-    channel.Aim(lane, *get, *get, IBV_WR_RDMA_READ, size, aimed.address,
-                aimed.rkey);
+    channel.sender().Aim(lane, *get, *get, IBV_WR_RDMA_READ, size,
+                         aimed.address, aimed.rkey);
   }
   if (!status.ok()) {
-    channel.Discard(get);
+    channel.sender().Discard(get);
     return status;
   }
   core.operations.Accept(*get, std::move(done), options, *peer.counters);
   peer.counters->bytes_received.Add(static_cast<int64_t>(size));
-  channel.Submit(lane, get, options.more);
+  channel.sender().Submit(lane, get, options.more);
   return absl::OkStatus();
 }
 
@@ -226,7 +226,7 @@ absl::Status StartAtomic(Core& core, Peer& peer, const AtomicRequest& atomic,
     return Unreachable(core, peer, target, kWord, IBV_ACCESS_REMOTE_ATOMIC);
   }
   Channel& channel = *aimed.channel;
-  if (!channel.has_atomics()) {
+  if (!channel.terms().has_atomics) {
     return absl::UnimplementedError(
         "this device, or the peer's, has no atomics");
   }
@@ -235,9 +235,9 @@ absl::Status StartAtomic(Core& core, Peer& peer, const AtomicRequest& atomic,
         "the word at offset ", target.offset, " is not aligned to 8 bytes"));
   }
   Operation* request = core.operations.New();
-  if (channel.StageInBlock(*request, kWord) == nullptr) {
-    channel.Discard(request);
-    return channel.Refusal();
+  if (channel.sender().StageInBlock(*request, kWord) == nullptr) {
+    channel.sender().Discard(request);
+    return channel.sender().Refusal();
   }
   request->opcode = atomic.opcode;
   request->wr.atomic = {aimed.address, atomic.compare_or_add, atomic.swap,
@@ -246,7 +246,7 @@ absl::Status StartAtomic(Core& core, Peer& peer, const AtomicRequest& atomic,
   request->data = reinterpret_cast<char*>(&request->result.value);
   request->size = kWord;
   core.operations.Accept(*request, std::move(done), options, *peer.counters);
-  channel.Submit(channel.lane(kOneSided), request, options.more);
+  channel.sender().Submit(channel.lane(kOneSided), request, options.more);
   return absl::OkStatus();
 }
 
@@ -254,25 +254,24 @@ absl::Status StartSignal(Core& core, Peer& peer, uint32_t cookie,
                          Callback&& done, const OperationOptions& options) {
   if (peer.sending == nullptr) return core.NotReady(peer);
   Channel& channel = *peer.sending;
-  if (!channel.CanSend(kSignals)) return core.TryAgain(peer);
+  if (!channel.sender().CanSend(kSignals)) return core.TryAgain(peer);
   Lane& lane = channel.lane(kSignals);
   Operation* signal = core.operations.New();
-  char* staged =
-      lane.pooled() ? channel.StageFor(lane, *signal, sizeof(Header)) : nullptr;
+  char* staged = lane.pooled() ? channel.sender().StageMessage(
+                                     kSignals, *signal, sizeof(Header))
+                               : nullptr;
   if (lane.pooled() && staged == nullptr) {
-    channel.Discard(signal);
-    return channel.Refusal();
+    channel.sender().Discard(signal);
+    return channel.sender().Refusal();
   }
   core.operations.Accept(*signal, std::move(done), options, *peer.counters);
   if (lane.pooled()) {
-    channel.SendMessage(kSignals, signal, staged, WireKind::kSignal, 0, cookie,
-                        options.more);
+    channel.sender().SendMessage(kSignals, signal, staged, WireKind::kSignal, 0,
+                                 cookie, options.more);
   } else {
     signal->opcode = IBV_WR_SEND_WITH_IMM;
-    signal->sg_list = nullptr;
-    signal->num_sge = 0;
-    signal->send_flags = 0;
-    channel.SendImmediate(kSignals, signal, cookie, options.more);
+    Sender::CarryNothing(*signal);
+    channel.sender().SendImmediate(kSignals, signal, cookie, options.more);
   }
   return absl::OkStatus();
 }

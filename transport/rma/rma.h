@@ -24,7 +24,7 @@ struct AtomicRequest {
   uint64_t swap;
 };
 
-// Writes a few bytes that nobody waits for by the short way, if it can.
+// Writes a few bytes that nobody waits for by the fast path, if it can.
 [[gnu::always_inline]] inline bool TryInjectPut(
     Peer& peer, const ConstBuffer& data, RemoteTarget target,
     const OperationOptions& options) {
@@ -33,15 +33,15 @@ struct AtomicRequest {
   Core& core = channel->core();
   uint64_t address;
   uint32_t rkey;
-  if (core.inherited() || !channel->CanInjectWrite(data.size()) ||
+  if (core.inherited() || !channel->sender().CanInjectWrite(data.size()) ||
       !core.memory.AllowsCopyFrom(data) ||
       !MemoryRegistry::Locate(
-          target.key, channel->peer_parameters().domain, target.offset,
-          data.size(), IBV_ACCESS_REMOTE_WRITE, address, rkey)) [[unlikely]] {
+          target.key, channel->terms().peer.domain, target.offset, data.size(),
+          IBV_ACCESS_REMOTE_WRITE, address, rkey)) [[unlikely]] {
     return false;
   }
-  channel->InjectWrite(core.inline_write, data.data(), data.size(), address,
-                       rkey);
+  channel->sender().InjectWrite(core.inline_write, data.data(), data.size(),
+                                address, rkey);
   return true;
 }
 

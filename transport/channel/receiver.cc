@@ -1,0 +1,316 @@
+#include "transport/channel/receiver.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <cassert>
+#include <map>
+#include <utility>
+
+#include "transport/channel/channel.h"
+#include "transport/channel/core.h"
+
+namespace faultline::internal {
+namespace {
+
+// Soft-RoCE sets IBV_WC_GRH on RC, and the flags of sends are not reliable.
+constexpr unsigned kCheckedFlags = IBV_WC_WITH_IMM | IBV_WC_WITH_INV;
+// No path MTU is less, so such a message lands whole or not at all.
+constexpr uint32_t kOnePacketBytes = 256;
+
+Flow FlowOf(WireKind kind) {
+  if (kind < WireKind::kNotification) return kMessages;
+  if (kind == WireKind::kNotification) return kOneSided;
+  return kind == WireKind::kSignal ? kSignals : kControl;
+}
+
+// The field of a successful completion that does not fit the message in its
+// buffer. Null if there is none.
+[[gnu::always_inline]] inline const char* WrongField(const ibv_wc& completion,
+                                                     const char* buffer,
+                                                     uint32_t least_bytes,
+                                                     size_t buffer_bytes) {
+  if (completion.opcode != IBV_WC_RECV) return "opcode";
+  if ((completion.wc_flags & kCheckedFlags) != 0) return "wc_flags";
+  if (completion.byte_len < least_bytes || completion.byte_len > buffer_bytes ||
+      completion.byte_len !=
+          FieldAt<uint32_t>(buffer, offsetof(Header, length))) {
+    return "byte_len";
+  }
+  return nullptr;
+}
+
+// The first eight bytes of a header.
+constexpr uint64_t FirstWord(uint32_t epoch, uint16_t sequence, WireKind kind) {
+  return epoch | uint64_t{sequence} << 8 * offsetof(Header, sequence) |
+         uint64_t{static_cast<uint8_t>(kind)} << 8 * offsetof(Header, kind);
+}
+
+// How many of `completions`, from the first on, are the next eager messages of
+// `lane`, with nothing wrong. Out of line, so that it has every register.
+[[gnu::noinline]] uint32_t CountEager(const Lane& lane, const Terms& terms,
+                                      absl::Span<const ibv_wc> completions) {
+  const uint32_t least_bytes = sizeof(Header) + terms.trailer_bytes;
+  const size_t buffer_bytes = lane.shape.buffer_bytes;
+  const char* buffer = lane.receives.oldest_buffer();
+  const uint64_t first_id = lane.receives.oldest_id();
+  uint64_t id = first_id;
+  uint64_t word =
+      FirstWord(terms.receive_epoch, lane.arrived, WireKind::kEager);
+  for (const ibv_wc& completion : completions) {
+    // In this order: the NIC may be writing a buffer that has not completed.
+    if (completion.wr_id != id || completion.status != IBV_WC_SUCCESS ||
+        completion.qp_num != lane.qp_number ||
+        WrongField(completion, buffer, least_bytes, buffer_bytes) != nullptr ||
+        FieldAt<uint64_t>(buffer, 0) != word) [[unlikely]] {
+      break;
+    }
+    ++id;
+    word += FirstWord(0, 1, {});
+    buffer += buffer_bytes;
+  }
+  return static_cast<uint32_t>(id - first_id);
+}
+
+}  // namespace
+
+// The peer can send before its last handshake message is here, and that message
+// may never come.
+bool Receiver::StartLate() {
+  if (state_ == State::kEnded) return false;
+  wiring_.core.manager_has_news = true;
+  wiring_.link.Established();
+  if (state_ == State::kOpen) return true;
+  wiring_.channel.Reject("a message before the handshake");
+  return false;
+}
+
+// A completion for a receive that has already completed is a duplicate, and is
+// ignored. If it stood in for another, that one is missed at the next
+// completion, or as a stall. Any other wrong field fails the connection.
+size_t Receiver::OnCompletions(Lane& lane,
+                               absl::Span<const ibv_wc> completions) {
+  if (wiring_.watches_completions) wiring_.channel.Wake();
+  if (wiring_.lane_of[kMessages] == &lane && state_ == State::kOpen &&
+      lane.trusts_receives) {
+    if (const size_t count = TakeEagerRun(lane, completions)) return count;
+  }
+  const ibv_wc& completion = completions.front();
+  const WorkId id(completion.wr_id);
+  if (!lane.receives.IsOutstanding(id)) [[unlikely]] {
+    wiring_.counters.bad_completions.Add();
+  } else if (completion.status != IBV_WC_SUCCESS || !lane.trusts_receives ||
+             !IsOpen()) [[unlikely]] {
+    lane.trusts_receives = false;
+    lane.receives.NoteFlushed(id);
+    wiring_.channel.OnError(lane, completion);
+  } else if (const char* field = OnSuccess(lane, completion)) [[unlikely]] {
+    lane.trusts_receives = false;
+    wiring_.channel.BadCompletion(lane, completion, field);
+  }
+  return 1;
+}
+
+// Takes the leading completions that are faultless eager messages, and does
+// their accounts once. Whatever ends the run goes to OnSuccess, to be taken or
+// diagnosed.
+inline size_t Receiver::TakeEagerRun(Lane& lane,
+                                     absl::Span<const ibv_wc> completions) {
+  ReceiveQueue& receives = lane.receives;
+  // The lane counts messages as its queue counts receives, so no sequence wraps
+  // within a row.
+  const size_t most =
+      std::min<size_t>(completions.size(),
+                       std::min<uint32_t>(receives.in_a_row(),
+                                          wiring_.credits.granted(kMessages)));
+  const uint32_t count =
+      CountEager(lane, wiring_.terms, {completions.data(), most});
+  if (count == 0) return 0;
+  const char* first = receives.oldest_buffer();
+  receives.Free(count);
+  wiring_.credits.Use(kMessages, count);
+  lane.arrived += count;
+  wiring_.activity += count;
+  wiring_.core.inbox->OnEager(wiring_.channel, first, lane.shape.buffer_bytes,
+                              count);
+  return count;
+}
+
+const char* Receiver::OnSuccess(Lane& lane, const ibv_wc& completion) {
+  if (completion.wr_id != lane.receives.oldest_id()) return "wr_id";
+  const char* buffer = lane.receives.oldest_buffer();
+  lane.receives.Free(1);
+  if (completion.qp_num != lane.qp_number) return "qp_num";
+  if (buffer != nullptr) return OnMessage(lane, completion, buffer);
+  if ((completion.wc_flags & kCheckedFlags) != IBV_WC_WITH_IMM) {
+    return "wc_flags";
+  }
+  ++wiring_.activity;
+  return lane.posts_callers_buffers()
+             ? wiring_.channel.rendezvous().OnPart(completion)
+             : OnImmediate(lane, completion);
+}
+
+void Receiver::OnSharedCompletion(Lane& lane, const ibv_wc& completion,
+                                  const char* buffer) {
+  if (wiring_.watches_completions) wiring_.channel.Wake();
+  const bool usable =
+      completion.status == IBV_WC_SUCCESS && lane.trusts_receives && IsOpen();
+  const char* field = nullptr;
+  if (usable) [[likely]] {
+    field = completion.qp_num != lane.qp_number
+                ? "qp_num"
+                : OnMessage(lane, completion, buffer);
+    if (field == nullptr) return;
+  }
+  // The SRQ needs its buffer back, and the message may yet prove whole.
+  if (state_ != State::kEnded) lane.Park(buffer);
+  lane.trusts_receives = false;
+  if (field != nullptr) {
+    return wiring_.channel.BadCompletion(lane, completion, field);
+  }
+  wiring_.channel.OnError(lane, completion);
+}
+
+const char* Receiver::OnImmediate(Lane& lane, const ibv_wc& completion) {
+  const bool is_signal = completion.opcode == IBV_WC_RECV;
+  const Flow flow = is_signal ? kSignals : kOneSided;
+  if (wiring_.lane_of[flow] != &lane ||
+      (!is_signal && completion.opcode != IBV_WC_RECV_RDMA_WITH_IMM)) {
+    return "opcode";
+  }
+  if (is_signal && completion.byte_len != 0) return "byte_len";
+  ++lane.arrived;
+  if (Admits(lane, flow)) {
+    wiring_.core.inbox->OnCookie(wiring_.channel, flow,
+                                 ntohl(completion.imm_data));
+  }
+  return nullptr;
+}
+
+const char* Receiver::OnMessage(Lane& lane, const ibv_wc& completion,
+                                const char* buffer) {
+  const Terms& terms = wiring_.terms;
+  if (const char* field =
+          WrongField(completion, buffer, sizeof(Header) + terms.trailer_bytes,
+                     lane.shape.buffer_bytes)) {
+    return field;
+  }
+  auto header = FieldAt<Header>(buffer, 0);
+  // They were equal. A NIC that has lied may still be writing an SRQ's buffer.
+  header.length = completion.byte_len;
+  if (header.epoch != terms.receive_epoch ||
+      header.sequence != static_cast<uint16_t>(lane.arrived)) {
+    return "epoch or sequence";
+  }
+  if (terms.trailer_bytes != 0 && !HasTrailer(lane, buffer, header.length)) {
+    return "trailer";
+  }
+  ++wiring_.activity;
+  Deliver(lane, header, buffer);
+  return nullptr;
+}
+
+bool Receiver::HasTrailer(const Lane& lane, const char* buffer,
+                          size_t length) const {
+  const auto trailer = FieldAt<Trailer>(buffer, length - sizeof(Trailer));
+  return trailer.count == lane.arrived &&
+         trailer.epoch == wiring_.terms.receive_epoch;
+}
+
+void Receiver::Salvage() {
+  for (const std::unique_ptr<Lane>& lane : wiring_.lanes) {
+    lane->trusts_receives = false;
+    if (state_ == State::kEnded) continue;
+    if (lane->pooled()) SalvageMessages(*lane);
+    if (lane->posts_callers_buffers()) wiring_.channel.rendezvous().Salvage();
+  }
+}
+
+void Receiver::SalvageMessages(Lane& lane) {
+  const uint32_t trailer_bytes = wiring_.terms.trailer_bytes;
+  std::map<uint16_t, const char*> landed;
+  for (const char* buffer : lane.Landed()) {
+    const auto header = FieldAt<Header>(buffer, 0);
+    if (header.epoch == wiring_.terms.receive_epoch) {
+      landed[header.sequence] = buffer;
+    }
+  }
+  while (const auto next = landed.extract(lane.arrived)) {
+    const char* buffer = next.mapped();
+    const auto header = FieldAt<Header>(buffer, 0);
+    if (header.length < sizeof header + trailer_bytes ||
+        std::cmp_greater(header.length, lane.shape.buffer_bytes)) {
+      return;
+    }
+    const bool whole = trailer_bytes != 0
+                           ? HasTrailer(lane, buffer, header.length)
+                           : header.length <= kOnePacketBytes ||
+                                 landed.contains(header.sequence + 1);
+    if (!whole || !IsOpen()) return;
+    Deliver(lane, header, buffer);
+  }
+}
+
+void Receiver::Deliver(Lane& lane, const Header& header, const char* buffer) {
+  Channel& channel = wiring_.channel;
+  if (header.kind < WireKind::kEager || header.kind > WireKind::kGoodbye) {
+    return channel.Reject("a message of an unknown kind");
+  }
+  ++lane.arrived;
+  const Flow flow = FlowOf(header.kind);
+  if (!Admits(lane, flow)) return;
+  const absl::string_view body(
+      buffer + sizeof header,
+      header.length - sizeof header - wiring_.terms.trailer_bytes);
+  Inbox& inbox = *wiring_.core.inbox;
+  if (header.kind == WireKind::kEager) {
+    inbox.OnEager(channel, buffer, header.length, 1);
+  } else if (flow == kMessages) {
+    inbox.OnMessage(channel, header, body);
+  } else if (flow == kControl) {
+    OnControl(header, body);
+  } else {
+    inbox.OnCookie(channel, flow, static_cast<uint32_t>(header.tag));
+  }
+}
+
+// Whether the peer had a credit for a message, on the lane that it used.
+bool Receiver::Admits(const Lane& lane, Flow flow) {
+  if (wiring_.lane_of[flow] != &lane || wiring_.credits.granted(flow) == 0)
+      [[unlikely]] {
+    wiring_.channel.Reject("a message without a credit, or on the wrong lane");
+    return false;
+  }
+  wiring_.credits.Use(flow, 1);
+  return true;
+}
+
+void Receiver::OnControl(const Header& header, absl::string_view body) {
+  Channel& channel = wiring_.channel;
+  if (body.size() != sizeof(Control)) {
+    return channel.Reject("a control message of the wrong length");
+  }
+  const auto control = FieldAt<Control>(body.data(), 0);
+  if (!wiring_.credits.Refill(control.credits)) {
+    return channel.Reject("more credits than it has receives");
+  }
+  for (size_t i = 0; i < wiring_.lanes.size(); ++i) {
+    Lane& lane = *wiring_.lanes[i];
+    const auto ahead = static_cast<int16_t>(control.sent[i] - lane.arrived);
+    if (ahead > 0) lane.promised = lane.arrived + ahead;
+  }
+  channel.ReturnCredit(kControl);
+  if (channel.sender().has_controls()) channel.Wake();
+  // By then the operations that it could be about have their results.
+  if (wiring_.state == Wiring::State::kConcluded) return;
+  if (header.kind == WireKind::kCts) {
+    channel.rendezvous().OnCts(header.tag, control);
+  } else if (header.kind == WireKind::kFin) {
+    channel.rendezvous().OnFin();
+  } else if (header.kind == WireKind::kGoodbye) {
+    channel.OnGoodbye();
+  }
+}
+
+}  // namespace faultline::internal

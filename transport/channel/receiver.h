@@ -1,0 +1,65 @@
+// The receiving half of a channel: what arrives, checked and in order.
+#ifndef FAULTLINE_TRANSPORT_CHANNEL_RECEIVER_H_
+#define FAULTLINE_TRANSPORT_CHANNEL_RECEIVER_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+#include "transport/channel/wiring.h"
+
+namespace faultline::internal {
+
+// A send is done once this end's NIC has it, so what has arrived is delivered
+// whatever has happened to the connection. A lane whose completions fail or lie
+// delivers nothing more until its QP has stopped; Salvage then finds the rest
+// in the buffers.
+class Receiver {
+ public:
+  explicit Receiver(Wiring& wiring) : wiring_(wiring) {}
+
+  void Start() {
+    if (state_ == State::kUnstarted) state_ = State::kOpen;
+  }
+  // Nothing more is delivered.
+  void End() { state_ = State::kEnded; }
+
+  // The first of `completions` names a receive of `lane`. Handles it, and
+  // perhaps some after it; returns how many.
+  size_t OnCompletions(Lane& lane, absl::Span<const ibv_wc> completions);
+  // A completion from an SRQ, whose buffer has this connection's epoch or no
+  // message at all.
+  void OnSharedCompletion(Lane& lane, const ibv_wc& completion,
+                          const char* buffer);
+  // Delivers the whole messages that have had no completion. No QP may be able
+  // to write a buffer any more.
+  void Salvage();
+
+ private:
+  enum class State : uint8_t { kUnstarted, kOpen, kEnded };
+
+  bool IsOpen() { return state_ == State::kOpen || StartLate(); }
+  [[gnu::cold]] bool StartLate();
+  size_t TakeEagerRun(Lane& lane, absl::Span<const ibv_wc> completions);
+  // These return the field that is wrong, or null.
+  const char* OnSuccess(Lane& lane, const ibv_wc& completion);
+  const char* OnMessage(Lane& lane, const ibv_wc& completion,
+                        const char* buffer);
+  const char* OnImmediate(Lane& lane, const ibv_wc& completion);
+
+  bool HasTrailer(const Lane& lane, const char* buffer, size_t length) const;
+  void SalvageMessages(Lane& lane);
+  void Deliver(Lane& lane, const Header& header, const char* buffer);
+  bool Admits(const Lane& lane, Flow flow);
+  void OnControl(const Header& header, absl::string_view body);
+
+  Wiring& wiring_;
+  State state_ = State::kUnstarted;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_CHANNEL_RECEIVER_H_

@@ -1,0 +1,219 @@
+#include "transport/channel/rendezvous.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <cassert>
+#include <utility>
+
+#include "transport/channel/channel.h"
+#include "transport/channel/core.h"
+
+namespace faultline::internal {
+
+// Packing makes room for the pad, but the CPU cannot pack GPU memory.
+size_t Rendezvous::MaxPieces(bool on_device) const {
+  const bool padded =
+      lane().posts_callers_buffers() && wiring_.terms.pad_bytes != 0;
+  return std::min<size_t>(lane().max_send_sge - (padded && !on_device ? 1 : 0),
+                          kMaxPieces);
+}
+
+void Rendezvous::AwaitCts(Operation* send) {
+  send->stage = Operation::Stage::kAwaitingCts;
+  send->channel = &wiring_.channel;
+  send->cleared = 0;
+  awaiting_cts_.PushBack(send);
+  if (send->injected) sender_.HoldUpFlushes(send);
+}
+
+void Rendezvous::OnCts(uint64_t id, const Control& control) {
+  Operation* send = wiring_.core.operations.Find(id);
+  if (send == nullptr || send->stage != Operation::Stage::kAwaitingCts ||
+      send->channel != &wiring_.channel) {
+    return wiring_.channel.Reject("a CTS for no RTS");
+  }
+  const bool in_parts = lane().posts_callers_buffers();
+  const size_t part_bytes = wiring_.terms.part_bytes();
+  // Whole parts only, so that a peer cannot make this queue a request a byte.
+  const bool sound =
+      control.length <= send->size - send->cleared &&
+      (control.last != 0 ? (!in_parts || control.length <= part_bytes) &&
+                               (control.length > 0 || send->cleared == 0)
+                         : in_parts && control.length == part_bytes);
+  if (!sound) return wiring_.channel.Reject("a CTS that does not fit its RTS");
+  if (control.length > 0 && !wiring_.running()) return;
+
+  Operation* request = send;
+  if (control.last != 0) {
+    awaiting_cts_.Remove(send);
+    send->stage = Operation::Stage::kOther;
+  } else {
+    request = wiring_.core.operations.New();
+    send->touched = true;
+  }
+  if (control.length == 0) return sender_.Finish(send);
+  if (in_parts) return SendPart(request, *send, control.length);
+  sender_.Aim(lane(), *send, *send, IBV_WR_RDMA_WRITE, control.length,
+              control.address, control.rkey);
+  send->stage = Operation::Stage::kWriting;
+  sender_.Submit(lane(), send, /*more=*/false);
+}
+
+void Rendezvous::SendPart(Operation* request, Operation& send, size_t length) {
+  Sender::Describe(*request, send, send.cleared, length);
+  send.cleared += length;
+  if (wiring_.terms.pad_bytes != 0 &&
+      std::cmp_less(request->num_sge, lane().max_send_sge)) {
+    request->piece_list[0] = *request->sg_list;
+    request->sg_list = request->piece_list;
+    request->piece_list[request->num_sge++] = lane().PadToSend();
+  }
+  request->opcode = IBV_WR_SEND_WITH_IMM;
+  request->imm_data =
+      htonl(wiring_.terms.send_epoch + static_cast<uint16_t>(lane().sent++));
+  sender_.Submit(lane(), request, /*more=*/false);
+}
+
+void Rendezvous::AbandonSends(const absl::Status& cause) {
+  while (Operation* send = awaiting_cts_.PopFront()) sender_.Abort(send, cause);
+}
+
+void Rendezvous::SendCts(uint64_t rts_id, const Control& control) {
+  sender_.QueueControl(wiring_.core.operations.New(), WireKind::kCts, rts_id,
+                       control);
+}
+
+void Rendezvous::Acknowledge(uint64_t rts_id) {
+  if (wiring_.channel.answers_rts()) SendCts(rts_id, {.last = 1});
+}
+
+absl::Status Rendezvous::Receive(Operation* receive) {
+  assert(wiring_.channel.answers_rts() && receive->size > 0);
+  const bool in_parts = lane().posts_callers_buffers();
+  absl::Status status =
+      in_parts ? sender_.Pin(*receive, /*writing=*/true) : OpenWindow(*receive);
+  if (!status.ok()) return status;
+  if (in_parts && unposted_ == nullptr) unposted_ = receive;
+  receive->cleared = receive->arrived = 0;
+  receive->channel = &wiring_.channel;
+  incoming_.PushBack(receive);
+  wiring_.channel.Wake();
+  return absl::OkStatus();
+}
+
+absl::Status Rendezvous::OpenWindow(Operation& receive) {
+  RegionOptions options;
+  if (const Registration* region = receive.registration) {
+    options = region->options;
+    options.dmabuf_offset +=
+        reinterpret_cast<uintptr_t>(receive.data) - region->address;
+  }
+  options.remote_write = true;
+  options.remote_read = options.remote_atomic = false;
+  MemoryRegistry& memory = wiring_.core.memory;
+  Registration* window = memory.Create(receive.data, receive.size, options);
+  const absl::StatusOr<ibv_mr*> region =
+      memory.RegionOn(*window, wiring_.link.device());
+  if (!region.ok()) {
+    window->Drop();
+    return region.status();
+  }
+  ++receive.holds;
+  Operations::ExtrasOf(receive).window = window;
+  window->retirement->Await(window->generation,
+                            [&operations = wiring_.core.operations,
+                             &receive](const absl::Status& status) {
+                              if (status.ok()) operations.DropHold(&receive);
+                            });
+  SendCts(receive.rts_id, {.last = 1,
+                           .rkey = (*region)->rkey,
+                           .address = window->iova,
+                           .length = receive.size});
+  return absl::OkStatus();
+}
+
+void Rendezvous::PostReceives() {
+  while (unposted_ != nullptr && lane().receives.HasRoom()) {
+    Operation& receive = *unposted_;
+    const size_t length = std::min<size_t>(receive.size - receive.cleared,
+                                           wiring_.terms.part_bytes());
+    ibv_sge pieces[] = {
+        receive.local_key.Entry(receive.data + receive.cleared, length),
+        lane().ClearedPadFor(parts_posted_)};
+    const int error = lane().receives.PostOne(
+        {pieces, wiring_.terms.pad_bytes != 0 ? size_t{2} : size_t{1}});
+    lane().receive_refused = error != 0;
+    if (error != 0) {
+      return wiring_.channel.PostFailed(lane(), Verb::kPostRecv, error);
+    }
+    ++parts_posted_;
+    receive.touched = receive.zero_copy = true;
+    receive.cleared += length;
+    const bool last = receive.cleared == receive.size;
+    if (last) unposted_ = OperationList::Next(&receive);
+    SendCts(receive.rts_id, {.last = last, .length = length});
+  }
+}
+
+uint32_t Rendezvous::NextPartBytes() const {
+  const Operation& receive = *incoming_.front();
+  return std::min<size_t>(receive.size - receive.arrived,
+                          wiring_.terms.part_bytes());
+}
+
+const char* Rendezvous::OnPart(const ibv_wc& completion) {
+  if (wiring_.state == Wiring::State::kConcluded) return nullptr;
+  // A receive is outstanding on this lane only for one of these.
+  assert(!incoming_.empty());
+  if (completion.opcode != IBV_WC_RECV) return "opcode";
+  if (ntohl(completion.imm_data) !=
+      wiring_.terms.receive_epoch + static_cast<uint16_t>(lane().arrived)) {
+    return "imm_data";
+  }
+  if (completion.byte_len != NextPartBytes() &&
+      completion.byte_len != NextPartBytes() + wiring_.terms.pad_bytes) {
+    return "byte_len";
+  }
+  TakePart();
+  return nullptr;
+}
+
+void Rendezvous::Salvage() {
+  while (!incoming_.empty() && lane().arrived < parts_posted_ &&
+         lane().PadOf(lane().arrived)[kPadBytes - 1] != 0) {
+    TakePart();
+  }
+}
+
+void Rendezvous::TakePart() {
+  Operation& receive = *incoming_.front();
+  receive.arrived += NextPartBytes();
+  assert(receive.arrived <= receive.cleared);
+  ++lane().arrived;
+  if (unposted_ != nullptr) wiring_.channel.Wake();
+  if (receive.arrived == receive.size) FinishReceive();
+}
+
+void Rendezvous::OnFin() {
+  if (incoming_.empty() || lane().posts_callers_buffers()) {
+    return wiring_.channel.Reject("a FIN for no CTS");
+  }
+  FinishReceive();
+}
+
+void Rendezvous::FinishReceive() {
+  Operation* receive = incoming_.PopFront();
+  wiring_.counters.bytes_received.Add(static_cast<int64_t>(receive->size));
+  wiring_.core.operations.ConcludeReceive(receive);
+}
+
+void Rendezvous::Conclude(const absl::Status& cause) {
+  AbandonSends(cause);
+  unposted_ = nullptr;
+  while (Operation* receive = incoming_.PopFront()) {
+    sender_.Abort(receive, cause);
+  }
+}
+
+}  // namespace faultline::internal

@@ -1,0 +1,75 @@
+// How a large message moves, once a receive has matched its RTS.
+#ifndef FAULTLINE_TRANSPORT_CHANNEL_RENDEZVOUS_H_
+#define FAULTLINE_TRANSPORT_CHANNEL_RENDEZVOUS_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "transport/channel/operations.h"
+#include "transport/channel/sender.h"
+#include "transport/channel/wiring.h"
+
+namespace faultline::internal {
+
+// The receiver posts its own buffer on the large lane, and its CTS lets the
+// sender send into it, so no key changes hands. Without such a lane the CTS has
+// a key for exactly that buffer; the sender writes, and then sends a FIN.
+class Rendezvous {
+ public:
+  Rendezvous(Wiring& wiring, Sender& sender)
+      : wiring_(wiring), sender_(sender) {}
+
+  bool idle() const { return awaiting_cts_.empty() && incoming_.empty(); }
+
+  // Sending.
+
+  // How many pieces one message may have, without being packed.
+  size_t MaxPieces(bool on_device) const;
+  void AwaitCts(Operation* send);
+  void OnCts(uint64_t id, const Control& control);
+  // Fails the sends that have had no CTS, and will get none.
+  void AbandonSends(const absl::Status& cause);
+
+  // Receiving.
+
+  // Tells the sender that a receive has matched, and wants no payload.
+  void Acknowledge(uint64_t rts_id);
+  // Takes `receive->size` bytes of the message `receive->rts_id`, and concludes
+  // the receive. After an error it has not been touched.
+  absl::Status Receive(Operation* receive);
+  // Posts the parts that the large lane has room for, with a CTS for each.
+  void PostReceives();
+  // A successful completion on that lane. Returns the field that is wrong, or
+  // null.
+  const char* OnPart(const ibv_wc& completion);
+  void OnFin();
+  // Takes the parts that have landed with no completion. The QP has stopped.
+  void Salvage();
+
+  // Fails all that is under way.
+  void Conclude(const absl::Status& cause);
+
+ private:
+  Lane& lane() const { return wiring_.lane(kPayloads); }
+  void SendCts(uint64_t rts_id, const Control& control);
+  void SendPart(Operation* request, Operation& send, size_t length);
+  absl::Status OpenWindow(Operation& receive);
+  uint32_t NextPartBytes() const;
+  void TakePart();
+  void FinishReceive();
+
+  Wiring& wiring_;
+  Sender& sender_;
+  OperationList awaiting_cts_;
+  // Receives whose payload is on its way, and the first that is not all posted.
+  OperationList incoming_;
+  Operation* unposted_ = nullptr;
+  uint64_t parts_posted_ = 0;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_CHANNEL_RENDEZVOUS_H_

@@ -1,0 +1,427 @@
+#include "transport/channel/sender.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <cassert>
+#include <utility>
+
+#include "transport/channel/channel.h"
+#include "transport/channel/core.h"
+#include "transport/verbs/opcodes.h"
+#include "transport/verbs/verb.h"
+
+namespace faultline::internal {
+
+Sender::Sender(Wiring& wiring, DeviceQueues& queues)
+    : wiring_(wiring),
+      device_index_(queues.device().index()),
+      buffers_(queues.send_buffers()) {}
+
+void Sender::Start() {
+  const Terms& terms = wiring_.terms;
+  if (const Lane* lane = wiring_.lane_of[kMessages]) {
+    const uint32_t overhead = sizeof(Header) + terms.trailer_bytes;
+    inline_message_limit_ =
+        std::min(terms.tagged_eager_limit,
+                 lane->inline_bytes - std::min(lane->inline_bytes, overhead));
+  }
+  if (terms.peer.windows[kOneSided] != 0) {
+    inline_write_limit_ = wiring_.lane(kOneSided).inline_bytes;
+  }
+  for (int flow = 0; flow < kMatchedFlows; ++flow) {
+    sent_at_start_[flow] = wiring_.peer.sent.sent(static_cast<Flow>(flow));
+  }
+}
+
+char* Sender::StageInBlock(Operation& operation, size_t bytes, BufferUse use) {
+  assert(bytes <= wiring_.core.layout.message_buffer_bytes());
+  operation.block = buffers_.Take(use);
+  operation.block_use = use;
+  Carry(operation, operation.block.data, bytes, {operation.block.lkey});
+  operation.send_flags = 0;
+  return operation.block.data;
+}
+
+absl::Status Sender::Refusal() const {
+  return buffers_.error().ok() ? wiring_.core.TryAgain(wiring_.peer)
+                               : buffers_.error();
+}
+
+void Sender::Discard(Operation* operation) {
+  if (operation->block.data != nullptr) {
+    buffers_.Give(std::exchange(operation->block, {}), operation->block_use);
+  }
+  wiring_.core.operations.Free(operation);
+}
+
+absl::Status Sender::PinSlowly(Operation& operation, bool writing) {
+  MemoryRegistry& memory = wiring_.core.memory;
+  const auto pin = [&](Registration*& registration, const void* data,
+                       size_t size, LocalKey& key) {
+    if (registration == nullptr) {
+      registration = memory.Borrow(data, size, writing);
+    }
+    const absl::StatusOr<ibv_mr*> region =
+        memory.RegionOn(*registration, wiring_.link.device());
+    if (region.ok()) key = registration->KeyIn(**region);
+    return region.status();
+  };
+  if (!operation.uses_extras || operation.extras->pieces.empty()) {
+    return pin(operation.registration, operation.data, operation.size,
+               operation.local_key);
+  }
+  for (Operation::Piece& piece : operation.extras->pieces) {
+    absl::Status status =
+        pin(piece.registration, piece.data, piece.size, piece.key);
+    if (!status.ok()) return status;
+  }
+  return absl::OkStatus();
+}
+
+void Sender::Describe(Operation& request, const Operation& source,
+                      size_t offset, size_t length) {
+  assert(length > 0);
+  request.send_flags = 0;
+  if (!source.uses_extras || source.extras->pieces.empty()) {
+    return Carry(request, source.data + offset, length, source.local_key);
+  }
+  request.sg_list = request.piece_list;
+  request.num_sge = 0;
+  for (const Operation::Piece& piece : source.extras->pieces) {
+    const size_t skipped = std::min(offset, piece.size);
+    const size_t taken = std::min(length, piece.size - skipped);
+    offset -= skipped;
+    length -= taken;
+    if (taken == 0) continue;
+    request.piece_list[request.num_sge++] =
+        piece.key.Entry(piece.data + skipped, taken);
+  }
+}
+
+void Sender::Aim(Lane& lane, Operation& request, Operation& source,
+                 ibv_wr_opcode opcode, size_t length, uint64_t address,
+                 uint32_t rkey) {
+  const size_t most = wiring_.terms.max_message_bytes;
+  size_t offset = 0;
+  const auto aim = [&](Operation& part, size_t bytes) {
+    Describe(part, source, offset, bytes);
+    part.opcode = opcode;
+    part.wr.rdma = {address + offset, rkey};
+    offset += bytes;
+  };
+  while (length - offset > most) {
+    Operation* part = wiring_.core.operations.New();
+    aim(*part, most);
+    lane.sends.Add(part);
+    source.touched = true;
+  }
+  aim(request, length - offset);
+}
+
+void Sender::SendMessage(Flow flow, Operation* operation, char* staged,
+                         WireKind kind, uint32_t matching_context, uint64_t tag,
+                         bool more) {
+  Lane& carrier = wiring_.lane(flow);
+  const Trailer trailer = {carrier.sent++, wiring_.terms.send_epoch};
+  const Header header = {.epoch = trailer.epoch,
+                         .sequence = static_cast<uint16_t>(trailer.count),
+                         .kind = kind,
+                         .length = operation->piece.length,
+                         .matching_context = matching_context,
+                         .tag = tag};
+  std::memcpy(staged, &header, sizeof header);
+  if (wiring_.terms.trailer_bytes != 0) {
+    std::memcpy(staged + header.length - sizeof trailer, &trailer,
+                sizeof trailer);
+  }
+  if (flow == kMessages) {
+    wiring_.peer.sent.NoteMessage(
+        tag, kind == WireKind::kActive ? Label::kActive : matching_context);
+  } else if (flow != kControl) {
+    wiring_.peer.sent.NoteCookie(flow);
+  }
+  operation->opcode = IBV_WR_SEND;
+  wiring_.credits.Spend(flow);
+  Submit(carrier, operation, more);
+}
+
+void Sender::SendImmediate(Flow flow, Operation* operation, uint32_t cookie,
+                           bool more) {
+  operation->imm_data = htonl(cookie);
+  ++wiring_.lane(flow).sent;
+  wiring_.peer.sent.NoteCookie(flow);
+  wiring_.credits.Spend(flow);
+  Submit(wiring_.lane(flow), operation, more);
+}
+
+void Sender::Submit(Lane& lane, Operation* operation, bool more) {
+  assert(wiring_.state != Wiring::State::kConcluded);
+  operation->channel = &wiring_.channel;
+  lane.sends.Add(operation);
+  if (operation->injected) lane.sends.NoteInjected();
+  if (more) return wiring_.channel.Wake();
+  Post(lane);
+}
+
+void Sender::SubmitMarker(Lane& lane, Operation* operation) {
+  CarryNothing(*operation);
+  operation->opcode = IBV_WR_RDMA_WRITE;
+  operation->send_flags = IBV_SEND_SIGNALED;
+  operation->wr.rdma = {};
+  Submit(lane, operation, /*more=*/false);
+}
+
+inline void Sender::Post(Lane& lane) {
+  if (!wiring_.may_post()) [[unlikely]] {
+    return;
+  }
+  if (const int error = lane.sends.Post()) [[unlikely]] {
+    wiring_.channel.PostFailed(lane, Verb::kPostSend, error);
+  }
+}
+
+void Sender::PostQueued() {
+  for (const std::unique_ptr<Lane>& lane : wiring_.lanes) {
+    if (lane->sends.has_queued() && !wiring_.channel.blocked()) Post(*lane);
+  }
+}
+
+void Sender::QueueRefused(Lane& lane, const InlineRequest& request,
+                          int result) {
+  const int error = ErrnoOf(Verb::kPostSend, result);
+  Operation* copy = wiring_.core.operations.New();
+  copy->opcode = request.opcode;
+  copy->wr = request.wr;
+  copy->injected = true;
+  std::memcpy(Stage(lane, *copy, request.piece.length),
+              // NOLINTNEXTLINE(performance-no-int-to-ptr)
+              reinterpret_cast<const void*>(request.piece.addr),
+              request.piece.length);
+  Submit(lane, copy, /*more=*/true);
+  wiring_.channel.PostFailed(lane, Verb::kPostSend, error);
+}
+
+// The message waits in the carrier's staging area until it has a credit.
+void Sender::QueueControl(Operation* carrier, WireKind kind, uint64_t tag,
+                          const Control& control) {
+  assert(wiring_.state != Wiring::State::kConcluded);
+  const Header header = {.kind = kind, .tag = tag};
+  std::memcpy(carrier->staging, &header, sizeof header);
+  std::memcpy(carrier->staging + sizeof header, &control, sizeof control);
+  controls_.PushBack(carrier);
+  wiring_.channel.Wake();
+}
+
+void Sender::SendControls(bool may_send_credits) {
+  if (!wiring_.running()) return;
+  if (controls_.empty()) {
+    if (!may_send_credits || !wiring_.credits.AreDue()) return;
+    QueueControl(wiring_.core.operations.New(), WireKind::kCredits, 0, {});
+  }
+  // A credit promises a receive, so the receives go first.
+  for (const std::unique_ptr<Lane>& lane : wiring_.lanes) {
+    if (lane->posts_callers_buffers()) continue;
+    const int error = lane->receives.Replenish();
+    lane->receive_refused = error != 0;
+    if (error != 0) {
+      return wiring_.channel.PostFailed(*lane, Verb::kPostRecv, error);
+    }
+  }
+  while (wiring_.running() && !controls_.empty() && MaySendControl()) {
+    if (SendControl(controls_.front())) continue;
+    // Otherwise one is on its way, whose completion brings its buffer back.
+    if (!buffers_.error().ok()) wiring_.channel.RetryLater();
+    return;
+  }
+}
+
+bool Sender::MaySendControl() const {
+  return wiring_.credits.HasForControl() &&
+         wiring_.lane(kControl).sends.HasRoom();
+}
+
+bool Sender::SendControl(Operation* carrier) {
+  const auto header = FieldAt<Header>(carrier->staging, 0);
+  auto control = FieldAt<Control>(carrier->staging, sizeof header);
+  char* staged = StageMessage(
+      kControl, *carrier, sizeof header + sizeof control, BufferUse::kControl);
+  if (staged == nullptr) return false;
+  controls_.Remove(carrier);
+  wiring_.credits.Grant(control.credits);
+  for (size_t i = 0; i < wiring_.lanes.size(); ++i) {
+    control.sent[i] = static_cast<uint16_t>(wiring_.lanes[i]->sent);
+  }
+  std::memcpy(staged + sizeof header, &control, sizeof control);
+  if (header.kind == WireKind::kGoodbye || std::exchange(probing_, false)) {
+    carrier->send_flags |= IBV_SEND_SIGNALED;
+  }
+  SendMessage(kControl, carrier, staged, header.kind, 0, header.tag,
+              /*more=*/false);
+  return true;
+}
+
+void Sender::SendProbe() {
+  if (!wiring_.may_post()) return;
+  Lane& lane = wiring_.lane(kControl);
+  if (wiring_.running() && controls_.empty() && MaySendControl()) {
+    probing_ = true;
+    QueueControl(wiring_.core.operations.New(), WireKind::kCredits, 0, {});
+  } else if (!lane.sends.awaits_completion()) {
+    // The peer is not ready or makes no progress, but its NIC can answer.
+    SubmitMarker(lane, wiring_.core.operations.New());
+  }
+}
+
+void Sender::HoldUpFlushes(Operation* send) {
+  send->holds_up_flushes = true;
+  flush_order_.PushBack(send);
+}
+
+void Sender::AddBarrier(Operation* barrier) {
+  assert(holds_up_flushes());
+  barrier->channel = &wiring_.channel;
+  flush_order_.PushBack(barrier);
+}
+
+// A failure goes to every barrier behind the message, and a success to those
+// that it leaves at the front.
+void Sender::ReleaseBarriers(Operation* send, const absl::Status& status) {
+  const bool first = send == flush_order_.front();
+  Operation* next = flush_order_.Next(send);
+  flush_order_.Remove(send);
+  while (next != nullptr) {
+    Operation* each = std::exchange(next, flush_order_.Next(next));
+    if (status.ok() && (!first || each->holds_up_flushes)) return;
+    if (each->holds_up_flushes) continue;
+    flush_order_.Remove(each);
+    wiring_.core.operations.Conclude(
+        each, status, status.ok() ? Outcome::kDone : Outcome::kUnknown);
+  }
+}
+
+// A completion for work that has already completed is a duplicate, and is
+// ignored. If it stood in for another, that one is missed at the next
+// completion, or as a stall. Any other wrong field fails the connection.
+void Sender::OnCompletion(Lane& lane, const ibv_wc& completion) {
+  const WorkId id(completion.wr_id);
+  SendQueue& sends = lane.sends;
+  if (!sends.IsOutstanding(id)) [[unlikely]] {
+    return wiring_.counters.bad_completions.Add();
+  }
+  if (completion.status != IBV_WC_SUCCESS || !lane.trusts_sends) [[unlikely]] {
+    Distrust(lane);
+    sends.NoteFlushed(id);
+    return wiring_.channel.OnError(lane, completion);
+  }
+  const Operation* signalled = sends.NextSignalled();
+  const char* wrong = nullptr;
+  if (signalled == nullptr || signalled->wr_id != id.bits()) {
+    wrong = "wr_id";
+  } else if (completion.qp_num != lane.qp_number) {
+    wrong = "qp_num";
+  } else if (completion.opcode != CompletionOpcode(signalled->opcode)) {
+    wrong = "opcode";
+  }
+  if (wrong != nullptr) [[unlikely]] {
+    Distrust(lane);
+    return wiring_.channel.BadCompletion(lane, completion, wrong);
+  }
+  ++wiring_.activity;
+  sends.FreeSlots(id);
+  for (bool last = false; !last;) {
+    Operation* operation = sends.TakePosted();
+    last = operation == signalled;
+    if (operation->block.data == nullptr && !operation->holds_up_flushes &&
+        operation->stage == Operation::Stage::kOther) [[likely]] {
+      wiring_.core.operations.Succeed(operation);
+    } else {
+      Finish(operation);
+    }
+  }
+  if (sends.has_queued() || !controls_.empty() || wiring_.watches_completions) {
+    wiring_.channel.Wake();
+  }
+}
+
+void Sender::Distrust(Lane& lane) {
+  if (!std::exchange(lane.trusts_sends, false)) return;
+  lane.unacknowledged = lane.sends.unconfirmed();
+  injection_lost_ |= lane.sends.has_unconfirmed_injection();
+}
+
+void Sender::Finish(Operation* operation) {
+  if (operation->block.data != nullptr) {
+    const Block block = std::exchange(operation->block, {});
+    if (operation->reads_into_block) {
+      std::memcpy(operation->data, block.data, operation->size);
+    }
+    buffers_.Give(block, operation->block_use);
+  }
+  if (operation->stage == Operation::Stage::kWriting) {
+    operation->stage = Operation::Stage::kOther;
+    operation->zero_copy = operation->touched = false;
+    return QueueControl(operation, WireKind::kFin, 0, {});
+  }
+  if (operation->holds_up_flushes) ReleaseBarriers(operation, absl::OkStatus());
+  wiring_.core.operations.Succeed(operation);
+}
+
+void Sender::NoteLoss(const absl::Status& cause) {
+  users_work_lost_ = true;
+  wiring_.peer.lost.Update(cause);
+  wiring_.core.lost.Update(cause);
+}
+
+void Sender::Abort(Operation* operation, const absl::Status& cause) {
+  if (operation->block.data != nullptr) {
+    held_blocks_.push_back(
+        {std::exchange(operation->block, {}), operation->block_use});
+  }
+  users_work_lost_ |= operation->done && !operation->harmless;
+  if (operation->injected) NoteLoss(cause);
+  if (operation->holds_up_flushes) ReleaseBarriers(operation, cause);
+  if (operation->touched && operation->zero_copy) {
+    ++operation->holds;
+    held_.PushBack(operation);
+  }
+  const bool unknown = operation->touched && !operation->harmless;
+  wiring_.core.operations.Conclude(
+      operation, cause, unknown ? Outcome::kUnknown : Outcome::kFailed);
+}
+
+void Sender::Conclude(const absl::Status& cause) {
+  for (const std::unique_ptr<Lane>& lane : wiring_.lanes) {
+    Distrust(*lane);
+    while (Operation* operation = lane->sends.TakePosted()) {
+      operation->touched = true;
+      operation->harmless |= operation->wr_id == lane->refused_id;
+      Abort(operation, cause);
+    }
+    while (Operation* queued = lane->sends.TakeQueued()) Abort(queued, cause);
+  }
+  while (Operation* carrier = controls_.PopFront()) Abort(carrier, cause);
+  assert(flush_order_.empty());
+  if (injection_lost_) NoteLoss(cause);
+
+  if (wiring_.peer.channel != &wiring_.channel) return;
+  for (const Flow flow : {kSignals, kMessages, kOneSided}) {
+    const uint64_t sent = wiring_.peer.sent.sent(flow) - sent_at_start_[flow];
+    if (sent == 0) continue;
+    const uint64_t doubtful =
+        users_work_lost_ ? wiring_.lane(flow).unacknowledged : 0;
+    if (doubtful < sent) wiring_.peer.sent.Confirm(flow, doubtful);
+  }
+}
+
+void Sender::Release() {
+  while (Operation* held = held_.PopFront()) {
+    wiring_.core.operations.DropHold(held);
+  }
+  for (const HeldBlock& held : held_blocks_) {
+    buffers_.Give(held.block, held.use);
+  }
+  held_blocks_.clear();
+}
+
+}  // namespace faultline::internal

@@ -1,0 +1,221 @@
+// The sending half of a channel: requests, from their making to their results.
+#ifndef FAULTLINE_TRANSPORT_CHANNEL_SENDER_H_
+#define FAULTLINE_TRANSPORT_CHANNEL_SENDER_H_
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "transport/channel/injection.h"
+#include "transport/channel/operations.h"
+#include "transport/channel/send_buffers.h"
+#include "transport/channel/wiring.h"
+#include "transport/memory/copy.h"
+
+namespace faultline::internal {
+
+// Nothing is refused here: first check CanSend or the lane's room, and that
+// there is somewhere to stage the bytes.
+class Sender {
+ public:
+  Sender(Wiring& wiring, DeviceQueues& queues);
+
+  // The connection has started, on its terms.
+  void Start();
+
+  // Staging.
+
+  // Where to write `bytes` for the request to carry: inline if they fit, and
+  // otherwise in a send buffer. Null if there is none; see Refusal.
+  char* Stage(Lane& lane, Operation& operation, size_t bytes,
+              BufferUse use = BufferUse::kRequest) {
+    if (bytes > lane.inline_bytes) return StageInBlock(operation, bytes, use);
+    Carry(operation, operation.staging, bytes, {});
+    operation.send_flags = IBV_SEND_INLINE;
+    return operation.staging;
+  }
+  // The same for a message of `bytes`, its header included, and a trailer.
+  char* StageMessage(Flow flow, Operation& operation, size_t bytes,
+                     BufferUse use = BufferUse::kRequest) {
+    return Stage(wiring_.lane(flow), operation,
+                 bytes + wiring_.terms.trailer_bytes, use);
+  }
+  char* StageInBlock(Operation& operation, size_t bytes,
+                     BufferUse use = BufferUse::kRequest);
+  // Why there was no buffer: "try again", or why the pool cannot grow.
+  absl::Status Refusal() const;
+  // Frees an operation that was not submitted, with its buffer.
+  void Discard(Operation* operation);
+
+  // Registers `operation.data` on this device, unless it is.
+  absl::Status Pin(Operation& operation, bool writing) {
+    const Registration* registration = operation.registration;
+    const ibv_mr* region =
+        registration != nullptr
+            ? MemoryRegistry::Existing(*registration, device_index_)
+            : nullptr;
+    if (region == nullptr) return PinSlowly(operation, writing);
+    operation.local_key = registration->KeyIn(*region);
+    return absl::OkStatus();
+  }
+  // Gives `request` that part of `source`, which is pinned.
+  static void Describe(Operation& request, const Operation& source,
+                       size_t offset, size_t length);
+  // Makes `request` an RDMA read or write of the first `length` bytes of
+  // `source`. Beyond the largest message, it gets only the last part, and
+  // requests for the others are queued now.
+  void Aim(Lane& lane, Operation& request, Operation& source,
+           ibv_wr_opcode opcode, size_t length, uint64_t address,
+           uint32_t rkey);
+  // Leaves a request with no bytes. irdma reads the first entry of any list
+  // that is not null, whatever its length.
+  static void CarryNothing(Operation& request) {
+    request.sg_list = nullptr;
+    request.num_sge = 0;
+    request.send_flags = 0;
+  }
+
+  // The fast path, for a payload of 1 byte or more that fits inline and that
+  // nobody waits for.
+
+  bool CanInjectMessage(size_t size) const {
+    return size - 1 < inline_message_limit_ && wiring_.credits.Has(kMessages) &&
+           wiring_.lane(kMessages).sends.CanInject();
+  }
+  [[gnu::always_inline]] void InjectMessage(InlineMessage& request,
+                                            uint32_t matching_context,
+                                            uint64_t tag, const void* data,
+                                            size_t size) {
+    Wiring& wiring = wiring_;
+    Lane& carrier = wiring.lane(kMessages);
+    const Trailer trailer = {carrier.sent++, wiring.terms.send_epoch};
+    wiring.counters.bytes_sent.Add(static_cast<int64_t>(size));
+    wiring.peer.sent.NoteMessage(tag, matching_context);
+    wiring.credits.Spend(kMessages);
+    Header& header = request.header;
+    header.epoch = trailer.epoch;
+    header.sequence = static_cast<uint16_t>(trailer.count);
+    header.length = request.piece.length =
+        sizeof header + size + wiring.terms.trailer_bytes;
+    header.matching_context = matching_context;
+    header.tag = tag;
+    std::memcpy(request.payload + size, &trailer, sizeof trailer);
+    CopyShort(request.payload, static_cast<const char*>(data), size);
+    Inject(carrier, request);
+  }
+  bool CanInjectWrite(size_t size) const {
+    return size - 1 < inline_write_limit_ &&
+           wiring_.lane(kOneSided).sends.CanInject();
+  }
+  [[gnu::always_inline]] void InjectWrite(InlineRequest& request,
+                                          const void* data, size_t size,
+                                          uint64_t address, uint32_t rkey) {
+    wiring_.counters.bytes_sent.Add(static_cast<int64_t>(size));
+    request.wr.rdma.remote_addr = address;
+    request.wr.rdma.rkey = rkey;
+    request.piece.addr = reinterpret_cast<uintptr_t>(data);
+    request.piece.length = static_cast<uint32_t>(size);
+    Inject(wiring_.lane(kOneSided), request);
+  }
+
+  // Submitting.
+
+  // Whether the peer has a receive for a message, and this end a slot.
+  bool CanSend(Flow flow) const {
+    return wiring_.credits.Has(flow) && wiring_.lane(flow).sends.HasRoom();
+  }
+  // Writes the header and trailer of what StageMessage gave, and sends it with
+  // a credit.
+  void SendMessage(Flow flow, Operation* operation, char* staged, WireKind kind,
+                   uint32_t matching_context, uint64_t tag, bool more);
+  // Sends a cookie as the immediate of a request, with a credit.
+  void SendImmediate(Flow flow, Operation* operation, uint32_t cookie,
+                     bool more);
+  void Submit(Lane& lane, Operation* operation, bool more);
+  // A write of no bytes, which completes after all that is before it.
+  void SubmitMarker(Lane& lane, Operation* operation);
+  // Posts what waits in the lanes.
+  void PostQueued();
+
+  // Control messages, which wait here for a credit.
+
+  void QueueControl(Operation* carrier, WireKind kind, uint64_t tag,
+                    const Control& control);
+  // Sends those that can go, or else the credits that are due.
+  void SendControls(bool may_send_credits);
+  bool has_controls() const { return !controls_.empty(); }
+  // Posts something small and signalled.
+  void SendProbe();
+
+  // Flushes of injected messages that go by rendezvous.
+
+  void HoldUpFlushes(Operation* send);
+  bool holds_up_flushes() const { return !flush_order_.empty(); }
+  // `barrier` gets its result when all such messages before it have.
+  void AddBarrier(Operation* barrier);
+
+  // Results.
+
+  void OnCompletion(Lane& lane, const ibv_wc& completion);
+  // The peer's NIC has all of it, or the peer wants nothing of it.
+  void Finish(Operation* operation);
+  void Abort(Operation* operation, const absl::Status& cause);
+  // Aborts every request. Their buffers are held until Release.
+  void Conclude(const absl::Status& cause);
+  void Release();
+
+ private:
+  struct HeldBlock {
+    Block block;
+    BufferUse use;
+  };
+
+  static void Carry(Operation& operation, const char* data, size_t bytes,
+                    LocalKey key) {
+    operation.piece = key.Entry(data, bytes);
+    operation.sg_list = &operation.piece;
+    operation.num_sge = 1;
+  }
+  [[gnu::always_inline]] void Inject(Lane& lane, InlineRequest& request) {
+    if (const int result = lane.sends.Inject(request)) [[unlikely]] {
+      QueueRefused(lane, request, result);
+    }
+  }
+  // An injection that the device has refused goes on as any other operation.
+  [[gnu::cold]] void QueueRefused(Lane& lane, const InlineRequest& request,
+                                  int result);
+  absl::Status PinSlowly(Operation& operation, bool writing);
+  void Post(Lane& lane);
+  bool MaySendControl() const;
+  bool SendControl(Operation* carrier);
+  [[gnu::cold]] void Distrust(Lane& lane);
+  void ReleaseBarriers(Operation* send, const absl::Status& status);
+  // An injected operation may not have arrived.
+  void NoteLoss(const absl::Status& cause);
+
+  Wiring& wiring_;
+  size_t inline_message_limit_ = 0;
+  size_t inline_write_limit_ = 0;
+  const uint32_t device_index_;
+  SendBuffers buffers_;
+  OperationList controls_;
+  // The next control message is signalled.
+  bool probing_ = false;
+  // Injected rendezvous and the barriers behind them, oldest first.
+  List<Operation, &Operation::peer_links> flush_order_;
+  std::array<uint64_t, kMatchedFlows> sent_at_start_ = {};
+  bool injection_lost_ = false;
+  bool users_work_lost_ = false;
+  // What a NIC may reach until Release.
+  OperationList held_;
+  std::vector<HeldBlock> held_blocks_;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_CHANNEL_SENDER_H_
