@@ -45,6 +45,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
          .clock = [&core] { return absl::Nanoseconds(core.now()); },
          .log_sites = options.log_sites,
          .max_sites = options.max_sites,
+         .total_sites = options.total_sites,
          .trace = core.options().trace,
          .observer = this});
     if (!injector.ok()) return injector.status();
@@ -55,7 +56,8 @@ class Installation final : public AppliedPlan, private InjectorObserver {
     // With no rule, the runner still excuses what librdmacm keeps open.
     const bool may_excuse =
         options.target == Target::kRunner && core.options().check_leaks;
-    if (injector_->plan().rules.empty() && !options.log_sites && !may_excuse) {
+    if (injector_->plan().rules.empty() && !options.log_sites &&
+        !options.total_sites && !may_excuse) {
       return absl::OkStatus();
     }
     Connect();

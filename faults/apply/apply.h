@@ -33,6 +33,7 @@ struct ApplyOptions {
   Target target = Target::kSimulator;
   bool log_sites = false;
   size_t max_sites = 1'000'000;
+  bool total_sites = false;
   InjectorObserver* observer = nullptr;  // Not owned.
 };
 

@@ -30,6 +30,13 @@ struct Site {
   bool failed = false;   // An error completion, which takes no lie.
 };
 
+// The occurrences of one run whose sites differ only in nth=.
+struct SiteTotal {
+  Site
+      site;  // With no nth= or time, and with the longest chain of any of them.
+  uint64_t occurrences = 0;
+};
+
 // One hit of a rule that is not an `expect`.
 struct Firing {
   size_t rule = 0;  // An index into Plan::rules.
@@ -48,6 +55,7 @@ struct FaultLog {
   std::vector<Firing> firings;  // In order; the first kMaxFirings.
   std::vector<Site> sites;      // In order; only if asked for.
   uint64_t sites_omitted = 0;   // Beyond InjectorOptions::max_sites.
+  std::vector<SiteTotal> site_totals;  // Only if asked for.
   // For each rule: the most matches that it had on one host, where that is
   // known.
   std::vector<std::optional<uint64_t>> matches;

@@ -61,6 +61,7 @@ class Injector::Impl {
     CountersByStage faults;
     CountersByStage expectations;
     SiteCounter sites;
+    SiteTotals totals;
   };
 
   Impl(Plan given_plan, InjectorOptions given_options)
@@ -196,7 +197,7 @@ absl::StatusOr<std::unique_ptr<Injector>> Injector::Create(
 }
 
 Injector::Injector(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {
-  const bool all = impl_->options.log_sites;
+  const bool all = impl_->options.log_sites || impl_->options.total_sites;
   for (size_t stage = 0; all && stage < kStages; ++stage) {
     if (impl_->Sees(static_cast<Stage>(stage))) stages_ |= 1U << stage;
   }
@@ -250,6 +251,7 @@ const Rule* Injector::Match(Party party, const Occurrence& occurrence) {
   InjectorObserver* observer = impl_->options.observer;
   std::unique_lock lock(impl_->mutex);
   Impl::PartyState& state = impl_->StateOf(party);
+  if (impl_->options.total_sites) state.totals.Add(state.name, occurrence);
   const Site* site = nullptr;
   if (impl_->options.log_sites && impl_->HasRoomForSite()) {
     impl_->log.sites.push_back(state.sites.Count(state.name, occurrence));
@@ -405,6 +407,8 @@ FaultLog Injector::log() const {
     if (impl_->Sees(StageOf(plan().rules[i], target()))) log.matches[i] = 0;
   }
   for (const Impl::PartyState& party : impl_->parties) {
+    const std::vector<SiteTotal>& totals = party.totals.totals();
+    log.site_totals.insert(log.site_totals.end(), totals.begin(), totals.end());
     for (const std::vector<Impl::Counter>& counters : party.faults) {
       for (const Impl::Counter& counter : counters) {
         log.matches[counter.rule] =

@@ -46,6 +46,8 @@ struct InjectorOptions {
   std::function<absl::Duration()> clock = {};
   bool log_sites = false;
   size_t max_sites = 1'000'000;
+  // Fill in FaultLog::site_totals, which costs far less than log_sites.
+  bool total_sites = false;
   // Neither is owned. The sink gets a "fault" event for each firing.
   TraceSink* trace = nullptr;
   InjectorObserver* observer = nullptr;

@@ -1,29 +1,71 @@
 #include "faults/inject/site_counter.h"
 
+#include <algorithm>
+#include <cstddef>
+
 #include "absl/strings/str_cat.h"
 #include "faults/inject/matching.h"
 
 namespace faultline::faults {
+namespace {
 
-Site SiteCounter::Count(const PartyName& party, const Occurrence& occurrence) {
-  Site site;
-  site.stage = occurrence.stage;
-  site.chain_length = occurrence.chain_length;
-  site.peer = std::string(occurrence.peer);
-  site.failed = occurrence.failed;
-
-  Where& where = site.rule.where = occurrence.where;
+// Without what no site selects on.
+Occurrence AsSelected(Occurrence occurrence) {
+  Where& where = occurrence.where;
   if (where.noun == Noun::kVerb) where.verb = InfoOf(where.verb).family;
+  if (where.noun == Noun::kPacket) occurrence.opcode = kAny;
+  if (where.is_call()) occurrence.type = kAny;
+  return occurrence;
+}
+
+// `selected` comes from AsSelected, here and in IsSiteOf.
+Site SiteOf(const PartyName& party, const Occurrence& selected) {
+  Site site;
+  site.stage = selected.stage;
+  site.chain_length = selected.chain_length;
+  site.peer = std::string(selected.peer);
+  site.failed = selected.failed;
+  site.rule.where = selected.where;
   Selectors& select = site.rule.select;
   select.host = party.host;
   if (party.process != 0) select.process = absl::StrCat(party.process);
-  select.to = occurrence.to;
-  select.queue = occurrence.queue;
-  if (where.noun != Noun::kPacket) select.opcode = occurrence.opcode;
-  select.kind = std::string(occurrence.kind);
-  if (!where.is_call()) select.type = occurrence.type;
-  select.name = std::string(occurrence.name);
+  select.to = selected.to;
+  select.queue = selected.queue;
+  select.opcode = selected.opcode;
+  select.kind = std::string(selected.kind);
+  select.type = selected.type;
+  select.name = std::string(selected.name);
+  return site;
+}
 
+bool IsSiteOf(const Site& site, const Occurrence& selected) {
+  const Selectors& select = site.rule.select;
+  return site.stage == selected.stage && site.rule.where == selected.where &&
+         select.to == selected.to && select.queue == selected.queue &&
+         select.opcode == selected.opcode && select.type == selected.type &&
+         select.kind == selected.kind && select.name == selected.name;
+}
+
+}  // namespace
+
+void SiteTotals::Add(const PartyName& party, const Occurrence& occurrence) {
+  const Occurrence selected = AsSelected(occurrence);
+  // From the end, since the set-up comes first and the traffic is most of it.
+  size_t index = totals_.size();
+  while (index > 0 && !IsSiteOf(totals_[index - 1].site, selected)) --index;
+  auto& [site, occurrences] =
+      index > 0 ? totals_[index - 1]
+                : totals_.emplace_back(SiteTotal{SiteOf(party, selected)});
+  ++occurrences;
+  site.chain_length = std::max(site.chain_length, selected.chain_length);
+  if (site.peer.empty())
+    site.peer.assign(selected.peer.begin(), selected.peer.end());
+}
+
+Site SiteCounter::Count(const PartyName& party, const Occurrence& occurrence) {
+  Site site = SiteOf(party, AsSelected(occurrence));
+  const Where where = site.rule.where;
+  const Selectors& select = site.rule.select;
   uint64_t ordinal = 1;
   Group* own = nullptr;
   for (Group& group : groups_) {

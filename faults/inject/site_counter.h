@@ -31,6 +31,16 @@ class SiteCounter {
   std::vector<Group> groups_;
 };
 
+// Adds up one party's like occurrences, and describes only the first of each.
+class SiteTotals {
+ public:
+  void Add(const PartyName& party, const Occurrence& occurrence);
+  const std::vector<SiteTotal>& totals() const { return totals_; }
+
+ private:
+  std::vector<SiteTotal> totals_;
+};
+
 }  // namespace faultline::faults
 
 #endif  // FAULTLINE_FAULTS_INJECT_SITE_COUNTER_H_

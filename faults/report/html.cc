@@ -198,8 +198,8 @@ std::string UnreachedHtml(const SearchResult& result) {
                     : absl::StrCat("<p>Sites at which no single fault or pair "
                                    "fired:</p><ul>",
                                    sites, "</ul>"),
-      "\n<p>Verbs that can fail, but were no site in any run whose sites were "
-      "listed: <code>",
+      "\n<p>Verbs that can fail, but were no site for single faults and pairs: "
+      "<code>",
       verbs.empty() ? "none" : absl::StrJoin(verbs, ", "), "</code>.</p>\n");
 }
 

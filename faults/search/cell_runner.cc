@@ -73,7 +73,10 @@ absl::StatusOr<CellResult> ResultOf(const JobResult& job,
 
 }  // namespace
 
-CellResult CellRunner::RunOne(const Plan& plan, const RunOptions& run) {
+CellResult CellRunner::RunOne(const Plan& plan, const Batch& batch,
+                              ChoiceLog* choice_log) {
+  RunOptions run = batch.run;
+  run.choice_log = choice_log;
   absl::StatusOr<RunResult> ran = subject_.Run(plan, run);
   if (!ran.ok()) {
     return {.error_code = ran.status().code(),
@@ -97,6 +100,10 @@ CellResult CellRunner::RunOne(const Plan& plan, const RunOptions& run) {
   const size_t first_fault = options_.base.rules.size();
   if (run.log_sites) {
     result.sites = ListSites(ran->log, first_fault, options_.samples_per_site);
+  }
+  if (batch.aim && result.findings.empty()) {
+    result.aimed_rules =
+        FormatPlan({.rules = batch.aim(plan, ran->log.site_totals)});
   }
   bool reached = true;
   ran->log.hits.resize(plan.rules.size());
@@ -135,15 +142,8 @@ absl::StatusOr<std::vector<CellResult>> CellRunner::Run(const Batch& batch,
   absl::StatusOr<std::vector<JobResult>> jobs = RunJobs(
       batch.cells,
       [&](size_t index, std::string& bytes) {
-        const Plan plan = plan_of(index);
-        RunOptions run = batch.run;
-        if (batch.log_choices) run.choice_log = &logs[index];
-        CellResult result = RunOne(plan, run);
-        if (batch.aim && result.findings.empty()) {
-          result.aimed_rules =
-              FormatPlan({.rules = batch.aim(plan, result.sites)});
-        }
-        if (batch.aim) result.sites = {};
+        CellResult result = RunOne(plan_of(index), batch,
+                                   batch.log_choices ? &logs[index] : nullptr);
         EncodeCellResult(result, bytes);
         // A failed cell may have left locks held or memory overwritten.
         return result.findings.empty();

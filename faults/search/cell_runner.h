@@ -10,10 +10,11 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "faults/inject/fault_log.h"
 #include "faults/plan/plan.h"
 #include "faults/search/cell_result.h"
+#include "faults/search/choice_log.h"
 #include "faults/search/options.h"
-#include "faults/search/sites.h"
 #include "faults/search/subject.h"
 
 namespace faultline::faults {
@@ -27,9 +28,10 @@ struct Batch {
   RunOptions run = {};
   bool one_worker = false;
   bool log_choices = false;  // Fill in CellResult::workload. For a few cells.
-  // Makes rules for another run from the sites of a cell with no finding. It is
-  // called in the worker, which then keeps the bulky sites to itself.
-  std::function<std::vector<Rule>(const Plan&, const SiteListing&)> aim = {};
+  // Makes rules for another run from the site totals of a cell with no finding.
+  // It is called in the worker, which saves sending them.
+  std::function<std::vector<Rule>(const Plan&, const std::vector<SiteTotal>&)>
+      aim = {};
 };
 
 class CellRunner {
@@ -49,7 +51,8 @@ class CellRunner {
   }
 
  private:
-  CellResult RunOne(const Plan& plan, const RunOptions& run);
+  CellResult RunOne(const Plan& plan, const Batch& batch,
+                    ChoiceLog* choice_log);
 
   Subject& subject_;
   const SearchOptions& options_;

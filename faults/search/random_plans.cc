@@ -37,20 +37,21 @@ void Spread(sim::Generator& random, Rule& rule) {
 
 // Listing the faults of every site would cost as much as the run that draws a
 // few. Each stage has its own share, so that calls do not crowd out the rest.
-void IndexSample(const SiteListing& sites, sim::Generator& random,
+void IndexSample(const std::vector<SiteTotal>& sites, sim::Generator& random,
                  SiteIndex& index) {
   constexpr size_t kCallGroups = 24;
   constexpr size_t kOtherGroups = 6;
-  std::vector<const LikeSites*> left;
-  left.reserve(sites.groups.size());
-  for (const LikeSites& like : sites.groups) left.push_back(&like);
+  std::vector<const SiteTotal*> left;
+  left.reserve(sites.size());
+  for (const SiteTotal& total : sites) left.push_back(&total);
   std::map<Stage, size_t> taken;
   for (; !left.empty(); left.pop_back()) {
     std::swap(left[random.Below(static_cast<uint32_t>(left.size()))],
               left.back());
-    const Stage stage = left.back()->site.stage;
+    const auto& [site, occurrences] = *left.back();
+    const Stage stage = site.stage;
     if (taken[stage] < (stage == Stage::kCall ? kCallGroups : kOtherGroups) &&
-        !index.Add(*left.back()).faults.empty()) {
+        !index.Add({.site = site, .occurrences = occurrences}).faults.empty()) {
       ++taken[stage];
     }
   }
@@ -88,7 +89,7 @@ Plan RandomPlans::Make(uint64_t seed) const {
 }
 
 std::vector<Rule> RandomPlans::Aim(const Plan& workload,
-                                   const SiteListing& sites,
+                                   const std::vector<SiteTotal>& sites,
                                    const SearchOptions& options) {
   sim::Generator random(sim::Generator(workload.seed.value_or(0)).Next());
   SiteIndex index(options);

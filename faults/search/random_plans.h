@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "faults/inject/fault_log.h"
 #include "faults/plan/plan.h"
 #include "faults/search/options.h"
 #include "faults/search/sites.h"
@@ -25,7 +26,8 @@ class RandomPlans {
 
   // Optional rules for a few faults, to add to `workload`, whose run had
   // `sites`. Its seed decides which. None only if no site takes a fault.
-  static std::vector<Rule> Aim(const Plan& workload, const SiteListing& sites,
+  static std::vector<Rule> Aim(const Plan& workload,
+                               const std::vector<SiteTotal>& sites,
                                const SearchOptions& options);
 
  private:

@@ -305,9 +305,9 @@ class Searcher {
     };
     std::vector<CellResult> runs =
         RunBatch({.cells = seeds.size(),
-                  .run = {.log_sites = true},
+                  .run = {.total_sites = true},
                   .aim =
-                      [&](const Plan& plan, const SiteListing& sites) {
+                      [&](const Plan& plan, const auto& sites) {
                         return RandomPlans::Aim(plan, sites, options_);
                       }},
                  workload);

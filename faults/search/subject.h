@@ -16,8 +16,9 @@
 namespace faultline::faults {
 
 struct RunOptions {
-  bool log_sites = false;  // Fill in FaultLog::sites.
-  bool trace = false;      // Fill in RunResult::trace.
+  bool log_sites = false;    // Fill in FaultLog::sites.
+  bool trace = false;        // Fill in RunResult::trace.
+  bool total_sites = false;  // Fill in FaultLog::site_totals.
   // Told of each choice as it is made. Not owned.
   ChoiceLog* choice_log = nullptr;
 };

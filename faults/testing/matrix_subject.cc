@@ -126,8 +126,9 @@ absl::StatusOr<RunResult> MatrixSubject::Run(const Plan& plan,
   sim::WorldOptions world = matrix_->options.world;
   world.trace = options.trace ? &text.emplace() : replay_.trace;
   world.capture_stacks |= replay_.capture_stacks;
-  absl::StatusOr<std::unique_ptr<AppliedPlan>> applied =
-      AppliedPlan::Create(plan, world, {.log_sites = options.log_sites});
+  absl::StatusOr<std::unique_ptr<AppliedPlan>> applied = AppliedPlan::Create(
+      plan, world,
+      {.log_sites = options.log_sites, .total_sites = options.total_sites});
   if (!applied.ok()) return applied.status();
   if (world.trace != nullptr) TraceCalls((*applied)->world(), *world.trace);
 

@@ -266,6 +266,34 @@ TEST(WorkloadSearch, AimsFaultsAtTheSitesOfEachWorkload) {
   EXPECT_THAT(FormatTable(result, {}), HasSubstr("60 generated workloads"));
 }
 
+TEST(WorkloadSearch, SiteTotalsAgreeWithTheFullList) {
+  const Matrix matrix = {.scenario = [](sim::World& world, Cell& cell) {
+    for (const char* name : {"a", "b"}) {
+      world.Run(name, [&](sim::Host& host) {
+        cell.Repeat(40, [&] {
+          FaultPoint(absl::StrCat("p", cell.Choose(3)));
+          host.verbs().FreeDeviceList(host.verbs().GetDeviceList(nullptr));
+        });
+      });
+    }
+  }};
+  const FaultLog log = MatrixSubject::Create(matrix)
+                           ->Run({}, {.log_sites = true, .total_sites = true})
+                           .value()
+                           .log;
+  std::map<std::string, uint64_t> listed;
+  for (Site site : log.sites) {
+    const uint64_t nth = std::exchange(site.rule.schedule, {}).first;
+    listed[FormatRule(site.rule)] = nth;
+  }
+  std::map<std::string, uint64_t> totals;
+  for (const auto& [site, occurrences] : log.site_totals) {
+    totals[FormatRule(site.rule)] = occurrences;
+  }
+  EXPECT_EQ(totals.size(), 8);
+  EXPECT_EQ(totals, listed);
+}
+
 TEST(WorkloadSearch, TheMatrixsOwnPlanMayNameAHostThatAWorkloadLacks) {
   const Matrix matrix = {
       .options = {.plan = "set host=h7 mtu=512\npoint host=h7 -> delay 1ms"},
