@@ -1,7 +1,6 @@
 // Promise 7: every accepted operation gets its result, and a call that comes
 // too late says so.
 #include <string>
-#include <type_traits>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -69,28 +68,16 @@ TEST(Closing, AnEndpointDropsUnreadMessagesThoughItsPeerClosedFirst) {
             absl::StatusCode::kDeadlineExceeded);
 }
 
-// A Post that returns nothing refuses nothing.
-template <typename AnyContext>
-bool PostAccepts(AnyContext& context, bool& ran) {
-  const auto function = [&ran] { ran = true; };
-  if constexpr (std::is_void_v<decltype(context.Post(function))>) {
-    context.Post(function);
-    return true;
-  } else {
-    return context.Post(function);
-  }
-}
-
 TEST(Closing, PostRunsItsFunctionBeforeCloseAndReturnsFalseAfter) {
   Cluster cluster;
   Context& context = cluster.Open("host");
   bool& early = cluster.Make<bool>(false);
   bool& late = cluster.Make<bool>(false);
-  EXPECT_TRUE(PostAccepts(context, early));
+  EXPECT_TRUE(context.Post([&early] { early = true; }));
   ASSERT_OK(context.Close());
   EXPECT_TRUE(early);
 
-  EXPECT_FALSE(PostAccepts(context, late));
+  EXPECT_FALSE(context.Post([&late] { late = true; }));
   cluster.Leave("host");
   EXPECT_FALSE(late);
 }

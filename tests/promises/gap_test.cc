@@ -32,6 +32,11 @@ TEST(Gaps, ALargeMessageThatWasLostFailsTheReceiveThatWouldHaveTakenIt) {
   ASSERT_TRUE(large.has_value() && !large->status.ok());
 
   EXPECT_TRUE(Holds(cluster.Receive(ends.accepted, 1), "before"));
+  const Envelope place = cluster.context("receiver")
+                             .Probe(1, ends.accepted.id())
+                             .value_or(Envelope());
+  EXPECT_TRUE(place.lost);
+  EXPECT_EQ(place.length, 0);
   const Received lost = cluster.Receive(ends.accepted, 1);
   ASSERT_EQ(lost.result.status.code(), absl::StatusCode::kDataLoss)
       << "it took: " << lost.bytes;
