@@ -150,16 +150,16 @@ TEST(Transport, F30CountsSlotsApartFromCredits) {
   EXPECT_EQ(RideOut().fabric.refusals, 0);
 }
 
-TEST(Transport, F31RollsBackARegistrationThatOneNicRefuses) {
+TEST(Transport, F31RegistersOnlyOnTheNicThatIsUsed) {
   constexpr size_t kBytes = size_t{40} << 20;
   const auto memory = std::make_unique_for_overwrite<char[]>(kBytes);
   RideOut({.prepare = [&](Context& context) {
+    // It would not fit on both NICs, and does not fit twice.
+    const absl::StatusOr<Region> first = context.Register(memory.get(), kBytes);
+    EXPECT_EQ(first.status(), absl::OkStatus());
     const absl::Status refusal =
         context.Register(memory.get(), kBytes).status();
     EXPECT_TRUE(absl::StrContains(refusal.message(), "ENOMEM")) << refusal;
-    // This fits only if the first NIC has let go of the whole.
-    context.RunUntil([] { return false; }, absl::Milliseconds(1)).IgnoreError();
-    EXPECT_TRUE(context.Register(memory.get(), kBytes / 2).ok());
   }});
 }
 

@@ -163,8 +163,8 @@ TEST(Operations, ACallbackCannotBlock) {
   EXPECT_TRUE(Says(status, kFailedPrecondition, "inside a callback"));
 }
 
-TEST(Memory, ARegionIsOnEveryDeviceOrOnNone) {
-  std::vector<char> memory(1 << 20);
+TEST(Memory, ARegionIsOnlyOnTheDevicesThatNeedIt) {
+  std::vector<char> memory(2 << 20);
   Pair pair;
   pair.Set("devices", "2");
   pair.Set("memlock", "1900KiB");
@@ -172,12 +172,20 @@ TEST(Memory, ARegionIsOnEveryDeviceOrOnNone) {
   const int before = LiveRegions(pair, "client");
   const absl::Status refused =
       pair.client->Register(memory.data(), memory.size()).status();
-  EXPECT_TRUE(Says(refused, kResourceExhausted, "1048576 bytes on sim1"));
+  EXPECT_TRUE(Says(refused, kResourceExhausted, "2097152 bytes on sim0"));
   EXPECT_TRUE(Says(refused, kResourceExhausted, "limit is 1945600"));
-  EXPECT_TRUE(
-      pair.Until([&] { return LiveRegions(pair, "client") == before; }));
-  const Region region = *pair.client->Register(memory.data(), 100);
+
+  const Region small =
+      *pair.client->Register(memory.data(), 100, {.remote_read = true});
+  EXPECT_EQ(LiveRegions(pair, "client"), before + 1);
+  // A key must outlast a failover, if the other device has room.
+  EXPECT_TRUE(small.Key().ok());
   EXPECT_EQ(LiveRegions(pair, "client"), before + 2);
+  const Region large =
+      *pair.client->Register(memory.data(), 1 << 20, {.remote_read = true});
+  EXPECT_TRUE(large.Key().ok());
+  EXPECT_EQ(LiveRegions(pair, "client"), before + 3);
+  EXPECT_NE(pair.log.find("1048576 bytes on sim1"), std::string::npos);
 }
 
 TEST(Memory, TheCacheHitsEvictsAndIsInvalidated) {

@@ -276,7 +276,7 @@ TEST(BadPeer, KeysAndParametersParseOrAreRefused) {
   int keys = 0;
   int parameters = 0;
   for (int i = 0; i < 20'000; ++i) {
-    std::string bytes(random() % 60, 0);
+    std::string bytes(random() % 2 == 0 ? 24 : random() % 120, 0);
     for (char& byte : bytes) {
       byte = static_cast<char>(random() % 2 == 0 ? random() % 2 : random());
     }

@@ -38,7 +38,7 @@ class LyingVerbs : public ForwardingVerbs {
   int place_;
 };
 
-void ExpectDeliveryUpTo(const Lie& lie, int place) {
+void ExpectAllDespite(const Lie& lie, int place) {
   std::array<std::array<char, 4>, kTogether> buffers = {};
   std::array<Result, kTogether> results;
   Pair pair;
@@ -55,12 +55,14 @@ void ExpectDeliveryUpTo(const Lie& lie, int place) {
   }
   pair.client->backend().platform->Sleep(absl::Milliseconds(1));
   for (int i = 0; i < kTogether; ++i) {
-    EXPECT_EQ(pair.Wait(results[i]).status.ok(), i < place) << i;
-    EXPECT_EQ(buffers[i][3], i < place ? 'a' + i : 0) << i;
+    EXPECT_EQ(pair.Wait(results[i]).status, absl::OkStatus()) << i;
+    EXPECT_EQ(buffers[i][3], 'a' + i) << i;
   }
+  EXPECT_TRUE(pair.Until(
+      [&] { return pair.to_client.info().state == EndpointState::kFailed; }));
 }
 
-TEST(Bursts, ALieAnywhereEndsDeliveryThere) {
+TEST(Bursts, ALieAnywhereFailsTheConnectionAndLosesNothing) {
   const std::map<std::string, Lie> lies = {
       {"wr_id", [](ibv_wc& wc) { wc.wr_id += 1; }},
       {"status", [](ibv_wc& wc) { wc.status = IBV_WC_LOC_LEN_ERR; }},
@@ -71,7 +73,7 @@ TEST(Bursts, ALieAnywhereEndsDeliveryThere) {
   for (const auto& [field, lie] : lies) {
     for (const int place : {0, 2, kTogether - 1}) {
       SCOPED_TRACE(testing::Message() << field << " at " << place);
-      ExpectDeliveryUpTo(lie, place);
+      ExpectAllDespite(lie, place);
     }
   }
 }

@@ -95,9 +95,10 @@ TEST_F(Recovery, AnSrqGetsBackTheBuffersOfLostCompletions) {
     }
     pair_.Settle();
     troubles_.lose_receives = false;
-    EXPECT_FALSE(Pass(pair_.to_server, pair_.to_client).ok());
+    EXPECT_EQ(Pass(pair_.to_server, pair_.to_client), absl::OkStatus());
+    pair_.Settle();
+    EXPECT_EQ(pair_.to_client.info().state, EndpointState::kFailed);
     pair_.to_server.Close(absl::ZeroDuration());
-    pair_.Until([] { return false; }, absl::Seconds(45));
     ASSERT_EQ(Pass(steady_out, steady_in), absl::OkStatus()) << round;
   }
   Endpoint(steady_out).Close(absl::ZeroDuration());

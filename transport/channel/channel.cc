@@ -47,6 +47,10 @@ bool NeedsConfirming(const Lane& lane) {
          lane.shape.purposes != LaneOptions::kCredit;
 }
 
+absl::Status OrClosed(const absl::Status& cause) {
+  return cause.ok() ? absl::CancelledError("the endpoint was closed") : cause;
+}
+
 }  // namespace
 
 Channel::Channel(Core& core, Link& link, std::shared_ptr<Peer> peer,
@@ -176,6 +180,7 @@ void Channel::Service() {
   // It stays awake meanwhile: what it asks of itself is done here, in order.
   switch (wiring_.state) {
     case State::kConnecting:
+      sender_.SendControls(/*may_send_credits=*/false);
       sender_.PostQueued();
       if (wiring_.activity == 0) break;
       core().manager_has_news = true;
@@ -362,12 +367,20 @@ void Channel::PostFailed(const Lane& lane, Verb verb, int error) {
        FaultSide::kLocal);
 }
 
-void Channel::Stop() {
+absl::Duration Channel::Stop() {
   assert(wiring_.state <= State::kFailed);
   wiring_.state = State::kStopped;
   wiring_.watches_completions = true;
   TakeNoMoreWork();
   Wake();
+  return core().options.release_grace;
+}
+
+void Channel::FailRequests(const absl::Status& cause) {
+  assert(wiring_.state == State::kStopped);
+  rendezvous_.AbandonSends(OrClosed(cause));
+  sender_.Conclude(OrClosed(cause));
+  sender_.ReportHeld();
 }
 
 void Channel::Collect(bool fenced) {
@@ -392,8 +405,7 @@ void Channel::FinishCollecting() {
 
 void Channel::Conclude(const absl::Status& given) {
   assert(wiring_.state == State::kStopped);
-  const absl::Status cause =
-      given.ok() ? absl::CancelledError("the endpoint was closed") : given;
+  const absl::Status cause = OrClosed(given);
   wiring_.state = State::kConcluded;
   rendezvous_.Conclude(cause);
   sender_.Conclude(cause);

@@ -38,7 +38,8 @@ class Channel final : public Traffic {
   uint64_t Activity() const override { return wiring_.activity; }
   void SendProbe() override { sender_.SendProbe(); }
   void BeginClose() override;
-  void Stop() override;
+  absl::Duration Stop() override;
+  void FailRequests(const absl::Status& cause) override;
   void Collect(bool fenced) override;
   void Conclude(const absl::Status& cause) override;
   void Quiesced() override;

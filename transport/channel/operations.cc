@@ -118,6 +118,12 @@ void Operations::DropHold(Operation* operation) {
   if (!operation->ready) MakeReady(operation);
 }
 
+void Operations::ReportUnreleased(Operation* operation) {
+  if (operation->stage != Stage::kConcluded || operation->ready) return;
+  ClearTimer(*operation);
+  MakeReady(operation);
+}
+
 int Operations::RunReady() {
   Operation* next = std::exchange(first_ready_, nullptr);
   ready_end_ = &first_ready_;

@@ -201,6 +201,8 @@ class Operations {
     ConcludeTruncated(receive);
   }
   void DropHold(Operation* operation);
+  // For one that has been concluded: its result waits no longer for its holds.
+  void ReportUnreleased(Operation* operation);
 
   bool has_ready() const { return first_ready_ != nullptr; }
   // Runs the callbacks that are due, but not those that they make due. Returns

@@ -75,9 +75,9 @@ constexpr uint64_t FirstWord(uint32_t epoch, uint16_t sequence, WireKind kind) {
 }  // namespace
 
 // The peer can send before its last handshake message is here, and that message
-// may never come.
-bool Receiver::StartLate() {
-  if (state_ == State::kEnded) return false;
+// may never come. A connection that has failed starts only for the user's sake.
+bool Receiver::StartLate(Flow flow) {
+  if (flow == kControl && !wiring_.may_post()) return true;
   wiring_.core.manager_has_news = true;
   wiring_.link.Established();
   if (state_ == State::kOpen) return true;
@@ -100,7 +100,7 @@ size_t Receiver::OnCompletions(Lane& lane,
   if (!lane.receives.IsOutstanding(id)) [[unlikely]] {
     wiring_.counters.bad_completions.Add();
   } else if (completion.status != IBV_WC_SUCCESS || !lane.trusts_receives ||
-             !IsOpen()) [[unlikely]] {
+             ended()) [[unlikely]] {
     lane.trusts_receives = false;
     lane.receives.NoteFlushed(id);
     wiring_.channel.OnError(lane, completion);
@@ -155,7 +155,7 @@ void Receiver::OnSharedCompletion(Lane& lane, const ibv_wc& completion,
                                   const char* buffer) {
   if (wiring_.watches_completions) wiring_.channel.Wake();
   const bool usable =
-      completion.status == IBV_WC_SUCCESS && lane.trusts_receives && IsOpen();
+      completion.status == IBV_WC_SUCCESS && lane.trusts_receives && !ended();
   const char* field = nullptr;
   if (usable) [[likely]] {
     field = completion.qp_num != lane.qp_number
@@ -164,7 +164,7 @@ void Receiver::OnSharedCompletion(Lane& lane, const ibv_wc& completion,
     if (field == nullptr) return;
   }
   // The SRQ needs its buffer back, and the message may yet prove whole.
-  if (state_ != State::kEnded) lane.Park(buffer);
+  if (!ended()) lane.Park(buffer);
   lane.trusts_receives = false;
   if (field != nullptr) {
     return wiring_.channel.BadCompletion(lane, completion, field);
@@ -221,7 +221,7 @@ bool Receiver::HasTrailer(const Lane& lane, const char* buffer,
 void Receiver::Salvage() {
   for (const std::unique_ptr<Lane>& lane : wiring_.lanes) {
     lane->trusts_receives = false;
-    if (state_ == State::kEnded) continue;
+    if (ended()) continue;
     if (lane->pooled()) SalvageMessages(*lane);
     if (lane->posts_callers_buffers()) wiring_.channel.rendezvous().Salvage();
   }
@@ -247,7 +247,7 @@ void Receiver::SalvageMessages(Lane& lane) {
                            ? HasTrailer(lane, buffer, header.length)
                            : header.length <= kOnePacketBytes ||
                                  landed.contains(header.sequence + 1);
-    if (!whole || !IsOpen()) return;
+    if (!whole || ended()) return;
     Deliver(lane, header, buffer);
   }
 }
@@ -277,6 +277,7 @@ void Receiver::Deliver(Lane& lane, const Header& header, const char* buffer) {
 
 // Whether the peer had a credit for a message, on the lane that it used.
 bool Receiver::Admits(const Lane& lane, Flow flow) {
+  if (state_ == State::kUnstarted && !StartLate(flow)) return false;
   if (wiring_.lane_of[flow] != &lane || wiring_.credits.granted(flow) == 0)
       [[unlikely]] {
     wiring_.channel.Reject("a message without a credit, or on the wrong lane");

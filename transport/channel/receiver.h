@@ -41,8 +41,8 @@ class Receiver {
  private:
   enum class State : uint8_t { kUnstarted, kOpen, kEnded };
 
-  bool IsOpen() { return state_ == State::kOpen || StartLate(); }
-  [[gnu::cold]] bool StartLate();
+  bool ended() const { return state_ == State::kEnded; }
+  [[gnu::cold]] bool StartLate(Flow flow);
   size_t TakeEagerRun(Lane& lane, absl::Span<const ibv_wc> completions);
   // These return the field that is wrong, or null.
   const char* OnSuccess(Lane& lane, const ibv_wc& completion);

@@ -31,7 +31,9 @@ void Rendezvous::OnCts(uint64_t id, const Control& control) {
   Operation* send = wiring_.core.operations.Find(id);
   if (send == nullptr || send->stage != Operation::Stage::kAwaitingCts ||
       send->channel != &wiring_.channel) {
-    return wiring_.channel.Reject("a CTS for no RTS");
+    // Once the connection has stopped, the send may have had its result.
+    if (wiring_.running()) wiring_.channel.Reject("a CTS for no RTS");
+    return;
   }
   const bool in_parts = lane().posts_callers_buffers();
   const size_t part_bytes = wiring_.terms.part_bytes();

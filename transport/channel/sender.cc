@@ -214,7 +214,7 @@ void Sender::QueueControl(Operation* carrier, WireKind kind, uint64_t tag,
 }
 
 void Sender::SendControls(bool may_send_credits) {
-  if (!wiring_.running()) return;
+  if (!wiring_.may_post()) return;
   if (controls_.empty()) {
     if (!may_send_credits || !wiring_.credits.AreDue()) return;
     QueueControl(wiring_.core.operations.New(), WireKind::kCredits, 0, {});
@@ -228,7 +228,7 @@ void Sender::SendControls(bool may_send_credits) {
       return wiring_.channel.PostFailed(*lane, Verb::kPostRecv, error);
     }
   }
-  while (wiring_.running() && !controls_.empty() && MaySendControl()) {
+  while (wiring_.may_post() && !controls_.empty() && MaySendControl()) {
     if (SendControl(controls_.front())) continue;
     // Otherwise one is on its way, whose completion brings its buffer back.
     if (!buffers_.error().ok()) wiring_.channel.RetryLater();
@@ -264,11 +264,11 @@ bool Sender::SendControl(Operation* carrier) {
 void Sender::SendProbe() {
   if (!wiring_.may_post()) return;
   Lane& lane = wiring_.lane(kControl);
-  if (wiring_.running() && controls_.empty() && MaySendControl()) {
+  if (controls_.empty() && MaySendControl()) {
     probing_ = true;
     QueueControl(wiring_.core.operations.New(), WireKind::kCredits, 0, {});
   } else if (!lane.sends.awaits_completion()) {
-    // The peer is not ready or makes no progress, but its NIC can answer.
+    // The peer is making no progress, but its NIC can answer.
     SubmitMarker(lane, wiring_.core.operations.New());
   }
 }
@@ -402,7 +402,7 @@ void Sender::Conclude(const absl::Status& cause) {
   }
   while (Operation* carrier = controls_.PopFront()) Abort(carrier, cause);
   assert(flush_order_.empty());
-  if (injection_lost_) NoteLoss(cause);
+  if (std::exchange(injection_lost_, false)) NoteLoss(cause);
 
   if (wiring_.peer.channel != &wiring_.channel) return;
   for (const Flow flow : {kSignals, kMessages, kOneSided}) {
@@ -411,6 +411,13 @@ void Sender::Conclude(const absl::Status& cause) {
     const uint64_t doubtful =
         users_work_lost_ ? wiring_.lane(flow).unacknowledged : 0;
     if (doubtful < sent) wiring_.peer.sent.Confirm(flow, doubtful);
+  }
+}
+
+void Sender::ReportHeld() {
+  for (Operation* held = held_.front(); held != nullptr;
+       held = OperationList::Next(held)) {
+    wiring_.core.operations.ReportUnreleased(held);
   }
 }
 

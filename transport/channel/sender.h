@@ -167,6 +167,8 @@ class Sender {
   void Abort(Operation* operation, const absl::Status& cause);
   // Aborts every request. Their buffers are held until Release.
   void Conclude(const absl::Status& cause);
+  // Their results wait no longer for that.
+  void ReportHeld();
   void Release();
 
  private:

@@ -174,7 +174,7 @@ void Attempt::FollowConnection() {
     // InfiniBand takes any LID, so RTS does not show that a path leads
     // anywhere.
     stage_ = dialer_ ? Stage::kProving : Stage::kAwaitConfirm;
-    return dialer_ ? connection_->ProvePath() : wire_->Send(accept_);
+    return dialer_ ? connection_->Probe() : wire_->Send(accept_);
   }
   if (stage_ == Stage::kProving && connection_->path_proven()) {
     stage_ = Stage::kConfirming;
@@ -184,7 +184,10 @@ void Attempt::FollowConnection() {
 
 void Attempt::CheckStream() {
   if (over()) return;
-  if (stage_ == Stage::kConfirming && wire_->flushed()) {
+  // The probe tells the acceptor all that Confirm does, so it may hang up.
+  if (stage_ == Stage::kProving) return;
+  if (stage_ == Stage::kConfirming &&
+      (wire_->flushed() || !wire_->ended().ok())) {
     stage_ = Stage::kDone;
     return;
   }

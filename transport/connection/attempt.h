@@ -64,6 +64,10 @@ class Attempt {
   Wire& wire() { return *wire_; }
   bool dialer() const { return dialer_; }
   bool attached() const { return connection_ != nullptr; }
+  // Whether data from the peer would show that it is done.
+  bool peer_may_be_ready() const {
+    return stage_ >= Stage::kProving && stage_ <= Stage::kConfirming;
+  }
   bool awaits_confirm() const { return stage_ == Stage::kAwaitConfirm; }
   const AttemptFailure& failure() const { return failure_; }
 

@@ -136,14 +136,13 @@ void Connection::Start() {
   assert(set_up_ == SetUp::kActive && !started_ && !concluded());
   started_ = true;
   traffic_->Start();
-  activity_at_start_ = traffic_->Activity();
   if (state_ != ConnectionState::kConnecting || !cause_.ok()) return;
-  keepalive_.Start(env_.options, Now(), activity_at_start_);
+  keepalive_.Start(env_.options, Now(), traffic_->Activity());
   MoveTo(ConnectionState::kReady);
 }
 
 void Connection::Probe() {
-  if (state_ != ConnectionState::kReady || !cause_.ok()) return;
+  if (state_ > ConnectionState::kReady || !cause_.ok()) return;
   counters_->keepalive_probes.Add();
   traffic_->SendProbe();
 }
@@ -201,6 +200,7 @@ void Connection::HandleEvent(ibv_event_type type) {
 }
 
 void Connection::Step() {
+  FailOverdueRequests();
   switch (state_) {
     case ConnectionState::kConnecting:
       return StepConnecting();

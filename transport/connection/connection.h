@@ -72,11 +72,10 @@ class Connection final : public Link, public Actor {
   // Once kPrepared; `lanes` has an entry for each.
   void Activate(const PortAddress& peer, uint8_t peer_read_depth,
                 absl::Span<const RemoteLane> lanes, const Agreement& agreement);
-  // Once kActive: sends something that only the peer's NIC sees.
-  void ProvePath() { traffic_->SendProbe(); }
   // Once kActive, and until it has concluded. Leads to kReady unless it has
   // failed.
   void Start();
+  // Once kActive. Before Start, its answer proves the path.
   void Probe();
 
   // Once it has been ready. Graceful until `deadline`.
@@ -173,6 +172,8 @@ class Connection final : public Link, public Actor {
   bool DrainIsOver();
   // Whether teardown may go on.
   bool Settle();
+  absl::Status Verdict() const;
+  void FailOverdueRequests();
   void Conclude();
   void NoteHalted();
   void StepResetting();
@@ -210,7 +211,8 @@ class Connection final : public Link, public Actor {
   std::vector<SpareQp> spares_;
 
   Keepalive keepalive_;
-  uint64_t activity_at_start_ = 0;
+  // When the results of its requests wait no longer for the QPs to stop.
+  absl::Time results_due_ = absl::InfiniteFuture();
   std::optional<absl::Time> close_deadline_;
   // When the present step of teardown is given up.
   absl::Time deadline_ = absl::InfiniteFuture();

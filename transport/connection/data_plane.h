@@ -18,6 +18,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "transport/counters.h"
 #include "transport/device/device.h"
@@ -130,7 +131,7 @@ class Traffic {
   virtual uint64_t Activity() const = 0;
   // Posts a small signalled request, so that Activity changes if the peer
   // lives. Best if the peer sees a receive for it: see Link::Established.
-  // Before Start the peer must see nothing, and Link::PathProven follows.
+  // Before Start, its answer leads to Link::PathProven.
   virtual void SendProbe() = 0;
 
   // Refuse new work, finish the rest, say goodbye, and call CloseFinished. The
@@ -139,7 +140,10 @@ class Traffic {
   // Never post again, but keep delivering what arrives. The QPs go to ERR next;
   // call Drained when the flush is complete, or if nothing is posted. The
   // manager waits for that no longer than drain_timeout.
-  virtual void Stop() = 0;
+  // Returns for how long the results of its requests may wait for Conclude.
+  virtual absl::Duration Stop() = 0;
+  // That time is over: give those, but keep their buffers.
+  virtual void FailRequests(const absl::Status& cause) = 0;
   // Deliver all that has arrived, in a later progress, and call Collected. If
   // `fenced`, no QP can take a request any more, and this is the last time.
   virtual void Collect(bool fenced) = 0;

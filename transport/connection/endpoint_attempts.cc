@@ -77,13 +77,13 @@ void EndpointControl::Supersede() {
 
 void EndpointControl::DropAttempt(const absl::Status& cause) {
   const bool peer_may_be_ready =
-      attempt_ != nullptr && !attempt_->dialer() && connection_ != nullptr &&
+      attempt_ != nullptr && connection_ != nullptr &&
       connection_->set_up() == Connection::SetUp::kActive;
   if (!peer_may_be_ready) return LetGoOfConnection(cause);
   assert(previous_ == nullptr);
   attempt_ = nullptr;
   previous_ = std::move(connection_);
-  if (previous_->cause().ok()) previous_->Fail(cause, FaultSide::kPeer);
+  previous_->StopNow(cause, FaultSide::kPeer);
 }
 
 void EndpointControl::Yield() {
@@ -209,7 +209,7 @@ void EndpointControl::ProvideConnection() {
   connection_ = *std::move(admitted);
   connection_->set_owner(this);
   if (plan_.origin.has_value()) connection_->set_origin(*plan_.origin);
-  greeting_ = attempt_->offer().greeting;
+  if (!attempt_->dialer()) greeting_ = attempt_->offer().greeting;
   attempt_->Attach(*connection_, ports.size());
 }
 
@@ -217,14 +217,12 @@ void EndpointControl::ProvideConnection() {
 // connection. The dialer's earlier connection may have been another endpoint's
 // here, and that one wakes nobody.
 bool EndpointControl::EarlierQpsAreFenced() {
-  const bool reconnecting =
-      info_.generation > 0 || attempt_->offer().reconnecting;
-  if (previous_ != nullptr) {
-    const bool settled = previous_->state() > ConnectionState::kResetting &&
-                         previous_->concluded();
-    if (!settled || (reconnecting && !previous_->fenced())) return false;
+  if (previous_ != nullptr &&
+      (previous_->state() <= ConnectionState::kResetting ||
+       !previous_->concluded() || !previous_->fenced())) {
+    return false;
   }
-  if (!reconnecting || !plan_.origin.has_value() ||
+  if (!attempt_->offer().reconnecting || !plan_.origin.has_value() ||
       !directory_.registry().IsExposedTo(*plan_.origin)) {
     return true;
   }

@@ -113,7 +113,7 @@ void EndpointControl::StepClosing() {
       cause.ok() ? FaultSide::kNone : connection_->fault_side());
 }
 
-// The dialer is ready once it has sent Confirm, so its sends can be done even
+// One end is ready before the other, so the peer's sends can be done even
 // if this end has given the attempt up. The user must then hear of the
 // connection, and of its failure, to get those messages.
 void EndpointControl::PeerIsReady(Connection& connection) {
@@ -125,16 +125,15 @@ void EndpointControl::PeerIsReady(Connection& connection) {
     assert(connection_ == nullptr);
     connection_ = std::move(previous_);
     BecomeReady();
-  } else if (attempt_ != nullptr && attempt_->awaits_confirm()) {
+  } else if (attempt_ != nullptr && attempt_->peer_may_be_ready()) {
     BecomeReady();
   }
 }
 
 void EndpointControl::BecomeReady() {
-  const bool dialled = attempt_ != nullptr && attempt_->dialer();
   if (attempt_ != nullptr && attempt_->attached()) attempt_ = nullptr;
   connection_->Start();
-  if (!dialled) info_.greeting = greeting_;
+  info_.greeting = greeting_;
   ready_at_ = Now();
   first_failure_ = {};
   failed_attempts_ = lasting_failures_ = 0;
@@ -154,8 +153,6 @@ void EndpointControl::BecomeReady() {
   }
   plan_.announced = true;
   Announce(EndpointState::kReady);
-  // Stands in for a Confirm that was lost.
-  if (dialled) connection_->Probe();
   TellWaiters(id_);
 }
 

@@ -81,12 +81,12 @@ void Connection::StepClosing() {
 }
 
 void Connection::StopTraffic() {
-  carried_traffic_ = started_ && traffic_->Activity() != activity_at_start_;
+  carried_traffic_ = started_ && traffic_->Activity() != 0;
   deadline_ = Now() + env_.options.destroy_timeout;
   MoveTo(ConnectionState::kDraining);
   if (goodbye_done_) cause_ = absl::OkStatus();
   if (set_up_ < SetUp::kActivating) settlement_.NeverExposed();
-  traffic_->Stop();
+  results_due_ = Now() + traffic_->Stop();
 }
 
 void Connection::NoteHalted() {
@@ -107,10 +107,21 @@ bool Connection::Settle() {
   return false;
 }
 
+absl::Status Connection::Verdict() const {
+  return goodbye_done_ || !cause_.ok()
+             ? cause_
+             : absl::CancelledError("the endpoint was closed");
+}
+
+// A driver that is slow to stop a QP must not hold up an operation's timeout.
+void Connection::FailOverdueRequests() {
+  if (concluded() || !Reached(results_due_)) return;
+  results_due_ = absl::InfiniteFuture();
+  traffic_->FailRequests(Verdict());
+}
+
 void Connection::Conclude() {
-  traffic_->Conclude(goodbye_done_ || !cause_.ok()
-                         ? cause_
-                         : absl::CancelledError("the endpoint was closed"));
+  traffic_->Conclude(Verdict());
   // The owner goes first, since it may ask for the QPs to be re-armed.
   if (owner_ != nullptr) owner_->Wake();
   Wake();

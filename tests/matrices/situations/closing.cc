@@ -32,10 +32,12 @@ SITUATION(Closing, DeliversWhatWasSentAndRefusesTheRest, "") {
   REQUIRE_OK(s.to_client.info().status);
   s.server().Do([&](Context&) {
     const absl::Span<char> text = s.NewBuffer(3);
-    s.to_client.Close();
     REQUIRE_OK(s.to_client.ReceiveAndWait(3, text).status);
     REQUIRE(absl::string_view(text.data(), 3) == "bye");
+    REQUIRE_SAYS(s.to_client.ReceiveAndWait(1, text).status, "were dropped");
     REQUIRE_SAYS(s.to_client.ReceiveAndWait(1, text).status, "is closed");
+    s.to_client.Close();
+    REQUIRE_SAYS(s.to_client.ReceiveAndWait(2, text).status, "closed here");
   });
   REQUIRE(s.server().HasLogged("max_orphaned_bytes"));
 }

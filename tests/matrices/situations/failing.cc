@@ -55,7 +55,7 @@ SITUATION(Failing, TheFirstCauseIsKeptAndShowsAtOnce,
   REQUIRE(s.Within(kPrompt, [&] { return s.client().HasNoConnection(); }));
 }
 
-SITUATION(Failing, NothingIsDeliveredBehindABadMessage, "") {
+SITUATION(Failing, AMessageBehindOneWithNoHandlerIsStillDelivered, "") {
   REQUIRE_OK(s.Connect());
   // Both arrive while the server is away, and come in one poll.
   s.server().Start([&](Context&) { s.world.RunFor(kPrompt); });
@@ -65,7 +65,8 @@ SITUATION(Failing, NothingIsDeliveredBehindABadMessage, "") {
   });
   REQUIRE(s.Reaches(s.to_client, EndpointState::kFailed, 2 * kPrompt));
   REQUIRE_SAYS(s.to_client.info().status, "99, which has no handler");
-  s.server().Do([&](Context& context) { REQUIRE(!context.Probe(1)); });
+  s.server().Do(
+      [&](Context& context) { REQUIRE(context.Probe(1).has_value()); });
 }
 
 SITUATION(Failing, AnEventThatCannotBeReadIsAskedForEverSlower,
@@ -140,7 +141,10 @@ SITUATION(Failing, ALostCompletionShowsEvenIfAllLaterOnesAreLost,
           "completion host=client queue=recv after=1s -> drop") {
   REQUIRE_OK(s.Connect());
   s.world.RunUntil(absl::Seconds(1));
-  REQUIRE_SAYS(s.client().Echo(s.to_server), "stall_timeout");
+  // The answer is found in its buffer, once the connection has failed.
+  REQUIRE_OK(s.client().Echo(s.to_server));
+  REQUIRE(s.Reaches(s.to_server, EndpointState::kFailed, kPrompt));
+  REQUIRE_SAYS(s.to_server.info().status, "stall_timeout");
 }
 
 void RideOutThePlan(Situation& s) {
@@ -225,14 +229,14 @@ SITUATION(Reconnecting, LooksThePeersNameUpAgain,
   REQUIRE_SAYS(s.to_server.info().status, "reconnecting failed: resolve");
 }
 
-SITUATION(Reconnecting, DoesNotWaitForTheOldQpsToTellThePeer,
+SITUATION(Reconnecting, WaitsForTheOldQpsButTheResultDoesNot,
           "modify_qp host=client to=ERR -> delay 500ms") {
   s.options.connections.reconnect_timeout = absl::Seconds(10);
   REQUIRE_OK(s.Connect());
   TimeOutASend(s);
-  REQUIRE(s.Within(kPrompt, [&] {
-    return s.server().counters().live_handshakes.value() == 1;
-  }));
+  REQUIRE(s.world.now() < s.options.data.release_grace + kPrompt);
+  REQUIRE(!s.Within(absl::Milliseconds(700),
+                    [&] { return s.to_server.info().generation > 1; }));
   REQUIRE(HasGeneration(s, 2));
 }
 
@@ -277,7 +281,7 @@ SITUATION(Reconnecting, QpsAreRearmedWhereTheDeviceCanAndReplacedWhereNot,
 }
 
 SITUATION(Reconnecting, CanBeCalledOffWhileItsQpsAreBeingRearmed,
-          "modify_qp host=client to=ERR -> delay 100ms") {
+          "modify_qp host=client to=RESET -> delay 100ms") {
   s.options.connections.reconnect_timeout = absl::Seconds(10);
   s.options.connections.rearm_queue_pairs = true;
   REQUIRE_OK(s.Connect());

@@ -45,7 +45,8 @@ SITUATION(Listening, ALaterReleaseIsAnsweredInAVersionThatBothSpeak, "") {
       AnswerTo(s, FrameOf(internal::Hello{.newest_version = 9}));
   REQUIRE_OK(answer.status());
   const auto* welcome = std::get_if<internal::Welcome>(&*answer);
-  REQUIRE(welcome != nullptr && welcome->version == 1);
+  REQUIRE(welcome != nullptr &&
+          welcome->version == internal::kNewestHandshakeVersion);
   REQUIRE_SAYS(RefusalOf(s, FrameOf(internal::Hello{.oldest_version = 8,
                                                     .newest_version = 9})),
                "versions 8 to 9");

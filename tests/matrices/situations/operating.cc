@@ -86,7 +86,8 @@ SITUATION(Operating, WithNoSendBufferLeftEachSaysTryAgain,
       return peer.Flush(std::move(done));
     };
     REQUIRE_OK(context.Await(flush).status);
-    REQUIRE_OK(peer.Put(word, key, 0, Unheard));
+    // The one that is shared, and the connection's own two.
+    for (int i = 0; i < 3; ++i) REQUIRE_OK(peer.Put(word, key, 0, Unheard));
     for (const absl::Status& status :
          {peer.Send(1, word, Unheard), peer.Put(word, key, 0, Unheard),
           peer.Get(word, key, 0, Unheard), peer.Add(key, 0, 1, Unheard),
@@ -107,19 +108,19 @@ SITUATION(Operating, AtomicsAreRefusedIfEitherDeviceLacksThem,
   });
 }
 
-SITUATION(Operating, ARegionIsOnEveryDeviceOrOnNone,
+SITUATION(Operating, ARegionNeedsOnlyTheDeviceThatIsUsed,
           "set devices=2\nreg_mr host=client dev=sim0 after=1s -> ENOMEM\n"
           "reg_mr host=server dev=sim1 after=1s -> ENOMEM") {
   REQUIRE_OK(s.Open());
   s.world.RunUntil(absl::Seconds(1));
-  for (Node* node : {&s.client(), &s.server()}) {
-    node->Do([&](Context& context) {
-      REQUIRE_SAYS(context.Register(s.NewBuffer(8).data(), 8).status(),
-                   "8 bytes on sim");
-    });
-    REQUIRE(s.Within(
-        kPrompt, [&] { return node->LiveObjects(sim::ObjectKind::kMr) == 0; }));
-  }
+  s.client().Do([&](Context& context) {
+    REQUIRE_SAYS(context.Register(s.NewBuffer(8).data(), 8).status(),
+                 "8 bytes on sim0");
+  });
+  REQUIRE(s.client().LiveObjects(sim::ObjectKind::kMr) == 0);
+  s.OfferMemory(8);
+  REQUIRE(s.server().LiveObjects(sim::ObjectKind::kMr) == 1);
+  REQUIRE(s.server().HasLogged("not on every device"));
 }
 
 SITUATION(Operating, ARegionThatIsDroppedLetsGoOfItsMemory, "") {
