@@ -354,7 +354,7 @@ class Searcher {
   }
 
   void Record(const Shot& shot, const Counted& cell,
-              std::map<std::string, FaultTally> SiteRow::*phase) {
+              std::map<std::string, FaultTally> SiteRow::* phase) {
     FaultTally& fault = (RowOf(*shot.group).*phase)[shot.fault->label];
     fault.kind = shot.fault->kind;
     fault.tally.Add(cell.outcome);

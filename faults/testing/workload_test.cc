@@ -353,7 +353,7 @@ TEST(WorkloadSearch, AScenarioWithFixedChoicesOrNoneRunsEachSeedOnce) {
   for (const Matrix& matrix :
        {Matrix{.scenario = InTask([](Cell&) { FaultPoint("p"); })},
         Matrix{.options = {.plan = "choices 5"},
-        .scenario = OnAHostOfItsOwn}}) {
+               .scenario = OnAHostOfItsOwn}}) {
     const SearchResult result = SearchOf(matrix);
     EXPECT_EQ(result.workloads.tally.total(), 0);
     EXPECT_EQ(result.random.tally.total(), 60);
