@@ -58,6 +58,7 @@ absl::StatusOr<bool> ReplayPlan(const Matrix& matrix, const Plan& given,
                FormatPlan(plan));
   std::fflush(stdout);
   const absl::StatusOr<RunResult> result = subject->Run(plan, {});
+  std::fflush(stdout);  // What the scenario printed comes before its findings.
   if (!result.ok()) return result.status();
   for (const sim::Finding& finding : result->findings) {
     absl::FPrintF(stderr, "%s\n", finding.ToString());
