@@ -14,9 +14,9 @@ namespace faultline {
 struct LaneOptions {
   enum Purpose : uint8_t {
     kBarrier = 1,  // Signals.
-    kRegular = 2,  // Eager and active messages, and offers of large ones.
+    kRegular = 2,  // Eager and active messages, and the RTS of large ones.
     kSync = 4,     // One-sided operations and their notifications.
-    kCredit = 8,   // Credits, replies to offers, keepalive and goodbye.
+    kCredit = 8,   // Credits, CTS and FIN, keepalive and goodbye.
     kLarge = 16,   // The payload of large messages.
     kEverything = 31,
   };
@@ -76,9 +76,11 @@ struct DataPathOptions {
   // For each endpoint. Above it the peer gets no more credits until receives
   // take messages. Each message counts 128 bytes more than its payload.
   size_t max_unexpected_bytes = size_t{1} << 20;
-  // For all endpoints that have ended. Above it their oldest messages are lost.
+  // For all endpoints that have ended. Above it their oldest messages are
+  // dropped, and a receive is told.
   size_t max_orphaned_bytes = size_t{16} << 20;
-  // Registered buffers for payloads that are copied, for each device.
+  // Registered buffers for payloads that are copied, for each device. Each
+  // connection may have five more.
   int max_send_buffers = 1024;
   // Of a device's first CQ. Larger ones are added as connections need room.
   int cq_entries = 1024;

@@ -96,6 +96,28 @@ TEST(Manual, AGroupSharesACounter) {
   EXPECT_EQ(sum_of_tickets, 1U);
 }
 
+TEST(Manual, ATargetLearnsThatAWriterIsShutOut) {
+  sim::World world;
+  bool may_reuse = false;
+  world.Run("server", [&](sim::Host& host) {
+    const auto context = faultline::Context::Open(host.backend()).value();
+    const auto shut_out = [&](faultline::Endpoint writer) {
+      writer.Close(absl::ZeroDuration(), [&](const absl::Status& status) {
+        if (status.ok()) may_reuse = true;
+      });
+    };
+    ASSERT_TRUE(context->Listen("server:7471", shut_out).ok());
+    EXPECT_TRUE(
+        context->RunUntil([&] { return may_reuse; }, absl::Seconds(1)).ok());
+    EXPECT_EQ(context->counters()->live_endpoints.value(), 0);
+  });
+  world.Run("client", [](sim::Host& host) {
+    const auto context = faultline::Context::Open(host.backend()).value();
+    context->ConnectAndWait("server:7471").IgnoreError();
+  });
+  EXPECT_TRUE(world.Finish().empty());
+}
+
 TEST(Manual, TheFlightRecorderSeesAContext) {
   sim::World world;
   const faultline::Backend backend = world.host("server").backend();

@@ -66,5 +66,59 @@ TEST(Delivery, ABusyReceiverGetsEveryMessageFromBeforeAPortFlap) {
   ReceiveNumbered(cluster, receiver, kBacklog + 10);
 }
 
+TEST(Delivery, MessagesOutliveTheDeviceThatTookThem) {
+  Cluster cluster(R"(
+      die: point name=die -> pass
+      at die host=receiver -> device_fatal
+      completion host=receiver queue=recv after=die -> drop optional)");
+  Ends ends = cluster.Connect("sender", "receiver");
+  cluster.SetPace("receiver", absl::Seconds(1));
+  for (const size_t size : {0, 5, 8000}) {
+    ASSERT_OK(cluster.Send(ends.dialed, 1, Pattern(size, size)).status);
+  }
+  cluster.Mark("die");
+  cluster.RunFor(absl::Milliseconds(1));
+  cluster.SetPace("receiver", absl::ZeroDuration());
+  ASSERT_TRUE(cluster.Until(
+      [&] { return ends.accepted.info().state == EndpointState::kFailed; }));
+  for (const size_t size : {0, 5, 8000}) {
+    EXPECT_TRUE(Holds(cluster.Receive(ends.accepted, 1), Pattern(size, size)));
+  }
+}
+
+TEST(Delivery, ALargeMessageOutlivesItsCompletion) {
+  Cluster cluster(R"(
+      large: point name=large -> pass
+      completion host=receiver queue=recv after=large nth=2 -> drop)");
+  Ends ends = cluster.Connect("sender", "receiver");
+  cluster.RunFor(absl::Milliseconds(1));
+  std::string& buffer = cluster.Make<std::string>(20000, '\0');
+  Result& received = cluster.Make<Result>();
+  ASSERT_OK(
+      ends.accepted.Receive(1, absl::MakeSpan(buffer), received.callback())
+          .status());
+  cluster.Mark("large");
+  ASSERT_OK(cluster.Send(ends.dialed, 1, Pattern(1, 20000)).status);
+  ASSERT_TRUE(
+      cluster.Until([&] { return received.has_value(); }, absl::Seconds(60)));
+  EXPECT_OK(received->status);
+  EXPECT_EQ(buffer, Pattern(1, 20000));
+  EXPECT_FALSE(ends.accepted.info().status.ok());
+}
+
+TEST(Delivery, AListenerThatGaveAHandshakeUpStillDeliversWhatCameAfterIt) {
+  Cluster cluster(R"(
+      bootstrap host=sender kind=request nth=3 -> cut
+      completion host=receiver queue=recv -> drop)");
+  ContextOptions options;
+  options.connections.handshake_timeout = absl::Milliseconds(100);
+  Context& receiver = cluster.Open("receiver", options);
+  Endpoint dialed =
+      *cluster.Open("sender").Connect(Cluster::Address("receiver"));
+  ASSERT_OK(cluster.Send(dialed, 1, "early").status);
+  ASSERT_EQ(receiver.counters()->connections_established.value(), 0);
+  EXPECT_TRUE(Holds(cluster.Receive(receiver, 1), "early"));
+}
+
 }  // namespace
 }  // namespace faultline::promises

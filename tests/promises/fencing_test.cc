@@ -44,5 +44,69 @@ TEST(Fencing, AnEndpointIsNotReadyAgainWhileAnOldQpCanTakeALatePut) {
   EXPECT_EQ(memory.bytes, "fresh");
 }
 
+TEST(Fencing, CloseSaysOkOnlyOnceNoQpCanTakeAPut) {
+  Cluster cluster(R"(
+      modify_qp host=target to=ERR -> ignore
+      destroy_qp host=target -> EBUSY)");
+  Ends ends = cluster.Connect("writer", "target");
+  const Exposed& memory = cluster.Expose("target", 5);
+  const RemoteKey key = memory.Key();
+  Answer& closed = cluster.Make<Answer>();
+  ends.accepted.Close(absl::ZeroDuration(), closed.callback());
+  ASSERT_TRUE(cluster.Until([&] { return closed.has_value(); }));
+  EXPECT_FALSE(closed.ok());
+  ASSERT_OK(cluster.Put(ends.dialed, key, "still").status);
+
+  cluster.StopFaults();
+  ASSERT_TRUE(cluster.Until([&] { return closed.ok(); }));
+  EXPECT_FALSE(cluster.Put(ends.dialed, key, "after").status.ok());
+  EXPECT_EQ(memory.bytes, "still");
+  // Other peers keep the key.
+  Ends other = cluster.Connect("other", "target");
+  EXPECT_OK(cluster.Put(other.dialed, key, "other").status);
+}
+
+TEST(Fencing, APeerThatWasShutOutCannotReconnect) {
+  Cluster cluster;
+  cluster.Open("writer", Reconnecting());
+  cluster.Open("target", Reconnecting());
+  Ends ends = cluster.Connect("writer", "target");
+  const RemoteKey key = cluster.Expose("target", 5).Key();
+  Answer& closed = cluster.Make<Answer>();
+  ends.accepted.Close(absl::ZeroDuration(), closed.callback());
+  ASSERT_TRUE(cluster.Until([&] { return closed.ok(); }));
+
+  EXPECT_FALSE(cluster.Put(ends.dialed, key, "first").status.ok());
+  ASSERT_TRUE(cluster.Until(
+      [&] { return ends.dialed.info().state == EndpointState::kFailed; },
+      absl::Milliseconds(100)));
+  EXPECT_TRUE(transport_tests::Says(ends.dialed.info().status,
+                                    absl::StatusCode::kUnavailable,
+                                    "closed for good"));
+}
+
+TEST(Fencing, AListenerThatDoesNotReconnectStillFencesItsOldEndpoint) {
+  Cluster cluster(R"(
+      put: point name=put -> pass
+      packet host=writer kind=request after=put nth=1 -> delay 500ms
+      modify_qp host=target to=ERR -> EINVAL
+      destroy_qp host=target -> EBUSY)");
+  cluster.Open("writer", Reconnecting());
+  Ends ends = cluster.Connect("writer", "target");
+  const RemoteKey key = cluster.Expose("target", 5).Key();
+  cluster.Mark("put");
+  const Completion late = cluster.Do([&](Callback&& done) {
+    return ends.dialed.Put(cluster.Make<std::string>("stale"), key, 0,
+                           std::move(done),
+                           {.timeout = absl::Milliseconds(10)});
+  });
+  ASSERT_EQ(late.outcome, Outcome::kUnknown);
+  cluster.RunFor(absl::Seconds(1));
+  EXPECT_EQ(ends.dialed.info().state, EndpointState::kReconnecting);
+  cluster.StopFaults();
+  EXPECT_TRUE(
+      cluster.Until([&] { return ends.dialed.info().generation == 2; }));
+}
+
 }  // namespace
 }  // namespace faultline::promises

@@ -45,5 +45,27 @@ TEST(Gaps, ALargeMessageThatWasLostFailsTheReceiveThatWouldHaveTakenIt) {
   EXPECT_TRUE(Holds(cluster.Receive(ends.accepted, 1), "after"));
 }
 
+TEST(Gaps, AMessageThatNeverArrivedFailsOnlyAReceiveOfItsTag) {
+  Cluster cluster(R"(
+      cut: point name=cut -> pass
+      at cut host=sender -> partition receiver
+      at cut+700ms host=sender -> heal receiver)");
+  cluster.Open("sender", Reconnecting());
+  cluster.Open("receiver", Reconnecting());
+  Ends ends = cluster.Connect("sender", "receiver");
+  cluster.Mark("cut");
+  cluster.RunFor(absl::Milliseconds(1));
+  ASSERT_EQ(cluster.Send(ends.dialed, 1, "lost").outcome, Outcome::kUnknown);
+  ASSERT_TRUE(cluster.Reconnects(ends, 2));
+  ASSERT_OK(cluster.Send(ends.dialed, 2, "other").status);
+  ASSERT_OK(cluster.Send(ends.dialed, 1, "later").status);
+
+  Context& anyone = cluster.context("receiver");
+  EXPECT_TRUE(Holds(cluster.Receive(anyone, 2), "other"));
+  EXPECT_EQ(cluster.Receive(anyone, 1).result.status.code(),
+            absl::StatusCode::kDataLoss);
+  EXPECT_TRUE(Holds(cluster.Receive(anyone, 1), "later"));
+}
+
 }  // namespace
 }  // namespace faultline::promises

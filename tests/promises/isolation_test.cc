@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -98,6 +99,51 @@ TEST(Isolation, APeerGetsNoMoreRoomForUnreadMessagesByReconnecting) {
         << "message " << i;
   }
   EXPECT_OK(cluster.Send(ends.dialed, 1, "there is room again").status);
+}
+
+// The CQ looks empty meanwhile, so its room must not go to new connections.
+TEST(Isolation, FlushesThatComeAfterTheirQpsHaveGoneOverrunNoCq) {
+  Cluster cluster(R"(
+      set wcs_at_destroy=keep
+      late: point name=late -> pass
+      completion host=server after=late nth=1 -> delay 2s)");
+  const ContextOptions options = {
+      .data = {.lanes = {{.send_depth = 4, .receive_depth = 4}},
+               .cq_entries = 1}};
+  Context& client = cluster.Open("client", options);
+  const Counter& events =
+      cluster.Open("server", options).counters()->async_events;
+  Ends first = cluster.Connect("client", "server");
+  cluster.Mark("late");
+  first.accepted.Close(absl::ZeroDuration());
+  for (int i = 0; i < 6; ++i) {
+    cluster.RunFor(absl::Milliseconds(100));
+    cluster.Connect("client", "server").accepted.Close(absl::ZeroDuration());
+  }
+  cluster.RunFor(absl::Seconds(3));
+  EXPECT_EQ(events.value(), 0);
+  EXPECT_EQ(client.counters()->connections_established.value(), 7);
+}
+
+TEST(Isolation, BadClientsCannotFloodTheLog) {
+  Cluster cluster;
+  auto& lines = cluster.Make<std::vector<std::string>>();
+  ContextOptions options;
+  options.hooks.log = [&](LogLevel, absl::string_view line) {
+    lines.emplace_back(line);
+  };
+  const Counter& rejected =
+      cluster.Open("server", options).counters()->handshakes_rejected;
+  Context& stranger =
+      cluster.Open("stranger", {.connections = {.job_keys = {"wrong"}}});
+  for (int i = 0; i < 200; ++i) {
+    ASSERT_OK(stranger.Connect(Cluster::Address("server")).status());
+  }
+  cluster.RunFor(absl::Seconds(5));
+  EXPECT_EQ(rejected.value(), 200);
+  ASSERT_EQ(lines.size(), 11);
+  EXPECT_TRUE(lines.back().starts_with("190 lines were left out; the last: "))
+      << lines.back();
 }
 
 }  // namespace

@@ -13,6 +13,7 @@ namespace {
 constexpr size_t kBytesPerMessage = 128;
 // An id is a generation above an index.
 constexpr uint64_t kNextMessageId = uint64_t{1} << 32;
+constexpr size_t kMostSlackBytes = size_t{4} << 20;
 // Beyond so many peers, the drops of the oldest lose their source.
 constexpr size_t kMostPeersWithDrops = 64;
 
@@ -34,18 +35,27 @@ Unexpected* Backlog::New(Peer& source, Flow flow, absl::string_view payload) {
   message->order = ++last_order_;
   message->peer = source.shared_from_this();
   message->connection = source.connections;
-  message->payload.assign(payload.begin(), payload.end());
+  SetPayload(*message, payload);
   return message;
+}
+
+// Without a limit on the slack, small messages in what large ones have left
+// would hold far more than they are counted for.
+void Backlog::SetPayload(Unexpected& message, absl::string_view payload) {
+  std::vector<char>& bytes = message.payload;
+  slack_bytes_ -= bytes.capacity() - bytes.size();
+  bytes.assign(payload.begin(), payload.end());
+  if (slack_bytes_ + bytes.capacity() - bytes.size() > kMostSlackBytes) {
+    std::vector<char>(bytes).swap(bytes);
+  }
+  slack_bytes_ += bytes.capacity() - bytes.size();
 }
 
 void Backlog::Free(Unexpected* message) {
   message->id += kNextMessageId;
   message->claimed = false;
   message->peer.reset();
-  // Only a message from self() can be so large.
-  if (message->payload.capacity() > core_.layout.message_buffer_bytes()) {
-    std::vector<char>().swap(message->payload);
-  }
+  SetPayload(*message, {});
   free_.PushBack(message);
 }
 

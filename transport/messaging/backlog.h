@@ -67,6 +67,7 @@ class Backlog {
   void ForgetOrphans();
 
  private:
+  void SetPayload(Unexpected& message, absl::string_view payload);
   void Lose(Unexpected* message, Loss::Kind kind);
   void BoundLivePeer(Peer& peer, Flow flow, const Channel& channel);
   void BoundOrphans();
@@ -79,6 +80,8 @@ class Backlog {
   List<Unexpected, &Unexpected::by_owner> free_;
   List<Unexpected, &Unexpected::orphan> orphans_;
   size_t orphaned_bytes_ = 0;
+  // Allocated for payloads and not in use, which saves allocating again.
+  size_t slack_bytes_ = 0;
   // The peers that have a drop to be told of, oldest first.
   std::deque<std::shared_ptr<Peer>> dropped_from_;
 };
