@@ -45,7 +45,9 @@ Cluster::~Cluster() {
 }
 
 Context& Cluster::Open(const std::string& host, ContextOptions options) {
-  options.hooks.log = [this, host](LogLevel, absl::string_view line) {
+  options.hooks.log = [this, host, own = options.hooks.log](
+                          LogLevel level, absl::string_view line) {
+    if (own) own(level, line);
     absl::StrAppend(&log_, absl::FormatDuration(world().now()), " ", host, ": ",
                     line, "\n");
   };

@@ -106,6 +106,20 @@ TEST(Delivery, ALargeMessageOutlivesItsCompletion) {
   EXPECT_FALSE(ends.accepted.info().status.ok());
 }
 
+// With no pad, these few bytes come inside the CQE, and the CPU stores them.
+TEST(Delivery, ASmallPartOfALargeMessageLandsInARegionThatHasAKey) {
+  Cluster cluster("set max_sge=1");
+  Ends ends = cluster.Connect("sender", "receiver");
+  Exposed& memory = cluster.Expose("receiver", 16);
+  Result& received = cluster.Make<Result>();
+  ASSERT_OK(ends.accepted.Receive(1, memory.region.All(), received.callback())
+                .status());
+  ASSERT_OK(cluster.Send(ends.dialed, 1, Pattern(7, 20000)).status);
+  ASSERT_TRUE(cluster.Until([&] { return received.has_value(); }));
+  EXPECT_EQ(received->status.code(), absl::StatusCode::kOutOfRange);
+  EXPECT_EQ(memory.bytes, Pattern(7, 20000).substr(0, 16));
+}
+
 TEST(Delivery, AListenerThatGaveAHandshakeUpStillDeliversWhatCameAfterIt) {
   Cluster cluster(R"(
       bootstrap host=sender kind=request nth=3 -> cut

@@ -137,17 +137,6 @@ void Lane::Detach() {
   }
 }
 
-ibv_sge Lane::PadAt(size_t slot) const {
-  assert(posts_callers_buffers());
-  return {reinterpret_cast<uintptr_t>(buffers_.data + slot * kPadBytes),
-          kPadBytes, buffers_.lkey};
-}
-
-ibv_sge Lane::ClearedPadFor(uint64_t count) const {
-  PadOf(count)[kPadBytes - 1] = 0;
-  return PadAt(count % shape.receive_slots);
-}
-
 void Lane::Park(const char* buffer) {
   // No correct peer has credits for more.
   if (std::cmp_greater_equal(parked_.size(), shape.receive_slots)) return;

@@ -2,6 +2,7 @@
 #ifndef FAULTLINE_TRANSPORT_CHANNEL_LANE_H_
 #define FAULTLINE_TRANSPORT_CHANNEL_LANE_H_
 
+#include <cassert>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -48,13 +49,15 @@ class Lane {
   bool posts_callers_buffers() const {
     return shape.receives == LaneOptions::Receives::kCaller;
   }
-  // On such a lane: the pad that is sent, and the one for the receive that is
+  // On such a lane: the pad that is sent, and the buffer of the receive that is
   // posted after `count` others.
-  ibv_sge PadToSend() const { return PadAt(shape.receive_slots); }
-  char* PadOf(uint64_t count) const {
-    return buffers_.data + count % shape.receive_slots * kPadBytes;
+  ibv_sge PadToSend() const {
+    return own_key().Entry(part_buffers()[shape.receive_slots].pad, kPadBytes);
   }
-  ibv_sge ClearedPadFor(uint64_t count) const;
+  PartBuffer& PartBufferOf(uint64_t count) const {
+    return part_buffers()[count % shape.receive_slots];
+  }
+  LocalKey own_key() const { return {buffers_.lkey}; }
 
   // Keeps a copy of an SRQ's buffer that cannot be delivered yet.
   void Park(const char* buffer);
@@ -109,7 +112,10 @@ class Lane {
   // For an SRQ: how many of its buffers the peer's credits can fill.
   int receive_room() const;
   int cq_room() const { return shape.send_depth + receive_room(); }
-  ibv_sge PadAt(size_t slot) const;
+  PartBuffer* part_buffers() const {
+    assert(posts_callers_buffers());
+    return reinterpret_cast<PartBuffer*>(buffers_.data);
+  }
   absl::Status ReserveBuffers();
   bool NextMessageHasLanded() const;
   void TellCq() const;

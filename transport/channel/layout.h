@@ -17,16 +17,23 @@ namespace faultline::internal {
 // The lanes of a table, and the one that stands in for them all.
 inline constexpr int kMaxLaneShapes = kFlows + 1;
 
+// What the large lane has for each receive.
+struct PartBuffer {
+  // Takes a part that is small enough to come inside its CQE.
+  char small[kScatterBytes];
+  char pad[kPadBytes];
+};
+
 struct LaneShape : LaneOptions {
   bool Carries(int flow) const { return (purposes >> flow & 1) != 0; }
   // "regular+large".
   std::string Name() const;
 
-  // All of its own buffers: one for each receive; or on a kCaller lane a pad
-  // for each, and one to send.
+  // All of its own buffers: one for each receive, and on a kCaller lane one
+  // more, whose pad is sent.
   size_t BlockBytes() const {
     const auto slots = static_cast<size_t>(receive_slots);
-    return receives == Receives::kCaller ? (slots + 1) * kPadBytes
+    return receives == Receives::kCaller ? (slots + 1) * sizeof(PartBuffer)
                                          : slots * buffer_bytes;
   }
 

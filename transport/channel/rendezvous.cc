@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <cstring>
 #include <utility>
 
 #include "transport/channel/channel.h"
@@ -11,11 +12,24 @@
 
 namespace faultline::internal {
 
-// Packing makes room for the pad, but the CPU cannot pack GPU memory.
+namespace {
+
+// If a small part comes with no pad, mlx5 has the CPU store it at the entry's
+// address, which in a region that peers can reach is not the memory's own.
+bool IsCopied(const Operation& receive, size_t part_bytes) {
+  return part_bytes <= kScatterBytes &&
+         !MemoryRegistry::IsDeviceMemory(receive.registration);
+}
+
+}  // namespace
+
+// Packing makes room for the pad. The CPU cannot pack GPU memory, so that goes
+// without, unless the peer may be receiving into its own.
 size_t Rendezvous::MaxPieces(bool on_device) const {
   const bool padded =
       lane().posts_callers_buffers() && wiring_.terms.pad_bytes != 0;
-  return std::min<size_t>(lane().max_send_sge - (padded && !on_device ? 1 : 0),
+  const bool needs_pad = !on_device || wiring_.terms.peer.wants_rendezvous != 0;
+  return std::min<size_t>(lane().max_send_sge - (padded && needs_pad ? 1 : 0),
                           kMaxPieces);
 }
 
@@ -140,9 +154,13 @@ void Rendezvous::PostReceives() {
     Operation& receive = *unposted_;
     const size_t length = std::min<size_t>(receive.size - receive.cleared,
                                            wiring_.terms.part_bytes());
+    PartBuffer& own = lane().PartBufferOf(parts_posted_);
+    own.pad[kPadBytes - 1] = 0;
     ibv_sge pieces[] = {
-        receive.local_key.Entry(receive.data + receive.cleared, length),
-        lane().ClearedPadFor(parts_posted_)};
+        IsCopied(receive, length)
+            ? lane().own_key().Entry(own.small, length)
+            : receive.local_key.Entry(receive.data + receive.cleared, length),
+        lane().own_key().Entry(own.pad, kPadBytes)};
     const int error = lane().receives.PostOne(
         {pieces, wiring_.terms.pad_bytes != 0 ? size_t{2} : size_t{1}});
     lane().receive_refused = error != 0;
@@ -183,14 +201,19 @@ const char* Rendezvous::OnPart(const ibv_wc& completion) {
 
 void Rendezvous::Salvage() {
   while (!incoming_.empty() && lane().arrived < parts_posted_ &&
-         lane().PadOf(lane().arrived)[kPadBytes - 1] != 0) {
+         lane().PartBufferOf(lane().arrived).pad[kPadBytes - 1] != 0) {
     TakePart();
   }
 }
 
 void Rendezvous::TakePart() {
   Operation& receive = *incoming_.front();
-  receive.arrived += NextPartBytes();
+  const size_t length = NextPartBytes();
+  if (IsCopied(receive, length)) {
+    std::memcpy(receive.data + receive.arrived,
+                lane().PartBufferOf(lane().arrived).small, length);
+  }
+  receive.arrived += length;
   assert(receive.arrived <= receive.cleared);
   ++lane().arrived;
   if (unposted_ != nullptr) wiring_.channel.Wake();

@@ -77,6 +77,9 @@ static_assert(sizeof(Trailer) == 12);
 // last byte does for the part what a trailer does. And since the two together
 // never fit a CQE, the CPU never has to store the part, which may be for a GPU.
 inline constexpr uint32_t kPadBytes = 72;
+// The most that mlx5 delivers inside a CQE.
+inline constexpr uint32_t kScatterBytes = 64;
+static_assert(kPadBytes > kScatterBytes);
 
 // A field of a message, which may lie at any address.
 template <typename Field>
