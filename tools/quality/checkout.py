@@ -1,7 +1,9 @@
 """The checkout that these scripts measure."""
 
 import re
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -18,6 +20,16 @@ def tracked_files(*patterns: str) -> list[str]:
     command = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
     names = subprocess.check_output([*command, *patterns], cwd=ROOT, text=True)
     return sorted(name for name in names.splitlines() if (ROOT / name).is_file())
+
+
+def copy_checkout(work: Path) -> None:
+    """Copies those files, and the user's Bazel settings, to `work`."""
+    if work == ROOT or ROOT in work.parents:
+        sys.exit("--work must be outside the checkout")
+    for name in [*tracked_files(), "user.bazelrc"]:
+        if (ROOT / name).exists():
+            (work / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(ROOT / name, work / name)
 
 
 def is_measured(path: str) -> bool:

@@ -156,7 +156,7 @@ def find_mutants(path: str, text: str) -> list[Mutant]:
 
 # MUTANT=N turns mistake N on. With MUTANTS_REACHED=DIR, each that the program
 # passes through leaves a file there.
-_SWITCH = """\
+SWITCH = """\
 #ifndef MUTANT_SWITCH
 #define MUTANT_SWITCH
 #pragma GCC diagnostic ignored "-Wdangling-else"
@@ -196,4 +196,4 @@ def with_switches(text: str, numbered: list[tuple[int, Mutant]]) -> str:
         else:
             code = f"{switch} != static_cast<bool>({code})"
         text = text[: mutant.start] + code + text[mutant.end :]
-    return _SWITCH + text
+    return SWITCH + text
