@@ -84,7 +84,8 @@ void AppendChoices(std::string& text, const std::string& host,
   std::string line;
   for (const uint32_t value : values) {
     if (line.size() >= kFullLine) {
-      absl::StrAppend(&text, start, std::exchange(line, ""), "\n");
+      absl::StrAppend(&text, start, line, "\n");
+      line.clear();
     }
     absl::StrAppend(&line, " ", value);
   }
