@@ -1,27 +1,29 @@
 #include "transport/channel/terms.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/utility/utility.h"
 
 namespace faultline::internal {
 
 absl::StatusOr<Terms> Terms::Settle(const Parameters& own,
                                     const Agreement& agreement) {
-  absl::StatusOr<Parameters> peer =
+  const absl::StatusOr<Parameters> peer =
       Parameters::Parse(agreement.peer_parameters);
   if (!peer.ok()) return peer.status();
   if (agreement.max_message_bytes < kMinBufferBytes) {
     return absl::InvalidArgumentError(absl::StrCat(
         "the largest message cannot be ", agreement.max_message_bytes));
   }
-  Terms terms = {.send_epoch = agreement.epoch,
-                 .receive_epoch = agreement.epoch,
-                 .max_message_bytes = agreement.max_message_bytes,
-                 .has_atomics = agreement.has_atomics,
-                 .peer_instance = agreement.peer_instance,
-                 .peer = *std::move(peer)};
+  // In place: g++ 12 warns wrongly about a move of the optional extension.
+  absl::StatusOr<Terms> settled(absl::in_place);
+  Terms& terms = *settled;
+  terms.send_epoch = terms.receive_epoch = agreement.epoch;
+  terms.max_message_bytes = agreement.max_message_bytes;
+  terms.has_atomics = agreement.has_atomics;
+  terms.peer_instance = agreement.peer_instance;
+  terms.peer = *peer;
   if (terms.peer.extension.has_value() && own.extension.has_value()) {
     terms.send_epoch = terms.peer.extension->epoch;
     terms.receive_epoch = own.extension->epoch;
@@ -40,7 +42,7 @@ absl::StatusOr<Terms> Terms::Settle(const Parameters& own,
   if (terms.peer.wants_rendezvous == 0) {
     terms.tagged_eager_limit = terms.eager_limit;
   }
-  return terms;
+  return settled;
 }
 
 }  // namespace faultline::internal
