@@ -133,6 +133,10 @@ void Fabric::SetFaultPoints(FaultPoints* points) {
   network_->NoteChange();
 }
 
+FaultPoints* Fabric::fault_points() const {
+  return network_->has_faults() ? &network_->faults() : nullptr;
+}
+
 void Fabric::ReleaseCompletions(uint64_t hold) {
   for (const std::unique_ptr<nic::Node>& node : network_->nodes()) {
     nic::ForEachLive<nic::Cq>(*node,

@@ -110,6 +110,7 @@ class Fabric {
 
   // Not owned; null for none.
   void SetFaultPoints(FaultPoints* points);
+  FaultPoints* fault_points() const;
   void ReleaseCompletions(uint64_t hold);
 
   absl::Status PortDown(const PortScope& scope);
