@@ -301,6 +301,10 @@ class Searcher {
     const auto workload = [&](size_t i) {
       Plan plan = options_.base;
       plan.seed = seeds[i];
+      // Listing sites makes messages travel as packets. A replay, and a run
+      // with faults aimed at those sites, must have the same times.
+      plan.settings.insert(plan.settings.begin(),
+                           {.key = "whole_messages", .value = "off"});
       return plan;
     };
     std::vector<CellResult> runs =
