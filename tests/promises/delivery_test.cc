@@ -1,9 +1,11 @@
 // Promise 1: done means delivered.
 #include <cstdint>
+#include <memory>
 
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
 #include "tests/promises/cluster.h"
+#include "verbs_sim/device/device_memory.h"
 
 namespace faultline::promises {
 namespace {
@@ -118,6 +120,24 @@ TEST(Delivery, ASmallPartOfALargeMessageLandsInARegionThatHasAKey) {
   ASSERT_TRUE(cluster.Until([&] { return received.has_value(); }));
   EXPECT_EQ(received->status.code(), absl::StatusCode::kOutOfRange);
   EXPECT_EQ(memory.bytes, Pattern(7, 20000).substr(0, 16));
+}
+
+TEST(Delivery, ASmallMessageReachesGpuMemoryWhereThereCanBeNoPad) {
+  Cluster cluster("set max_sge=1");
+  const auto& gpu = cluster.Make<std::unique_ptr<sim::DeviceMemory>>(
+      sim::DeviceMemory::Allocate(4096).value());
+  Context& receiver =
+      cluster.Open("receiver", {.data = {.receive_into_device_memory = true}});
+  Ends ends = cluster.Connect("sender", "receiver");
+  const Region& region = cluster.Make<Region>(
+      receiver.Register(gpu->address(), 4096, {.kind = MemoryKind::kDevice})
+          .value());
+  Result& received = cluster.Make<Result>();
+  ASSERT_OK(receiver.Receive(1, region.All(), received.callback()).status());
+  ASSERT_OK(cluster.Send(ends.dialed, 1, "small").status);
+  ASSERT_TRUE(cluster.Until([&] { return received.has_value(); }));
+  EXPECT_OK(received->status);
+  EXPECT_EQ(std::string(gpu->contents().data(), 5), "small");
 }
 
 TEST(Delivery, AListenerThatGaveAHandshakeUpStillDeliversWhatCameAfterIt) {

@@ -49,11 +49,12 @@ void Rendezvous::OnCts(uint64_t id, const Control& control) {
     if (wiring_.running()) wiring_.channel.Reject("a CTS for no RTS");
     return;
   }
-  const bool in_parts = lane().posts_callers_buffers();
+  const bool in_parts = lane().posts_callers_buffers() && control.address == 0;
   const size_t part_bytes = wiring_.terms.part_bytes();
   // Whole parts only, so that a peer cannot make this queue a request a byte.
   const bool sound =
       control.length <= send->size - send->cleared &&
+      (in_parts || send->cleared == 0) &&
       (control.last != 0 ? (!in_parts || control.length <= part_bytes) &&
                                (control.length > 0 || send->cleared == 0)
                          : in_parts && control.length == part_bytes);
@@ -106,14 +107,17 @@ void Rendezvous::Acknowledge(uint64_t rts_id) {
 
 absl::Status Rendezvous::Receive(Operation* receive) {
   assert(wiring_.channel.answers_rts() && receive->size > 0);
-  const bool in_parts = lane().posts_callers_buffers();
+  const bool in_parts =
+      lane().posts_callers_buffers() &&
+      (wiring_.terms.pad_bytes != 0 ||
+       !MemoryRegistry::IsDeviceMemory(receive->registration));
   absl::Status status =
       in_parts ? sender_.Pin(*receive, /*writing=*/true) : OpenWindow(*receive);
   if (!status.ok()) return status;
   if (in_parts && unposted_ == nullptr) unposted_ = receive;
   receive->cleared = receive->arrived = 0;
   receive->channel = &wiring_.channel;
-  incoming_.PushBack(receive);
+  (in_parts ? incoming_ : awaiting_fin_).PushBack(receive);
   wiring_.channel.Wake();
   return absl::OkStatus();
 }
@@ -217,18 +221,18 @@ void Rendezvous::TakePart() {
   assert(receive.arrived <= receive.cleared);
   ++lane().arrived;
   if (unposted_ != nullptr) wiring_.channel.Wake();
-  if (receive.arrived == receive.size) FinishReceive();
+  if (receive.arrived == receive.size) FinishOldest(incoming_);
 }
 
 void Rendezvous::OnFin() {
-  if (incoming_.empty() || lane().posts_callers_buffers()) {
+  if (awaiting_fin_.empty()) {
     return wiring_.channel.Reject("a FIN for no CTS");
   }
-  FinishReceive();
+  FinishOldest(awaiting_fin_);
 }
 
-void Rendezvous::FinishReceive() {
-  Operation* receive = incoming_.PopFront();
+void Rendezvous::FinishOldest(OperationList& receives) {
+  Operation* receive = receives.PopFront();
   wiring_.counters.bytes_received.Add(static_cast<int64_t>(receive->size));
   wiring_.core.operations.ConcludeReceive(receive);
 }
@@ -236,8 +240,8 @@ void Rendezvous::FinishReceive() {
 void Rendezvous::Conclude(const absl::Status& cause) {
   AbandonSends(cause);
   unposted_ = nullptr;
-  while (Operation* receive = incoming_.PopFront()) {
-    sender_.Abort(receive, cause);
+  for (OperationList* receives : {&incoming_, &awaiting_fin_}) {
+    while (Operation* each = receives->PopFront()) sender_.Abort(each, cause);
   }
 }
 

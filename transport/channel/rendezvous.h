@@ -15,14 +15,17 @@
 namespace faultline::internal {
 
 // The receiver posts its own buffer on the large lane, and its CTS lets the
-// sender send into it, so no key changes hands. Without such a lane the CTS has
-// a key for exactly that buffer; the sender writes, and then sends a FIN.
+// sender send into it, so no key changes hands. Without such a lane, or for GPU
+// memory with no pad to protect it, the CTS has a key for exactly that buffer;
+// the sender writes, and then sends a FIN.
 class Rendezvous {
  public:
   Rendezvous(Wiring& wiring, Sender& sender)
       : wiring_(wiring), sender_(sender) {}
 
-  bool idle() const { return awaiting_cts_.empty() && incoming_.empty(); }
+  bool idle() const {
+    return awaiting_cts_.empty() && incoming_.empty() && awaiting_fin_.empty();
+  }
 
   // Sending.
 
@@ -59,12 +62,14 @@ class Rendezvous {
   absl::Status OpenWindow(Operation& receive);
   uint32_t NextPartBytes() const;
   void TakePart();
-  void FinishReceive();
+  void FinishOldest(OperationList& receives);
 
   Wiring& wiring_;
   Sender& sender_;
   OperationList awaiting_cts_;
-  // Receives whose payload is on its way, and the first that is not all posted.
+  // Receives whose payload is being written through a key.
+  OperationList awaiting_fin_;
+  // Those whose payload comes in parts, and the first that is not all posted.
   OperationList incoming_;
   Operation* unposted_ = nullptr;
   uint64_t parts_posted_ = 0;

@@ -106,7 +106,7 @@ struct Control {
   // when nothing follows it.
   uint16_t sent[kFlows];
   // For kCts: whether the receiver wants no more after this, and where the
-  // bytes go if there is no lane for them.
+  // bytes go if they are to be written.
   uint16_t last;
   uint32_t rkey;
   uint64_t address;
