@@ -85,6 +85,26 @@ TEST(Fencing, APeerThatWasShutOutCannotReconnect) {
                                     "closed for good"));
 }
 
+TEST(Fencing, APeerIsShutOutEvenIfItsReconnectIsAlreadyWaiting) {
+  Cluster cluster(R"(
+      put: point name=put -> pass
+      completion host=writer queue=send after=put nth=1 -> status=RETRY_EXC_ERR
+      modify_qp host=target to=ERR nth=1 -> delay 500ms)");
+  cluster.Open("writer", Reconnecting());
+  Ends ends = cluster.Connect("writer", "target");
+  const RemoteKey key = cluster.Expose("target", 5).Key();
+  cluster.Mark("put");
+  ASSERT_FALSE(cluster.Put(ends.dialed, key, "first").status.ok());
+  cluster.RunFor(absl::Milliseconds(250));
+  ASSERT_EQ(ends.accepted.info().state, EndpointState::kReady);
+
+  Answer& closed = cluster.Make<Answer>();
+  ends.accepted.Close(absl::ZeroDuration(), closed.callback());
+  ASSERT_TRUE(cluster.Until([&] { return closed.ok(); }));
+  EXPECT_FALSE(cluster.Put(ends.dialed, key, "again").status.ok());
+  EXPECT_EQ(ends.dialed.info().state, EndpointState::kFailed);
+}
+
 TEST(Fencing, AListenerThatDoesNotReconnectStillFencesItsOldEndpoint) {
   Cluster cluster(R"(
       put: point name=put -> pass

@@ -101,6 +101,11 @@ bool Directory::MakeWayFor(const Attempt& attempt) {
 void Directory::RefuseReconnects(const EndpointControl& endpoint) {
   const std::optional<Origin>& origin = endpoint.plan().origin;
   if (!origin.has_value() || !refused_.insert(*origin).second) return;
+  // A reconnect may have been let in already, and wait for the QPs to stop.
+  if (const auto next = by_origin_.find(*origin);
+      next != by_origin_.end() && next->second != &endpoint) {
+    next->second->Close(env().platform.Now());
+  }
   refused_in_order_.push_back(*origin);
   if (refused_.size() <= kMostRefusedOrigins) return;
   refused_.erase(refused_in_order_.front());
