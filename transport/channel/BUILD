@@ -1,4 +1,4 @@
-load("//tools/build:cc.bzl", "cc_library")
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:transport_and_tests"])
 
@@ -26,5 +26,20 @@ cc_library(
         "@com_google_absl//absl/strings:str_format",
         "@com_google_absl//absl/time",
         "@com_google_absl//absl/types:span",
+    ],
+)
+
+cc_test(
+    name = "channel_test",
+    size = "small",
+    srcs = glob(["*_test.cc"]),
+    deps = [
+        ":channel",
+        "//transport/testing:explore",
+        "//transport/testing:rig",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+        "@com_google_googletest//:gtest_main",
     ],
 )

@@ -1,4 +1,4 @@
-load("//tools/build:cc.bzl", "cc_library")
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:transport_and_tests"])
 
@@ -33,5 +33,18 @@ cc_library(
         "@com_google_absl//absl/strings:str_format",
         "@com_google_absl//absl/time",
         "@com_google_absl//absl/types:span",
+    ],
+)
+
+cc_test(
+    name = "connection_test",
+    size = "small",
+    srcs = [
+        "settlement.h",
+        "settlement_test.cc",
+    ],
+    deps = [
+        "//transport/testing:explore",
+        "@com_google_googletest//:gtest_main",
     ],
 )

@@ -26,12 +26,15 @@ cc_library(
 cc_test(
     name = "device_test",
     size = "small",
-    srcs = ["device_test.cc"],
+    srcs = glob(["*_test.cc"]),
     tags = ["threads"],
     deps = [
         ":device",
         "//transport/platform",
+        "//transport/testing:fake_platform",
+        "//transport/verbs:mock",
         "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
         "@com_google_googletest//:gtest_main",
     ],
 )

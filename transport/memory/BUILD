@@ -1,4 +1,4 @@
-load("//tools/build:cc.bzl", "cc_library")
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:transport_and_tests"])
 
@@ -18,5 +18,16 @@ cc_library(
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
+    ],
+)
+
+cc_test(
+    name = "memory_test",
+    size = "small",
+    srcs = ["retirement_test.cc"],
+    deps = [
+        ":memory",
+        "@com_google_absl//absl/status",
+        "@com_google_googletest//:gtest_main",
     ],
 )
