@@ -33,6 +33,8 @@ cc_library(
         "generator.cc",
         "script_writer.cc",
         "script_writer.h",
+        "step_drawer.cc",
+        "step_drawer.h",
     ],
     hdrs = [
         "choices.h",
@@ -74,6 +76,7 @@ cc_library(
     ],
     hdrs = [
         "issuer.h",
+        "lease.h",
         "links.h",
         "player.h",
         "regions.h",

@@ -28,12 +28,25 @@ Tick OrphanedAt(const Facts& facts, int sender) {
   return tick;
 }
 
+// A group that fails leaves, from each rank, a collective's message and a
+// notice of the failure.
+size_t UnreadOfGroup(const Facts& facts, int host) {
+  const bool failed =
+      std::ranges::any_of(facts.history().calls, [](const Call& call) {
+        return call.action >= Action::kJoin &&
+               call.action <= Action::kAllGather && call.succeeded() == kNever;
+      });
+  const size_t largest =
+      kMessageOverhead + RegularLane(facts.options(host)).buffer_bytes;
+  return failed ? 2 * largest * (facts.history().hosts.size() - 1) : 0;
+}
+
 // Whether max_orphaned_bytes can have forced out a message of `sender`.
 bool CanOverflow(const Facts& facts, int sender) {
   const Tick drained = facts.history().drained;
   if (OrphanedAt(facts, sender) > drained) return false;
   const int receiver = facts.PeerOf(sender);
-  size_t bytes = 0;
+  size_t bytes = UnreadOfGroup(facts, receiver);
   for (const Operation* op : facts.operations()) {
     const bool is_kept = op->action == Action::kSend ||
                          op->action == Action::kSignal ||
@@ -49,6 +62,22 @@ bool CanOverflow(const Facts& facts, int sender) {
   return bytes > facts.options(receiver).data.max_orphaned_bytes;
 }
 
+// Whether the receiver may never have seen a completion for what `sender` sent.
+bool MayMissCompletions(const Facts& facts, int sender) {
+  const History& history = facts.history();
+  const Disturbance& faults = history.hosts[facts.PeerOf(sender)].disturbance;
+  if (faults.lost_completions) return true;
+  for (int end = 0; faults.late_completions && end < std::ssize(history.ends);
+       ++end) {
+    if (!facts.Faces(end, sender)) continue;
+    for (const End::Change& change : history.ends[end].changes) {
+      if (change.state > EndpointState::kReady && change.tick < history.drained)
+        return true;
+    }
+  }
+  return false;
+}
+
 // The cases in which the manual lets the receive of a done message fail.
 bool MayFail(const Facts& facts, const Operation& send,
              const Operation& receive, bool overflow) {
@@ -58,8 +87,11 @@ bool MayFail(const Facts& facts, const Operation& send,
   }
   if (overflow && absl::IsDataLoss(receive.result.status)) return true;
   const Disturbance& faults = facts.history().hosts[receive.host].disturbance;
+  const bool payload_unseen =
+      faults.stuck_qps ||
+      (facts.workload().max_sge == 1 && MayMissCompletions(facts, send.end));
   return Fits(receive, send.tag, send.matching_context) &&
-         ((!send.eager && faults.stuck_qps) ||
+         ((!send.eager && payload_unseen) ||
           (send.host == receive.host && receive.on_device));
 }
 
@@ -119,8 +151,7 @@ void CheckSignalsArrive(const Facts& facts, const SignalStream& stream,
     }
   }
   // One whose completion is lost has no bytes to be found by.
-  if (missing <= 0 ||
-      history.hosts[stream.receiver].disturbance.lost_completions ||
+  if (missing <= 0 || MayMissCompletions(facts, stream.sent[0]->end) ||
       (told && CanOverflow(facts, stream.sent[0]->end))) {
     return;
   }

@@ -52,8 +52,9 @@ class MatchingCheck {
     if (send == nullptr || !digest.IsOf(send->id)) {
       return "a message arrived with bytes that nobody sent";
     }
-    // SendAndWait's failure is recorded as a refusal.
-    if (!send->accepted() || IsFailed(*send)) {
+    // A receive with no room needs only the envelope, which Probe shows too.
+    const bool only_envelope = digest.head.empty() && send->size > 0;
+    if (!only_envelope && (!send->accepted() || IsFailed(*send))) {
       return "a message arrived whose send was refused or failed";
     }
     if (!facts_.Faces(source, send->end) || send->started > tick) {
@@ -155,11 +156,11 @@ class MatchingCheck {
         continue;
       }
       const Operation* own = facts_.MessageOf(*earlier);
-      const bool waited =
-          own != nullptr ? own->started > receive.ended
-          : earlier->cancelled != kNever
-              ? earlier->cancelled > receive.ended
-              : closing > history_.drained && earlier->ended > closing;
+      const bool waited = own != nullptr ? own->started > receive.ended
+                          : earlier->cancelled != kNever
+                              ? earlier->cancelled > receive.ended
+                              : earlier->ended > closing &&
+                                    earlier->result.source == EndpointId{};
       if (!waited || receive.ended > closing) continue;
       return out_.push_back({Promise::kRightBytesInOrder,
                              "a receive overtook an earlier one",

@@ -62,14 +62,8 @@ void CheckReleaseOf(const Operation& op, bool reclaimed, Violations& out) {
 Tick DueOf(const History& history, const Call& call) {
   const Tick closed = history.hosts[call.host].closed;
   if (call.started < closed) return closed;
-  // A callback made it, inside a Close that tries again.
-  for (const Call& close : history.calls) {
-    if (close.action == Action::kCloseContext && close.host == call.host &&
-        close.started < call.started && close.replies[0].tick > call.started) {
-      return close.replies[0].tick;
-    }
-  }
-  return call.returned;
+  // Callbacks do not nest, so that of a call from one follows it.
+  return call.from_callback ? history.clock : call.returned;
 }
 
 // For the calls that have only a callback.

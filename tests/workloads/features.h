@@ -26,6 +26,7 @@ enum class Feature : uint8_t {
   kRendezvousPeers,
   kOddSettings,
   kSmallDevice,
+  kOddProvider,
   kSlowWire,
   // Ways to start an operation.
   kBursts,
@@ -46,6 +47,7 @@ enum class Feature : uint8_t {
   kFlushes,
   kRevokes,
   kEndpointCloses,
+  kChurn,
   kContextCloses,
   kBusyHosts,
   kBadClients,
@@ -64,11 +66,13 @@ class Features {
     const bool faults = nic == Nic::kSimulated && choices.OneIn(2);
     for (size_t i = 0; i < on_.size(); ++i) {
       const bool is_fault = i >= Index(Feature::kBrokenConnections);
-      on_[i] = choices.OneIn(is_fault ? 2 : 3) && (faults || !is_fault);
+      const bool is_common = is_fault || i == Index(Feature::kReconnect);
+      on_[i] = choices.OneIn(is_common ? 2 : 3) && (faults || !is_fault);
     }
     if (nic == Nic::kSimulated) return;
-    for (Feature feature : {Feature::kShortTimers, Feature::kSmallDevice,
-                            Feature::kSlowWire, Feature::kGpuMemory}) {
+    for (Feature feature :
+         {Feature::kShortTimers, Feature::kSmallDevice, Feature::kOddProvider,
+          Feature::kSlowWire, Feature::kGpuMemory}) {
       on_[Index(feature)] = false;
     }
   }

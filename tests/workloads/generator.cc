@@ -25,11 +25,19 @@ std::vector<size_t> DrawDevice(Choices& choices, const Features& features,
     const size_t largest_message = choices.Pick({16384, 8192, 1 << 23});
     set("max_inline_data", inline_bytes);
     set("max_msg_sz", largest_message);
-    set("max_sge", choices.Pick({16, 1, 2, 4}));
+    workload.max_sge = choices.Pick({16, 1, 2, 4});
+    set("max_sge", workload.max_sge);
     set("max_qp_rd_atom", choices.Pick({16, 1, 2}));
     set("devices", choices.Pick({1, 1, 2}));
     edges.push_back(inline_bytes);
     if (largest_message <= 16384) edges.push_back(largest_message);
+  }
+  if (features.Has(Feature::kOddProvider)) {
+    set("wcs_at_destroy", choices.Pick({"keep", "flush", "remove"}));
+    set("flush", choices.Pick({"at_once", "at_once", "chunks", "never"}));
+    set("last_wqe_event", choices.Pick({"on", "off"}));
+    set("reset_from_error", choices.Pick({"on", "off"}));
+    set("link_layer", choices.Pick({"ethernet", "infiniband"}));
   }
   if (features.Has(Feature::kGpuMemory)) set("device_memory", "on");
   if (features.Has(Feature::kSlowWire)) {
@@ -47,6 +55,8 @@ RegionSpec DrawRegion(Choices& choices, const Features& features) {
     region.memory =
         choices.Pick({Memory::kHost, Memory::kPeerMemory, Memory::kDmabuf});
   }
+  region.relaxed_ordering =
+      choices.OneIn(4) && features.Has(Feature::kOddSettings);
   if (features.Has(Feature::kMisuse)) {
     const int denied = choices.Below(12);
     region.remote_read = denied != 9;

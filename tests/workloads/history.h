@@ -127,6 +127,7 @@ struct Call {
   int subject = kNone;
   // False for a Close with no callback, and for a Post that returned false.
   bool wants_reply = true;
+  bool from_callback = false;
   // A Close's timeout, or the length of Busy.
   absl::Duration duration;
   // How long Context::Close took.
@@ -177,8 +178,10 @@ struct Sighting {
 // What the faults that fired on a host can excuse.
 struct Disturbance {
   bool any = false;
-  // A completion was dropped, or lied so that it could not be used.
+  // A completion was dropped, could not be polled, or lied.
   bool lost_completions = false;
+  // A completion was late, which loses it if its connection fails meanwhile.
+  bool late_completions = false;
   // A QP could not be stopped when asked, or its device died.
   bool stuck_qps = false;
 };

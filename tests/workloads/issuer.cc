@@ -12,14 +12,7 @@
 namespace faultline::workloads {
 namespace {
 
-constexpr char kUnwritten = '\xee';
-constexpr char kPoison = '\xdd';
 constexpr int kHandlers = 256;
-
-bool IsAll(const char* bytes, size_t size, char value) {
-  return size == 0 ||
-         (bytes[0] == value && std::memcmp(bytes, bytes + 1, size - 1) == 0);
-}
 
 }  // namespace
 
@@ -146,11 +139,10 @@ Issuer::Flight& Issuer::Prepare(const Request& request, Operation given) {
       regions_.Lend(request.step->buffer_region, op.size);
   op.buffer_region = lease.region;
   op.on_device = lease.on_device;
-  std::memset(lease.contents, kUnwritten, op.size + Lease::kGuardBytes);
   if (IsPut(op.action)) {
-    Noise(op.id, op.size).copy(lease.contents, op.size);
-  } else if (reads) {
-    MessageBytes(op.id, op.size).copy(lease.contents, op.size);
+    lease.Fill(Noise(op.id, op.size));
+  } else {
+    lease.Fill(reads ? MessageBytes(op.id, op.size) : "");
   }
   return flight;
 }
@@ -348,9 +340,7 @@ void Issuer::OnResult(Flight& flight, const Completion& result) {
   if (result.released) Reclaim(flight);
 
   Request request = flight.request;
-  if (request.index == 0) {
-    for (const Step& step : request.step->in_callback) in_callback_(step);
-  }
+  if (request.index == 0) in_callback_(*request.step);
   if (request.reposts == 0 || op.style == Style::kBlocking) return;
   request.index = std::max(request.index + 1, request.step->count);
   --request.reposts;
@@ -368,7 +358,7 @@ void Issuer::RecordEffect(const Flight& flight) {
   const bool looks = index == 0 || index + 1 >= flight.request.step->count;
   if (IsTaggedReceive(op.action)) {
     op.digest = Digest::Of(bytes.substr(0, op.result.length));
-  } else if (op.validity != Validity::kValid) {
+  } else if (op.validity == Validity::kMustBeRefused) {
     return;
   } else if (op.action == Action::kGet) {
     history.sightings.push_back(
@@ -388,13 +378,13 @@ void Issuer::OnRelease(Flight& flight) {
   Reclaim(flight);
 }
 
-// Uses the buffer for something else, as its owner now may.
 void Issuer::Reclaim(Flight& flight) {
-  const Lease& lease = flight.lease;
-  if (lease.size == 0 || std::exchange(flight.poisoned, true)) return;
-  std::memset(lease.contents, kPoison, lease.size);
+  Lease& lease = flight.lease;
+  if (lease.size == 0 || lease.poisoned) return;
+  lease.Poison();
   Operation& op = *flight.op;
   Testbed& testbed = stage_.testbed();
+  // Asking is slow, so of the operations that are done only some do.
   if (!op.result.status.ok() || op.id % 8 == 0) {
     op.trespass += testbed.PostedReach(host_, lease.address, lease.size);
     if (lease.region == kNone) {
@@ -416,14 +406,7 @@ void Issuer::Cancel(int age) {
 
 void Issuer::InspectBuffers() {
   for (const Flight& flight : flights_) {
-    const Lease& lease = flight.lease;
-    if (lease.contents == nullptr) continue;
-    if (flight.poisoned && !IsAll(lease.contents, lease.size, kPoison)) {
-      flight.op->trespass += "its buffer was written after its release; ";
-    }
-    if (!IsAll(lease.contents + lease.size, Lease::kGuardBytes, kUnwritten)) {
-      flight.op->trespass += "bytes behind its buffer were written; ";
-    }
+    flight.op->trespass += flight.lease.Trespass();
   }
 }
 

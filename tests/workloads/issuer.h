@@ -30,7 +30,7 @@ class Issuer {
     absl::Duration patience;
   };
 
-  // `in_callback` takes a step of Step::in_callback.
+  // `in_callback` takes the steps of Step::in_callback.
   Issuer(Stage& stage, int host, Links& links, Regions& regions,
          std::function<void(const Step&)> in_callback);
 
@@ -50,7 +50,6 @@ class Issuer {
     Lease lease;
     RemoteKey key;
     ReceiveId receive{};
-    bool poisoned = false;
   };
   class ReleaseGuard;
 

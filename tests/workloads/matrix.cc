@@ -41,8 +41,11 @@ void NoteFired(const faults::Rule& rule, Disturbance& disturbance) {
   if (rule.where == faults::Noun::kEvent || action == Action::kDuplicate)
     return;
   disturbance.any = true;
+  disturbance.late_completions |=
+      rule.where == faults::Noun::kCompletion && action == Action::kDelay;
   disturbance.lost_completions |=
       action == Action::kDeviceFatal ||
+      (rule.where == Verb::kPollCq && rule.effect.error != 0) ||
       (rule.where == faults::Noun::kCompletion &&
        (action == Action::kDrop || action == Action::kCorrupt));
   disturbance.stuck_qps |= action == Action::kDeviceFatal ||
@@ -132,11 +135,9 @@ void RunGeneratedWorkload(sim::World& world, faults::Cell& cell) {
 
 }  // namespace
 
-// By packets, as in the run that lists the sites, so that both take one course.
-FAULT_MATRIX(Transport, GeneratedWorkloads, .plan = "set whole_messages=off",
+FAULT_MATRIX(Transport, GeneratedWorkloads,
              .world = {.time_limit = absl::Hours(2),
-                       .real_descriptors = false,
-                       .stack_bytes = 256 << 10}) {
+                       .real_descriptors = false}) {
   RunGeneratedWorkload(world, cell);
 }
 

@@ -26,7 +26,7 @@ Player::Player(Stage& stage, int host)
       links_(stage, host),
       regions_(stage, host),
       issuer_(stage, host, links_, regions_,
-              [this](const Step& step) { Take(step, Place::kCallback); }) {}
+              [this](const Step& step) { TakeNested(step); }) {}
 
 void Player::Play() {
   Open();
@@ -126,7 +126,9 @@ void Player::Take(const Step& step, Place place) {
 }
 
 void Player::TakeNested(const Step& step) {
+  ++seat_.callbacks;
   for (const Step& inner : step.in_callback) Take(inner, Place::kCallback);
+  --seat_.callbacks;
 }
 
 void Player::Operate(const Step& step, Place place) {

@@ -48,7 +48,8 @@ void Regions::Register(int slot) {
                                                         : MemoryKind::kDevice,
        .dmabuf_fd =
            spec.memory == RegionSpec::Memory::kDmabuf ? memory.dmabuf_fd : -1,
-       .owner = std::shared_ptr<const void>(memory.address, disown)});
+       .owner = std::shared_ptr<const void>(memory.address, disown),
+       .relaxed_ordering = spec.relaxed_ordering});
   stage_.Reply(call, region.status());
   if (!region.ok()) return;
   if (slots_[slot].index != kNone) {

@@ -8,22 +8,11 @@
 #include <optional>
 #include <vector>
 
+#include "tests/workloads/lease.h"
 #include "tests/workloads/stage.h"
 #include "transport/transport.h"
 
 namespace faultline::workloads {
-
-// An operation's buffer. Nothing else ever uses it, nor the guard behind it.
-struct Lease {
-  static constexpr size_t kGuardBytes = 8;
-
-  char* address = nullptr;
-  char* contents = nullptr;
-  size_t size = 0;
-  // kNone for plain memory.
-  int region = kNone;
-  bool on_device = false;
-};
 
 class Regions {
  public:

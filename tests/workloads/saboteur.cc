@@ -128,6 +128,7 @@ std::optional<absl::Duration> Saboteur::Hits(Fault fault, int host) {
     armed_.erase(it);
     disturbed_[host].any = true;
     disturbed_[host].lost_completions |= fault == Fault::kDropCompletion;
+    disturbed_[host].late_completions |= fault == Fault::kDelayCompletion;
     disturbed_[host].stuck_qps |= fault == Fault::kSlowQpStop;
     return duration;
   }

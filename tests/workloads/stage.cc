@@ -50,10 +50,12 @@ int Stage::AddSession(int link, int dialer, int acceptor) {
 }
 
 Call& Stage::BeginCall(Action action, int host, int subject) {
-  return history_.calls.emplace_back(Call{.action = action,
-                                          .host = host,
-                                          .subject = subject,
-                                          .started = history_.Next()});
+  return history_.calls.emplace_back(
+      Call{.action = action,
+           .host = host,
+           .subject = subject,
+           .from_callback = seats_[host].callbacks > 0,
+           .started = history_.Next()});
 }
 
 void Stage::Reply(Call& call, const absl::Status& status) {

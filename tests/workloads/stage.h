@@ -34,6 +34,8 @@ struct Seat {
   // For each of the host's RegionSpecs, the keys given out so far.
   std::vector<std::vector<int>> keys;
   int alarm = -1;
+  // How many callbacks are taking steps.
+  int callbacks = 0;
 };
 
 // Beside History::regions.

@@ -31,7 +31,9 @@ Validity ValidityOf(const Operation& op, const Circumstances& around) {
   }
   const bool copied = op.injected() || op.action == Action::kSendActive;
   if (copied && op.size > around.inject_limit) {
-    return around.to_self ? Validity::kMayBeRefused : Validity::kMustBeRefused;
+    // A put needs no buffer at the peer, and may fit inline.
+    return around.to_self || IsPut(op.action) ? Validity::kMayBeRefused
+                                              : Validity::kMustBeRefused;
   }
   if (around.target != nullptr &&
       (!Grants(*around.target, op.action) || op.offset > around.target->size)) {

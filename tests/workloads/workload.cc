@@ -151,7 +151,9 @@ std::string Describe(const Workload& workload) {
                       kMemoryNames[static_cast<int>(region.memory)],
                       region.remote_read ? "" : ", no reads",
                       region.remote_write ? "" : ", no writes",
-                      region.remote_atomic ? "" : ", no atomics", "\n");
+                      region.remote_atomic ? "" : ", no atomics",
+                      region.relaxed_ordering ? ", relaxed ordering" : "",
+                      "\n");
     }
     for (const Step& step : host.script) AppendStep(step, 4, text);
   }

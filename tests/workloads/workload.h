@@ -136,6 +136,7 @@ struct RegionSpec {
   bool remote_read = true;
   bool remote_write = true;
   bool remote_atomic = true;
+  bool relaxed_ordering = false;
 };
 
 struct HostSpec {
@@ -162,8 +163,10 @@ struct Workload {
   std::vector<Link> links;
   // Keys and values of the simulator's profile.
   std::vector<std::pair<std::string, std::string>> settings;
-  // Whether those make a message take milliseconds.
+  // What the model must know of those: whether a message can take
+  // milliseconds, and how many entries a request can have at least.
   bool slow_wire = false;
+  int max_sge = 16;
 };
 
 // The lane of `options` that carries eager messages.
