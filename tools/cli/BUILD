@@ -55,6 +55,7 @@ cc_library(
         "//faults/search",
         "//faults/testing:matrix",
         "//tests/matrices:lifecycle",
+        "//tests/workloads:matrix",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

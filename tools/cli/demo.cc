@@ -1,4 +1,4 @@
-// faultline demo: the transport under its fault matrix, and then a bug found.
+// faultline demo: the transport under its fault matrices, and then a bug found.
 #include <unistd.h>
 
 #include <cstdint>
@@ -22,6 +22,7 @@ namespace {
 
 constexpr absl::string_view kTransportMatrix =
     "Transport.ConnectTransferTeardown";
+constexpr absl::string_view kWorkloadMatrix = "Transport.GeneratedWorkloads";
 constexpr absl::string_view kExampleMatrix = "Session.ReleasesEverything";
 // Above what the search wants to try, so that it leaves none out.
 constexpr uint64_t kDemoSingles = 4000;
@@ -31,19 +32,20 @@ void Say(absl::string_view text) {
   std::fflush(stdout);
 }
 
+faults::SearchOptions SinglesAndMore(uint64_t singles) {
+  return {
+      .max_singles = singles, .max_pairs = singles / 8, .seeds = singles / 8};
+}
+
 // Prints the table and the failures.
 absl::StatusOr<faults::SearchResult> ShowMatrix(absl::string_view name,
-                                                uint64_t singles,
+                                                faults::SearchOptions options,
                                                 const Arguments& arguments) {
   auto subject = faults::MatrixSubject::Create(*faults::FindMatrix(name));
   if (!subject.ok()) return subject.status();
-  auto result = faults::Search(
-      *subject, subject->Configure(
-                    {.base = {.device = arguments.Value("device").value_or("")},
-                     .max_singles = singles,
-                     .max_pairs = singles / 8,
-                     .seeds = singles / 8,
-                     .progress = faults::ProgressPrinter()}));
+  options.base.device = arguments.Value("device").value_or("");
+  options.progress = faults::ProgressPrinter();
+  auto result = faults::Search(*subject, subject->Configure(options));
   if (!result.ok()) return result;
 
   const faults::ReportOptions report = {
@@ -87,29 +89,46 @@ absl::StatusOr<int> RunDemo(const Arguments& arguments) {
   const absl::StatusOr<uint64_t> singles =
       arguments.Number("singles", kDemoSingles, 1);
   if (!singles.ok()) return singles.status();
+  const absl::StatusOr<uint64_t> workloads =
+      arguments.Number("workloads", *singles / 8 + 1, 1);
+  if (!workloads.ok()) return workloads.status();
   Say("1. The production transport connects, transfers and tears down on two\n"
       "   simulated hosts. Each cell is one run with different faults.\n");
-  const auto transport = ShowMatrix(kTransportMatrix, *singles, arguments);
+  const auto transport =
+      ShowMatrix(kTransportMatrix, SinglesAndMore(*singles), arguments);
   if (!transport.ok()) return transport.status();
 
-  Say("2. The same search on examples/teardown_bug, which has a bug that no\n"
+  Say("2. Generated workloads: 2 to 8 hosts, any options and every public "
+      "call,\n"
+      "   without faults and with. A model holds each run to "
+      "docs/promises.md.\n");
+  const auto generated = ShowMatrix(
+      kWorkloadMatrix, {.max_singles = 0, .max_pairs = 0, .seeds = *workloads},
+      arguments);
+  if (!generated.ok()) return generated.status();
+
+  Say("3. The same search on examples/teardown_bug, which has a bug that no\n"
       "   run without faults can show.\n");
-  const auto example = ShowMatrix(kExampleMatrix, kDemoSingles, arguments);
+  const auto example =
+      ShowMatrix(kExampleMatrix, SinglesAndMore(kDemoSingles), arguments);
   if (!example.ok()) return example.status();
   if (example->failures.empty()) {
     Say("The search missed the example's bug.");
     return kExitFinding;
   }
 
-  Say("3. That plan alone, in this process.\n");
+  Say("4. That plan alone, in this process.\n");
   const absl::StatusOr<bool> clean = faults::ReplayPlan(
       *faults::FindMatrix(kExampleMatrix), example->failures.front().plan);
   if (!clean.ok()) return clean.status();
   Say(absl::StrFormat(
       "\nThe transport had %d findings in %d cells. The example's bug %s.",
-      transport->total().findings, transport->total().total(),
+      transport->total().findings + generated->total().findings,
+      transport->total().total() + generated->total().total(),
       *clean ? "did not come again" : "was found, and came again"));
-  return transport->failures.empty() && !*clean ? kExitClean : kExitFinding;
+  return transport->failures.empty() && generated->failures.empty() && !*clean
+             ? kExitClean
+             : kExitFinding;
 }
 
 }  // namespace
@@ -117,10 +136,11 @@ absl::StatusOr<int> RunDemo(const Arguments& arguments) {
 Command DemoCommand() {
   return {
       .name = "faultline demo",
-      .summary = "run the transport's fault matrix, then find a planted bug",
+      .summary = "run the transport's fault matrices, then find a planted bug",
       .flags = {{"device", "PROFILE", "the simulated device (default strict)"},
                 {"singles", "N",
                  "single faults to try on the transport (4000)"},
+                {"workloads", "N", "workloads to generate (an eighth of that)"},
                 {"out", "DIR", "write the HTML reports and plans here"},
                 {"replay", "MATRIX", "run only one cell of this matrix"},
                 {"plan", "FILE", "the plan of that cell"},

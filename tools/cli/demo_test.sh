@@ -9,6 +9,7 @@ cd "$TEST_TMPDIR"
 grep -q '^The transport had 0 findings' log
 grep -q '^    destroy_qp host=client nth=1 -> EBUSY$' log
 [[ -s report/Transport.ConnectTransferTeardown.html ]]
+[[ -s report/Transport.GeneratedWorkloads.html ]]
 
 echo "The command that it prints replays the bug."
 status=0
