@@ -100,8 +100,8 @@ Occurrence CallFaults::Describe(const Call& call) {
   return occurrence;
 }
 
-Verdict CallFaults::Before(const Call& call) {
-  Verdict verdict;
+CallVerdict CallFaults::Before(const Call& call) {
+  CallVerdict verdict;
   const bool wanted = layer_.injector.Wants(call.verb);
   if (wanted || call.address != nullptr) verdict.occurrence = Describe(call);
   if (const int error = GoneErrno(call); error != 0) {
@@ -130,7 +130,8 @@ Verdict CallFaults::Before(const Call& call) {
   return verdict;
 }
 
-void CallFaults::Obey(const Rule& rule, const Call& call, Verdict& verdict) {
+void CallFaults::Obey(const Rule& rule, const Call& call,
+                      CallVerdict& verdict) {
   const Effect& effect = rule.effect;
   const bool destroys = IsDestroy(call.verb);
   if (destroys && (effect.action == Action::kHang ||
@@ -150,7 +151,7 @@ void CallFaults::Obey(const Rule& rule, const Call& call, Verdict& verdict) {
   }
 }
 
-void CallFaults::After(const Call& call, const Verdict& verdict, void* made,
+void CallFaults::After(const Call& call, const CallVerdict& verdict, void* made,
                        int error) {
   const int saved_errno = errno;
   if (error == 0) {

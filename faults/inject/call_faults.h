@@ -13,7 +13,7 @@
 namespace faultline::faults {
 
 // What must become of one call.
-struct Verdict {
+struct CallVerdict {
   Occurrence occurrence;
   bool forward = true;  // If not, the call gives `error`, which may be 0.
   int error = 0;
@@ -35,16 +35,17 @@ class CallFaults {
   int GoneErrno(const Call& call);
 
   // Counts the call, and waits if a rule says so.
-  Verdict Before(const Call& call);
+  CallVerdict Before(const Call& call);
   // After a call that was forwarded. `made` is the new handle, if any.
   // Preserves errno.
-  void After(const Call& call, const Verdict& verdict, void* made, int error);
+  void After(const Call& call, const CallVerdict& verdict, void* made,
+             int error);
 
   bool Excuses(const void* handle);
 
  private:
   Occurrence Describe(const Call& call);
-  void Obey(const Rule& rule, const Call& call, Verdict& verdict);
+  void Obey(const Rule& rule, const Call& call, CallVerdict& verdict);
   void SetExcuse(const void* handle, Excuse excuse);
   // Leaves a tombstone in the place of `handle`.
   void Bury(void* handle, Verb destroyer, int error);

@@ -73,7 +73,7 @@ int CompletionFaults::Poll(const Call& call, int max, ibv_wc* wc,
   }
   if (ready == 0 && failure == 0) return 0;  // An empty poll does not count.
 
-  const Verdict verdict = calls_.Before(call);
+  const CallVerdict verdict = calls_.Before(call);
   if (!verdict.forward) return -verdict.error;
   calls_.After(call, verdict, nullptr, ready == 0 ? failure : 0);
   return ready == 0 ? -failure : Take(cq, ready, wc, times);

@@ -114,7 +114,7 @@ class InjectingLayer final : public InjectingVerbs {
     if constexpr (InfoOf(kVerb).family == Verb::kPollCq) {
       return Poll(call, args...);
     } else {
-      const Verdict verdict = calls_.Before(call);
+      const CallVerdict verdict = calls_.Before(call);
       if (!verdict.forward) return Refuse<kVerb>(verdict, method, args...);
       if (IsDestroy(kVerb)) inner_.Destroying(call.subject());
       if constexpr (std::is_void_v<Result>) {
@@ -137,8 +137,8 @@ class InjectingLayer final : public InjectingVerbs {
   }
 
   template <Verb kVerb, typename Result, typename... Args>
-  Result Refuse(const Verdict& verdict, Result (Verbs::* /*method*/)(Args...),
-                Args... /*args*/) {
+  Result Refuse(const CallVerdict& verdict,
+                Result (Verbs::* /*method*/)(Args...), Args... /*args*/) {
     if (verdict.error == 0) return Result();
     return FailedResult<Result>(kVerb, verdict.error);
   }
@@ -147,7 +147,7 @@ class InjectingLayer final : public InjectingVerbs {
   // before it are posted as copies, since the caller's chain is not ours to
   // cut.
   template <Verb kVerb, typename Queue, typename Wr>
-  int Refuse(const Verdict& verdict, int (Verbs::*post)(Queue*, Wr*, Wr**),
+  int Refuse(const CallVerdict& verdict, int (Verbs::*post)(Queue*, Wr*, Wr**),
              Queue* queue, Wr* wr, Wr** bad_wr) {
     if (verdict.error == 0) return 0;
     int result = verdict.error;
