@@ -25,7 +25,8 @@ struct LaneOptions {
   enum class Receives : uint8_t {
     // Buffers from a registered pool. kRegular and kCredit need these.
     kPooled,
-    // No buffer: enough for kBarrier and kSync.
+    // No buffer: enough for kBarrier or kSync. A lane with both gets small
+    // ones.
     kEmpty,
     // The buffer of a matched receive. Only for kLarge by itself. Without such
     // a lane, large messages are written through a key made for each.

@@ -108,20 +108,6 @@ TEST(Delivery, ALargeMessageOutlivesItsCompletion) {
   EXPECT_FALSE(ends.accepted.info().status.ok());
 }
 
-// With no pad, these few bytes come inside the CQE, and the CPU stores them.
-TEST(Delivery, ASmallPartOfALargeMessageLandsInARegionThatHasAKey) {
-  Cluster cluster("set max_sge=1");
-  Ends ends = cluster.Connect("sender", "receiver");
-  Exposed& memory = cluster.Expose("receiver", 16);
-  Result& received = cluster.Make<Result>();
-  ASSERT_OK(ends.accepted.Receive(1, memory.region.All(), received.callback())
-                .status());
-  ASSERT_OK(cluster.Send(ends.dialed, 1, Pattern(7, 20000)).status);
-  ASSERT_TRUE(cluster.Until([&] { return received.has_value(); }));
-  EXPECT_EQ(received->status.code(), absl::StatusCode::kOutOfRange);
-  EXPECT_EQ(memory.bytes, Pattern(7, 20000).substr(0, 16));
-}
-
 TEST(Delivery, ASmallMessageReachesGpuMemoryWhereThereCanBeNoPad) {
   Cluster cluster("set max_sge=1");
   const auto& gpu = cluster.Make<std::unique_ptr<sim::DeviceMemory>>(
@@ -138,6 +124,30 @@ TEST(Delivery, ASmallMessageReachesGpuMemoryWhereThereCanBeNoPad) {
   ASSERT_TRUE(cluster.Until([&] { return received.has_value(); }));
   EXPECT_OK(received->status);
   EXPECT_EQ(std::string(gpu->contents().data(), 5), "small");
+}
+
+// The dialer never hears that its probe arrived, and cannot stop its QPs.
+TEST(Delivery, AMessageThatLandsOnAnAbandonedQpCanStillBeReceived) {
+  for (const absl::Duration later : {absl::Seconds(1), absl::Seconds(3)}) {
+    Cluster cluster(R"(
+        completion host=dialer queue=send nth=1 -> drop
+        modify_qp host=dialer to=ERR -> EINVAL
+        destroy_qp host=dialer -> EBUSY)");
+    ContextOptions options;
+    options.connections.handshake_timeout = absl::Milliseconds(100);
+    options.connections.connect_timeout = absl::Seconds(2);
+    Context& dialer = cluster.Open("dialer", options);
+    Context& listener = cluster.Open("listener");
+    Endpoint& accepted = cluster.Make<Endpoint>();
+    listener.Watch([&](Endpoint endpoint, const EndpointInfo&) {
+      if (accepted.id() == EndpointId{}) accepted = std::move(endpoint);
+    });
+    const Endpoint dialed = *dialer.Connect(Cluster::Address("listener"));
+    cluster.RunFor(later);
+    ASSERT_EQ(dialed.info().generation, 0);
+    ASSERT_OK(cluster.Send(accepted, 1, "late").status);
+    EXPECT_TRUE(Holds(cluster.Receive(dialer, 1), "late"));
+  }
 }
 
 TEST(Delivery, AListenerThatGaveAHandshakeUpStillDeliversWhatCameAfterIt) {

@@ -154,17 +154,23 @@ absl::Status Channel::Configure(const Agreement& agreement) {
 
 void Channel::Start() {
   assert(exposure_ == Exposure::kExposed && wiring_.state != State::kRunning &&
-         wiring_.state != State::kConcluded && peer_->channel == nullptr);
+         peer_->channel == nullptr);
   if (wiring_.state == State::kConnecting) {
     wiring_.state = State::kRunning;
     wiring_.watches_completions = false;
     if (!peer_->closed_here) peer_->sending = this;
   }
   ++peer_->connections;
-  peer_->channel = this;
+  if (wiring_.state != State::kConcluded) peer_->channel = this;
   sender_.Start();
   receiver_.Start();
   core().inbox->OnStarted(*this);
+}
+
+void Channel::StartOrphaned() {
+  assert(wiring_.state >= State::kStopped);
+  core().inbox->OnEnded(*peer_, OrClosed(absl::OkStatus()));
+  Start();
 }
 
 void Channel::Enlist() {

@@ -35,6 +35,7 @@ class Channel final : public Traffic {
   absl::Status Prepost(absl::Span<const LaneQp> qps) override;
   absl::Status Configure(const Agreement& agreement) override;
   void Start() override;
+  void StartOrphaned() override;
   uint64_t Activity() const override { return wiring_.activity; }
   void SendProbe() override { sender_.SendProbe(); }
   void BeginClose() override;

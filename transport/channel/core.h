@@ -36,6 +36,8 @@ class Inbox {
   virtual void OnCookie(Channel& channel, Flow flow, uint32_t cookie) = 0;
   // The peer has a new connection, on which nothing has come yet.
   virtual void OnStarted(Channel& channel) = 0;
+  // It will have no other connection.
+  virtual void OnEnded(Peer& peer, const absl::Status& cause) = 0;
   // That connection has failed or closed, and what it brought has been given.
   virtual void OnConcluded(Peer& peer, const absl::Status& cause) = 0;
 

@@ -147,17 +147,30 @@ Layout::Layout(const DataPathOptions& options) : description_{kLayoutVersion} {
     description_ += static_cast<char>(table_.back().purposes);
     description_ += static_cast<char>(lane.receives);
   }
+  old_table_ = table_;
+  for (LaneShape& shape : table_) {
+    if (shape.receives != Receives::kEmpty || !shape.Carries(kSignals) ||
+        !shape.Carries(kOneSided)) {
+      continue;
+    }
+    // Without a header, only the opcode of a completion would tell a signal
+    // from a notification, and one field may lie.
+    shape.receives = Receives::kPooled;
+    shape.buffer_bytes = kMinBufferBytes;
+  }
   if (options.receive_into_device_memory) {
     absl::StrAppend(&description_, kNeedsPads);
   }
 }
 
 const std::vector<LaneShape>& Layout::With(const PeerIntroduction& peer) const {
-  const bool same = peer.handshake_version < 2
-                        ? peer.description == description_
-                        : absl::StripSuffix(peer.description, kNeedsPads) ==
-                              absl::StripSuffix(description_, kNeedsPads);
-  return same ? table_ : single_;
+  if (peer.handshake_version < 2) {
+    return peer.description == description_ ? old_table_ : single_;
+  }
+  return absl::StripSuffix(peer.description, kNeedsPads) ==
+                 absl::StripSuffix(description_, kNeedsPads)
+             ? table_
+             : single_;
 }
 
 int Layout::SrqsOn(int cq) const {

@@ -63,6 +63,8 @@ class Layout {
 
  private:
   std::vector<LaneShape> table_;
+  // The same, as handshake version 1 has it.
+  std::vector<LaneShape> old_table_;
   std::vector<LaneShape> single_;
   std::string description_;
   uint32_t message_buffer_bytes_ = 0;

@@ -107,10 +107,10 @@ void Rendezvous::Acknowledge(uint64_t rts_id) {
 
 absl::Status Rendezvous::Receive(Operation* receive) {
   assert(wiring_.channel.answers_rts() && receive->size > 0);
+  // A peer with handshake version 1 knows only the way that the lanes say.
   const bool in_parts =
       lane().posts_callers_buffers() &&
-      (wiring_.terms.pad_bytes != 0 ||
-       !MemoryRegistry::IsDeviceMemory(receive->registration));
+      (wiring_.terms.pad_bytes != 0 || !wiring_.terms.peer.extension);
   absl::Status status =
       in_parts ? sender_.Pin(*receive, /*writing=*/true) : OpenWindow(*receive);
   if (!status.ok()) return status;

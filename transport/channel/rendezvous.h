@@ -15,9 +15,9 @@
 namespace faultline::internal {
 
 // The receiver posts its own buffer on the large lane, and its CTS lets the
-// sender send into it, so no key changes hands. Without such a lane, or for GPU
-// memory with no pad to protect it, the CTS has a key for exactly that buffer;
-// the sender writes, and then sends a FIN.
+// sender send into it, so no key changes hands. Without such a lane, or where
+// there can be no pad, the CTS has a key for exactly that buffer; the sender
+// writes, and then sends a FIN.
 class Rendezvous {
  public:
   Rendezvous(Wiring& wiring, Sender& sender)

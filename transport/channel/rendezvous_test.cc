@@ -185,6 +185,17 @@ TEST(ReceivingInParts, DoesNotSalvageAPartByThePadOfAnEarlierOne) {
   EXPECT_TRUE(unposted.ended_as(Outcome::kFailed));
 }
 
+// The CPU would store it at the entry's address, which may be a key's.
+TEST(ReceivingInParts, TakesAPartThatFitsACqeThroughItsOwnBuffer) {
+  Rig rig({.old_peer = true});
+  const Tracked& receive = rig.ReceiveLarge(1, 7);
+  const ibv_wc completion = rig.LandPart("payload");
+  EXPECT_NE(receive.buffer, "payload");
+  rig.Complete({completion});
+  EXPECT_TRUE(receive.done());
+  EXPECT_EQ(receive.buffer, "payload");
+}
+
 TEST(ReceivingInParts, SalvagesNothingFromAPeerThatSendsNoPads) {
   Rig rig({.old_peer = true});
   const Tracked& receive = rig.ReceiveLarge(1, 7);

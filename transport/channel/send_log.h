@@ -13,7 +13,7 @@ namespace faultline::internal {
 class SendLog {
  public:
   void NoteMessage(uint64_t tag, uint32_t context) {
-    latest_[sent_[kMessages]++ % History::kMostLabels] = {tag, context};
+    latest_[sent_[kMessages]++ % SendHistory::kMostLabels] = {tag, context};
   }
   // A signal or a notification.
   void NoteCookie(Flow flow) { ++sent_[flow]; }
@@ -24,8 +24,8 @@ class SendLog {
     confirmed_[flow] = sent_[flow] - doubtful;
   }
 
-  History Summarize(uint64_t endpoint) const {
-    History history = {endpoint, sent_, confirmed_};
+  SendHistory Summarize(uint64_t endpoint) const {
+    SendHistory history = {endpoint, sent_, confirmed_};
     const uint64_t end = sent_[kMessages];
     for (uint64_t i = end - std::min<uint64_t>(end, latest_.size()); i < end;
          ++i) {
@@ -37,7 +37,7 @@ class SendLog {
  private:
   std::array<uint64_t, kMatchedFlows> sent_ = {};
   std::array<uint64_t, kMatchedFlows> confirmed_ = {};
-  std::array<Label, History::kMostLabels> latest_;
+  std::array<Label, SendHistory::kMostLabels> latest_;
 };
 
 }  // namespace faultline::internal

@@ -131,7 +131,7 @@ TEST(Sender, TellsWhatArrivedFromWhatMayHaveAndWhatCannotHave) {
   EXPECT_TRUE(refused.ended_as(Outcome::kFailed));
   EXPECT_TRUE(flushed.ended_as(Outcome::kUnknown));
   EXPECT_TRUE(unposted.ended_as(Outcome::kFailed));
-  const History history = rig.peer().sent.Summarize(1);
+  const SendHistory history = rig.peer().sent.Summarize(1);
   EXPECT_EQ(history.sent[kMessages], 4u);
   EXPECT_EQ(history.confirmed[kMessages], 1u);
 }

@@ -50,7 +50,7 @@ TEST(Parameters, AreRefusedIfCutAnywhereButWhereVersionOneEnds) {
 
 TEST(Parameters, FitAHandshakeWithTheLongestHistory) {
   Parameters parameters = Usual();
-  parameters.extension->history.latest.resize(History::kMostLabels);
+  parameters.extension->history.latest.resize(SendHistory::kMostLabels);
   EXPECT_LE(parameters.Serialize().size(), kMaxParameterBytes);
 }
 
@@ -124,6 +124,17 @@ TEST(Layout, KeepsItsTableOnlyWithAPeerThatLaysThePurposesOutAlike) {
   EXPECT_EQ(lanes_with({.receive_into_device_memory = true}), 5u);
   EXPECT_EQ(lanes_with({.one_sided = false}), 1u);
   EXPECT_EQ(lanes_with({.lanes = {{}}}), 1u);
+}
+
+TEST(Layout, GivesSignalsAndNotificationsAHeaderWhereTheyShareALane) {
+  DataPathOptions options;
+  options.lanes[2].purposes |= LaneOptions::kBarrier;
+  options.lanes.erase(options.lanes.begin());
+  const Layout layout(options);
+  EXPECT_EQ(layout.With({layout.description(), 2})[1].receives,
+            LaneOptions::Receives::kPooled);
+  EXPECT_EQ(layout.With({layout.description(), 1})[1].receives,
+            LaneOptions::Receives::kEmpty);
 }
 
 TEST(Layout, ReceivesIntoAGpuOnOneLaneFromAnOldPeer) {

@@ -125,7 +125,7 @@ struct Label {
 
 // What an endpoint has sent over its earlier connections, from which the peer
 // works out what it has lost.
-struct History {
+struct SendHistory {
   static constexpr size_t kMostLabels = 64;
 
   uint64_t endpoint = 0;
@@ -147,7 +147,7 @@ struct Parameters {
     uint8_t withheld = 0;
     // Whether its device has a gather entry to spare for a pad.
     uint8_t pads = 0;
-    History history = {};
+    SendHistory history = {};
   };
 
   uint64_t domain = 0;

@@ -133,7 +133,7 @@ void Connection::Activate(const PortAddress& peer, uint8_t peer_read_depth,
 }
 
 void Connection::Start() {
-  assert(set_up_ == SetUp::kActive && !started_ && !concluded());
+  assert(set_up_ == SetUp::kActive && !started_);
   started_ = true;
   traffic_->Start();
   if (state_ != ConnectionState::kConnecting || !cause_.ok()) return;
@@ -153,10 +153,12 @@ bool Connection::AllowsPsn(size_t lane, Direction direction,
 }
 
 void Connection::Established() {
-  if (set_up_ == SetUp::kActive && !started_ && !concluded() &&
-      owner_ != nullptr) {
-    owner_->PeerIsReady(*this);
-  }
+  if (set_up_ != SetUp::kActive || started_) return;
+  if (owner_ != nullptr) owner_->PeerIsReady(*this);
+  if (started_ || state_ < ConnectionState::kDraining) return;
+  // Nobody is left to announce it, but the peer's sends are done all the same.
+  started_ = true;
+  traffic_->StartOrphaned();
 }
 
 void Connection::PathProven() {

@@ -72,7 +72,7 @@ class Connection final : public Link, public Actor {
   // Once kPrepared; `lanes` has an entry for each.
   void Activate(const PortAddress& peer, uint8_t peer_read_depth,
                 absl::Span<const RemoteLane> lanes, const Agreement& agreement);
-  // Once kActive, and until it has concluded. Leads to kReady unless it has
+  // Once kActive. Leads to kReady unless it has
   // failed.
   void Start();
   // Once kActive. Before Start, its answer proves the path.

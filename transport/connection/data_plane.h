@@ -126,6 +126,8 @@ class Traffic {
   virtual absl::Status Configure(const Agreement& agreement) = 0;
   // Both ends can receive, and this one may send.
   virtual void Start() = 0;
+  // In its place after Stop, if the endpoint is over: what comes is orphaned.
+  virtual void StartOrphaned() = 0;
 
   // Any number that changes with every successful completion.
   virtual uint64_t Activity() const = 0;

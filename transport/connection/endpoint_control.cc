@@ -154,6 +154,8 @@ void EndpointControl::BecomeReady() {
   plan_.announced = true;
   Announce(EndpointState::kReady);
   TellWaiters(id_);
+  // The connection may have failed already.
+  Wake();
 }
 
 void EndpointControl::ConnectionFailed() {

@@ -135,7 +135,9 @@ void ExpectInRange(const Message& message) {
 TEST(Handshake, Version1KeepsItsBytes) {
   Conversation dialer({"key", ""});
   Conversation acceptor({"key", ""});
-  const std::string hello = dialer.Frame(SampleMessages()[0]);
+  Hello of_version_1 = std::get<Hello>(SampleMessages()[0]);
+  of_version_1.newest_version = 1;
+  const std::string hello = dialer.Frame(of_version_1);
   ASSERT_TRUE(Hear(acceptor, hello).ok());
   EXPECT_EQ(absl::BytesToHexString(hello + acceptor.Frame(SampleMessages()[1])),
             "464c544c00010023000100010000000000000001000000000000000200000000"

@@ -59,6 +59,7 @@ class KeepingBacklog : public testing::Test, private Inbox {
   void OnMessage(Channel&, const Header&, absl::string_view) override {}
   void OnCookie(Channel&, Flow, uint32_t) override {}
   void OnStarted(Channel&) override {}
+  void OnEnded(Peer&, const absl::Status&) override {}
   void OnConcluded(Peer&, const absl::Status&) override {}
 };
 

@@ -205,7 +205,7 @@ void Mailbox::OnStarted(Channel& channel) {
                .history = extension ? &extension->history : nullptr})) {
     AddLoss(peer, std::move(loss));
   }
-  backlog_.ReleaseCredits(peer);
+  if (peer.channel != nullptr) backlog_.ReleaseCredits(peer);
 }
 
 void Mailbox::AddLoss(Peer& source, Loss loss) {

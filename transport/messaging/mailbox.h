@@ -70,7 +70,7 @@ class Mailbox final : public Inbox {
   // that wait now can take what it still sends.
   void CloseTo(Peer& peer);
   // Fails the receives that name the peer. Its messages stay, within a limit.
-  void OnEnded(Peer& peer, const absl::Status& cause);
+  void OnEnded(Peer& peer, const absl::Status& cause) override;
   // The context is closed: fails all that waits here, and drops all that is
   // kept for peers that have ended.
   void Close(const absl::Status& cause);

@@ -54,7 +54,7 @@ std::vector<Loss> Resume(ReceiveLog& log, const NewConnection& connection) {
   Failed failed = std::exchange(log.failed, {});
   // They stand for nothing if a QP that would not stop has brought more since.
   if (log.seen != log.seen_at_failure) failed.clear();
-  const History* history = connection.history;
+  const SendHistory* history = connection.history;
   const bool same_process =
       !connection.first && log.instance == connection.peer_instance;
   const bool same_sender =

@@ -16,7 +16,7 @@ struct NewConnection {
   bool first = false;
   uint64_t peer_instance = 0;
   // Untrusted. Null if the peer has handshake version 1.
-  const History* history = nullptr;
+  const SendHistory* history = nullptr;
 };
 
 // Brings `log` up to date, and returns the losses of which no receive has been

@@ -21,14 +21,14 @@ ReceiveLog AfterTwo() {
           .seen_at_failure = {0, 2, 0}};
 }
 
-History Sent(const std::vector<uint64_t>& tags) {
-  History history = {kEndpoint, {0, tags.size(), 0}};
+SendHistory Sent(const std::vector<uint64_t>& tags) {
+  SendHistory history = {kEndpoint, {0, tags.size(), 0}};
   for (const uint64_t tag : tags) history.latest.push_back({tag});
   return history;
 }
 
 // The tags of the losses, with "?" for a vague one and "c" for a cookie.
-std::string Lost(ReceiveLog& log, const History* history,
+std::string Lost(ReceiveLog& log, const SendHistory* history,
                  uint64_t instance = kInstance) {
   std::string text;
   for (const Loss& loss :
@@ -43,7 +43,7 @@ std::string Lost(ReceiveLog& log, const History* history,
 
 TEST(Resume, WhatWasSentAndNotSeenIsLostInOrderAndOnlyOnce) {
   ReceiveLog log = AfterTwo();
-  History history = Sent({1, 2, 3, 4});
+  SendHistory history = Sent({1, 2, 3, 4});
   history.sent[kSignals] = 1;
   EXPECT_EQ(Lost(log, &history), "c34");
   EXPECT_EQ(Lost(log, &history), "");
@@ -51,7 +51,7 @@ TEST(Resume, WhatWasSentAndNotSeenIsLostInOrderAndOnlyOnce) {
 
 TEST(Resume, AnActiveMessageHasNoReceiveToFail) {
   ReceiveLog log = AfterTwo();
-  History history = Sent({1, 2, 3, 4});
+  SendHistory history = Sent({1, 2, 3, 4});
   history.latest[2].context = Label::kActive;
   EXPECT_EQ(Lost(log, &history), "4");
 }
@@ -60,7 +60,7 @@ TEST(Resume, AReceiveThatFailedWithTheConnectionCountsForOneMessageThatFits) {
   ReceiveLog log = AfterTwo();
   log.failed = {
       {{.tag = 3}, 0}, {{.tag = 4, .context = 1}, 0}, {{.tag = 6}, 1}};
-  const History history = Sent({1, 2, 3, 3, 4, 7});
+  const SendHistory history = Sent({1, 2, 3, 3, 4, 7});
   EXPECT_EQ(Lost(log, &history), "34");
 }
 
@@ -68,13 +68,13 @@ TEST(Resume, ItCountsForNothingIfMoreHasArrivedSince) {
   ReceiveLog log = AfterTwo();
   log.failed = {{{.tag = 3}, 0}};
   ++log.seen[kMessages];
-  const History history = Sent({1, 2, 3, 3});
+  const SendHistory history = Sent({1, 2, 3, 3});
   EXPECT_EQ(Lost(log, &history), "3");
 }
 
 TEST(Resume, MessagesWithNoLabelLeftComeFirstAsOneVagueLoss) {
   ReceiveLog log = AfterTwo();
-  History history = Sent({8, 9});
+  SendHistory history = Sent({8, 9});
   history.sent[kMessages] = 10;
   EXPECT_EQ(Lost(log, &history), "?89");
 }
@@ -82,20 +82,20 @@ TEST(Resume, MessagesWithNoLabelLeftComeFirstAsOneVagueLoss) {
 TEST(Resume, AnOldPeerOrANewEndpointOfThePeerMayHaveLostAnything) {
   ReceiveLog log = AfterTwo();
   EXPECT_EQ(Lost(log, nullptr), "?");
-  const History fresh = {.endpoint = kEndpoint + 1};
+  const SendHistory fresh = {.endpoint = kEndpoint + 1};
   EXPECT_EQ(Lost(log, &fresh), "?");
   EXPECT_EQ(log.seen[kMessages], 0u);
 }
 
 TEST(Resume, APeerThatHasRestartedStartsAfresh) {
   ReceiveLog log = AfterTwo();
-  const History fresh = {.endpoint = kEndpoint};
+  const SendHistory fresh = {.endpoint = kEndpoint};
   EXPECT_EQ(Lost(log, &fresh, kInstance + 1), "");
 }
 
 TEST(Resume, ANewEndpointHereIsToldOnlyOfWhatWasNeverAcknowledged) {
   ReceiveLog log;
-  History history = Sent({1, 2, 3});
+  SendHistory history = Sent({1, 2, 3});
   history.confirmed[kMessages] = 2;
   const std::vector<Loss> losses = Resume(log, {true, kInstance, &history});
   ASSERT_EQ(losses.size(), 1u);
@@ -104,9 +104,9 @@ TEST(Resume, ANewEndpointHereIsToldOnlyOfWhatWasNeverAcknowledged) {
 
 TEST(Resume, AnAbsurdHistoryCostsLittle) {
   ReceiveLog log = AfterTwo();
-  const History huge = {kEndpoint, {UINT64_MAX, UINT64_MAX, UINT64_MAX}};
+  const SendHistory huge = {kEndpoint, {UINT64_MAX, UINT64_MAX, UINT64_MAX}};
   EXPECT_EQ(Lost(log, &huge).size(), 2 * Losses::kMost + 1);
-  const History shrunk = Sent({1});
+  const SendHistory shrunk = Sent({1});
   EXPECT_EQ(Lost(log, &shrunk), "");
 }
 

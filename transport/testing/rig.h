@@ -150,6 +150,7 @@ class Rig final : private Link, private Inbox {
                  absl::string_view body) override;
   void OnCookie(Channel& channel, Flow flow, uint32_t cookie) override;
   void OnStarted(Channel&) override {}
+  void OnEnded(Peer&, const absl::Status&) override {}
   void OnConcluded(Peer&, const absl::Status&) override {}
 
   std::deque<Tracked> tracked_;
