@@ -93,8 +93,7 @@ std::optional<Envelope> Issuer::Look(const Request& request) {
                                     .ignore = step.ignore};
   const auto probe = [&] { return context()->Probe(tag, source, options); };
   if (request.patience > absl::ZeroDuration()) {
-    stage_.Await(
-        host_, [&] { return probe().has_value(); }, request.patience);
+    stage_.Await(host_, [&] { return probe().has_value(); }, request.patience);
   }
   return step.action == Action::kProbe
              ? probe()

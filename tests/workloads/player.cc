@@ -110,8 +110,7 @@ void Player::Take(const Step& step, Place place) {
     case Action::kAllGather:
       return links_.Collective(step);
     case Action::kIdle:
-      stage_.Await(
-          host_, [] { return false; }, step.duration);
+      stage_.Await(host_, [] { return false; }, step.duration);
       return;
     case Action::kBusy:
       return Busy(step.duration);
@@ -195,8 +194,7 @@ void Player::BadClients(const Step& step) {
     platform.Wait({&writable, 1}, platform.Now() + kStepPatience, "a stream");
     // The listener may have hung up first.
     platform.Write(*stream, Noise(i, step.size)).IgnoreError();
-    stage_.Await(
-        host_, [] { return false; }, absl::Microseconds(100));
+    stage_.Await(host_, [] { return false; }, absl::Microseconds(100));
     platform.Close(*stream);
   }
 }

@@ -81,8 +81,7 @@ class Stage {
   bool Await(int host, absl::FunctionRef<bool()> done, absl::Duration limit);
   void Wake(int host);
   // Waits until every host has called it, and does `meanwhile` on each turn.
-  void Meet(
-      int host, absl::FunctionRef<void()> meanwhile = [] {});
+  void Meet(int host, absl::FunctionRef<void()> meanwhile = [] {});
 
  private:
   const Workload& workload_;
