@@ -55,9 +55,9 @@ SAFEGUARDS = (
     _one(
         1,
         "announce-abandoned-handshake",
-        "connection/endpoint_control.cc",
-        "if (&connection == previous_.get()) {",
-        "SAME if (OFF) return;",
+        "connection/connection.cc",
+        "void Connection::Established() {",
+        "SAME if (OFF && !cause_.ok()) return;",
     ),
     _one(
         1,
@@ -127,13 +127,31 @@ SAFEGUARDS = (
         "connection/manager.cc",
         "if (for_good) directory_.RefuseReconnects(*endpoint);",
     ),
-    _one(
+    # As release 9a7ad89 did: a buffer that later ones overtook long ago is free.
+    Safeguard(
         6,
         "no-repost-on-a-guess",
-        "channel/shared_receives.cc",
-        "void SharedReceives::NoteLanded() {",
-        "SAME if (OFF) { for (const auto& [epoch, sequence] : landed_)"
-        " ReclaimLanded(epoch); Replenish().IgnoreError(); }",
+        (
+            Edit(
+                "transport/channel/shared_receives.h",
+                "uint64_t& postings_;",
+                "SAME uint64_t latest_ = 0, overtaken_ = 0, checks_ = 0;",
+            ),
+            Edit(
+                "transport/channel/shared_receives.cc",
+                "idle_.push_back(id.slot());",
+                "SAME latest_ = std::max(latest_, slot.posting);",
+            ),
+            Edit(
+                "transport/channel/shared_receives.cc",
+                "std::sort(landed_.begin(), landed_.end());",
+                "SAME if (!OFF || ++checks_ % 8 != 0) return;"
+                " for (uint32_t i = 0; i < slots_.size(); ++i) {"
+                " if (slots_[i].id == 0 || slots_[i].posting >= overtaken_) continue;"
+                " slots_[i].id = 0; idle_.push_back(i); }"
+                " overtaken_ = latest_; Replenish().IgnoreError();",
+            ),
+        ),
     ),
     _skip(
         7,
