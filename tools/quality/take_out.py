@@ -26,9 +26,13 @@ def with_switches() -> dict[str, str]:
     for number, safeguard in enumerate(SAFEGUARDS):
         for edit in safeguard.edits:
             text = texts.get(edit.path) or (ROOT / edit.path).read_text()
-            found = list(re.finditer(r"\s+".join(map(re.escape, edit.old.split())), text))
+            found = list(
+                re.finditer(r"\s+".join(map(re.escape, edit.old.split())), text)
+            )
             if len(found) != 1:
-                sys.exit(f"{safeguard.name}: {edit.path} has `{edit.old}` {len(found)} times")
+                sys.exit(
+                    f"{safeguard.name}: {edit.path} has `{edit.old}` {len(found)} times"
+                )
             new = edit.new.replace("OFF", f"::MutantIsOn<{number}>()")
             new = new.replace("SAME", found[0][0])
             texts[edit.path] = text[: found[0].start()] + new + text[found[0].end() :]
@@ -43,7 +47,13 @@ def search(program: Path, taken_out: Safeguard | None, most: int) -> tuple[int, 
         count = min(max(done, FIRST_ROUND), 8 * FIRST_ROUND, most - done)
         flags = [f"--first_seed={done + 1}", f"--seeds={count}", "--shrink_runs=0"]
         result = subprocess.run(
-            [program, "--gtest_filter=*/strict", "--depth=1", "--max_singles=0", *flags],
+            [
+                program,
+                "--gtest_filter=*/strict",
+                "--depth=1",
+                "--max_singles=0",
+                *flags,
+            ],
             env=os.environ | {"MUTANT": number},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

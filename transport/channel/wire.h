@@ -137,18 +137,20 @@ struct SendHistory {
   std::vector<Label> latest = {};
 };
 
+// What handshake version 2 adds to the parameters.
+struct ParameterExtension {
+  // For the headers and trailers that are sent to this end.
+  uint32_t epoch = 0;
+  // A bit for each flow that starts with no credits.
+  uint8_t withheld = 0;
+  // Whether its device has a gather entry to spare for a pad.
+  uint8_t pads = 0;
+  SendHistory history = {};
+};
+
 // What an end can receive; sent once, in the handshake.
 struct Parameters {
-  // What came with handshake version 2.
-  struct Extension {
-    // For the headers and trailers that are sent to this end.
-    uint32_t epoch = 0;
-    // A bit for each flow that starts with no credits.
-    uint8_t withheld = 0;
-    // Whether its device has a gather entry to spare for a pad.
-    uint8_t pads = 0;
-    SendHistory history = {};
-  };
+  using Extension = ParameterExtension;
 
   uint64_t domain = 0;
   uint32_t message_buffer_bytes = 0;
