@@ -78,6 +78,16 @@ bool MayMissCompletions(const Facts& facts, int sender) {
   return false;
 }
 
+// Whether `sender` has sent a payload that left no entry for the pad, which
+// shows it to be whole.
+bool LacksPads(const Facts& facts, int sender) {
+  const int entries = facts.workload().max_sge;
+  return entries == 1 ||
+         std::ranges::any_of(facts.operations(), [&](const Operation* op) {
+           return op->end == sender && op->on_device && op->pieces >= entries;
+         });
+}
+
 // The cases in which the manual lets the receive of a done message fail.
 bool MayFail(const Facts& facts, const Operation& send,
              const Operation& receive, bool overflow) {
@@ -89,7 +99,7 @@ bool MayFail(const Facts& facts, const Operation& send,
   const Disturbance& faults = facts.history().hosts[receive.host].disturbance;
   const bool payload_unseen =
       faults.stuck_qps ||
-      (facts.workload().max_sge == 1 && MayMissCompletions(facts, send.end));
+      (LacksPads(facts, send.end) && MayMissCompletions(facts, send.end));
   return Fits(receive, send.tag, send.matching_context) &&
          ((!send.eager && payload_unseen) ||
           (send.host == receive.host && receive.on_device));

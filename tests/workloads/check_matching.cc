@@ -17,6 +17,12 @@ std::string Both(const Operation& a, const Operation& b) {
   return absl::StrCat(Describe(a), " and ", Describe(b));
 }
 
+// A claim that shows a message as lost tells of it there and then.
+Tick ToldAt(const Operation& failed) {
+  return failed.envelope && failed.envelope->lost ? failed.queued
+                                                  : failed.ended;
+}
+
 class MatchingCheck {
  public:
   MatchingCheck(const Facts& facts, Violations& out)
@@ -111,7 +117,7 @@ class MatchingCheck {
           return facts_.Faces(facts_.SourceOf(*failed), lost.end) &&
                  failed->ended > facts_.EarlierConnectionEnded(lost) &&
                  (failed->queued < receive.queued ||
-                  failed->ended < receive.ended) &&
+                  ToldAt(*failed) < receive.ended) &&
                  (tag_known
                       ? Fits(*failed, lost.tag, lost.matching_context)
                       : failed->matching_context == lost.matching_context);

@@ -66,6 +66,8 @@ struct Operation {
   Validity validity = Validity::kValid;
 
   size_t size = 0;
+  // Above 0, a gather.
+  int pieces = 0;
   // Also an active message's number.
   uint64_t tag = 0;
   uint64_t ignore = 0;

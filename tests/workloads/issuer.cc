@@ -55,6 +55,7 @@ Operation* Issuer::Start(const Request& request) {
                   .host = host_,
                   .end = request.end,
                   .size = step.size,
+                  .pieces = step.pieces,
                   .tag = step.tag + (step.tag & kUniqueTag ? request.index : 0),
                   .ignore = step.ignore,
                   .matching_context = step.matching_context,
