@@ -35,9 +35,10 @@ struct LaneOptions {
 
   uint8_t purposes = kEverything;
   Receives receives = Receives::kPooled;
-  // Requests that may be outstanding.
+  // Requests that may be outstanding; at least 2.
   int send_depth = 64;
   // Messages that the peer may send unanswered, for each purpose of the lane.
+  // At least 4 on the lane with kCredit.
   int receive_depth = 32;
   // Of a pooled buffer. On the regular lane this sets the largest eager
   // message, which is 40 bytes less.

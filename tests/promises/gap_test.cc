@@ -45,6 +45,36 @@ TEST(Gaps, ALargeMessageThatWasLostFailsTheReceiveThatWouldHaveTakenIt) {
   EXPECT_TRUE(Holds(cluster.Receive(ends.accepted, 1), "after"));
 }
 
+TEST(Gaps, AListenersNewEndpointKnowsWhatItsOldOneLost) {
+  Cluster cluster;
+  cluster.Open("sender", Reconnecting());
+  Ends ends = cluster.Connect("sender", "receiver");
+  Result& large = cluster.Make<Result>();
+  ASSERT_OK(ends.dialed.Send(1, cluster.Make<std::string>(Pattern(1, 20000)),
+                             large.callback(),
+                             {.timeout = absl::Milliseconds(10)}));
+  ASSERT_OK(cluster.Send(ends.dialed, 1, "old").status);
+  ASSERT_OK(ends.dialed.Send(1, cluster.Make<std::string>(Pattern(2, 20000)),
+                             cluster.Make<Result>().callback()));
+  ASSERT_TRUE(
+      cluster.Until([&] { return ends.dialed.info().generation == 2; }));
+  ASSERT_EQ(ends.accepted.info().state, EndpointState::kFailed);
+  ASSERT_OK(cluster.Send(ends.dialed, 1, "new").status);
+
+  Context& anyone = cluster.context("receiver");
+  for (const char* next : {"old", "new"}) {
+    EXPECT_EQ(cluster.Receive(anyone, 1).result.status.code(),
+              absl::StatusCode::kDataLoss);
+    EXPECT_TRUE(Holds(cluster.Receive(anyone, 1), next));
+  }
+
+  // Nothing was lost the other way, and the dialer knows that.
+  Endpoint successor =
+      anyone.Find(EndpointId{static_cast<uint64_t>(ends.accepted.id()) + 1});
+  ASSERT_OK(cluster.Send(successor, 1, "reply").status);
+  EXPECT_TRUE(Holds(cluster.Receive(ends.dialed, 1), "reply"));
+}
+
 TEST(Gaps, AMessageThatNeverArrivedFailsOnlyAReceiveOfItsTag) {
   Cluster cluster(R"(
       cut: point name=cut -> pass

@@ -125,6 +125,26 @@ TEST(Isolation, FlushesThatComeAfterTheirQpsHaveGoneOverrunNoCq) {
   EXPECT_EQ(client.counters()->connections_established.value(), 7);
 }
 
+// The peer's keepalive probes keep arriving, which is no sign of progress.
+TEST(Isolation, ADeviceThatKeepsRefusingReceivesFailsTheConnection) {
+  Cluster cluster(R"(
+      full: point name=full -> pass
+      post_recv host=server after=full -> ENOMEM)");
+  const ContextOptions options = {
+      .connections = {.keepalive_interval = absl::Seconds(1)},
+      .data = {.lanes = {{}}}};
+  cluster.Open("client", options);
+  cluster.Open("server", options);
+  Ends ends = cluster.Connect("client", "server");
+  cluster.Mark("full");
+  for (int i = 0; i < 16; ++i)
+    ASSERT_OK(cluster.Send(ends.dialed, 1, "a").status);
+  ASSERT_TRUE(cluster.Until(
+      [&] { return ends.accepted.info().state == EndpointState::kFailed; },
+      absl::Seconds(13)));
+  EXPECT_EQ(ends.accepted.info().fault_side, FaultSide::kLocal);
+}
+
 TEST(Isolation, BadClientsCannotFloodTheLog) {
   Cluster cluster;
   auto& lines = cluster.Make<std::vector<std::string>>();

@@ -82,7 +82,7 @@ bool MayMissCompletions(const Facts& facts, int sender) {
 // shows it to be whole.
 bool LacksPads(const Facts& facts, int sender) {
   const int entries = facts.workload().max_sge;
-  return entries == 1 ||
+  return entries > 1 &&
          std::ranges::any_of(facts.operations(), [&](const Operation* op) {
            return op->end == sender && op->on_device && op->pieces >= entries;
          });

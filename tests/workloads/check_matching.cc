@@ -110,8 +110,7 @@ class MatchingCheck {
   }
 
   bool WasTold(const Operation& lost, const Operation& receive) {
-    const bool tag_known = !facts_.IsSplit(facts_.SessionOf(lost.end)) &&
-                           untaken_[lost.end] <= kMostLossesByTag;
+    const bool tag_known = untaken_[lost.end] <= kMostLossesByTag;
     return std::ranges::any_of(
         facts_.LossesToldAt(receive.host), [&](const Operation* failed) {
           return facts_.Faces(facts_.SourceOf(*failed), lost.end) &&
@@ -124,15 +123,23 @@ class MatchingCheck {
         });
   }
 
+  // Then the receiver itself dropped what that endpoint had.
+  bool ClosedAnEarlierEnd(const Operation& receive, const Operation& send) {
+    return std::ranges::any_of(
+        facts_.EndsOf(facts_.SessionOf(send.end), receive.host), [&](int end) {
+          return history_.ends[end].id != receive.result.source &&
+                 history_.ends[end].closed < receive.ended;
+        });
+  }
+
   // Each earlier message that fits went to an earlier receive, or was missed.
   void CheckEarlierMessages(const Operation& receive) {
     const Operation& send = *facts_.MessageOf(receive);
     for (const Operation* earlier : sends_[send.end]) {
       if (earlier == &send) return;
-      // A new endpoint at the receiver starts afresh.
       if (!Fits(receive, earlier->tag, earlier->matching_context) ||
           (earlier->generation != send.generation &&
-           facts_.IsSplit(facts_.SessionOf(send.end)))) {
+           ClosedAnEarlierEnd(receive, send))) {
         continue;
       }
       const Operation* taker = facts_.TakerOf(*earlier);

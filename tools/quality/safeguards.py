@@ -79,6 +79,12 @@ SAFEGUARDS = (
         "messaging/mailbox.cc",
         "AddLoss(peer, std::move(loss));",
     ),
+    _skip(
+        2,
+        "new-endpoint-takes-over-losses",
+        "messaging/mailbox.cc",
+        "predecessors_.Add(peer);",
+    ),
     _one(
         2,
         "no-new-receives-after-close",

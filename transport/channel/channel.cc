@@ -104,7 +104,8 @@ Parameters Channel::OwnParameters() const {
       .extension = Parameters::Extension{
           .epoch = static_cast<uint32_t>(core().backend.platform->Random()),
           .pads = queues_->device().attr().max_sge > 1,
-          .history = peer_->sent.Summarize(static_cast<uint64_t>(peer_->id))}};
+          .history = peer_->sent.Summarize(static_cast<uint64_t>(
+              peer_->first_of_stream.value_or(peer_->id)))}};
   for (int flow = 0; flow < kCreditedFlows; ++flow) {
     if (const Lane* lane = wiring_.lane_of[flow]) {
       parameters.windows[flow] = lane->shape.receive_depth;
@@ -224,6 +225,14 @@ void Channel::CheckForStalls() {
     if (!running()) return;
     const Lane::Stalled stalled = lane->CheckForStall();
     if (stalled == Lane::Stalled::kNo) continue;
+    if (stalled == Lane::Stalled::kRefused) {
+      return Fail(absl::ResourceExhaustedError(absl::StrCat(
+                      "the device has had no room for a receive or a control "
+                      "message on the lane ",
+                      lane->shape.Name(), " for the whole stall_timeout (",
+                      absl::FormatDuration(core().options.stall_timeout), ")")),
+                  FaultSide::kLocal);
+    }
     Fail(absl::DeadlineExceededError(absl::StrCat(
              "no ", stalled == Lane::Stalled::kSending ? "send" : "receive",
              " that was due on the lane ", lane->shape.Name(),

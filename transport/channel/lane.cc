@@ -183,9 +183,10 @@ Lane::Stalled Lane::CheckForStall() {
   TellCq();
   const bool sending = send_stall_.Check(
       sends.awaits_completion() || sends.has_queued(), sends.completed());
-  const bool receiving = receive_stall_.Check(
-      promised > arrived || receive_refused || NextMessageHasLanded(),
-      static_cast<uint32_t>(arrived));
+  const bool receiving =
+      receive_stall_.Check(promised > arrived || NextMessageHasLanded(),
+                           static_cast<uint32_t>(arrived));
+  if (refusal_stall_.Check(refused_, refusals_ended_)) return Stalled::kRefused;
   if (sending) return Stalled::kSending;
   return receiving ? Stalled::kReceiving : Stalled::kNo;
 }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -26,7 +27,7 @@ inline constexpr int kStallChecks = 4;
 
 class Lane {
  public:
-  enum class Stalled : uint8_t { kNo, kSending, kReceiving };
+  enum class Stalled : uint8_t { kNo, kSending, kReceiving, kRefused };
 
   Lane(Channel& channel, Core& core, DeviceQueues& queues,
        const LaneShape& shape);
@@ -65,6 +66,11 @@ class Lane {
   // to land. Some may have been delivered, and some may not be whole.
   std::vector<const char*> Landed() const;
 
+  // Whether the device had no room for a receive that is due, or no memory for
+  // a control message, at the latest try.
+  void NoteRefusal(bool refused) {
+    refusals_ended_ += std::exchange(refused_, refused) && !refused;
+  }
   // Also lets the CQ know what this lane has seen.
   Stalled CheckForStall();
   // Whether no completion is due any more.
@@ -95,8 +101,6 @@ class Lane {
   uint32_t unacknowledged = 0;
   // The wr_id of a request that failed before the peer acted on it.
   uint64_t refused_id = 0;
-  // The device has no room for a receive that is due.
-  bool receive_refused = false;
   // Both goodbyes are through, so nothing is on its way.
   bool closed_gracefully = false;
 
@@ -130,6 +134,9 @@ class Lane {
   std::vector<std::string> parked_;
   Stall send_stall_;
   Stall receive_stall_;
+  Stall refusal_stall_;
+  bool refused_ = false;
+  uint32_t refusals_ended_ = 0;
 };
 
 }  // namespace faultline::internal

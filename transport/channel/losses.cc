@@ -25,18 +25,29 @@ void Merge(Loss& older, const Loss& newer) {
 
 }  // namespace
 
+std::vector<Loss>& Losses::list() {
+  if (list_ == nullptr) list_ = std::make_shared<std::vector<Loss>>();
+  return *list_;
+}
+
+void Losses::ShareWith(Losses& other) {
+  other.list();
+  list_ = other.list_;
+}
+
 bool Losses::has_dropped() const {
-  return std::ranges::any_of(losses_, [](const Loss& loss) {
+  return !empty() && std::ranges::any_of(*list_, [](const Loss& loss) {
     return loss.kind == Loss::Kind::kDropped;
   });
 }
 
 void Losses::Add(Loss loss) {
+  std::vector<Loss>& losses = list();
   const auto place =
-      std::ranges::upper_bound(losses_, loss.order, {}, &Loss::order);
+      std::ranges::upper_bound(losses, loss.order, {}, &Loss::order);
   // The oldest messages are dropped first, so none lies between the two.
   if (loss.kind == Loss::Kind::kDropped &&
-      std::any_of(losses_.begin(), place, [&](const Loss& older) {
+      std::any_of(losses.begin(), place, [&](const Loss& older) {
         return older.kind == loss.kind && !older.any_context &&
                !loss.any_context && older.context == loss.context &&
                (((older.tag ^ loss.tag) | loss.unknown_bits) &
@@ -44,24 +55,26 @@ void Losses::Add(Loss loss) {
       })) {
     return;
   }
-  losses_.insert(place, std::move(loss));
-  if (losses_.size() <= kMost) return;
-  Merge(losses_[0], losses_[1]);
-  losses_.erase(losses_.begin() + 1);
+  losses.insert(place, std::move(loss));
+  if (losses.size() <= kMost) return;
+  Merge(losses[0], losses[1]);
+  losses.erase(losses.begin() + 1);
 }
 
 void Losses::AddDropped(const Losses& other) {
-  for (const Loss& loss : other.losses_) {
+  if (other.empty()) return;
+  for (const Loss& loss : *other.list_) {
     if (loss.kind == Loss::Kind::kDropped) Add(loss);
   }
 }
 
 const Loss* Losses::Find(const Query& query) const {
+  if (empty()) return nullptr;
   const bool named = query.key.source != EndpointId{};
   const Loss::Kind weakest = query.would_skip ? Loss::Kind::kPossible
                              : named          ? Loss::Kind::kLost
                                               : Loss::Kind::kDropped;
-  for (const Loss& loss : losses_) {
+  for (const Loss& loss : *list_) {
     if (loss.order > query.order) break;
     if (loss.kind >= weakest && CouldFit(loss, query)) return &loss;
   }
@@ -70,13 +83,14 @@ const Loss* Losses::Find(const Query& query) const {
 
 absl::Status Losses::Tell(const Loss& loss, const Query& query) {
   assert(&loss == Find(query));
+  std::vector<Loss>& losses = list();
   const Loss::Kind kind = loss.kind;
   if (!loss.any_context) {
-    losses_.erase(losses_.begin() + (&loss - losses_.data()));
+    losses.erase(losses.begin() + (&loss - losses.data()));
     return LossStatus(kind);
   }
   // One failure says all that several vague ones in a row would.
-  for (Loss& each : losses_) {
+  for (Loss& each : losses) {
     if (each.order <= query.order && each.any_context && each.kind <= kind &&
         CouldFit(each, query)) {
       each.told_contexts.push_back(query.key.context);

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -54,7 +55,10 @@ class Losses {
     bool would_skip = false;
   };
 
-  bool empty() const { return losses_.empty(); }
+  // From here on the two are one list. What this one had is forgotten.
+  void ShareWith(Losses& other);
+
+  bool empty() const { return list_ == nullptr || list_->empty(); }
   bool has_dropped() const;
   void Add(Loss loss);
   // Adds the dropped ones of another.
@@ -66,7 +70,10 @@ class Losses {
   absl::Status Tell(const Loss& loss, const Query& query);
 
  private:
-  std::vector<Loss> losses_;  // Oldest first.
+  std::vector<Loss>& list();
+
+  // Oldest first. Null until it is needed.
+  std::shared_ptr<std::vector<Loss>> list_;
 };
 
 // What a receive fails with.

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -14,6 +15,7 @@
 #include "transport/channel/operations.h"
 #include "transport/channel/send_log.h"
 #include "transport/channel/wire.h"
+#include "transport/connection/data_plane.h"
 #include "transport/counters.h"
 #include "transport/memory/list.h"
 #include "transport/peer.h"
@@ -99,6 +101,10 @@ struct Peer : std::enable_shared_from_this<Peer> {
   absl::Status unfenced_cause;
 
   EndpointId id{};
+  // Of an accepted one.
+  std::optional<Origin> origin;
+  // The endpoint with which its messages began, if that was another.
+  std::optional<EndpointId> first_of_stream;
   bool is_self = false;
   bool closed_here = false;
   // It has no connection, and will get none. A QP that could not be stopped may

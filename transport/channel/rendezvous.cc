@@ -167,7 +167,7 @@ void Rendezvous::PostReceives() {
         lane().own_key().Entry(own.pad, kPadBytes)};
     const int error = lane().receives.PostOne(
         {pieces, wiring_.terms.pad_bytes != 0 ? size_t{2} : size_t{1}});
-    lane().receive_refused = error != 0;
+    lane().NoteRefusal(error != 0);
     if (error != 0) {
       return wiring_.channel.PostFailed(lane(), Verb::kPostRecv, error);
     }

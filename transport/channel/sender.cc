@@ -223,7 +223,10 @@ void Sender::SendControls(bool may_send_credits) {
   for (const std::unique_ptr<Lane>& lane : wiring_.lanes) {
     if (lane->posts_callers_buffers()) continue;
     const int error = lane->receives.Replenish();
-    lane->receive_refused = error != 0;
+    // That lane's try ends only with its message.
+    if (error != 0 || !lane->shape.Carries(kControl)) {
+      lane->NoteRefusal(error != 0);
+    }
     if (error != 0) {
       return wiring_.channel.PostFailed(*lane, Verb::kPostRecv, error);
     }
@@ -231,9 +234,11 @@ void Sender::SendControls(bool may_send_credits) {
   while (wiring_.may_post() && !controls_.empty() && MaySendControl()) {
     if (SendControl(controls_.front())) continue;
     // Otherwise one is on its way, whose completion brings its buffer back.
-    if (!buffers_.error().ok()) wiring_.channel.RetryLater();
-    return;
+    if (buffers_.error().ok()) break;
+    wiring_.lane(kControl).NoteRefusal(true);
+    return wiring_.channel.RetryLater();
   }
+  wiring_.lane(kControl).NoteRefusal(false);
 }
 
 bool Sender::MaySendControl() const {

@@ -74,7 +74,8 @@ class Attempt {
   // Valid from kNeedsConnection on.
   uint64_t peer_instance() const { return peer_.instance; }
   PeerIntroduction peer_introduction() const {
-    return {peer_.description, version_};
+    return {peer_.description, version_,
+            dialer_ ? std::nullopt : std::optional(origin())};
   }
   Origin origin() const { return {peer_.instance, offer_.endpoint}; }
   const Offer& offer() const { return offer_; }

@@ -28,9 +28,6 @@ namespace faultline::internal {
 class Connection;
 class Registry;
 
-// The dialer's instance, and its id for the endpoint.
-using Origin = std::pair<uint64_t, uint64_t>;
-
 // A QP in RESET, which a later connection with the same needs can use.
 struct SpareQp {
   Shared<ibv_qp> qp;

@@ -12,7 +12,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -48,12 +50,17 @@ struct LaneQp {
   ibv_qp_cap cap = {};  // What the device granted.
 };
 
+// The dialer's instance, and its id for the endpoint.
+using Origin = std::pair<uint64_t, uint64_t>;
+
 // What the peer has said of itself before its connection is made.
 struct PeerIntroduction {
   // Its DataPlane::Describe. Untrusted.
   absl::string_view description;
   // The one that both speak.
   uint16_t handshake_version = 0;
+  // Set on the accepting end.
+  std::optional<Origin> origin = {};
 };
 
 // How much a failure says about what went wrong.

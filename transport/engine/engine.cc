@@ -142,9 +142,11 @@ void Engine::ListPolled() {
 
 absl::StatusOr<Admission> Engine::Admit(Link& link,
                                         const PeerIntroduction& peer) {
+  std::shared_ptr<Peer> own = PeerOf(link.endpoint(), link.counters());
+  if (peer.origin) mailbox_.predecessors().Succeed(*own, *peer.origin);
   absl::StatusOr<Admission> admission = Channel::Admit(
-      core_, link, PeerOf(link.endpoint(), link.counters()),
-      devices_[link.device().index()].queues, core_.layout.With(peer));
+      core_, link, std::move(own), devices_[link.device().index()].queues,
+      core_.layout.With(peer));
   ListPolled();
   return admission;
 }

@@ -198,9 +198,9 @@ std::optional<Backlog::Notice> Backlog::FindLoss(
 
 absl::Status Backlog::Tell(const Notice& notice) {
   absl::Status status = notice.peer->losses.Tell(*notice.loss, notice.query);
-  if (!notice.peer->losses.has_dropped()) {
-    std::erase(dropped_from_, notice.peer->shared_from_this());
-  }
+  // Several peers may have had that list.
+  std::erase_if(dropped_from_,
+                [](const auto& peer) { return !peer->losses.has_dropped(); });
   return status;
 }
 

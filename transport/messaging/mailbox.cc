@@ -200,7 +200,7 @@ void Mailbox::OnStarted(Channel& channel) {
   const auto& extension = terms.peer.extension;
   for (Loss& loss :
        Resume(peer.received,
-              {.first = peer.connections == 1,
+              {.first = peer.connections == 1 && !peer.first_of_stream,
                .peer_instance = terms.peer_instance,
                .history = extension ? &extension->history : nullptr})) {
     AddLoss(peer, std::move(loss));
@@ -222,6 +222,7 @@ void Mailbox::AddLoss(Peer& source, Loss loss) {
 
 void Mailbox::OnConcluded(Peer& peer, const absl::Status& cause) {
   backlog_.LosePayloads(peer);
+  predecessors_.Add(peer);
   ReceiveLog& log = peer.received;
   log.seen_at_failure = log.seen;
   for (Operation* receive = peer.receives.front();

@@ -17,6 +17,7 @@
 #include "transport/memory.h"
 #include "transport/messaging/backlog.h"
 #include "transport/messaging/matcher.h"
+#include "transport/messaging/predecessors.h"
 #include "transport/operation.h"
 
 namespace faultline::internal {
@@ -66,6 +67,7 @@ class Mailbox final : public Inbox {
   bool has_own_active() const { return !own_active_.empty(); }
   int RunOwnHandlers();
 
+  const Predecessors& predecessors() const { return predecessors_; }
   // Drops what the peer has sent and no receive has taken. Only the receives
   // that wait now can take what it still sends.
   void CloseTo(Peer& peer);
@@ -139,6 +141,7 @@ class Mailbox final : public Inbox {
   const std::function<void()> catch_up_;
   Matcher matcher_;
   Backlog backlog_;
+  Predecessors predecessors_;
   // Shared, so that a handler can replace itself.
   std::vector<std::shared_ptr<Handler>> handlers_;
 
