@@ -75,6 +75,29 @@ TEST(Gaps, AListenersNewEndpointKnowsWhatItsOldOneLost) {
   EXPECT_TRUE(Holds(cluster.Receive(ends.dialed, 1), "reply"));
 }
 
+// The dialer sees neither its probe's answer nor the signal, and dials again.
+TEST(Gaps, ASignalToAConnectionThatNeverStartedIsNotSkippedInSilence) {
+  Cluster cluster("completion host=dialer nth=1..2 -> drop");
+  ContextOptions options;
+  options.connections.handshake_timeout = absl::Milliseconds(100);
+  Context& dialer = cluster.Open("dialer", options);
+  Endpoint& first = cluster.Make<Endpoint>();
+  cluster.Open("listener").Watch([&](Endpoint endpoint, const EndpointInfo&) {
+    if (first.id() == EndpointId{}) first = std::move(endpoint);
+  });
+  Endpoint dialed = *dialer.Connect(Cluster::Address("listener"));
+  ASSERT_TRUE(cluster.Until([&] { return first.id() != EndpointId{}; }));
+  ASSERT_OK(
+      cluster
+          .Do([&](Callback&& done) { return first.Signal(1, std::move(done)); })
+          .status);
+  ASSERT_TRUE(cluster.Until([&] { return dialed.info().generation == 1; }));
+  const Completion expected = cluster.Do([&](Callback&& done) {
+    return dialed.ExpectSignal(1, std::move(done)).status();
+  });
+  EXPECT_EQ(expected.status.code(), absl::StatusCode::kDataLoss);
+}
+
 TEST(Gaps, AMessageThatNeverArrivedFailsOnlyAReceiveOfItsTag) {
   Cluster cluster(R"(
       cut: point name=cut -> pass

@@ -69,7 +69,8 @@ bool MayMissCompletions(const Facts& facts, int sender) {
   if (faults.lost_completions) return true;
   for (int end = 0; faults.late_completions && end < std::ssize(history.ends);
        ++end) {
-    if (!facts.Faces(end, sender)) continue;
+    // Only the sender hears of a connection that failed before it had started.
+    if (end != sender && !facts.Faces(end, sender)) continue;
     for (const End::Change& change : history.ends[end].changes) {
       if (change.state > EndpointState::kReady && change.tick < history.drained)
         return true;

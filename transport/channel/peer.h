@@ -67,6 +67,9 @@ struct ReceiveLog {
   // The sender: its context, and its endpoint there.
   uint64_t instance = 0;
   uint64_t endpoint = 0;
+  // The sender's first messages went to a process, or an endpoint, of which
+  // nothing is known here.
+  bool joined_late = false;
   // Counts of what has come, or is known to be lost.
   std::array<uint64_t, kMatchedFlows> seen = {};
   std::vector<Failed> failed;

@@ -75,7 +75,8 @@ class Attempt {
   uint64_t peer_instance() const { return peer_.instance; }
   PeerIntroduction peer_introduction() const {
     return {peer_.description, version_,
-            dialer_ ? std::nullopt : std::optional(origin())};
+            dialer_ ? std::nullopt : std::optional(origin()),
+            offer_.reconnecting};
   }
   Origin origin() const { return {peer_.instance, offer_.endpoint}; }
   const Offer& offer() const { return offer_; }

@@ -61,6 +61,8 @@ struct PeerIntroduction {
   uint16_t handshake_version = 0;
   // Set on the accepting end.
   std::optional<Origin> origin = {};
+  // Whether that dialer has had a connection before.
+  bool reconnecting = false;
 };
 
 // How much a failure says about what went wrong.

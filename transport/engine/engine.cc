@@ -143,7 +143,9 @@ void Engine::ListPolled() {
 absl::StatusOr<Admission> Engine::Admit(Link& link,
                                         const PeerIntroduction& peer) {
   std::shared_ptr<Peer> own = PeerOf(link.endpoint(), link.counters());
-  if (peer.origin) mailbox_.predecessors().Succeed(*own, *peer.origin);
+  if (peer.origin.has_value()) {
+    mailbox_.predecessors().Succeed(*own, *peer.origin, peer.reconnecting);
+  }
   absl::StatusOr<Admission> admission = Channel::Admit(
       core_, link, std::move(own), devices_[link.device().index()].queues,
       core_.layout.With(peer));

@@ -67,7 +67,7 @@ class Mailbox final : public Inbox {
   bool has_own_active() const { return !own_active_.empty(); }
   int RunOwnHandlers();
 
-  const Predecessors& predecessors() const { return predecessors_; }
+  Predecessors& predecessors() { return predecessors_; }
   // Drops what the peer has sent and no receive has taken. Only the receives
   // that wait now can take what it still sends.
   void CloseTo(Peer& peer);

@@ -6,6 +6,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <utility>
 
 #include "transport/channel/peer.h"
 #include "transport/connection/data_plane.h"
@@ -20,7 +21,7 @@ class Predecessors {
   // Beyond so many, the oldest is forgotten.
   static constexpr size_t kMost = 1024;
 
-  // For a peer whose connection has concluded.
+  // Makes it the latest, as when its connection has concluded.
   void Add(Peer& peer) {
     if (!peer.origin.has_value()) return;
     const auto [place, is_new] = places_.try_emplace(*peer.origin);
@@ -31,17 +32,21 @@ class Predecessors {
     peers_.pop_front();
   }
 
-  // For an accepted peer, before each connection. By then those of any
-  // predecessor are fenced.
-  void Succeed(Peer& peer, const Origin& origin) const {
-    peer.origin = origin;
+  // For an accepted peer, before each connection.
+  void Succeed(Peer& peer, const Origin& origin, bool reconnecting) {
+    if (std::exchange(peer.origin, origin).has_value()) return;
     const auto place = places_.find(origin);
-    if (place == places_.end() || peer.connections > 0) return;
-    Peer& before = **place->second;
-    peer.first_of_stream = before.first_of_stream.value_or(before.id);
-    peer.sent = before.sent;
-    peer.received = before.received;
-    peer.losses.ShareWith(before.losses);
+    if (place == places_.end()) {
+      peer.received.joined_late = reconnecting;
+    } else {
+      Peer& before = **place->second;
+      peer.first_of_stream = before.first_of_stream.value_or(before.id);
+      peer.sent = before.sent;
+      peer.received = before.received;
+      peer.losses.ShareWith(before.losses);
+    }
+    // The dialer may use a connection that never starts at this end.
+    Add(peer);
   }
 
  private:

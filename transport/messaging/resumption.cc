@@ -64,8 +64,9 @@ std::vector<Loss> Resume(ReceiveLog& log, const NewConnection& connection) {
   std::vector<Loss> losses;
   if (same_process && !same_sender) losses.push_back(Anything(failed));
   if (history == nullptr) return losses;
-  // What went to another endpoint of this context was that one's to receive.
-  if (!same_sender) log.seen = history->confirmed;
+  if (!same_sender) log.seen = {};
+  // What was acknowledged elsewhere was for whoever took it to receive.
+  if (!same_sender && log.joined_late) log.seen = history->confirmed;
   log.endpoint = history->endpoint;
   for (const Flow flow : {kSignals, kMessages, kOneSided}) {
     const uint64_t sent = history->sent[flow];

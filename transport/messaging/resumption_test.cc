@@ -93,8 +93,15 @@ TEST(Resume, APeerThatHasRestartedStartsAfresh) {
   EXPECT_EQ(Lost(log, &fresh, kInstance + 1), "");
 }
 
-TEST(Resume, ANewEndpointHereIsToldOnlyOfWhatWasNeverAcknowledged) {
+TEST(Resume, AFirstConnectionIsToldOfAllThatWentToAbandonedOnes) {
   ReceiveLog log;
+  SendHistory history = Sent({1, 2, 3});
+  history.confirmed[kMessages] = 2;
+  EXPECT_EQ(Resume(log, {true, kInstance, &history}).size(), 3u);
+}
+
+TEST(Resume, ARestartedListenerIsToldOnlyOfWhatWasNeverAcknowledged) {
+  ReceiveLog log = {.joined_late = true};
   SendHistory history = Sent({1, 2, 3});
   history.confirmed[kMessages] = 2;
   const std::vector<Loss> losses = Resume(log, {true, kInstance, &history});
