@@ -164,5 +164,22 @@ TEST(Delivery, AListenerThatGaveAHandshakeUpStillDeliversWhatCameAfterIt) {
   EXPECT_TRUE(Holds(cluster.Receive(receiver, 1), "early"));
 }
 
+// irdma raises that event when retries run out, and it can come first.
+TEST(Blame, ACompletionsStatusOutranksQpFatal) {
+  Cluster cluster(R"(
+      set retry_fatal_event=on
+      cut: point name=cut -> pass
+      at cut host=sender -> partition receiver
+      completion host=sender after=cut nth=1 -> delay 10ms)");
+  Ends ends = cluster.Connect("sender", "receiver");
+  cluster.Mark("cut");
+  cluster.RunFor(absl::Milliseconds(1));
+  EXPECT_TRUE(transport_tests::Says(cluster.Send(ends.dialed, 1, "a").status,
+                                    absl::StatusCode::kUnavailable,
+                                    "RETRY_EXC_ERR"));
+  EXPECT_EQ(ends.dialed.info().fault_side, FaultSide::kPeer);
+  EXPECT_GT(cluster.context("sender").counters()->async_events.value(), 0);
+}
+
 }  // namespace
 }  // namespace faultline::promises

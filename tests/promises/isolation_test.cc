@@ -166,5 +166,18 @@ TEST(Isolation, BadClientsCannotFloodTheLog) {
       << lines.back();
 }
 
+TEST(Isolation, APoisonedConnectionKeepsOnlyItsOwnQueues) {
+  Cluster cluster("destroy_qp host=server qp=1 -> EBUSY");
+  Context& server = cluster.Open("server");
+  cluster.Open("one_lane", {.data = {.lanes = {{}}}});
+  cluster.Connect("one_lane", "server");
+  cluster.Connect("five_lanes", "server");
+  const auto counters = server.counters();
+  ASSERT_EQ(counters->live_completion_queues.value(), 3);
+  EXPECT_FALSE(server.Close().ok());
+  EXPECT_EQ(counters->poisoned_connections.value(), 1);
+  EXPECT_EQ(counters->live_completion_queues.value(), 1);
+}
+
 }  // namespace
 }  // namespace faultline::promises

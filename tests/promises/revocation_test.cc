@@ -149,5 +149,41 @@ TEST(Revocation, AKeyStaysDeadWhenTheNicGivesItsRkeyOutAgain) {
   EXPECT_GT(uses_of_first, 1) << "the rkey never came round";
 }
 
+TEST(Regions, AKeyLeavesOutADeviceWhosePortIsDown) {
+  Cluster cluster(R"(
+      set devices=2
+      at 0ms host=owner dev=sim1 -> port_down)");
+  Context& owner = cluster.Open("owner");
+  cluster.RunFor(absl::Milliseconds(1));
+  cluster.Expose("owner", 64).Key();
+  EXPECT_EQ(owner.counters()->live_memory_regions.value(), 1);
+}
+
+TEST(Regions, RelaxedOrderingIsAskedForOnlyWhenWanted) {
+  struct Spy : ForwardingVerbs {
+    Spy(Verbs& below, unsigned& seen) : ForwardingVerbs(below), seen(seen) {}
+    ibv_mr* RegMrIova2(ibv_pd* pd, void* address, size_t length, uint64_t iova,
+                       unsigned access) override {
+      seen = access;
+      return below().RegMrIova2(pd, address, length, iova, access);
+    }
+    unsigned& seen;
+  };
+  unsigned access = 0;
+  char memory[64];
+  Cluster cluster;
+  cluster.world().AddLayer([&](sim::Host&, Verbs& below) {
+    return std::make_unique<Spy>(below, access);
+  });
+  Context& owner = cluster.Open("owner");
+  for (const bool relaxed : {true, false}) {
+    ASSERT_OK(owner
+                  .Register(memory, sizeof memory,
+                            {.remote_write = true, .relaxed_ordering = relaxed})
+                  .status());
+    EXPECT_EQ((access & IBV_ACCESS_RELAXED_ORDERING) != 0, relaxed);
+  }
+}
+
 }  // namespace
 }  // namespace faultline::promises

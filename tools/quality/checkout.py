@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 # No simulated run reaches these: they are the hardware and socket code, and
 # what only tests use.
 NOT_SIMULATED = re.compile(
-    r"transport/(verbs/(hardware|mock_|test_)|platform/(real_|socket_|backend))|_test\.cc$"
+    r"transport/(testing/|verbs/(hardware|mock_|test_)|platform/(real_|socket_|backend))|_test\.cc$"
 )
 
 

@@ -22,7 +22,15 @@ TARGET_SHARE = 0.95
 # The tests that run the transport on the simulator, in their own process.
 DEFAULT_TARGETS = [
     f"//tests/{folder}/..."
-    for folder in ("field", "group", "incident", "matrices", "transport")
+    for folder in (
+        "field",
+        "group",
+        "incident",
+        "matrices",
+        "promises",
+        "transport",
+        "workloads",
+    )
 ]
 
 # For each file, whether each line with code ran.
