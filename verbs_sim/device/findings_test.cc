@@ -217,6 +217,27 @@ TEST(NicFindings, ADelayedPacketReachesANewQpOnlyWithItsOldPsn) {
   }
 }
 
+TEST(NicFindings, ANakThatAnOldPacketProvokesIsNotStale) {
+  Rig rig;
+  rig.a.attr.sq_psn = rig.b.attr.rq_psn = 5000;
+  rig.Connect();
+  rig.faults.on_packet = [](const PacketSite&) {
+    return PacketFate{.delay = absl::Milliseconds(10)};
+  };
+  rig.a.Post(IBV_WR_RDMA_WRITE, 8, rig.b);
+  rig.world.RunFor(absl::Milliseconds(1));
+  // One end after the other, so that no packet has shown them to be a pair.
+  rig.a.attr.sq_psn = rig.b.attr.rq_psn = 100;
+  rig.b.Move(IBV_QPS_RESET);
+  ASSERT_EQ(rig.b.Connect(rig.a), 0);
+  rig.a.Move(IBV_QPS_RESET);
+  ASSERT_EQ(rig.a.Connect(rig.b), 0);
+  rig.a.Post(IBV_WR_RDMA_WRITE, 8, rig.b);
+  rig.Settle();
+  EXPECT_EQ(rig.a.Completions(), "2:SUCCESS");
+  EXPECT_EQ(rig.Findings(), "");
+}
+
 TEST(NicFindings, SendingBeforeThePeerHasRearmedIsNotStale) {
   Rig rig;
   rig.Connect();

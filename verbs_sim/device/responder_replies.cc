@@ -18,7 +18,9 @@ void Responder::Acknowledge(const Packet& request, uint8_t syndrome,
   if (qp_.type != IBV_QPT_RC) return;
   // An earlier QP's packet can provoke one, which is still true of the present
   // connection. Had that packet been accepted, it would be the finding.
-  const uint64_t requester = std::max(request.sender, qp_.peer);
+  // So while this QP's peer is not known, neither is whom the answer is for.
+  const uint64_t requester =
+      qp_.peer == 0 ? 0 : std::max(request.sender, qp_.peer);
   Queue({.headers = {.role = PacketRole::kAcknowledge,
                      .operation = request.operation,
                      .syndrome = syndrome,
