@@ -50,15 +50,20 @@ bool Causes::IsDisturbed(int host) const {
           }));
 }
 
-// An SRQ that is empty answers RNR, for as long as its owner is busy.
+// An SRQ that is empty answers RNR, for as long as its owner is busy, or takes
+// to notice that the completions of its buffers were lost.
 bool Causes::CanStall(int sender, int receiver) const {
   const ContextOptions& options = facts_.options(sender);
   const absl::Duration patience = std::min(
       options.data.stall_timeout, options.connections.keepalive_timeout);
   if (facts_.workload().slow_wire && patience < kAmpleTime / 5) return true;
-  return facts_.options(receiver).data.srq_depth > 0 &&
-         (options.network.rnr_retry_count < 7 ||
-          busy_[receiver] + kAmpleTime / 5 >= patience);
+  const auto& data = facts_.options(receiver).data;
+  absl::Duration empty_for = busy_[receiver] + kAmpleTime / 5;
+  if (facts_.history().hosts[receiver].disturbance.lost_completions) {
+    empty_for += data.stall_timeout;
+  }
+  return data.srq_depth > 0 &&
+         (options.network.rnr_retry_count < 7 || empty_for >= patience);
 }
 
 bool Causes::AreFragile(int a, int b) const {

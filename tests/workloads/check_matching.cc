@@ -53,8 +53,8 @@ class MatchingCheck {
 
  private:
   // What is wrong with a message whoever gets it; null if nothing.
-  const char* FlawOf(const Operation* send, const Digest& digest, int source,
-                     size_t length, Tick tick) const {
+  const char* FlawOf(const Operation* send, const Digest& digest, int host,
+                     int source, size_t length, Tick tick) const {
     if (send == nullptr || !digest.IsOf(send->id)) {
       return "a message arrived with bytes that nobody sent";
     }
@@ -63,7 +63,13 @@ class MatchingCheck {
     if (!only_envelope && (!send->accepted() || IsFailed(*send))) {
       return "a message arrived whose send was refused or failed";
     }
-    if (!facts_.Faces(source, send->end) || send->started > tick) {
+    // A QP that could not be stopped takes messages for an endpoint that the
+    // program never heard of.
+    const bool faces = source == kNone
+                           ? history_.hosts[host].disturbance.stuck_qps &&
+                                 facts_.PeerOf(send->end) == host
+                           : facts_.Faces(source, send->end);
+    if (!faces || send->started > tick) {
       return "a message arrived from the wrong endpoint";
     }
     return length != send->size ? "a message has the wrong length" : nullptr;
@@ -72,8 +78,8 @@ class MatchingCheck {
   const char* FlawOf(const Operation& receive, const Operation* send) const {
     const Completion& result = receive.result;
     const int source = facts_.EndOf(receive.host, result.source);
-    if (const char* flaw = FlawOf(send, receive.digest, source, result.length,
-                                  receive.ended)) {
+    if (const char* flaw = FlawOf(send, receive.digest, receive.host, source,
+                                  result.length, receive.ended)) {
       return flaw;
     }
     if (facts_.TakerOf(*send) != &receive) return "a message arrived twice";
@@ -93,7 +99,7 @@ class MatchingCheck {
     if (send->synchronous && facts_.DoneAt(*send) < receive.queued) {
       return "a synchronous send was done before a receive matched it";
     }
-    if (history_.ends[source].closed < receive.queued) {
+    if (source != kNone && history_.ends[source].closed < receive.queued) {
       return "a message was received after its endpoint's Close";
     }
     return nullptr;
@@ -143,6 +149,12 @@ class MatchingCheck {
         continue;
       }
       const Operation* taker = facts_.TakerOf(*earlier);
+      // A receive that names a listener's new endpoint does not fit what the
+      // old one has kept.
+      if (taker != nullptr && receive.end != kNone &&
+          taker->result.source != receive.result.source) {
+        continue;
+      }
       if (taker != nullptr && taker->queued > receive.queued) {
         return out_.push_back({Promise::kRightBytesInOrder,
                                "a message overtook an earlier one",
@@ -186,8 +198,8 @@ class MatchingCheck {
     for (const ActiveMessage& handled : history_.active_messages) {
       const Operation* send = facts_.MessageOf(handled);
       const int source = facts_.EndOf(handled.host, handled.source);
-      const char* flaw =
-          FlawOf(send, handled.digest, source, handled.length, handled.tick);
+      const char* flaw = FlawOf(send, handled.digest, handled.host, source,
+                                handled.length, handled.tick);
       if (flaw == nullptr) {
         const Operation*& previous = last[{send->end, source}];
         if (handled.number != send->tag) flaw = "the wrong handler ran";
