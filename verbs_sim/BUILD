@@ -18,8 +18,8 @@ cc_library(
     deps = [
         "//transport/platform",
         "//verbs_sim/device",
-        "//verbs_sim/platform",
-        "//verbs_sim/stand_ins:locks",
+        "//verbs_sim/os",
+        "//verbs_sim/os/stand_ins:locks",
         "//verbs_sim/world",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/time",
@@ -27,13 +27,31 @@ cc_library(
     ],
 )
 
+# The ABI and the stand-ins, bound to a World.
+cc_library(
+    name = "binding",
+    srcs = ["binding.cc"],
+    linkstatic = True,
+    deps = [
+        ":internal",
+        "//verbs_sim/abi",
+        "//verbs_sim/abi:operations",
+        "//verbs_sim/device",
+        "//verbs_sim/os/stand_ins:libc",
+        "//verbs_sim/profile",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+    ],
+    alwayslink = True,
+)
+
 # Link this in place of -libverbs.
 public_library(
     name = "ibverbs",
     visibility = ["//visibility:public"],
     deps = [
+        ":binding",
         ":verbs_sim",
-        "//verbs_sim/stand_ins:libibverbs",
         "@rdma_core//:headers",
     ],
 )
@@ -49,9 +67,24 @@ cc_test(
     tags = ["threads"],
     deps = [
         ":internal",
+        "//verbs_sim/os",
         "//verbs_sim/world",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/synchronization",
+        "@com_google_googletest//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "ibverbs_test",
+    size = "small",
+    srcs = ["ibverbs_test.cc"],
+    linkstatic = True,
+    deps = [
+        ":ibverbs",
+        ":verbs_sim",
+        "//transport/platform",
+        "@com_google_absl//absl/time",
         "@com_google_googletest//:gtest_main",
     ],
 )

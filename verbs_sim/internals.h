@@ -9,9 +9,11 @@ namespace faultline::sim {
 
 class BootstrapFaults;
 class Core;
+class Descriptors;
 class Fabric;
 
 Core& CoreOf(World& world);
+Descriptors& DescriptorsOf(World& world);
 Fabric& FabricOf(World& world);
 
 // Not owned; null for none.

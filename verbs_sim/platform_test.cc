@@ -8,8 +8,9 @@
 
 #include "gtest/gtest.h"
 #include "verbs_sim/internals.h"
+#include "verbs_sim/os/bootstrap_faults.h"
+#include "verbs_sim/os/descriptors.h"
 #include "verbs_sim/world.h"
-#include "verbs_sim/world/bootstrap_faults.h"
 #include "verbs_sim/world/core.h"
 
 namespace faultline::sim {
@@ -158,7 +159,7 @@ TEST(SimulatedPlatform, APollerIsReadyWhileAnAlarmIsAndStarvesNone) {
 
 TEST(Descriptors, OneForVerbsIsTheKernelsToo) {
   World world;
-  Descriptors& descriptors = CoreOf(world).descriptors();
+  Descriptors& descriptors = DescriptorsOf(world);
   pollfd entry = {.fd = descriptors.OpenForVerbs("channel"), .events = POLLIN};
   world.At(absl::Seconds(1), [&] { descriptors.SetReadable(entry.fd, true); });
   EXPECT_EQ(descriptors.AwaitReadable(entry.fd), 0);

@@ -10,8 +10,9 @@
 #include "absl/strings/str_cat.h"
 #include "verbs_sim/device/fabric.h"
 #include "verbs_sim/internals.h"
-#include "verbs_sim/platform/bootstrap_network.h"
-#include "verbs_sim/platform/simulated_platform.h"
+#include "verbs_sim/os/bootstrap_network.h"
+#include "verbs_sim/os/descriptors.h"
+#include "verbs_sim/os/simulated_platform.h"
 #include "verbs_sim/world/core.h"
 
 namespace faultline::sim {
@@ -23,7 +24,10 @@ thread_local World* newest_world = nullptr;
 
 struct World::State {
   explicit State(const WorldOptions& options)
-      : core(options), fabric(core), network(core) {}
+      : core(options),
+        descriptors(core),
+        fabric(core, descriptors),
+        network(core, descriptors) {}
 
   void Spawn(Host& host, TaskRole role, std::function<void(Host&)> body) {
     const int number = ++host.tasks_made_;
@@ -32,6 +36,7 @@ struct World::State {
   }
 
   Core core;
+  Descriptors descriptors;
   Fabric fabric;
   BootstrapNetwork network;
   std::vector<std::unique_ptr<Host>> owned_hosts;
@@ -96,8 +101,8 @@ Host& World::host(absl::string_view name) {
   const HostId id = state.core.AddHost(name);
   state.fabric.AddHost(id);
   Host& host = *state.owned_hosts.emplace_back(new Host(*this, name, id));
-  host.platform_ =
-      NewSimulatedPlatform(state.core, state.fabric, state.network, id);
+  host.platform_ = NewSimulatedPlatform(state.core, state.descriptors,
+                                        state.fabric, state.network, id);
   state.hosts.push_back(&host);
   for (const auto& observer : state.host_observers) observer(host);
   return host;
@@ -187,6 +192,10 @@ struct WorldAccess {
 };
 
 Core& CoreOf(World& world) { return WorldAccess::StateOf(world).core; }
+
+Descriptors& DescriptorsOf(World& world) {
+  return WorldAccess::StateOf(world).descriptors;
+}
 
 Fabric& FabricOf(World& world) { return WorldAccess::StateOf(world).fabric; }
 

@@ -19,6 +19,7 @@ cc_library(
         "//transport/verbs",
         "//verbs_sim:internal",
         "//verbs_sim/device",
+        "//verbs_sim/os",
         "//verbs_sim/profile",
         "//verbs_sim/world",
         "@com_google_absl//absl/container:flat_hash_map",

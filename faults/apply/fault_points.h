@@ -12,7 +12,7 @@
 #include "faults/inject/injecting_verbs.h"
 #include "faults/inject/injector.h"
 #include "verbs_sim/device/fault_points.h"
-#include "verbs_sim/world/bootstrap_faults.h"
+#include "verbs_sim/os/bootstrap_faults.h"
 #include "verbs_sim/world/finding.h"
 
 namespace faultline::faults {

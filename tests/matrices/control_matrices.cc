@@ -17,8 +17,8 @@
 #include "transport/transport.h"
 #include "verbs_sim/device/fabric.h"
 #include "verbs_sim/internals.h"
+#include "verbs_sim/os/descriptors.h"
 #include "verbs_sim/world/core.h"
-#include "verbs_sim/world/descriptors.h"
 
 namespace faultline::matrices {
 namespace {
@@ -286,8 +286,7 @@ absl::Status ForkWhileConnected(Node& client, Node& server) {
           absl::IsFailedPrecondition(endpoint->Signal(1, nullptr)) &&
           !context.Connect(server.address()).ok() && context.Progress() == 0;
       // Its descriptors are the parent's too, so it must not even close them.
-      sim::Descriptors& descriptors =
-          CoreOf(client.host().world()).descriptors();
+      sim::Descriptors& descriptors = DescriptorsOf(client.host().world());
       const std::string before = descriptors.NamesOpenOn(client.host().id());
       delete &context;
       const bool kept = descriptors.NamesOpenOn(client.host().id()) == before;

@@ -11,8 +11,8 @@
 #include "gtest/gtest.h"
 #include "transport/verbs/verbs.h"
 #include "verbs_sim/internals.h"
+#include "verbs_sim/os/descriptors.h"
 #include "verbs_sim/world/core.h"
-#include "verbs_sim/world/descriptors.h"
 
 namespace faultline::matrices {
 namespace {
@@ -169,7 +169,7 @@ void Witness::CheckDescriptors() {
   world_.RunFor(kPrompt);
   for (const sim::Host* host : world_.hosts()) {
     if (host->crashed()) continue;
-    EXPECT_EQ(CoreOf(world_).descriptors().NamesOpenOn(host->id()), "")
+    EXPECT_EQ(DescriptorsOf(world_).NamesOpenOn(host->id()), "")
         << "descriptors were left open";
   }
 }

@@ -32,6 +32,7 @@ cc_library(
         "//transport/verbs:events",
         "//transport/verbs:opcodes",
         "//verbs_sim/checks",
+        "//verbs_sim/os",
         "//verbs_sim/profile",
         "//verbs_sim/wire",
         "//verbs_sim/world",

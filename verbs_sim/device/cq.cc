@@ -32,11 +32,11 @@ void SpoilUndefinedFields(ibv_wc& wc, uint64_t junk) {
 
 void Channel::Release() {
   events.Clear();
-  core.descriptors().Close(std::exchange(fd, -1));
+  network.descriptors().Close(std::exchange(fd, -1));
 }
 
 void Channel::UpdateDescriptor() {
-  if (alive()) core.descriptors().SetReadable(fd, !events.empty());
+  if (alive()) network.descriptors().SetReadable(fd, !events.empty());
 }
 
 void Cq::Release() {

@@ -69,7 +69,8 @@ absl::Status SetLink(nic::Network& network, const PortScope& scope, bool up) {
 
 }  // namespace
 
-Fabric::Fabric(Core& core) : network_(std::make_unique<nic::Network>(core)) {}
+Fabric::Fabric(Core& core, Descriptors& descriptors)
+    : network_(std::make_unique<nic::Network>(core, descriptors)) {}
 Fabric::~Fabric() = default;
 
 void Fabric::AddHost(HostId host) { network_->AddNode(host); }

@@ -19,12 +19,14 @@
 #include "verbs_sim/device/fault_points.h"
 #include "verbs_sim/device/memory.h"
 #include "verbs_sim/device/object_info.h"
+#include "verbs_sim/os/system_info.h"
 #include "verbs_sim/profile/profile.h"
 #include "verbs_sim/world/types.h"
 
 namespace faultline::sim {
 
 class Core;
+class Descriptors;
 namespace nic {
 class Network;
 }  // namespace nic
@@ -71,12 +73,12 @@ struct FabricCounters {
 
 // One thread uses a fabric and its tables. `core` must outlive it. No method
 // waits, so all may be called from an event.
-class Fabric {
+class Fabric final : public SystemInfo {
  public:
-  explicit Fabric(Core& core);
+  Fabric(Core& core, Descriptors& descriptors);
   Fabric(const Fabric&) = delete;
   Fabric& operator=(const Fabric&) = delete;
-  ~Fabric();
+  ~Fabric() override;
 
   // ---- Hosts and processes.
 
@@ -104,7 +106,7 @@ class Fabric {
   // An empty host or device means all. The host need not exist yet.
   absl::Status Set(absl::string_view key, absl::string_view value,
                    absl::string_view host = {}, absl::string_view device = {});
-  uint64_t LockedMemoryLimit(HostId host);
+  uint64_t LockedMemoryLimit(HostId host) override;
 
   // ---- Faults. An action fails if its scope names no device or port.
 
@@ -145,15 +147,13 @@ class Fabric {
   const FabricCounters& counters() const;
 
   std::vector<PortInfo> Ports(HostId host);
-  // The IP addresses that its own network namespace has on its RoCE ports.
-  std::vector<std::string> InterfaceAddresses(HostId host);
+  std::vector<std::string> InterfaceAddresses(HostId host) override;
   // The host that `address` leads to, or kNoHost.
   HostId HostAt(const ibv_ah_attr& address) const;
   // Whether a packet would get from one host's first port to the other's.
   bool Connected(HostId from, HostId to);
-  // A file of a simulated device, under /sys/class/infiniband.
   std::optional<std::string> ReadSystemFile(HostId host,
-                                            absl::string_view path);
+                                            absl::string_view path) override;
 
  private:
   std::unique_ptr<nic::Network> network_;

@@ -20,6 +20,7 @@
 #include "verbs_sim/device/topology.h"
 #include "verbs_sim/device/wire.h"
 #include "verbs_sim/device/work.h"
+#include "verbs_sim/os/descriptors.h"
 #include "verbs_sim/wire/ring.h"
 #include "verbs_sim/world/core.h"
 
@@ -37,9 +38,11 @@ class Network {
     std::string device;
   };
 
-  explicit Network(Core& core) : core_(core) {}
+  Network(Core& core, Descriptors& descriptors)
+      : core_(core), descriptors_(descriptors) {}
 
   Core& core() const { return core_; }
+  Descriptors& descriptors() const { return descriptors_; }
   Wire& wire() { return wire_; }
   Registry& registry() { return registry_; }
   FabricCounters& counters() { return counters_; }
@@ -100,6 +103,7 @@ class Network {
   void UnparkEach();
 
   Core& core_;
+  Descriptors& descriptors_;
   FaultPoints* faults_ = nullptr;
   FabricCounters counters_;
   uint64_t stamp_ = 0;

@@ -67,7 +67,7 @@ void Object::Report(FindingKind finding, std::string message,
 void Context::Release() {
   std::erase(device.contexts, this);
   events.Clear();
-  core.descriptors().Close(std::exchange(fd, -1));
+  network.descriptors().Close(std::exchange(fd, -1));
 }
 
 void Context::Raise(ibv_event_type type, Object& about) {
@@ -117,7 +117,7 @@ void Context::Forget(const Object& about) {
 }
 
 void Context::UpdateDescriptor() {
-  core.descriptors().SetReadable(fd, !events.empty());
+  network.descriptors().SetReadable(fd, !events.empty());
   if (!events.empty()) core.scheduler().Notify(process.node.id);
 }
 

@@ -90,8 +90,8 @@ ibv_comp_channel* HostVerbs::CreateCompChannel(ibv_context* context) {
   Call call(process_, Verb::kCreateCompChannel);
   auto* owner = call.Find<Context>(context);
   if (owner == nullptr) return call.failure();
-  const int fd =
-      owner->core.descriptors().OpenForVerbs(process_.NextName(Channel::kKind));
+  const int fd = owner->network.descriptors().OpenForVerbs(
+      process_.NextName(Channel::kKind));
   if (fd < 0) return call.Refuse(int{errno}, "no descriptor is left");
   auto& channel = call.Make<Channel>(*owner);
   channel.fd = channel.abi.fd = fd;
@@ -179,7 +179,7 @@ int HostVerbs::GetCqEvent(ibv_comp_channel* channel, ibv_cq** cq,
   }
   while (found->events.empty()) {
     if (!call.DeviceLives(found->device)) return call.failure();
-    const int error = found->core.descriptors().AwaitReadable(found->fd);
+    const int error = found->network.descriptors().AwaitReadable(found->fd);
     if (error != 0) return FailedResult<int>(Verb::kGetCqEvent, error);
     found = call.FindAgain<Channel>(channel);
     if (found == nullptr) return call.failure();

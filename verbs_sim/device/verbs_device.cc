@@ -179,7 +179,7 @@ ibv_context* HostVerbs::OpenDevice(ibv_device* device) {
     return call.Refuse(EIO, "the process has ended");
   }
   Network& network = process_.node.network;
-  const int fd = network.core().descriptors().OpenForVerbs(
+  const int fd = network.descriptors().OpenForVerbs(
       absl::StrCat(process_.NextName(ObjectKind::kContext), "'s async_fd"));
   if (fd < 0) return call.Refuse(int{errno}, "no descriptor is left");
   const auto context = network.registry().Allocate<Context>(process_, *found);
@@ -333,7 +333,7 @@ int HostVerbs::GetAsyncEvent(ibv_context* context, ibv_async_event* event) {
   if (found == nullptr || !call.Points(event, "event")) return call.failure();
   while (found->events.empty()) {
     if (!call.DeviceLives(found->device)) return call.failure();
-    const int error = found->core.descriptors().AwaitReadable(found->fd);
+    const int error = found->network.descriptors().AwaitReadable(found->fd);
     if (error != 0) return FailedResult<int>(Verb::kGetAsyncEvent, error);
     found = call.FindAgain<Context>(context);
     if (found == nullptr) return call.failure();

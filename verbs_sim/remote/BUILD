@@ -76,6 +76,7 @@ cc_library(
         "//transport/verbs",
         "//verbs_sim:internal",
         "//verbs_sim/device",
+        "//verbs_sim/os",
         "//verbs_sim/world",
         "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/status",

@@ -10,6 +10,7 @@
 #include "transport/verbs/verb.h"
 #include "verbs_sim/device/fabric.h"
 #include "verbs_sim/internals.h"
+#include "verbs_sim/os/descriptors.h"
 #include "verbs_sim/world/core.h"
 
 namespace faultline::sim::remote {
@@ -140,7 +141,7 @@ class VerbsService::Process final : public ForwardingVerbs {
   }
 
   int ForgetClosed(int result) {
-    const Descriptors& open = CoreOf(service_.world_).descriptors();
+    const Descriptors& open = DescriptorsOf(service_.world_);
     absl::erase_if(service_.descriptors_, [&open](const auto& entry) {
       return !open.IsOpen(entry.first);
     });
@@ -183,13 +184,13 @@ class VerbsService::Process final : public ForwardingVerbs {
 VerbsService::VerbsService(World& world, Board& board)
     : world_(world), board_(board) {
   FabricOf(world).OnCqReady([this](ibv_cq* cq) { OnCqReady(cq); });
-  CoreOf(world).descriptors().OnReadable(
+  DescriptorsOf(world).OnReadable(
       [this](int fd, bool readable) { OnReadable(fd, readable); });
 }
 
 VerbsService::~VerbsService() {
   FabricOf(world_).OnCqReady(nullptr);
-  CoreOf(world_).descriptors().OnReadable(nullptr);
+  DescriptorsOf(world_).OnReadable(nullptr);
 }
 
 void VerbsService::Join(Session& session, absl::string_view name) {

@@ -6,7 +6,6 @@ cc_library(
     name = "world",
     srcs = [
         "core.cc",
-        "descriptors.cc",
         "event_queue.cc",
         "fiber.cc",
         "fiber.h",
@@ -21,10 +20,8 @@ cc_library(
         "types.cc",
     ],
     hdrs = [
-        "bootstrap_faults.h",
         "choices.h",
         "core.h",
-        "descriptors.h",
         "event_queue.h",
         "finding.h",
         "options.h",
@@ -38,7 +35,6 @@ cc_library(
         "//transport/verbs",
         "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/container:flat_hash_map",
-        "@com_google_absl//absl/container:inlined_vector",
         "@com_google_absl//absl/debugging:symbolize",
         "@com_google_absl//absl/functional:any_invocable",
         "@com_google_absl//absl/functional:function_ref",

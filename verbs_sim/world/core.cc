@@ -33,10 +33,7 @@ bool IsMachinery(absl::string_view function) {
 }  // namespace
 
 Core::Core(const WorldOptions& options)
-    : options_(options),
-      choices_(options.seed),
-      scheduler_(*this),
-      descriptors_(*this) {}
+    : options_(options), choices_(options.seed), scheduler_(*this) {}
 
 Core::~Core() { scheduler_.Shutdown(); }
 

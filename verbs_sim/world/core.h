@@ -14,7 +14,6 @@
 #include "absl/types/span.h"
 #include "transport/verbs/trace_event.h"
 #include "verbs_sim/world/choices.h"
-#include "verbs_sim/world/descriptors.h"
 #include "verbs_sim/world/finding.h"
 #include "verbs_sim/world/options.h"
 #include "verbs_sim/world/origin.h"
@@ -35,7 +34,6 @@ class Core {
   Nanos now() const { return scheduler_.now(); }
   Scheduler& scheduler() { return scheduler_; }
   Choices& choices() { return choices_; }
-  Descriptors& descriptors() { return descriptors_; }
 
   // Whether code outside the tasks has called libibverbs' own functions, and so
   // must be shown virtual time as tasks are.
@@ -76,7 +74,6 @@ class Core {
   WorldOptions options_;
   Choices choices_;
   Scheduler scheduler_;
-  Descriptors descriptors_;
   bool main_uses_abi_ = false;
 
   std::deque<std::string> host_names_;

@@ -1,6 +1,6 @@
 // The function of the C library that a stand-in hides.
-#ifndef FAULTLINE_VERBS_SIM_STAND_INS_ORIGINAL_H_
-#define FAULTLINE_VERBS_SIM_STAND_INS_ORIGINAL_H_
+#ifndef FAULTLINE_VERBS_SIM_OS_STAND_INS_ORIGINAL_H_
+#define FAULTLINE_VERBS_SIM_OS_STAND_INS_ORIGINAL_H_
 
 #include <dlfcn.h>
 
@@ -38,4 +38,4 @@ void* Original(const char* name, Tag /*unique*/) {
 #define FAULTLINE_ORIGINAL(name) \
   reinterpret_cast<decltype(&::name)>(::faultline::sim::Original(#name, [] {}))
 
-#endif  // FAULTLINE_VERBS_SIM_STAND_INS_ORIGINAL_H_
+#endif  // FAULTLINE_VERBS_SIM_OS_STAND_INS_ORIGINAL_H_

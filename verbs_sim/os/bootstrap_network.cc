@@ -1,4 +1,4 @@
-#include "verbs_sim/platform/bootstrap_network.h"
+#include "verbs_sim/os/bootstrap_network.h"
 
 #include <arpa/inet.h>
 
@@ -134,21 +134,21 @@ absl::StatusOr<int> BootstrapNetwork::Listen(HostId host,
     return absl::ErrnoToStatus(foreign ? EADDRNOTAVAIL : EADDRINUSE,
                                absl::StrCat("cannot listen on ", address));
   }
-  const int fd = core_.descriptors().Open(host, "a listener");
+  const int fd = descriptors_.Open(host, "a listener");
   auto listener = std::make_unique<Listener>();
   listener->host = host;
   listener->address = *local;
   listener->fd = fd;
   listeners_[{host, local->port}] = listener.get();
-  core_.descriptors().Attach(fd, std::move(listener));
+  descriptors_.Attach(fd, std::move(listener));
   return fd;
 }
 
 int BootstrapNetwork::OpenStream(const EndPtr& end) {
-  end->fd = core_.descriptors().Open(end->host, "a stream");
+  end->fd = descriptors_.Open(end->host, "a stream");
   auto stream = std::make_unique<Stream>();
   stream->end = end;
-  core_.descriptors().Attach(end->fd, std::move(stream));
+  descriptors_.Attach(end->fd, std::move(stream));
   Refresh(*end);
   return end->fd;
 }
@@ -158,16 +158,16 @@ void BootstrapNetwork::Refresh(const End& end) {
   if (!end.received.empty() || end.ended) events |= POLLIN;
   if (end.connected && end.peer->unread < kWindow) events |= POLLOUT;
   if (end.error != 0) events |= POLLIN | POLLOUT | POLLERR | POLLHUP;
-  if (end.fd >= 0) core_.descriptors().SetReady(end.fd, events);
+  if (end.fd >= 0) descriptors_.SetReady(end.fd, events);
 }
 
 absl::StatusOr<int> BootstrapNetwork::Accept(int listener) {
-  Listener* const socket = core_.descriptors().Get<Listener>(listener);
+  Listener* const socket = descriptors_.Get<Listener>(listener);
   if (socket == nullptr) return absl::ErrnoToStatus(EBADF, "accept");
   if (socket->backlog.empty()) return -1;
   const int fd = OpenStream(socket->backlog.front());
   socket->backlog.pop_front();
-  core_.descriptors().SetReadable(listener, !socket->backlog.empty());
+  descriptors_.SetReadable(listener, !socket->backlog.empty());
   return fd;
 }
 
@@ -247,13 +247,13 @@ void BootstrapNetwork::OnConnect(const EndPtr& server) {
   }
   server->connected = true;
   found->second->backlog.push_back(server);
-  core_.descriptors().SetReadable(found->second->fd, true);
+  descriptors_.SetReadable(found->second->fd, true);
   Send(client, 0, [](const EndPtr& end) { end->connected = true; });
 }
 
 absl::StatusOr<size_t> BootstrapNetwork::Write(int stream,
                                                absl::string_view bytes) {
-  const Stream* const socket = core_.descriptors().Get<Stream>(stream);
+  const Stream* const socket = descriptors_.Get<Stream>(stream);
   if (socket == nullptr) return Unavailable(EBADF, "send");
   const EndPtr& sender = socket->end;
   if (sender->error != 0) return Unavailable(sender->error, "send");
@@ -288,7 +288,7 @@ void BootstrapNetwork::OnBytes(const EndPtr& receiver,
 
 absl::StatusOr<size_t> BootstrapNetwork::Read(int stream,
                                               absl::Span<char> buffer) {
-  const Stream* const socket = core_.descriptors().Get<Stream>(stream);
+  const Stream* const socket = descriptors_.Get<Stream>(stream);
   if (socket == nullptr) return Unavailable(EBADF, "recv");
   End& end = *socket->end;
   if (end.received.empty()) {
@@ -310,29 +310,29 @@ absl::StatusOr<size_t> BootstrapNetwork::Read(int stream,
 }
 
 absl::StatusOr<std::string> BootstrapNetwork::LocalAddress(int socket) {
-  if (const auto* listener = core_.descriptors().Get<Listener>(socket)) {
+  if (const auto* listener = descriptors_.Get<Listener>(socket)) {
     return Format(listener->address);
   }
-  const Stream* const stream = core_.descriptors().Get<Stream>(socket);
+  const Stream* const stream = descriptors_.Get<Stream>(socket);
   if (stream == nullptr) return Unavailable(EBADF, "socket address");
   return Format(stream->end->address);
 }
 
 absl::StatusOr<std::string> BootstrapNetwork::PeerAddress(int stream) {
-  const Stream* const socket = core_.descriptors().Get<Stream>(stream);
+  const Stream* const socket = descriptors_.Get<Stream>(stream);
   if (socket == nullptr) return Unavailable(EBADF, "socket address");
   if (!socket->end->connected) return Unavailable(ENOTCONN, "socket address");
   return Format(socket->end->peer->address);
 }
 
 void BootstrapNetwork::Close(int fd) {
-  if (const auto* listener = core_.descriptors().Get<Listener>(fd)) {
+  if (const auto* listener = descriptors_.Get<Listener>(fd)) {
     listeners_.erase({listener->host, listener->address.port});
     for (const EndPtr& end : listener->backlog) {
       end->closed = true;
       SendError(EndPtr(end, end->peer), ECONNRESET);
     }
-  } else if (const auto* stream = core_.descriptors().Get<Stream>(fd)) {
+  } else if (const auto* stream = descriptors_.Get<Stream>(fd)) {
     End& end = *stream->end;
     end.closed = true;
     end.fd = -1;
@@ -345,7 +345,7 @@ void BootstrapNetwork::Close(int fd) {
       SendError(peer, ECONNRESET);  // As Linux does when bytes go unread.
     }
   }
-  core_.descriptors().Close(fd);
+  descriptors_.Close(fd);
 }
 
 }  // namespace faultline::sim

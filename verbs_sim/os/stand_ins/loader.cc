@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "verbs_sim/stand_ins/original.h"
+#include "verbs_sim/os/stand_ins/original.h"
 
 namespace {
 

@@ -11,9 +11,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
-#include "verbs_sim/stand_ins/binding.h"
-#include "verbs_sim/stand_ins/original.h"
-#include "verbs_sim/stand_ins/timespec.h"
+#include "verbs_sim/os/stand_ins/binding.h"
+#include "verbs_sim/os/stand_ins/original.h"
+#include "verbs_sim/os/stand_ins/timespec.h"
 
 namespace faultline::sim {
 namespace {
@@ -50,7 +50,7 @@ int WaitByLooking(Core& core, Nanos timeout, absl::FunctionRef<int()> look) {
 }
 
 int PollVirtually(Core& core, absl::Span<pollfd> fds, Nanos timeout) {
-  Descriptors& descriptors = core.descriptors();
+  Descriptors& descriptors = DescriptorsOfCaller();
   const auto simulated = [&](const pollfd& entry) {
     return entry.fd < 0 || descriptors.IsOpen(entry.fd);
   };
@@ -79,7 +79,7 @@ Core* CoreForPoll(absl::Span<const pollfd> fds) {
   if (core == nullptr || core->scheduler().in_task() || fds.empty())
     return core;
   for (const pollfd& entry : fds) {
-    if (core->descriptors().IsOpen(entry.fd)) return core;
+    if (DescriptorsOfCaller().IsOpen(entry.fd)) return core;
   }
   return nullptr;
 }

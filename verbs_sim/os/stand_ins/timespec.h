@@ -1,6 +1,6 @@
 // Between the C library's times and the simulator's.
-#ifndef FAULTLINE_VERBS_SIM_STAND_INS_TIMESPEC_H_
-#define FAULTLINE_VERBS_SIM_STAND_INS_TIMESPEC_H_
+#ifndef FAULTLINE_VERBS_SIM_OS_STAND_INS_TIMESPEC_H_
+#define FAULTLINE_VERBS_SIM_OS_STAND_INS_TIMESPEC_H_
 
 #include <algorithm>
 #include <ctime>
@@ -30,4 +30,4 @@ inline Nanos DeadlineOf(Nanos now, clockid_t clock, const timespec& time) {
 
 }  // namespace faultline::sim
 
-#endif  // FAULTLINE_VERBS_SIM_STAND_INS_TIMESPEC_H_
+#endif  // FAULTLINE_VERBS_SIM_OS_STAND_INS_TIMESPEC_H_

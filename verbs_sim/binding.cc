@@ -1,5 +1,4 @@
-#include "verbs_sim/stand_ins/binding.h"
-
+// Binds the ABI of libibverbs, and the stand-ins for the C library, to a World.
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
@@ -12,6 +11,7 @@
 #include "verbs_sim/abi/table.h"
 #include "verbs_sim/device/fabric.h"
 #include "verbs_sim/internals.h"
+#include "verbs_sim/os/stand_ins/binding.h"
 #include "verbs_sim/profile/profile.h"
 #include "verbs_sim/world.h"
 
@@ -89,6 +89,8 @@ Core* CoreOfCaller() {
   Core& core = CoreOf(*world);
   return core.scheduler().in_task() || core.main_uses_abi() ? &core : nullptr;
 }
+
+Descriptors& DescriptorsOfCaller() { return DescriptorsOf(*World::Current()); }
 
 bool IsDefaultWorld(const Core& core) {
   World* const world = default_world.load();

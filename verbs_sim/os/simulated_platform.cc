@@ -1,4 +1,4 @@
-#include "verbs_sim/platform/simulated_platform.h"
+#include "verbs_sim/os/simulated_platform.h"
 
 #include <algorithm>
 #include <atomic>
@@ -21,7 +21,8 @@ Nanos ToNanos(absl::Time time) { return absl::ToUnixNanos(time); }
 
 class Alarm final : public Resource, public Timer {
  public:
-  Alarm(Core& core, int fd) : core_(core), fd_(fd) {}
+  Alarm(Core& core, Descriptors& descriptors, int fd)
+      : core_(core), descriptors_(descriptors), fd_(fd) {}
 
   void Set(Nanos time) {
     const bool due = time <= core_.now();
@@ -30,21 +31,26 @@ class Alarm final : public Resource, public Timer {
     } else {
       core_.scheduler().Set(*this, time);
     }
-    core_.descriptors().SetReadable(fd_, due);
+    descriptors_.SetReadable(fd_, due);
   }
 
  private:
-  void Fire() override { core_.descriptors().SetReadable(fd_, true); }
+  void Fire() override { descriptors_.SetReadable(fd_, true); }
 
   Core& core_;
+  Descriptors& descriptors_;
   const int fd_;
 };
 
 class SimulatedPlatform final : public Platform {
  public:
-  SimulatedPlatform(Core& core, Fabric& fabric, BootstrapNetwork& network,
-                    HostId host)
-      : core_(core), fabric_(fabric), network_(network), host_(host) {}
+  SimulatedPlatform(Core& core, Descriptors& descriptors, SystemInfo& system,
+                    BootstrapNetwork& network, HostId host)
+      : core_(core),
+        descriptors_(descriptors),
+        system_(system),
+        network_(network),
+        host_(host) {}
 
   absl::Time Now() override {
     Glance("the clock");
@@ -55,42 +61,42 @@ class SimulatedPlatform final : public Platform {
 
   int Wait(absl::Span<pollfd> fds, absl::Time deadline,
            absl::string_view purpose) override {
-    return std::max(
-        0, core_.descriptors().Wait(host_, fds, ToNanos(deadline), purpose));
+    return std::max(0,
+                    descriptors_.Wait(host_, fds, ToNanos(deadline), purpose));
   }
 
   absl::Status SetNonBlocking(int fd) override {
-    if (core_.descriptors().SetNonBlocking(fd)) return absl::OkStatus();
+    if (descriptors_.SetNonBlocking(fd)) return absl::OkStatus();
     return absl::ErrnoToStatus(EBADF, "fcntl");
   }
 
   void Close(int fd) override { network_.Close(fd); }
 
   absl::StatusOr<int> CreateAlarm() override {
-    const int fd = core_.descriptors().Open(host_, "an alarm");
-    core_.descriptors().Attach(fd, std::make_unique<Alarm>(core_, fd));
+    const int fd = descriptors_.Open(host_, "an alarm");
+    descriptors_.Attach(fd, std::make_unique<Alarm>(core_, descriptors_, fd));
     return fd;
   }
 
   void SetAlarm(int alarm, absl::Time time) override {
-    if (Alarm* const found = core_.descriptors().Get<Alarm>(alarm)) {
+    if (Alarm* const found = descriptors_.Get<Alarm>(alarm)) {
       found->Set(ToNanos(time));
     }
   }
 
   absl::StatusOr<int> CreatePoller() override {
-    return core_.descriptors().OpenPoller(host_);
+    return descriptors_.OpenPoller(host_);
   }
 
   absl::Status Watch(int poller, int fd, int events) override {
-    const int error = core_.descriptors().Watch(poller, fd, events);
+    const int error = descriptors_.Watch(poller, fd, events);
     return error == 0 ? absl::OkStatus()
                       : absl::ErrnoToStatus(error, "epoll_ctl");
   }
 
   int Ready(int poller, absl::Span<pollfd> fds) override {
     Glance("a descriptor");
-    return core_.descriptors().Ready(poller, fds);
+    return descriptors_.Ready(poller, fds);
   }
 
   absl::StatusOr<std::string> Resolve(absl::string_view address) override {
@@ -140,34 +146,38 @@ class SimulatedPlatform final : public Platform {
   }
 
   uint64_t LockedMemoryLimit() override {
-    return fabric_.LockedMemoryLimit(host_);
+    return system_.LockedMemoryLimit(host_);
   }
 
   absl::StatusOr<std::string> ReadSystemFile(absl::string_view path) override {
-    std::optional<std::string> text = fabric_.ReadSystemFile(host_, path);
+    std::optional<std::string> text = system_.ReadSystemFile(host_, path);
     if (!text.has_value()) return absl::ErrnoToStatus(ENOENT, path);
     return *std::move(text);
   }
 
   std::vector<std::string> InterfaceAddresses() override {
-    return fabric_.InterfaceAddresses(host_);
+    return system_.InterfaceAddresses(host_);
   }
 
  private:
   void Glance(absl::string_view what) { core_.scheduler().Glance(host_, what); }
 
   Core& core_;
-  Fabric& fabric_;
+  Descriptors& descriptors_;
+  SystemInfo& system_;
   BootstrapNetwork& network_;
   const HostId host_;
 };
 
 }  // namespace
 
-std::unique_ptr<Platform> NewSimulatedPlatform(Core& core, Fabric& fabric,
+std::unique_ptr<Platform> NewSimulatedPlatform(Core& core,
+                                               Descriptors& descriptors,
+                                               SystemInfo& system,
                                                BootstrapNetwork& network,
                                                HostId host) {
-  return std::make_unique<SimulatedPlatform>(core, fabric, network, host);
+  return std::make_unique<SimulatedPlatform>(core, descriptors, system, network,
+                                             host);
 }
 
 }  // namespace faultline::sim

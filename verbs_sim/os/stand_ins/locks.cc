@@ -11,8 +11,8 @@
 
 #include "absl/base/attributes.h"
 #include "absl/synchronization/mutex.h"
-#include "verbs_sim/stand_ins/original.h"
-#include "verbs_sim/stand_ins/timespec.h"
+#include "verbs_sim/os/stand_ins/original.h"
+#include "verbs_sim/os/stand_ins/timespec.h"
 #include "verbs_sim/world/scheduler.h"
 
 namespace faultline::sim {

@@ -1,4 +1,4 @@
-#include "verbs_sim/world/descriptors.h"
+#include "verbs_sim/os/descriptors.h"
 
 #include <fcntl.h>
 #include <sys/eventfd.h>

@@ -1,6 +1,6 @@
 // TCP between the hosts of a world, on virtual time.
-#ifndef FAULTLINE_VERBS_SIM_PLATFORM_BOOTSTRAP_NETWORK_H_
-#define FAULTLINE_VERBS_SIM_PLATFORM_BOOTSTRAP_NETWORK_H_
+#ifndef FAULTLINE_VERBS_SIM_OS_BOOTSTRAP_NETWORK_H_
+#define FAULTLINE_VERBS_SIM_OS_BOOTSTRAP_NETWORK_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -13,7 +13,8 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
-#include "verbs_sim/world/bootstrap_faults.h"
+#include "verbs_sim/os/bootstrap_faults.h"
+#include "verbs_sim/os/descriptors.h"
 #include "verbs_sim/world/core.h"
 
 namespace faultline::sim {
@@ -22,7 +23,8 @@ namespace faultline::sim {
 // This network is apart from the fabric: partitions and dead ports spare it.
 class BootstrapNetwork {
  public:
-  explicit BootstrapNetwork(Core& core) : core_(core) {}
+  BootstrapNetwork(Core& core, Descriptors& descriptors)
+      : core_(core), descriptors_(descriptors) {}
 
   void SetFaults(BootstrapFaults* faults) { faults_ = faults; }
   // From now on the host answers nothing, not even with a reset.
@@ -71,6 +73,7 @@ class BootstrapNetwork {
   void Refresh(const End& end);
 
   Core& core_;
+  Descriptors& descriptors_;
   BootstrapFaults* faults_ = nullptr;
   std::vector<HostState> hosts_;
   std::map<std::pair<HostId, uint16_t>, Listener*> listeners_;
@@ -78,4 +81,4 @@ class BootstrapNetwork {
 
 }  // namespace faultline::sim
 
-#endif  // FAULTLINE_VERBS_SIM_PLATFORM_BOOTSTRAP_NETWORK_H_
+#endif  // FAULTLINE_VERBS_SIM_OS_BOOTSTRAP_NETWORK_H_

@@ -10,9 +10,9 @@
 
 #include "absl/base/attributes.h"
 #include "absl/time/time.h"
-#include "verbs_sim/stand_ins/binding.h"
-#include "verbs_sim/stand_ins/original.h"
-#include "verbs_sim/stand_ins/timespec.h"
+#include "verbs_sim/os/stand_ins/binding.h"
+#include "verbs_sim/os/stand_ins/original.h"
+#include "verbs_sim/os/stand_ins/timespec.h"
 
 namespace faultline::sim {
 namespace {

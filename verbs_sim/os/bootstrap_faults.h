@@ -1,6 +1,6 @@
 // The fault points of the simulated bootstrap network.
-#ifndef FAULTLINE_VERBS_SIM_WORLD_BOOTSTRAP_FAULTS_H_
-#define FAULTLINE_VERBS_SIM_WORLD_BOOTSTRAP_FAULTS_H_
+#ifndef FAULTLINE_VERBS_SIM_OS_BOOTSTRAP_FAULTS_H_
+#define FAULTLINE_VERBS_SIM_OS_BOOTSTRAP_FAULTS_H_
 
 #include <cstdint>
 
@@ -45,4 +45,4 @@ class BootstrapFaults {
 
 }  // namespace faultline::sim
 
-#endif  // FAULTLINE_VERBS_SIM_WORLD_BOOTSTRAP_FAULTS_H_
+#endif  // FAULTLINE_VERBS_SIM_OS_BOOTSTRAP_FAULTS_H_

@@ -1,4 +1,4 @@
-load("//tools/build:cc.bzl", "cc_library", "cc_test")
+load("//tools/build:cc.bzl", "cc_library")
 
 package(default_visibility = ["//verbs_sim:__pkg__"])
 
@@ -25,16 +25,15 @@ cc_library(
     alwayslink = True,
 )
 
-# The ABI bound to a World, with the clock, sleeping, polling and dlopen.
+# The clock, sleeping, polling and dlopen, for a program that links the ABI.
 cc_library(
-    name = "libibverbs",
+    name = "libc",
     srcs = [
-        "binding.cc",
-        "binding.h",
         "clock.cc",
         "loader.cc",
         "polling.cc",
     ],
+    hdrs = ["binding.h"],
     linkopts = [
         "-rdynamic",
         "-Wl,--wrap=dlvsym",
@@ -42,11 +41,7 @@ cc_library(
     linkstatic = True,
     deps = [
         ":original",
-        "//verbs_sim:internal",
-        "//verbs_sim/abi",
-        "//verbs_sim/abi:operations",
-        "//verbs_sim/device",
-        "//verbs_sim/profile",
+        "//verbs_sim/os",
         "//verbs_sim/world",
         "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/functional:function_ref",
@@ -55,18 +50,4 @@ cc_library(
         "@com_google_absl//absl/types:span",
     ],
     alwayslink = True,
-)
-
-cc_test(
-    name = "ibverbs_test",
-    size = "small",
-    srcs = ["ibverbs_test.cc"],
-    linkstatic = True,
-    deps = [
-        "//transport/platform",
-        "//verbs_sim",
-        "//verbs_sim:ibverbs",
-        "@com_google_absl//absl/time",
-        "@com_google_googletest//:gtest_main",
-    ],
 )

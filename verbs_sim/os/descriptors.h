@@ -1,6 +1,6 @@
 // The descriptors of a world: what poll waits for.
-#ifndef FAULTLINE_VERBS_SIM_WORLD_DESCRIPTORS_H_
-#define FAULTLINE_VERBS_SIM_WORLD_DESCRIPTORS_H_
+#ifndef FAULTLINE_VERBS_SIM_OS_DESCRIPTORS_H_
+#define FAULTLINE_VERBS_SIM_OS_DESCRIPTORS_H_
 
 #include <poll.h>
 
@@ -109,4 +109,4 @@ class Descriptors {
 
 }  // namespace faultline::sim
 
-#endif  // FAULTLINE_VERBS_SIM_WORLD_DESCRIPTORS_H_
+#endif  // FAULTLINE_VERBS_SIM_OS_DESCRIPTORS_H_
