@@ -43,35 +43,6 @@ cc_library(
 )
 
 cc_library(
-    name = "demo",
-    srcs = [
-        "commands.h",
-        "demo.cc",
-    ],
-    deps = [
-        ":command",
-        "//examples/teardown_bug:matrix",
-        "//faults/report",
-        "//faults/search",
-        "//faults/testing:matrix",
-        "//tests/matrices:lifecycle",
-        "//tests/workloads:matrix",
-        "@com_google_absl//absl/status",
-        "@com_google_absl//absl/status:statusor",
-        "@com_google_absl//absl/strings",
-        "@com_google_absl//absl/strings:str_format",
-    ],
-)
-
-sh_test(
-    name = "demo_test",
-    size = "small",
-    srcs = ["demo_test.sh"],
-    args = ["$(rootpath //tools:faultline)"],
-    data = ["//tools:faultline"],
-)
-
-cc_library(
     name = "doctor",
     srcs = [
         "commands.h",
@@ -126,7 +97,6 @@ cc_library(
     deps = [
         ":check",
         ":command",
-        ":demo",
         ":doctor",
         ":from_log",
         ":stock_programs",

@@ -8,7 +8,6 @@
 // clang-format off
 #define FAULTLINE_COMMANDS(X) \
   /* Plans. */ \
-  X(Demo) \
   X(Check) \
   \
   /* Stock programs. */ \

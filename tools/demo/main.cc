@@ -15,7 +15,6 @@
 #include "faults/testing/matrix_subject.h"
 #include "faults/testing/replay.h"
 #include "tools/cli/command.h"
-#include "tools/cli/commands.h"
 
 namespace faultline::cli {
 namespace {
@@ -131,8 +130,6 @@ absl::StatusOr<int> RunDemo(const Arguments& arguments) {
              : kExitFinding;
 }
 
-}  // namespace
-
 Command DemoCommand() {
   return {
       .name = "faultline demo",
@@ -151,4 +148,10 @@ Command DemoCommand() {
       .run = RunDemo};
 }
 
+}  // namespace
 }  // namespace faultline::cli
+
+int main(int argc, char** argv) {
+  return faultline::cli::Execute(faultline::cli::DemoCommand(),
+                                 faultline::cli::StartUp(argc, argv));
+}
