@@ -16,8 +16,8 @@ cc_library(
     ],
     visibility = ["//:simulator_and_above"],
     deps = [
+        ":fabric",
         "//transport/platform",
-        "//verbs_sim/device",
         "//verbs_sim/os",
         "//verbs_sim/os/stand_ins:locks",
         "//verbs_sim/world",
@@ -27,16 +27,24 @@ cc_library(
     ],
 )
 
+exports_files(["fabric.h"])
+
+alias(
+    name = "fabric",
+    actual = "//verbs_sim/device:model",
+    visibility = ["//:simulator_and_above"],
+)
+
 # The ABI and the stand-ins, bound to a World.
 cc_library(
     name = "binding",
     srcs = ["binding.cc"],
     linkstatic = True,
     deps = [
+        ":fabric",
         ":internal",
         "//verbs_sim/abi",
         "//verbs_sim/abi:operations",
-        "//verbs_sim/device",
         "//verbs_sim/os/stand_ins:libc",
         "//verbs_sim/profile",
         "@com_google_absl//absl/strings",

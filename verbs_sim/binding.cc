@@ -1,4 +1,6 @@
 // Binds the ABI of libibverbs, and the stand-ins for the C library, to a World.
+#include "verbs_sim/os/stand_ins/binding.h"
+
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
@@ -9,9 +11,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "verbs_sim/abi/table.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
-#include "verbs_sim/os/stand_ins/binding.h"
 #include "verbs_sim/profile/profile.h"
 #include "verbs_sim/world.h"
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 #include "verbs_sim/os/bootstrap_network.h"
 #include "verbs_sim/os/descriptors.h"

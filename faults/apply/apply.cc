@@ -13,7 +13,7 @@
 #include "faults/inject/injecting_verbs.h"
 #include "faults/plan/format.h"
 #include "transport/verbs/verb_status.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 #include "verbs_sim/profile/profile.h"
 #include "verbs_sim/world.h"

@@ -11,7 +11,7 @@
 #include "faults/plan/parse.h"
 #include "gtest/gtest.h"
 #include "transport/verbs/names.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
 namespace faultline::faults {

@@ -11,7 +11,7 @@
 #include "absl/strings/string_view.h"
 #include "faults/inject/injecting_verbs.h"
 #include "faults/inject/injector.h"
-#include "verbs_sim/device/fault_points.h"
+#include "verbs_sim/objects/fault_points.h"
 #include "verbs_sim/os/bootstrap_faults.h"
 #include "verbs_sim/world/finding.h"
 

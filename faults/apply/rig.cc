@@ -8,7 +8,7 @@
 #include "gtest/gtest.h"
 #include "transport/verbs/names.h"
 #include "transport/verbs/test_steps.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
 namespace faultline::faults {

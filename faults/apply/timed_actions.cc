@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
 namespace faultline::faults {

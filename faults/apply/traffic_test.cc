@@ -13,7 +13,7 @@
 #include "faults/plan/format.h"
 #include "faults/plan/parse.h"
 #include "gtest/gtest.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
 namespace faultline::faults {

@@ -12,7 +12,7 @@
 #include "transport/verbs/names.h"
 #include "transport/verbs/recorder/qp_attribute_fields.h"
 #include "transport/verbs/verb.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
 namespace faultline::faults {

@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "faults/plan/parse.h"
 #include "faults/trace/call_player.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 #include "verbs_sim/profile/profile.h"
 #include "verbs_sim/world.h"

@@ -12,7 +12,7 @@
 #include "absl/time/time.h"
 #include "faults/plan/plan.h"
 #include "transport/transport.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 
 namespace faultline::field {
 

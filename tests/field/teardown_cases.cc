@@ -7,7 +7,7 @@
 
 #include "gtest/gtest.h"
 #include "tests/field/reported.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
 namespace faultline::field {

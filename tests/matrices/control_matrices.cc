@@ -15,7 +15,7 @@
 #include "tests/matrices/witness.h"
 #include "transport/handshake/conversation.h"
 #include "transport/transport.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 #include "verbs_sim/os/descriptors.h"
 #include "verbs_sim/world/core.h"

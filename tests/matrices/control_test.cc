@@ -18,7 +18,7 @@
 #include "tests/matrices/node.h"
 #include "tests/matrices/witness.h"
 #include "transport/transport.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 #include "verbs_sim/world.h"
 

@@ -6,7 +6,7 @@
 #include "gtest/gtest.h"
 #include "tests/matrices/node.h"
 #include "tests/matrices/witness.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
 namespace faultline::matrices {

@@ -9,7 +9,7 @@
 #include "faults/testing/cell.h"
 #include "gtest/gtest.h"
 #include "transport/device/leak.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
 namespace faultline::matrices {

@@ -16,7 +16,7 @@
 #include "absl/time/time.h"
 #include "faults/plan/plan.h"
 #include "transport/transport.h"
-#include "verbs_sim/device/object_info.h"
+#include "verbs_sim/objects/object_info.h"
 #include "verbs_sim/world.h"
 
 namespace faultline::matrices {

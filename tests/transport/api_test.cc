@@ -9,7 +9,7 @@
 #include "gtest/gtest.h"
 #include "tests/transport/pair.h"
 #include "transport/channel/operations.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
 namespace faultline::transport_tests {

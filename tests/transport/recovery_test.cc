@@ -6,7 +6,7 @@
 
 #include "gtest/gtest.h"
 #include "tests/transport/pair.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 
 namespace faultline::transport_tests {
 namespace {

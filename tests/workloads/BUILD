@@ -105,8 +105,10 @@ cc_library(
         "//faults:testing",
         "//faults/plan",
         "//transport/verbs",
+        "//verbs_sim:fabric",
         "//verbs_sim:internal",
         "//verbs_sim/device",
+        "//verbs_sim/objects:interfaces",
     ],
     alwayslink = True,
 )

@@ -13,7 +13,7 @@
 #include "tests/workloads/player.h"
 #include "tests/workloads/saboteur.h"
 #include "verbs_sim/device/device_memory.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
 namespace faultline::workloads {

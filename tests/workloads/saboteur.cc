@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "transport/verbs/verbs.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
 namespace faultline::workloads {

@@ -12,7 +12,7 @@
 #include "absl/time/time.h"
 #include "tests/workloads/history.h"
 #include "tests/workloads/workload.h"
-#include "verbs_sim/device/fault_points.h"
+#include "verbs_sim/objects/fault_points.h"
 #include "verbs_sim/world.h"
 
 namespace faultline::workloads {

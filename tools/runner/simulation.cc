@@ -13,7 +13,7 @@
 #include "tools/dropin/site_report.h"
 #include "tools/runner/process_tree.h"
 #include "tools/runner/system_view.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 #include "verbs_sim/world/core.h"
 

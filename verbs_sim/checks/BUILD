@@ -13,6 +13,6 @@ cc_library(
         "pinned_pages.h",
     ],
     linkopts = ["-ldl"],
-    visibility = ["//verbs_sim/device:__pkg__"],
+    visibility = ["//verbs_sim:__subpackages__"],
     deps = ["@com_google_absl//absl/strings"],
 )

@@ -2,13 +2,17 @@ load("//tools/build:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:simulator_and_above"])
 
-INTERFACE = [
-    "device_memory.h",
-    "fabric.h",
-    "fault_points.h",
-    "memory.h",
-    "object_info.h",
-]
+cc_library(
+    name = "device",
+    srcs = ["device_memory.cc"],
+    hdrs = ["device_memory.h"],
+    deps = [
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/types:span",
+    ],
+)
 
 TESTS = glob([
     "*_test.cc",
@@ -16,22 +20,27 @@ TESTS = glob([
 ])
 
 cc_library(
-    name = "device",
+    name = "model",
     srcs = glob(
         [
             "*.cc",
             "*.h",
         ],
-        exclude = INTERFACE + TESTS,
+        exclude = TESTS + [
+            "device_memory.cc",
+            "device_memory.h",
+        ],
     ),
-    hdrs = INTERFACE,
+    hdrs = ["//verbs_sim:fabric.h"],
     # Position-independent code may otherwise inline no external function.
     copts = ["-fno-semantic-interposition"],
     deps = [
+        ":device",
         "//transport/verbs",
         "//transport/verbs:events",
         "//transport/verbs:opcodes",
         "//verbs_sim/checks",
+        "//verbs_sim/objects:interfaces",
         "//verbs_sim/os",
         "//verbs_sim/profile",
         "//verbs_sim/wire",
@@ -53,10 +62,12 @@ cc_test(
     srcs = TESTS,
     deps = [
         ":device",
+        ":model",
         "//transport/verbs",
         "//transport/verbs:test_steps",
         "//verbs_sim:internal",
         "//verbs_sim/checks",
+        "//verbs_sim/objects:interfaces",
         "//verbs_sim/profile",
         "//verbs_sim/wire",
         "//verbs_sim/world",

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "verbs_sim/device/object_info.h"
+#include "verbs_sim/objects/object_info.h"
 
 namespace faultline::sim::nic {
 

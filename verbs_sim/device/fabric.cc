@@ -1,5 +1,5 @@
 // Hosts, processes, profiles and actions. The queries are in fabric_queries.cc.
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 
 #include <infiniband/verbs.h>
 

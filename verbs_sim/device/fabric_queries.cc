@@ -16,11 +16,11 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "verbs_sim/device/dma.h"
-#include "verbs_sim/device/fabric.h"
 #include "verbs_sim/device/leaks.h"
 #include "verbs_sim/device/network.h"
 #include "verbs_sim/device/paths.h"
 #include "verbs_sim/device/qp.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/wire/address.h"
 
 namespace faultline::sim {

@@ -16,8 +16,8 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/string_view.h"
 #include "verbs_sim/checks/pinned_pages.h"
-#include "verbs_sim/device/object_info.h"
 #include "verbs_sim/device/topology.h"
+#include "verbs_sim/objects/object_info.h"
 #include "verbs_sim/wire/ring.h"
 #include "verbs_sim/world/core.h"
 

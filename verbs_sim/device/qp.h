@@ -9,13 +9,13 @@
 
 #include "absl/strings/string_view.h"
 #include "verbs_sim/device/cq.h"
-#include "verbs_sim/device/fault_points.h"
 #include "verbs_sim/device/network.h"
 #include "verbs_sim/device/objects.h"
 #include "verbs_sim/device/packet.h"
 #include "verbs_sim/device/requester.h"
 #include "verbs_sim/device/responder.h"
 #include "verbs_sim/device/work.h"
+#include "verbs_sim/objects/fault_points.h"
 
 namespace faultline::sim::nic {
 

@@ -14,9 +14,9 @@
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
-#include "verbs_sim/device/fabric.h"
-#include "verbs_sim/device/fault_points.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
+#include "verbs_sim/objects/fault_points.h"
 #include "verbs_sim/world.h"
 
 #define EXPECT_CONTAINS(text, part) \

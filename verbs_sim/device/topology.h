@@ -14,9 +14,9 @@
 
 #include "transport/verbs/verbs.h"
 #include "verbs_sim/checks/pinned_pages.h"
-#include "verbs_sim/device/memory.h"
 #include "verbs_sim/device/numbering.h"
-#include "verbs_sim/device/object_info.h"
+#include "verbs_sim/objects/memory.h"
+#include "verbs_sim/objects/object_info.h"
 #include "verbs_sim/profile/profile.h"
 #include "verbs_sim/world/types.h"
 

@@ -74,8 +74,9 @@ cc_library(
     deps = [
         ":protocol",
         "//transport/verbs",
+        "//verbs_sim:fabric",
         "//verbs_sim:internal",
-        "//verbs_sim/device",
+        "//verbs_sim/objects:interfaces",
         "//verbs_sim/os",
         "//verbs_sim/world",
         "@com_google_absl//absl/container:flat_hash_map",

@@ -17,7 +17,7 @@
 #include <vector>
 
 #include "absl/strings/string_view.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/remote/cm_protocol.h"
 #include "verbs_sim/remote/server.h"
 #include "verbs_sim/remote/system.h"

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "verbs_sim/device/memory.h"
+#include "verbs_sim/objects/memory.h"
 #include "verbs_sim/remote/protocol.h"
 #include "verbs_sim/remote/system.h"
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "transport/verbs/verb.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 #include "verbs_sim/os/descriptors.h"
 #include "verbs_sim/world/core.h"

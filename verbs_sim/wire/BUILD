@@ -11,6 +11,6 @@ cc_library(
         "protocol.h",
         "ring.h",
     ],
-    visibility = ["//verbs_sim/device:__pkg__"],
+    visibility = ["//verbs_sim:__subpackages__"],
     deps = ["@rdma_core//:headers"],
 )

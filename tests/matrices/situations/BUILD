@@ -17,7 +17,7 @@ cc_library(
         "//transport/device",
         "//transport/handshake",
         "//transport/verbs",
-        "//verbs_sim/device",
+        "//verbs_sim:fabric",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

@@ -28,7 +28,7 @@
 #include "tests/matrices/node.h"
 #include "tests/matrices/witness.h"
 #include "transport/transport.h"
-#include "verbs_sim/device/fabric.h"
+#include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
 namespace faultline::matrices {

@@ -1,6 +1,6 @@
 // How the simulated NIC reaches the memory of a process.
-#ifndef FAULTLINE_VERBS_SIM_DEVICE_MEMORY_H_
-#define FAULTLINE_VERBS_SIM_DEVICE_MEMORY_H_
+#ifndef FAULTLINE_VERBS_SIM_OBJECTS_MEMORY_H_
+#define FAULTLINE_VERBS_SIM_OBJECTS_MEMORY_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -41,4 +41,4 @@ Memory& LocalMemory();
 
 }  // namespace faultline::sim
 
-#endif  // FAULTLINE_VERBS_SIM_DEVICE_MEMORY_H_
+#endif  // FAULTLINE_VERBS_SIM_OBJECTS_MEMORY_H_

@@ -1,6 +1,6 @@
 // The simulated NICs of a world, and the network between them.
-#ifndef FAULTLINE_VERBS_SIM_DEVICE_FABRIC_H_
-#define FAULTLINE_VERBS_SIM_DEVICE_FABRIC_H_
+#ifndef FAULTLINE_VERBS_SIM_FABRIC_H_
+#define FAULTLINE_VERBS_SIM_FABRIC_H_
 
 #include <infiniband/verbs.h>
 
@@ -16,9 +16,9 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "transport/verbs/verbs.h"
-#include "verbs_sim/device/fault_points.h"
-#include "verbs_sim/device/memory.h"
-#include "verbs_sim/device/object_info.h"
+#include "verbs_sim/objects/fault_points.h"
+#include "verbs_sim/objects/memory.h"
+#include "verbs_sim/objects/object_info.h"
 #include "verbs_sim/os/system_info.h"
 #include "verbs_sim/profile/profile.h"
 #include "verbs_sim/world/types.h"
@@ -161,4 +161,4 @@ class Fabric final : public SystemInfo {
 
 }  // namespace faultline::sim
 
-#endif  // FAULTLINE_VERBS_SIM_DEVICE_FABRIC_H_
+#endif  // FAULTLINE_VERBS_SIM_FABRIC_H_

@@ -1,6 +1,6 @@
 // A verbs object of the simulator, as tests and faults see it.
-#ifndef FAULTLINE_VERBS_SIM_DEVICE_OBJECT_INFO_H_
-#define FAULTLINE_VERBS_SIM_DEVICE_OBJECT_INFO_H_
+#ifndef FAULTLINE_VERBS_SIM_OBJECTS_OBJECT_INFO_H_
+#define FAULTLINE_VERBS_SIM_OBJECTS_OBJECT_INFO_H_
 
 #include <cstdint>
 #include <string>
@@ -32,4 +32,4 @@ struct ObjectInfo {
 
 }  // namespace faultline::sim
 
-#endif  // FAULTLINE_VERBS_SIM_DEVICE_OBJECT_INFO_H_
+#endif  // FAULTLINE_VERBS_SIM_OBJECTS_OBJECT_INFO_H_

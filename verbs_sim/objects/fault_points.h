@@ -1,6 +1,6 @@
 // The places inside the simulated NIC where a fault can be injected.
-#ifndef FAULTLINE_VERBS_SIM_DEVICE_FAULT_POINTS_H_
-#define FAULTLINE_VERBS_SIM_DEVICE_FAULT_POINTS_H_
+#ifndef FAULTLINE_VERBS_SIM_OBJECTS_FAULT_POINTS_H_
+#define FAULTLINE_VERBS_SIM_OBJECTS_FAULT_POINTS_H_
 
 #include <infiniband/verbs.h>
 
@@ -9,7 +9,7 @@
 
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
-#include "verbs_sim/device/object_info.h"
+#include "verbs_sim/objects/object_info.h"
 
 namespace faultline::sim {
 
@@ -111,4 +111,4 @@ class FaultPoints {
 
 }  // namespace faultline::sim
 
-#endif  // FAULTLINE_VERBS_SIM_DEVICE_FAULT_POINTS_H_
+#endif  // FAULTLINE_VERBS_SIM_OBJECTS_FAULT_POINTS_H_

@@ -1,4 +1,4 @@
-#include "verbs_sim/device/memory.h"
+#include "verbs_sim/objects/memory.h"
 
 #include <cstddef>
 #include <cstdint>
