@@ -7,8 +7,7 @@ cc_library(
     srcs = ["line_reader.cc"],
     hdrs = ["line_reader.h"],
     deps = [
-        "//faults/plan",
-        "@com_google_absl//absl/cleanup",
+        "//text",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",
         "@zlib",

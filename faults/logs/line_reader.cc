@@ -1,26 +1,19 @@
 #include "faults/logs/line_reader.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #define ZLIB_CONST
 #include <zlib.h>
 
 #include <array>
-#include <cerrno>
-#include <cstring>
-#include <system_error>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "text/input_file.h"
 
 namespace faultline::faults {
 namespace {
 
-constexpr size_t kBytesToSniff = 512;
+constexpr size_t kLongestMagic = 10;
 constexpr size_t kChunkBytes = size_t{64} << 10;
 constexpr size_t kOverlapBytes = 1024;  // Longer than any message that we read.
 
@@ -47,17 +40,17 @@ LineReader::~LineReader() {
 }
 
 absl::Status LineReader::Feed(absl::string_view bytes) {
-  if (raw_start_) {
-    absl::StrAppend(&*raw_start_, bytes);
-    return raw_start_->size() >= kBytesToSniff ? Start() : absl::OkStatus();
+  if (start_) {
+    absl::StrAppend(&*start_, bytes);
+    return start_->size() >= kLongestMagic ? Start() : absl::OkStatus();
   }
   if (gzip_ != nullptr) return Inflate(bytes);
-  Decode(bytes, /*last=*/false);
+  Decode(bytes);
   return absl::OkStatus();
 }
 
 absl::Status LineReader::Start() {
-  const std::string start = *std::exchange(raw_start_, std::nullopt);
+  const std::string start = *std::exchange(start_, std::nullopt);
   for (const Compressor& other : kOtherCompressors) {
     if (!absl::StartsWith(start, other.magic)) continue;
     return absl::InvalidArgumentError(
@@ -75,11 +68,14 @@ absl::Status LineReader::Start() {
 }
 
 absl::Status LineReader::Finish() {
-  absl::Status status = raw_start_ ? Start() : absl::OkStatus();
+  absl::Status status = start_ ? Start() : absl::OkStatus();
   Decode({}, /*last=*/true);
   if (!partial_line_.empty()) sink_(std::exchange(partial_line_, {}), number_);
   if (inside_gzip_member_) {
     status.Update(absl::DataLossError("its gzip data is cut off"));
+  }
+  if (!decoder_.status().ok()) {
+    status.Update(absl::DataLossError(decoder_.status().message()));
   }
   return status;
 }
@@ -93,7 +89,7 @@ absl::Status LineReader::Inflate(absl::string_view bytes) {
     gzip_->next_out = reinterpret_cast<Bytef*>(out.data());
     gzip_->avail_out = kChunkBytes;
     const int result = inflate(gzip_.get(), Z_NO_FLUSH);
-    Decode({out.data(), kChunkBytes - gzip_->avail_out}, /*last=*/false);
+    Decode({out.data(), kChunkBytes - gzip_->avail_out});
     // Rotated logs are often joined, one gzip member after another.
     inside_gzip_member_ = result != Z_STREAM_END;
     if (result == Z_STREAM_END) {
@@ -106,17 +102,7 @@ absl::Status LineReader::Inflate(absl::string_view bytes) {
 }
 
 void LineReader::Decode(absl::string_view bytes, bool last) {
-  std::string start;
-  if (text_start_) {
-    absl::StrAppend(&*text_start_, bytes);
-    if (!last && text_start_->size() < kBytesToSniff) return;
-    bytes = start = *std::exchange(text_start_, std::nullopt);
-    utf16_ = Utf16Decoder::Detect(bytes);
-  }
-  if (!utf16_) return Split(bytes);
-  std::string text;
-  utf16_->Decode(bytes, text);
-  Split(text);
+  Split(decoder_.Decode(std::string(bytes), last));
 }
 
 void LineReader::Split(absl::string_view text) {
@@ -150,27 +136,15 @@ void LineReader::Split(absl::string_view text) {
 absl::Status ReadLines(
     const std::string& path, LineReader& reader,
     const std::function<void(uint64_t done, uint64_t size)>& progress) {
-  const auto failure = [] {
-    return absl::InvalidArgumentError(std::generic_category().message(errno));
-  };
-  const int fd = path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-                             : open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return failure();
-  const absl::Cleanup closer = [fd] { close(fd); };
-  struct stat info = {};
-  const bool sized = fstat(fd, &info) == 0 && S_ISREG(info.st_mode);
-
-  std::string chunk(kChunkBytes, '\0');
   absl::Status status;
-  for (uint64_t done = 0; status.ok();) {
-    const ssize_t length = read(fd, chunk.data(), chunk.size());
-    if (length == 0) break;
-    if (length < 0 && errno == EINTR) continue;
-    if (length < 0) return failure();
-    status = reader.Feed({chunk.data(), static_cast<size_t>(length)});
-    done += length;
-    if (progress) progress(done, sized ? info.st_size : 0);
-  }
+  uint64_t done = 0;
+  const absl::Status read =
+      ReadInputInPieces(path, [&](absl::string_view bytes, uint64_t size) {
+        status = reader.Feed(bytes);
+        if (progress) progress(done += bytes.size(), size);
+        return status.ok();
+      });
+  if (!read.ok()) return read;
   status.Update(reader.Finish());
   return status;
 }

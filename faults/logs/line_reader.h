@@ -1,4 +1,4 @@
-// Streams the lines of a file in bounded memory, through gzip and UTF-16.
+// Streams the lines of a file in bounded memory, through gzip.
 #ifndef FAULTLINE_FAULTS_LOGS_LINE_READER_H_
 #define FAULTLINE_FAULTS_LOGS_LINE_READER_H_
 
@@ -11,7 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "faults/plan/utf16.h"
+#include "text/decoder.h"
 
 struct z_stream_s;
 
@@ -30,24 +30,24 @@ class LineReader {
   LineReader& operator=(const LineReader&) = delete;
   ~LineReader();
 
-  // Both fail with kDataLoss if gzip data is damaged or cut off, having passed
-  // on what came before; and with kInvalidArgument for other compressors.
+  // Both fail with kDataLoss if gzip data or the encoding is damaged, having
+  // passed on all that can be read; and with kInvalidArgument for other
+  // compressors.
   absl::Status Feed(absl::string_view bytes);
   absl::Status Finish();
 
  private:
   absl::Status Start();
   absl::Status Inflate(absl::string_view bytes);
-  void Decode(absl::string_view bytes, bool last);
+  void Decode(absl::string_view bytes, bool last = false);
   void Split(absl::string_view text);
 
   Sink sink_;
-  // Each stage gathers a few bytes before it decides what they are.
-  std::optional<std::string> raw_start_ = std::string();
-  std::optional<std::string> text_start_ = std::string();
+  // The first bytes, until there are enough to name a compressor.
+  std::optional<std::string> start_ = std::string();
   std::unique_ptr<z_stream_s> gzip_;
   bool inside_gzip_member_ = false;
-  std::optional<Utf16Decoder> utf16_;
+  TextDecoder decoder_;
   std::string partial_line_;
   bool after_return_ = false;
   uint64_t number_ = 1;

@@ -246,7 +246,9 @@ TEST(Logs, WrappingsGiveTheCleanPlanAndComments) {
       EachLine(R"({"k":{"pod":"a"},"message":"{\"msg\":\")", R"(\"}"})"),
       absl::StrReplaceAll(text, {{"rr", std::string("r\0\xfe\x01r", 5)}}),
       "\xff\xfe" + Utf16(text, false),
-      Utf16(text, true),
+      "\xfe\xff" + Utf16(text, true),
+      Utf16(text, true),  // Not decoded, but zero bytes are passed over.
+      std::string(4096, '\0') + text,
       Gzip(text),
       Gzip(text.substr(0, 90)) + Gzip(text.substr(90)),
       Gzip("\xff\xfe" + Utf16(EachLine("", "\r"), false)),
@@ -281,7 +283,8 @@ TEST(Logs, AMessageIsFoundAcrossThePiecesOfAHugeLine) {
 
 TEST(Logs, LinesDoNotDependOnHowTheBytesArrive) {
   for (const std::string& bytes :
-       {std::string("a\r\n\rb\nc"), Gzip(Utf16("a\r\n\rb\nc", false))}) {
+       {std::string("a\r\n\rb\nc"),
+        Gzip("\xff\xfe" + Utf16("a\r\n\rb\nc", false))}) {
     std::string seen;
     LineReader reader([&](absl::string_view line, uint64_t number) {
       absl::StrAppend(&seen, number, line, " ");

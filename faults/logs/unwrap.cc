@@ -8,13 +8,13 @@
 #include <string>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "faults/logs/pattern.h"
-#include "faults/plan/utf16.h"
 
 namespace faultline::faults {
 namespace {
@@ -84,10 +84,14 @@ std::string TakeJsonString(absl::string_view& text) {
     if (c == '\\' && !text.empty()) {
       c = text.front();
       text.remove_prefix(1);
-      uint32_t code = 0;
-      if (c == 'u' && absl::SimpleHexAtoi(text.substr(0, 4), &code)) {
-        text.remove_prefix(std::min<size_t>(4, text.size()));
-        AppendUtf8(code, out);
+      std::string character;
+      if (c == 'u' && text.size() >= 4) {
+        // Half of a surrogate pair fails, but would not be printable anyway.
+        if (absl::CUnescape(absl::StrCat("\\u", text.substr(0, 4)),
+                            &character)) {
+          out += character;
+        }
+        text.remove_prefix(4);
         continue;
       }
       const size_t control = absl::string_view("nrtbf").find(c);

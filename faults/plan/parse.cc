@@ -1,25 +1,18 @@
 #include "faults/plan/parse.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <array>
-#include <cerrno>
 #include <cstdint>
 #include <optional>
-#include <system_error>
 #include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "faults/plan/flaws.h"
 #include "faults/plan/rule_parser.h"
-#include "faults/plan/utf16.h"
 #include "faults/plan/words.h"
+#include "text/decoder.h"
+#include "text/input_file.h"
 
 namespace faultline::faults {
 namespace {
@@ -46,24 +39,22 @@ class PlanReader {
   explicit PlanReader(const ParseOptions& options) : options_(options) {}
 
   // `source` must outlive the reader.
-  absl::Status Read(absl::string_view text, absl::string_view source,
+  absl::Status Read(absl::string_view bytes, absl::string_view source,
                     int first_line = 1) {
+    const absl::StatusOr<std::string> decoded = DecodeText(std::string(bytes));
+    absl::string_view text = decoded.ok() ? *decoded : bytes;
     if (absl::StartsWith(text, "{\"faultline_trace\"")) {
       return Located(
           source, 1,
           {1, "this is a trace; 'faultline from-trace' makes a plan of it"});
     }
-    if (text.size() > kMaxPlanBytes) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          source, ":1:1: too large: the limit for a plan is 1 MiB"));
+    if (bytes.size() > kMaxPlanBytes) {
+      return Located(source, 1,
+                     {1, "too large: the limit for a plan is 1 MiB"});
     }
-    std::string decoded;
-    if (auto utf16 = Utf16Decoder::Detect(text)) {
-      utf16->Decode(text, decoded);
-      text = decoded;
+    if (!decoded.ok()) {
+      return Located(source, 1, {1, std::string(decoded.status().message())});
     }
-    constexpr absl::string_view kByteOrderMark = "\xef\xbb\xbf";
-    if (absl::StartsWith(text, kByteOrderMark)) text.remove_prefix(3);
     for (int line = first_line; !text.empty(); ++line) {
       if (const auto mistake = ReadLine(TakeLine(text), source, line)) {
         return Located(source, line, *mistake);
@@ -230,28 +221,6 @@ class PlanReader {
   std::vector<Origin> origins_;  // One for each rule.
 };
 
-// Stops just past the limit, so that an endless file is refused at once.
-absl::StatusOr<std::string> ReadPlanFile(const std::string& path) {
-  const auto failure = [&] {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot read the plan ", path, ": ",
-                     std::generic_category().message(errno)));
-  };
-  const int fd = path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-                             : open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return failure();
-  const absl::Cleanup closer = [fd] { close(fd); };
-  std::string text;
-  std::array<char, 16384> buffer;
-  while (text.size() <= kMaxPlanBytes) {
-    const ssize_t length = read(fd, buffer.data(), buffer.size());
-    if (length == 0) break;
-    if (length < 0 && errno != EINTR) return failure();
-    text.append(buffer.data(), std::max<ssize_t>(length, 0));
-  }
-  return text;
-}
-
 }  // namespace
 
 absl::StatusOr<Plan> ParsePlan(absl::string_view text, absl::string_view source,
@@ -278,8 +247,11 @@ absl::StatusOr<Plan> LoadPlan(const std::string& path,
   PlanReader reader(options);
   absl::Status status;
   if (!path.empty()) {
-    const absl::StatusOr<std::string> text = ReadPlanFile(path);
-    if (!text.ok()) return text.status();
+    const absl::StatusOr<std::string> text = ReadInput(path, kMaxPlanBytes);
+    if (!text.ok()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "cannot read the plan ", path, ": ", text.status().message()));
+    }
     status = reader.Read(*text, path == "-" ? "<stdin>" : path.c_str());
   }
   for (size_t i = 0; i < flag_lines.size() && status.ok(); ++i) {

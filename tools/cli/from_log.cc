@@ -31,8 +31,8 @@ absl::Status ReadLog(const std::string& path, faults::LogPlanner& planner) {
             size != 0 ? absl::StrCat(" of ", size / kMegabyte) : "", " MB"));
       });
   if (absl::IsDataLoss(status)) {
-    Tell(
-        absl::StrCat(path, ": ", status.message(), "; using what came before"));
+    Tell(absl::StrCat(path, ": ", status.message(),
+                      "; using what could be read"));
   } else if (!status.ok()) {
     return absl::InvalidArgumentError(
         absl::StrCat("cannot read ", path, ": ", status.message()));

@@ -1,6 +1,14 @@
+load("//tools/build:public.bzl", "public_library")
 load(":archive.bzl", "static_archive")
 
+# The simulator and the plans both need it, so it goes in the archive under both.
+public_library(
+    name = "text",
+    deps = ["//text"],
+)
+
 TRANSPORT = [
+    ":text",
     "//transport",
     "//transport/platform",
     "//transport/verbs",

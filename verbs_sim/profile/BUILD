@@ -14,6 +14,7 @@ cc_library(
         "settings.h",
     ],
     deps = [
+        "//text",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

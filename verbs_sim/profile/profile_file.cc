@@ -1,7 +1,4 @@
 // Profile files, and the built-in profiles, which are written the same way.
-#include <cerrno>
-#include <cstdio>
-#include <cstring>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,8 +9,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
+#include "text/decoder.h"
+#include "text/input_file.h"
 #include "verbs_sim/profile/built_in.h"
 #include "verbs_sim/profile/profile.h"
 
@@ -93,13 +92,18 @@ absl::StatusOr<Profile> ParseProfile(absl::string_view text,
     return absl::InvalidArgumentError(absl::StrCat(
         file, ": a profile may have at most ", kMaxFileBytes >> 10, " KiB"));
   }
-  absl::ConsumePrefix(&text, "\xef\xbb\xbf");
+  absl::StatusOr<std::string> lines = DecodeText(std::string(text));
+  if (!lines.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(file, ": ", lines.status().message()));
+  }
+  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &*lines);
   ProfileReader reader;
   int number = 0;
-  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+  for (const absl::string_view line : absl::StrSplit(*lines, '\n')) {
     ++number;
     const std::vector<absl::string_view> words =
-        absl::StrSplit(line.substr(0, line.find('#')), absl::ByAnyChar(" \t\r"),
+        absl::StrSplit(line.substr(0, line.find('#')), absl::ByAnyChar(" \t"),
                        absl::SkipEmpty());
     if (words.empty()) continue;
     if (const absl::Status status = reader.ReadLine(words); !status.ok()) {
@@ -113,21 +117,15 @@ absl::StatusOr<Profile> ParseProfile(absl::string_view text,
 absl::StatusOr<Profile> LoadProfile(absl::string_view name_or_path) {
   if (const Profile* built_in = FindBuiltIn(name_or_path)) return *built_in;
   const std::string path(name_or_path);
-  std::string text;
-  std::FILE* file = std::fopen(path.c_str(), "rbe");
-  int error = file == nullptr ? errno : 0;
-  if (file != nullptr) {
-    text.resize(kMaxFileBytes + 1);
-    text.resize(std::fread(text.data(), 1, text.size(), file));
-    if (std::ferror(file) != 0) error = errno;
-    std::fclose(file);
-  }
-  if (error != 0) {
+  // A profile may be loaded many times, which standard input cannot be.
+  const absl::StatusOr<std::string> text =
+      ReadInput(path == "-" ? "./-" : path, kMaxFileBytes);
+  if (!text.ok()) {
     return absl::NotFoundError(absl::StrCat(
         "'", absl::CHexEscape(path), "' is neither a built-in profile (",
-        BuiltInNames(), ") nor a readable file: ", std::strerror(error)));
+        BuiltInNames(), ") nor a readable file: ", text.status().message()));
   }
-  return ParseProfile(text, path);
+  return ParseProfile(*text, path);
 }
 
 }  // namespace faultline::sim
