@@ -86,7 +86,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
   }
 
   bool Point(sim::Host& host, absl::string_view name) override {
-    return injector_->Wants(Stage::kPoint) &&
+    return injector_->Wants(FaultStage::kPoint) &&
            injector_->Point(points_->PartyOf(host.name()), host.platform(),
                             name);
   }
@@ -96,8 +96,8 @@ class Installation final : public AppliedPlan, private InjectorObserver {
     return points_->AddProcess(fabric_name, name);
   }
 
-  void ExcuseLeak(const void* handle, bool excused) override {
-    points_->ExcuseLeak(handle, excused);
+  void SuppressLeak(const void* handle, bool excused) override {
+    points_->SuppressLeak(handle, excused);
   }
 
  private:
@@ -143,15 +143,16 @@ class Installation final : public AppliedPlan, private InjectorObserver {
 
   void Connect() {
     FabricOf(*world_).SetFaultPoints(points_.get());
-    if (injector_->Wants(Stage::kBootstrap)) {
+    if (injector_->Wants(FaultStage::kBootstrap)) {
       SetBootstrapFaults(*world_, points_.get());
     }
-    if (injector_->Wants(Stage::kFinding)) {
+    if (injector_->Wants(FaultStage::kFinding)) {
       world_->OnFinding(
           [this](const sim::Finding& finding) { points_->OnFinding(finding); });
     }
     world_->OnHost([this](sim::Host& host) { timed_->OnNewHost(host); });
-    if (injector_->Wants(Stage::kCall) || injector_->Wants(Stage::kPoll)) {
+    if (injector_->Wants(FaultStage::kCall) ||
+        injector_->Wants(FaultStage::kPoll)) {
       world_->AddLayer([this](sim::Host& host, Verbs& below) {
         return MakeLayer(host, below);
       });
@@ -190,9 +191,9 @@ class Installation final : public AppliedPlan, private InjectorObserver {
     }
     reached_.push_back(firing.rule);
     // The other stages are inside the NIC, which must not be entered again.
-    const Stage stage = StageOf(rule, injector_->target());
+    const FaultStage stage = StageOf(rule, injector_->target());
     Reach(rule.name, firing.time,
-          IsClientStage(stage) || stage == Stage::kPoint);
+          IsClientStage(stage) || stage == FaultStage::kPoint);
   }
 
   // Starts what waits for the moment `name`. With `may_act`, what is due at

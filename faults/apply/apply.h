@@ -64,9 +64,9 @@ class AppliedPlan {
   // given `fabric_name` for, which no other live process may share.
   virtual Party AddProcess(absl::string_view fabric_name,
                            const PartyName& name) = 0;
-  // For Target::kRunner: a client's LayerOptions::excuse_leak, with the
+  // For Target::kRunner: a client's LayerOptions::suppress_leak, with the
   // simulator's handle for the object.
-  virtual void ExcuseLeak(const void* handle, bool excused) = 0;
+  virtual void SuppressLeak(const void* handle, bool excused) = 0;
 };
 
 }  // namespace faultline::faults

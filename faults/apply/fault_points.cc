@@ -9,7 +9,7 @@ namespace {
 
 int Known(int ordinal) { return ordinal > 0 ? ordinal : kAny; }
 
-Occurrence OccurrenceAt(Stage stage, Noun noun, const sim::QpSite& site) {
+Occurrence OccurrenceAt(FaultStage stage, Noun noun, const sim::QpSite& site) {
   return {.stage = stage,
           .where = noun,
           .dev = site.device,
@@ -19,7 +19,7 @@ Occurrence OccurrenceAt(Stage stage, Noun noun, const sim::QpSite& site) {
           .state = site.qp > 0 ? static_cast<int>(site.state) : kAny};
 }
 
-Occurrence OccurrenceOf(Stage stage, const sim::WorkSite& site) {
+Occurrence OccurrenceOf(FaultStage stage, const sim::WorkSite& site) {
   Occurrence occurrence = OccurrenceAt(stage, Noun::kCompletion, site.at);
   occurrence.cq = site.cq;
   occurrence.queue = site.is_send ? kSendQueue : kRecvQueue;
@@ -83,7 +83,7 @@ void PlanFaultPoints::AddLayer(absl::string_view host, InjectingVerbs& layer) {
   layers_[host] = &layer;
 }
 
-void PlanFaultPoints::ExcuseLeak(const void* handle, bool excused) {
+void PlanFaultPoints::SuppressLeak(const void* handle, bool excused) {
   if (excused) {
     excused_.insert(handle);
   } else {
@@ -99,7 +99,7 @@ bool PlanFaultPoints::RefusesDestroy(const sim::ObjectInfo& object) {
 
 void PlanFaultPoints::OnFinding(const sim::Finding& finding) {
   injector_.Observe(PartyOf(finding.host),
-                    {.stage = Stage::kFinding,
+                    {.stage = FaultStage::kFinding,
                      .where = Noun::kFinding,
                      .kind = sim::FindingKindName(finding.kind)},
                     Action::kPass);
@@ -107,11 +107,12 @@ void PlanFaultPoints::OnFinding(const sim::Finding& finding) {
 
 // A timed action must be able to cut a message short.
 bool PlanFaultPoints::WantsPackets() {
-  return has_timed_rules_ || injector_.Wants(Stage::kPacket);
+  return has_timed_rules_ || injector_.Wants(FaultStage::kPacket);
 }
 
 bool PlanFaultPoints::WantsWork() {
-  return injector_.Wants(Stage::kExecution) || injector_.Wants(Stage::kLanding);
+  return injector_.Wants(FaultStage::kExecution) ||
+         injector_.Wants(FaultStage::kLanding);
 }
 
 const Rule* PlanFaultPoints::Send(Party party, const Occurrence& occurrence) {
@@ -121,16 +122,16 @@ const Rule* PlanFaultPoints::Send(Party party, const Occurrence& occurrence) {
 }
 
 sim::PacketFate PlanFaultPoints::OnPacket(const sim::PacketSite& site) {
-  if (!injector_.Wants(Stage::kPacket)) return {};
-  Occurrence packet = OccurrenceAt(Stage::kPacket, Noun::kPacket, site.at);
+  if (!injector_.Wants(FaultStage::kPacket)) return {};
+  Occurrence packet = OccurrenceAt(FaultStage::kPacket, Noun::kPacket, site.at);
   packet.kind = KindName(site.kind);
   packet.opcode = site.opcode;
   return FateUnder(Send(PartyOf(site.at.host, site.at.process), packet));
 }
 
 sim::PacketFate PlanFaultPoints::OnEvent(const sim::EventSite& site) {
-  if (!injector_.Wants(Stage::kEvent)) return {};
-  Occurrence event = OccurrenceAt(Stage::kEvent, Noun::kEvent, site.at);
+  if (!injector_.Wants(FaultStage::kEvent)) return {};
+  Occurrence event = OccurrenceAt(FaultStage::kEvent, Noun::kEvent, site.at);
   event.cq = Known(site.cq);
   event.type = site.type;
   return FateUnder(Send(PartyOf(site.at.host, site.at.process), event));
@@ -138,7 +139,7 @@ sim::PacketFate PlanFaultPoints::OnEvent(const sim::EventSite& site) {
 
 std::optional<sim::WorkFault> PlanFaultPoints::OnExecute(
     const sim::WorkSite& site) {
-  Occurrence request = OccurrenceOf(Stage::kExecution, site);
+  Occurrence request = OccurrenceOf(FaultStage::kExecution, site);
   if (!site.signaled) request.kind = kUnsignaled;
   const Rule* rule =
       injector_.Match(PartyOf(site.at.host, site.at.process), request);
@@ -149,7 +150,7 @@ std::optional<sim::WorkFault> PlanFaultPoints::OnExecute(
 
 sim::CompletionFate PlanFaultPoints::OnCompletion(const sim::WorkSite& site,
                                                   ibv_wc_status status) {
-  Occurrence completion = OccurrenceOf(Stage::kLanding, site);
+  Occurrence completion = OccurrenceOf(FaultStage::kLanding, site);
   completion.failed = status != IBV_WC_SUCCESS;
   const Rule* rule =
       injector_.Match(PartyOf(site.at.host, site.at.process), completion);
@@ -165,7 +166,7 @@ sim::CompletionFate PlanFaultPoints::OnCompletion(const sim::WorkSite& site,
 }
 
 sim::BootstrapFate PlanFaultPoints::Decide(const sim::BootstrapStep& step) {
-  const Rule* rule = Send(PartyOf(step.host), {.stage = Stage::kBootstrap,
+  const Rule* rule = Send(PartyOf(step.host), {.stage = FaultStage::kBootstrap,
                                                .where = Noun::kBootstrap,
                                                .peer = step.peer,
                                                .kind = KindName(step.kind)});

@@ -29,7 +29,7 @@ class PlanFaultPoints final : public sim::FaultPoints,
   Party AddProcess(absl::string_view fabric_name, const PartyName& name);
   // The layer is asked about leaks on `host`.
   void AddLayer(absl::string_view host, InjectingVerbs& layer);
-  void ExcuseLeak(const void* handle, bool excused);
+  void SuppressLeak(const void* handle, bool excused);
   void OnFinding(const sim::Finding& finding);
 
   bool WantsPackets() override;

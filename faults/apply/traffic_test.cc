@@ -299,12 +299,13 @@ FaultLog LogOfAWholeLife(const std::string& plan) {
 
 TEST(Sites, TheRuleOfEachHitsItAndNothingElse) {
   const std::vector<Site> sites = LogOfAWholeLife("").sites;
-  std::set<Stage> stages;
+  std::set<FaultStage> stages;
   for (size_t i = 0; i < sites.size(); ++i) {
     Rule rule = sites[i].rule;
     stages.insert(sites[i].stage);
-    if (sites[i].stage == Stage::kLanding) rule.effect.action = Action::kDelay;
-    if (sites[i].stage == Stage::kExecution) {
+    if (sites[i].stage == FaultStage::kLanding)
+      rule.effect.action = Action::kDelay;
+    if (sites[i].stage == FaultStage::kExecution) {
       rule.effect = {.action = Action::kStatus, .status = IBV_WC_LOC_PROT_ERR};
     }
     const FaultLog log = LogOfAWholeLife(FormatRule(rule));

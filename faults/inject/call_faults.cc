@@ -182,8 +182,9 @@ void CallFaults::SetExcuse(const void* handle, Excuse excuse) {
   const bool was_excused = object->excuse != Excuse::kNone;
   object->excuse = excuse;
   lock.unlock();
-  if (layer_.options.excuse_leak && was_excused != (excuse != Excuse::kNone)) {
-    layer_.options.excuse_leak(handle, !was_excused);
+  if (layer_.options.suppress_leak &&
+      was_excused != (excuse != Excuse::kNone)) {
+    layer_.options.suppress_leak(handle, !was_excused);
   }
 }
 

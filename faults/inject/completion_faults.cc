@@ -83,7 +83,7 @@ CompletionFaults::Arrival CompletionFaults::Identify(const void* cq,
                                                      ibv_wc& wc) {
   Arrival arrival;
   Occurrence& occurrence = arrival.occurrence;
-  occurrence.stage = Stage::kPoll;
+  occurrence.stage = FaultStage::kPoll;
   occurrence.where = Noun::kCompletion;
   const std::lock_guard lock(layer_.mutex);
   BookedObject* qp = nullptr;
@@ -113,7 +113,7 @@ void CompletionFaults::Admit(const void* cq, ibv_wc wc, WcTimes times) {
   Injector& injector = layer_.injector;
   Waiting entry = {.wc = wc, .times = times, .polled_at = {}};
   int copies = 1;
-  if (injector.Wants(Stage::kPoll)) {
+  if (injector.Wants(FaultStage::kPoll)) {
     const Arrival arrival = Identify(cq, entry.wc);
     const Rule* rule = injector.Match(layer_.party, arrival.occurrence);
     const Action action = rule != nullptr ? rule->effect.action : Action::kPass;

@@ -32,8 +32,9 @@ const void* ElementOf(const ibv_async_event& event) {
 
 Occurrence EventFaults::Describe(ibv_context* context,
                                  const ibv_async_event& event) {
-  Occurrence occurrence = {
-      .stage = Stage::kEvent, .where = Noun::kEvent, .type = event.event_type};
+  Occurrence occurrence = {.stage = FaultStage::kEvent,
+                           .where = Noun::kEvent,
+                           .type = event.event_type};
   const std::lock_guard lock(layer_.mutex);
   for (const void* handle :
        {static_cast<const void*>(context), ElementOf(event)}) {

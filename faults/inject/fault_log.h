@@ -23,7 +23,7 @@ struct Site {
   // a point. A request that makes no completion unless it fails has
   // kind=unsignaled.
   Rule rule;
-  Stage stage = Stage::kCall;
+  FaultStage stage = FaultStage::kCall;
   absl::Duration time;   // Since the start of the run.
   int chain_length = 0;  // For a post: how many requests it had.
   std::string peer;      // The host at the other end, if known.

@@ -23,8 +23,8 @@ class InnerVerbs final : public ForwardingVerbs {
       : ForwardingVerbs(layer.below),
         completions_(completions),
         events_(layer),
-        tracks_sends_(layer.injector.Wants(Stage::kPoll)),
-        faults_events_(layer.injector.Wants(Stage::kEvent) &&
+        tracks_sends_(layer.injector.Wants(FaultStage::kPoll)),
+        faults_events_(layer.injector.Wants(FaultStage::kEvent) &&
                        layer.injector.target() == Target::kHardware) {}
 
   int PostSend(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) override {
@@ -76,9 +76,9 @@ class InjectingLayer final : public InjectingVerbs {
         calls_(layer_),
         completions_(layer_, calls_),
         inner_(layer_, completions_),
-        keeps_book_(injector.Wants(Stage::kCall) ||
-                    injector.Wants(Stage::kPoll) ||
-                    injector.Wants(Stage::kEvent)) {}
+        keeps_book_(injector.Wants(FaultStage::kCall) ||
+                    injector.Wants(FaultStage::kPoll) ||
+                    injector.Wants(FaultStage::kEvent)) {}
 
   Party party() const override { return layer_.party; }
   bool Excuses(const void* handle) override { return calls_.Excuses(handle); }
@@ -102,7 +102,7 @@ class InjectingLayer final : public InjectingVerbs {
     if (layer_.injector.Wants(kVerb) || calls_.has_tombstones()) return true;
     if constexpr (InfoOf(kVerb).family == Verb::kPollCq) {
       // Both forms of polling share one backlog.
-      return layer_.injector.Wants(Stage::kPoll) ||
+      return layer_.injector.Wants(FaultStage::kPoll) ||
              layer_.injector.Wants(Verb::kStartPoll);
     }
     return kIsHandle<Result> || kVerb == Verb::kModifyQp || IsDestroy(kVerb);

@@ -21,7 +21,7 @@
 namespace faultline::faults {
 namespace {
 
-constexpr size_t kStages = static_cast<size_t>(Stage::kTime) + 1;
+constexpr size_t kStages = static_cast<size_t>(FaultStage::kTime) + 1;
 static_assert(kAllVerbs.size() <= 64, "Injector::verbs_ has a bit for each");
 
 std::string ObjectOf(const Occurrence& occurrence) {
@@ -74,7 +74,7 @@ class Injector::Impl {
   }
 
   // Whether this injector, and not the other side of `faultline run`, sees it.
-  bool Sees(Stage stage) const {
+  bool Sees(FaultStage stage) const {
     return options.target != Target::kRunner ||
            IsClientStage(stage) == options.client;
   }
@@ -199,15 +199,16 @@ absl::StatusOr<std::unique_ptr<Injector>> Injector::Create(
 Injector::Injector(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {
   const bool all = impl_->options.log_sites || impl_->options.total_sites;
   for (size_t stage = 0; all && stage < kStages; ++stage) {
-    if (impl_->Sees(static_cast<Stage>(stage))) stages_ |= 1U << stage;
+    if (impl_->Sees(static_cast<FaultStage>(stage))) stages_ |= 1U << stage;
   }
   for (const VerbInfo& info : kAllVerbs) {
-    if (Wants(Stage::kCall) && info.convention != FailureConvention::kNever) {
+    if (Wants(FaultStage::kCall) &&
+        info.convention != FailureConvention::kNever) {
       verbs_ |= uint64_t{1} << Bit(info.verb);
     }
   }
   for (const Rule& rule : plan().rules) {
-    const Stage stage = StageOf(rule, target());
+    const FaultStage stage = StageOf(rule, target());
     if (!impl_->Sees(stage)) continue;
     stages_ |= 1U << Bit(stage);
     if (rule.where.noun != Noun::kVerb) continue;
@@ -237,7 +238,7 @@ Party Injector::AddParty(const PartyName& name) {
               name.process);
   for (size_t i = 0; i < plan().rules.size(); ++i) {
     const Rule& rule = plan().rules[i];
-    const Stage stage = StageOf(rule, target());
+    const FaultStage stage = StageOf(rule, target());
     if (!impl_->Sees(stage) || !SelectsParty(rule.select, name)) continue;
     (rule.expect ? party.expectations : party.faults)[Bit(stage)].push_back(
         {.rule = i, .stream = MixInto(stream, i)});
@@ -306,7 +307,7 @@ bool Injector::RefusesForGood(Party party, const Occurrence& call) const {
   const absl::Duration now = Now();
   const std::lock_guard lock(impl_->mutex);
   for (const Impl::Counter& counter :
-       impl_->StateOf(party).faults[Bit(Stage::kCall)]) {
+       impl_->StateOf(party).faults[Bit(FaultStage::kCall)]) {
     const Rule& rule = plan().rules[counter.rule];
     if (!impl_->Matches(rule, call, now) || !rule.schedule.is_permanent() ||
         !IsDue(rule.schedule, counter.matches + 1, counter.stream)) {
@@ -320,7 +321,7 @@ bool Injector::RefusesForGood(Party party, const Occurrence& call) const {
 
 bool Injector::Point(Party party, Platform& platform, absl::string_view name) {
   const Occurrence point = {
-      .stage = Stage::kPoint, .where = Noun::kPoint, .name = name};
+      .stage = FaultStage::kPoint, .where = Noun::kPoint, .name = name};
   const Rule* rule = Match(party, point);
   Observe(party, point, Action::kPass);
   return rule != nullptr &&

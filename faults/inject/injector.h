@@ -91,7 +91,9 @@ class Injector {
 
   // False if nothing at `stage`, or no call of `verb`, can matter, so that the
   // caller need not describe it. Takes no lock.
-  bool Wants(Stage stage) const { return (stages_ >> Bit(stage) & 1) != 0; }
+  bool Wants(FaultStage stage) const {
+    return (stages_ >> Bit(stage) & 1) != 0;
+  }
   bool Wants(Verb verb) const { return (verbs_ >> Bit(verb) & 1) != 0; }
 
   // Counts `occurrence`, and returns the rule that hits it, if any. The rule

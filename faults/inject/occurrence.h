@@ -13,7 +13,7 @@ namespace faultline::faults {
 // Fields mean what they do in Selectors. One that is left empty or kAny matches
 // no rule that selects on it.
 struct Occurrence {
-  Stage stage = Stage::kCall;
+  FaultStage stage = FaultStage::kCall;
   Where where = {};
   absl::string_view dev = {};
   int port = kAny;

@@ -11,16 +11,16 @@
 namespace faultline::faults {
 namespace {
 
-Stage CompletionStage(const Rule& rule, Target target) {
-  if (rule.expect || target == Target::kHardware) return Stage::kPoll;
+FaultStage CompletionStage(const Rule& rule, Target target) {
+  if (rule.expect || target == Target::kHardware) return FaultStage::kPoll;
   switch (rule.effect.action) {
     case Action::kStatus:
-      return Stage::kExecution;
+      return FaultStage::kExecution;
     case Action::kDelay:
     case Action::kHold:
-      return Stage::kLanding;
+      return FaultStage::kLanding;
     default:
-      return Stage::kPoll;
+      return FaultStage::kPoll;
   }
 }
 
@@ -67,29 +67,29 @@ absl::Status Refusal(const Rule& rule, absl::string_view cause) {
 
 }  // namespace
 
-Stage StageOf(const Rule& rule, Target target) {
+FaultStage StageOf(const Rule& rule, Target target) {
   switch (rule.where.noun) {
     case Noun::kVerb:
     case Noun::kCmCall:
-      return Stage::kCall;
+      return FaultStage::kCall;
     case Noun::kCompletion:
       return CompletionStage(rule, target);
     case Noun::kEvent:
-      return Stage::kEvent;
+      return FaultStage::kEvent;
     case Noun::kCmEvent:
-      return Stage::kCmEvent;
+      return FaultStage::kCmEvent;
     case Noun::kPacket:
-      return Stage::kPacket;
+      return FaultStage::kPacket;
     case Noun::kBootstrap:
-      return Stage::kBootstrap;
+      return FaultStage::kBootstrap;
     case Noun::kPoint:
-      return Stage::kPoint;
+      return FaultStage::kPoint;
     case Noun::kFinding:
-      return Stage::kFinding;
+      return FaultStage::kFinding;
     case Noun::kAt:
       break;
   }
-  return Stage::kTime;
+  return FaultStage::kTime;
 }
 
 bool IsClientRule(const Rule& rule) {

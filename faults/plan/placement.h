@@ -19,7 +19,7 @@ enum class Target : uint8_t {
 // The point at which an occurrence is matched against rules. A completion
 // passes three on a simulator, and each has its own effects and its own count.
 // On hardware it passes only kPoll, which then takes them all.
-enum class Stage : uint8_t {
+enum class FaultStage : uint8_t {
   kCall,       // A verb or an rdma_* call.
   kExecution,  // A request is about to execute: status=.
   kLanding,    // Its completion is about to enter the CQ: delay, hold.
@@ -33,15 +33,15 @@ enum class Stage : uint8_t {
   kTime,  // at
 };
 
-Stage StageOf(const Rule& rule, Target target);
+FaultStage StageOf(const Rule& rule, Target target);
 
 // Under `faultline run`, whether each client process applies the rule; if not,
 // the runner does. Both are given the whole plan and skip the other's rules, so
 // that a rule has the same index everywhere.
 bool IsClientRule(const Rule& rule);
 
-constexpr bool IsClientStage(Stage stage) {
-  return stage == Stage::kCall || stage == Stage::kPoll;
+constexpr bool IsClientStage(FaultStage stage) {
+  return stage == FaultStage::kCall || stage == FaultStage::kPoll;
 }
 
 // Refuses, by rule and with the reason, a plan that cannot work on `target`, or

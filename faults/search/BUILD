@@ -2,14 +2,29 @@ load("//tools/build:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:faults_and_above"])
 
+# The plan language's table of actions names these kinds too.
+cc_library(
+    name = "fault_kind",
+    srcs = ["fault_kind.cc"],
+    hdrs = ["fault_kind.h"],
+    deps = ["@com_google_absl//absl/strings"],
+)
+
 cc_library(
     name = "search",
     srcs = glob(
         ["*.cc"],
-        exclude = ["*_test.cc"],
+        exclude = [
+            "*_test.cc",
+            "fault_kind.cc",
+        ],
     ),
-    hdrs = glob(["*.h"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["fault_kind.h"],
+    ),
     deps = [
+        ":fault_kind",
         "//faults/inject",
         "//faults/plan",
         "//transport/verbs",

@@ -64,43 +64,43 @@ class FaultList {
 
   std::vector<Fault> Build() && {
     switch (site_.stage) {
-      case Stage::kCall:
+      case FaultStage::kCall:
         AddCallErrors();
         AddCallStalls();
         if (RacesWithTraffic(site_.rule.where)) AddWorldActions();
         break;
-      case Stage::kExecution:
+      case FaultStage::kExecution:
         AddStatuses();
         break;
-      case Stage::kLanding:
+      case FaultStage::kLanding:
         Once(DelayOf(kBriefDelay));
         Once(DelayOf(kLongDelay));
         break;
-      case Stage::kPoll:
+      case FaultStage::kPoll:
         Once({.action = Action::kDrop});
         Once({.action = Action::kDuplicate});
         AddLies();
         break;
-      case Stage::kEvent:
-      case Stage::kCmEvent:
+      case FaultStage::kEvent:
+      case FaultStage::kCmEvent:
         Once({.action = Action::kDrop});
         Once(DelayOf(kBriefDelay));
         Once(DelayOf(kLongDelay));
         break;
-      case Stage::kPacket:
+      case FaultStage::kPacket:
         OnceAndLasting({.action = Action::kDrop});
         Once(DelayOf(kPacketDelay));
         Once({.action = Action::kDuplicate});
         AddWorldActions();
         break;
-      case Stage::kBootstrap:
+      case FaultStage::kBootstrap:
         AddBootstrapFaults();
         break;
-      case Stage::kPoint:
+      case FaultStage::kPoint:
         OnceAndLasting({.action = Action::kFail});
         break;
-      case Stage::kFinding:
-      case Stage::kTime:
+      case FaultStage::kFinding:
+      case FaultStage::kTime:
         break;
     }
     return std::move(faults_);

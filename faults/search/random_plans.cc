@@ -44,13 +44,14 @@ void IndexSample(const std::vector<SiteTotal>& sites, sim::Generator& random,
   std::vector<const SiteTotal*> left;
   left.reserve(sites.size());
   for (const SiteTotal& total : sites) left.push_back(&total);
-  std::map<Stage, size_t> taken;
+  std::map<FaultStage, size_t> taken;
   for (; !left.empty(); left.pop_back()) {
     std::swap(left[random.Below(static_cast<uint32_t>(left.size()))],
               left.back());
     const auto& [site, occurrences] = *left.back();
-    const Stage stage = site.stage;
-    if (taken[stage] < (stage == Stage::kCall ? kCallGroups : kOtherGroups) &&
+    const FaultStage stage = site.stage;
+    if (taken[stage] <
+            (stage == FaultStage::kCall ? kCallGroups : kOtherGroups) &&
         !index.Add({.site = site, .occurrences = occurrences}).faults.empty()) {
       ++taken[stage];
     }
@@ -60,14 +61,15 @@ void IndexSample(const std::vector<SiteTotal>& sites, sim::Generator& random,
 }  // namespace
 
 RandomPlans::RandomPlans(const Plan& base, const SiteIndex& index,
-                         std::vector<Shot> openers)
+                         std::vector<SiteFault> openers)
     : base_(base), openers_(std::move(openers)), by_kind_(kFaultKindCount) {
   for (const SiteGroup& group : index.groups()) {
     for (const Fault& fault : group.faults) {
       by_kind_[static_cast<size_t>(fault.kind)].push_back({&group, 0, &fault});
     }
   }
-  std::erase_if(by_kind_, [](const auto& shots) { return shots.empty(); });
+  std::erase_if(by_kind_,
+                [](const auto& site_faults) { return site_faults.empty(); });
 }
 
 Plan RandomPlans::Make(uint64_t seed) const {
@@ -109,13 +111,13 @@ std::vector<Rule> RandomPlans::Aim(const Plan& workload,
 // would end each run before the mild ones could add up.
 void RandomPlans::AddSwarm(sim::Generator& random, uint32_t most,
                            Plan& plan) const {
-  std::vector<const std::vector<Shot>*> kinds(1 + random.Below(3));
+  std::vector<const std::vector<SiteFault>*> kinds(1 + random.Below(3));
   for (auto& kind : kinds) kind = &PickFrom(by_kind_, random);
   for (uint32_t left = 1 + random.Below(most); left > 0; --left) {
-    Shot shot = PickFrom(*PickFrom(kinds, random), random);
-    shot.nth = 1 + random.Below(static_cast<uint32_t>(std::min<uint64_t>(
-                       shot.group->occurrences, UINT32_MAX)));
-    shot.AddTo(plan);
+    SiteFault site_fault = PickFrom(*PickFrom(kinds, random), random);
+    site_fault.nth = 1 + random.Below(static_cast<uint32_t>(std::min<uint64_t>(
+                             site_fault.group->occurrences, UINT32_MAX)));
+    site_fault.AddTo(plan);
     Spread(random, plan.rules.back());
   }
 }

@@ -18,7 +18,7 @@ class RandomPlans {
   // `base` and `index` must outlive this. `openers` are single faults known to
   // lead down different paths, each of which is tried in several orders.
   RandomPlans(const Plan& base, const SiteIndex& index,
-              std::vector<Shot> openers);
+              std::vector<SiteFault> openers);
 
   // Always the same plan for `seed`, which also chooses its order. No rule of
   // it has to fire.
@@ -34,9 +34,9 @@ class RandomPlans {
   void AddSwarm(sim::Generator& random, uint32_t most, Plan& plan) const;
 
   const Plan& base_;
-  std::vector<Shot> openers_;
+  std::vector<SiteFault> openers_;
   // For each kind that has any, its faults at each group of sites.
-  std::vector<std::vector<Shot>> by_kind_;
+  std::vector<std::vector<SiteFault>> by_kind_;
 };
 
 }  // namespace faultline::faults

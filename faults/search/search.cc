@@ -82,9 +82,9 @@ class Searcher {
 
   Quota QuotaOf(size_t cells) const { return {cells, options_.sample_seed}; }
 
-  Plan PlanWith(std::initializer_list<Shot> shots) const {
+  Plan PlanWith(std::initializer_list<SiteFault> site_faults) const {
     Plan plan = options_.base;
-    for (const Shot& shot : shots) shot.AddTo(plan);
+    for (const SiteFault& site_fault : site_faults) site_fault.AddTo(plan);
     return plan;
   }
 
@@ -197,7 +197,7 @@ class Searcher {
   }
 
   void RunSingles() {
-    const Selection<Shot> all =
+    const Selection<SiteFault> all =
         ChooseSingles(first_sites_, QuotaOf(options_.max_singles), index_);
     result_.singles.possible = ShareOf(all.possible);
     for (uint64_t i = 0; i < ShareOf(all.cells.size()); ++i) {
@@ -222,7 +222,7 @@ class Searcher {
     const size_t budget = soaking() && !generates_
                               ? singles_.size()
                               : ShareOf(cells_to_come) / 6 + 1;
-    const std::vector<Shot> openers =
+    const std::vector<SiteFault> openers =
         ChooseOpeners(singles_, single_outcomes_, QuotaOf(budget));
     runner_.BeginPhase("listing sites after faults", openers.size());
     std::vector<CellResult> runs =
@@ -276,8 +276,9 @@ class Searcher {
   }
 
   void RunRandomFaults() {
-    std::vector<Shot> openers;
-    for (const Opening& opening : openings_) openers.push_back(opening.shot);
+    std::vector<SiteFault> openers;
+    for (const Opening& opening : openings_)
+      openers.push_back(opening.site_fault);
     const RandomPlans plans(options_.base, index_, std::move(openers));
     runner_.BeginPhase("random runs", soaking() ? 0 : ShareOf(options_.seeds));
     ForEachSeedBatch(kFirstBatch, kLargestBatch, [&](const auto& seeds) {
@@ -357,15 +358,16 @@ class Searcher {
     return result_.rows[entry->second];
   }
 
-  void Record(const Shot& shot, const Counted& cell,
+  void Record(const SiteFault& site_fault, const Counted& cell,
               std::map<std::string, FaultTally> SiteRow::* phase) {
-    FaultTally& fault = (RowOf(*shot.group).*phase)[shot.fault->label];
-    fault.kind = shot.fault->kind;
+    FaultTally& fault =
+        (RowOf(*site_fault.group).*phase)[site_fault.fault->label];
+    fault.kind = site_fault.fault->kind;
     fault.tally.Add(cell.outcome);
     if (cell.outcome == Outcome::kFinding) {
       fault.failures.push_back(cell.failure);
     }
-    tried_[shot.group].insert(shot.nth);
+    tried_[site_fault.group].insert(site_fault.nth);
   }
 
   void DescribeGroup(const SiteGroup& group) {
@@ -385,7 +387,7 @@ class Searcher {
   bool generates_ = false;  // Each seed gives the subject another workload.
   uint64_t passed_ = 0;
   SiteListing first_sites_;
-  std::vector<Shot> singles_;
+  std::vector<SiteFault> singles_;
   std::vector<Outcome> single_outcomes_;
   std::vector<Opening> openings_;
   std::map<std::string, size_t> row_numbers_;

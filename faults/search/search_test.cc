@@ -174,15 +174,16 @@ TEST(Search, ASmallBudgetStillTriesEachKind) {
     const Where where = i < 200 ? Where(Verb::kAllocPd) : Where(Noun::kPacket);
     listing.groups.push_back(
         {.site = {{.where = where, .select = {.host = absl::StrCat("h", i)}},
-                  i < 200 ? Stage::kCall : Stage::kPacket},
+                  i < 200 ? FaultStage::kCall : FaultStage::kPacket},
          .listed = 1,
          .samples = {{.nth = 1}}});
   }
   const SearchOptions options;
   SiteIndex index(options);
   std::set<FaultKind> kinds;
-  for (const Shot& shot : ChooseSingles(listing, {.cells = 8}, index).cells) {
-    kinds.insert(shot.fault->kind);
+  for (const SiteFault& site_fault :
+       ChooseSingles(listing, {.cells = 8}, index).cells) {
+    kinds.insert(site_fault.fault->kind);
   }
   EXPECT_EQ(kinds, std::set({FaultKind::kCallError, FaultKind::kPacket,
                              FaultKind::kPort, FaultKind::kDevice}));
@@ -384,14 +385,15 @@ TEST(Catalog, EveryFaultIsAValidPlanThatReadsBack) {
   sites.push_back({.rule = {.where = Verb::kPostSend}, .chain_length = 2});
   sites.push_back(
       {.rule = {.where = Verb::kModifyQp, .select = {.to = IBV_QPS_ERR}}});
-  for (const Stage stage : {Stage::kExecution, Stage::kLanding, Stage::kPoll}) {
+  for (const FaultStage stage :
+       {FaultStage::kExecution, FaultStage::kLanding, FaultStage::kPoll}) {
     sites.push_back(
         {{.where = Noun::kCompletion, .select = {.queue = kRecvQueue}}, stage});
   }
-  sites.push_back({{.where = Noun::kEvent}, Stage::kEvent});
-  sites.push_back({{.where = Noun::kPacket}, Stage::kPacket});
-  sites.push_back({{.where = Noun::kBootstrap}, Stage::kBootstrap});
-  sites.push_back({{.where = Noun::kPoint}, Stage::kPoint});
+  sites.push_back({{.where = Noun::kEvent}, FaultStage::kEvent});
+  sites.push_back({{.where = Noun::kPacket}, FaultStage::kPacket});
+  sites.push_back({{.where = Noun::kBootstrap}, FaultStage::kBootstrap});
+  sites.push_back({{.where = Noun::kPoint}, FaultStage::kPoint});
 
   std::set<FaultKind> kinds;
   for (Site& site : sites) {

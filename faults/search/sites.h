@@ -54,7 +54,7 @@ struct SiteGroup {
 };
 
 // One fault at one site.
-struct Shot {
+struct SiteFault {
   void AddTo(Plan& plan) const { AddFault(group->site, nth, *fault, plan); }
 
   const SiteGroup* group = nullptr;
@@ -73,7 +73,7 @@ class SiteIndex {
  private:
   const SearchOptions& options_;
   std::deque<SiteGroup> groups_;
-  std::map<std::pair<std::string, Stage>, SiteGroup*> by_text_;
+  std::map<std::pair<std::string, FaultStage>, SiteGroup*> by_text_;
 };
 
 }  // namespace faultline::faults

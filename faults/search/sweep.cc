@@ -43,7 +43,7 @@ bool Fits(const Fault& fault, const SiteSample& sample) {
 }
 
 struct Candidate {
-  Shot shot;
+  SiteFault site_fault;
   uint64_t cost = 0;
 };
 
@@ -53,7 +53,7 @@ void ReserveForEachKind(const Quota& quota,
                         std::vector<Candidate>& candidates) {
   std::map<FaultKind, std::vector<Candidate*>> by_kind;
   for (Candidate& candidate : candidates) {
-    by_kind[candidate.shot.fault->kind].push_back(&candidate);
+    by_kind[candidate.site_fault.fault->kind].push_back(&candidate);
   }
   if (quota.cells < by_kind.size()) return;
   for (const auto& [kind, members] : by_kind) {
@@ -116,8 +116,8 @@ Selection<Position> ChoosePositions(const Plan& plan,
   return {std::move(chosen).Take(), possible};
 }
 
-Selection<Shot> ChooseSingles(const SiteListing& listing, const Quota& quota,
-                              SiteIndex& index) {
+Selection<SiteFault> ChooseSingles(const SiteListing& listing,
+                                   const Quota& quota, SiteIndex& index) {
   std::vector<Candidate> candidates;
   uint64_t unsampled = 0;
   for (const LikeSites& like : listing.groups) {
@@ -133,28 +133,29 @@ Selection<Shot> ChooseSingles(const SiteListing& listing, const Quota& quota,
     }
   }
   ReserveForEachKind(quota, candidates);
-  Budget<Shot> chosen(quota.cells, quota.seed);
-  for (const auto& [shot, cost] : candidates) chosen.Offer(cost, shot);
+  Budget<SiteFault> chosen(quota.cells, quota.seed);
+  for (const auto& [site_fault, cost] : candidates)
+    chosen.Offer(cost, site_fault);
   return {std::move(chosen).Take(), candidates.size() + unsampled};
 }
 
-std::vector<Shot> ChooseOpeners(absl::Span<const Shot> singles,
-                                absl::Span<const Outcome> outcomes,
-                                const Quota& quota) {
-  Budget<Shot> chosen(quota.cells, quota.seed);
+std::vector<SiteFault> ChooseOpeners(absl::Span<const SiteFault> singles,
+                                     absl::Span<const Outcome> outcomes,
+                                     const Quota& quota) {
+  Budget<SiteFault> chosen(quota.cells, quota.seed);
   std::set<std::tuple<const SiteGroup*, uint64_t, FaultKind, bool, Outcome>>
       seen;
   for (size_t i = 0; i < singles.size(); ++i) {
-    const Shot& shot = singles[i];
-    const Fault& fault = *shot.fault;
+    const SiteFault& site_fault = singles[i];
+    const Fault& fault = *site_fault.fault;
     if (outcomes[i] == Outcome::kFinding ||
         outcomes[i] == Outcome::kNotReached ||
-        !seen.emplace(shot.group, shot.nth, fault.kind, fault.lasting,
-                      outcomes[i])
+        !seen.emplace(site_fault.group, site_fault.nth, fault.kind,
+                      fault.lasting, outcomes[i])
              .second) {
       continue;
     }
-    chosen.Offer(CostOf(fault.kind) * (fault.lasting ? 2 : 1), shot);
+    chosen.Offer(CostOf(fault.kind) * (fault.lasting ? 2 : 1), site_fault);
   }
   return std::move(chosen).Take();
 }
@@ -171,13 +172,13 @@ Selection<ShotPair> ChoosePairs(absl::Span<const Opening> openings,
         const SiteSample& sample = like.samples[i];
         const bool is_new = sample.nth > group.without_faults;
         const uint64_t site_cost =
-            CostOf(opening.shot.fault->kind) * (1 + i) * (is_new ? 1 : 4) *
-            (2 + std::min<uint64_t>(sample.distance, 14));
+            CostOf(opening.site_fault.fault->kind) * (1 + i) *
+            (is_new ? 1 : 4) * (2 + std::min<uint64_t>(sample.distance, 14));
         for (const Fault& fault : group.faults) {
           if (!Fits(fault, sample)) continue;
           ++possible;
           chosen.Offer(site_cost * CostOf(fault),
-                       {opening.shot, {&group, sample.nth, &fault}});
+                       {opening.site_fault, {&group, sample.nth, &fault}});
         }
       }
     }

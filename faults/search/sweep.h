@@ -13,8 +13,8 @@
 namespace faultline::faults {
 
 struct ShotPair {
-  Shot first;
-  Shot second;
+  SiteFault first;
+  SiteFault second;
 };
 
 struct Quota {
@@ -31,8 +31,8 @@ struct Selection {
 // Every fault at every sampled site of the run without faults, as far as the
 // quota goes; even a small one has some of each kind. Adds the sites to
 // `index`.
-Selection<Shot> ChooseSingles(const SiteListing& listing, const Quota& quota,
-                              SiteIndex& index);
+Selection<SiteFault> ChooseSingles(const SiteListing& listing,
+                                   const Quota& quota, SiteIndex& index);
 
 // Whether `rule` injects a fault at one numbered match.
 bool IsMovable(const Rule& rule);
@@ -51,13 +51,13 @@ Selection<Position> ChoosePositions(const Plan& plan,
 
 // The singles that are worth following with a second fault. Those that differ
 // only in their errno or status, and ended alike, count as one.
-std::vector<Shot> ChooseOpeners(absl::Span<const Shot> singles,
-                                absl::Span<const Outcome> outcomes,
-                                const Quota& quota);
+std::vector<SiteFault> ChooseOpeners(absl::Span<const SiteFault> singles,
+                                     absl::Span<const Outcome> outcomes,
+                                     const Quota& quota);
 
 // A single fault, and the sites that came after it.
 struct Opening {
-  Shot shot;
+  SiteFault site_fault;
   SiteListing sites;
 };
 

@@ -18,7 +18,7 @@
 namespace faultline::faults {
 namespace {
 
-using internal::ObjectKind;
+using internal::HandleKind;
 
 // A larger region is replayed at this size.
 constexpr size_t kMaxRegionBytes = size_t{1} << 30;
@@ -54,25 +54,25 @@ CallPlayer::~CallPlayer() {
 }
 
 template <typename Object>
-Object* CallPlayer::Twin(absl::string_view key, ObjectKind kind) {
+Object* CallPlayer::Twin(absl::string_view key, HandleKind kind) {
   const RecordedObject* object = recording_.ObjectIn(*call_->begin, key);
   if (object == nullptr || !object->is(kind)) return nullptr;
   return static_cast<Object*>(twins_[object->index]);
 }
 
 ibv_context* CallPlayer::context() {
-  return Twin<ibv_context>("context", ObjectKind::kContext);
+  return Twin<ibv_context>("context", HandleKind::kContext);
 }
-ibv_pd* CallPlayer::pd() { return Twin<ibv_pd>("pd", ObjectKind::kPd); }
+ibv_pd* CallPlayer::pd() { return Twin<ibv_pd>("pd", HandleKind::kPd); }
 ibv_cq* CallPlayer::cq(absl::string_view key) {
-  return Twin<ibv_cq>(key, ObjectKind::kCq);
+  return Twin<ibv_cq>(key, HandleKind::kCq);
 }
 ibv_comp_channel* CallPlayer::channel() {
-  return Twin<ibv_comp_channel>("channel", ObjectKind::kChannel);
+  return Twin<ibv_comp_channel>("channel", HandleKind::kChannel);
 }
-ibv_srq* CallPlayer::srq() { return Twin<ibv_srq>("srq", ObjectKind::kSrq); }
-ibv_qp* CallPlayer::qp() { return Twin<ibv_qp>("qp", ObjectKind::kQp); }
-ibv_mr* CallPlayer::mr() { return Twin<ibv_mr>("mr", ObjectKind::kMr); }
+ibv_srq* CallPlayer::srq() { return Twin<ibv_srq>("srq", HandleKind::kSrq); }
+ibv_qp* CallPlayer::qp() { return Twin<ibv_qp>("qp", HandleKind::kQp); }
+ibv_mr* CallPlayer::mr() { return Twin<ibv_mr>("mr", HandleKind::kMr); }
 
 template <typename Result>
 int CallPlayer::Outcome(Result result) {
@@ -156,7 +156,7 @@ std::optional<int> CallPlayer::PlayDestroy() {
     case Verb::kDeregMr:
       return Outcome(verbs_->DeregMr(mr()));
     case Verb::kDeallocMw:
-      return Outcome(verbs_->DeallocMw(Twin<ibv_mw>("mw", ObjectKind::kMw)));
+      return Outcome(verbs_->DeallocMw(Twin<ibv_mw>("mw", HandleKind::kMw)));
     case Verb::kDestroyCompChannel:
       return Outcome(verbs_->DestroyCompChannel(channel()));
     case Verb::kDestroyCq:
@@ -166,7 +166,7 @@ std::optional<int> CallPlayer::PlayDestroy() {
     case Verb::kDestroyQp:
       return Outcome(verbs_->DestroyQp(qp()));
     case Verb::kDestroyAh:
-      return Outcome(verbs_->DestroyAh(Twin<ibv_ah>("ah", ObjectKind::kAh)));
+      return Outcome(verbs_->DestroyAh(Twin<ibv_ah>("ah", HandleKind::kAh)));
     default:
       return std::nullopt;
   }

@@ -36,7 +36,7 @@ class CallPlayer {
 
  private:
   template <typename Object>
-  Object* Twin(absl::string_view key, internal::ObjectKind kind);
+  Object* Twin(absl::string_view key, internal::HandleKind kind);
   ibv_context* context();
   ibv_pd* pd();
   ibv_cq* cq(absl::string_view key = "cq");

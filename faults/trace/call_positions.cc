@@ -9,7 +9,7 @@
 
 namespace faultline::faults {
 
-using internal::ObjectKind;
+using internal::HandleKind;
 
 Selectors SelectActor(const Actor* actor) {
   Selectors select;
@@ -22,9 +22,9 @@ Selectors SelectActor(const Actor* actor) {
 void SelectObject(const RecordedObject* object, Selectors& select) {
   if (object == nullptr) return;
   const auto number = static_cast<int>(object->id.number);
-  if (object->is(ObjectKind::kQp)) select.qp = number;
-  if (object->is(ObjectKind::kCq)) select.cq = number;
-  if (object->is(ObjectKind::kMr)) select.mr = number;
+  if (object->is(HandleKind::kQp)) select.qp = number;
+  if (object->is(HandleKind::kCq)) select.cq = number;
+  if (object->is(HandleKind::kMr)) select.mr = number;
 }
 
 CallPositions::CallPositions(const Recording& recording)

@@ -186,7 +186,7 @@ class StepFinder {
       absl::StrAppend(&step.text, " on ", step.object->name);
     }
     const bool of_device = step.object == nullptr ||
-                           step.object->is(internal::ObjectKind::kContext);
+                           step.object->is(internal::HandleKind::kContext);
     if (of_device) step.kind = Kind::kCause;
     // The order of a port's ups and downs matters, so they are never merged.
     Keep(std::move(step), absl::StrCat(type, of_device ? line.number : 0));

@@ -14,7 +14,7 @@
 namespace faultline::faults {
 namespace {
 
-using internal::ObjectKind;
+using internal::HandleKind;
 
 // The fields that name objects. The first that a call has is its subject.
 constexpr absl::string_view kObjectKeys[] = {
@@ -24,8 +24,8 @@ constexpr absl::string_view kObjectKeys[] = {
 int64_t ProcessOf(const TraceLine& line) { return line.Number("process", 1); }
 
 std::optional<internal::ObjectId> ParseObjectName(absl::string_view name) {
-  for (size_t i = 1; i < internal::kObjectKinds; ++i) {
-    const auto kind = static_cast<ObjectKind>(i);
+  for (size_t i = 1; i < internal::kHandleKinds; ++i) {
+    const auto kind = static_cast<HandleKind>(i);
     absl::string_view digits = name;
     int number = 0;
     if (absl::ConsumePrefix(&digits, internal::KindName(kind)) &&
@@ -173,7 +173,7 @@ class Recording::Builder {
 
   static void SetState(RecordedObject& qp, const TraceLine& line,
                        std::optional<int> state) {
-    if (!qp.is(ObjectKind::kQp) || !state) return;
+    if (!qp.is(HandleKind::kQp) || !state) return;
     if (qp.states.empty() || qp.states.back().state != *state) {
       qp.states.push_back({&line, *state});
     }

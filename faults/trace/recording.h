@@ -40,7 +40,7 @@ struct StateChange {
 };
 
 struct RecordedObject {
-  bool is(internal::ObjectKind kind) const { return id.kind == kind; }
+  bool is(internal::HandleKind kind) const { return id.kind == kind; }
   bool AliveAt(const TraceLine& line) const;
   // Of a QP, just before `line`.
   int StateAt(const TraceLine& line) const;

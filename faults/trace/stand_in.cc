@@ -47,7 +47,7 @@ std::map<size_t, int> NumberDevices(const Recording& recording) {
   std::map<size_t, int> numbers;
   std::map<absl::string_view, std::map<absl::string_view, int>> by_host;
   for (const RecordedObject& object : recording.objects()) {
-    if (!object.is(internal::ObjectKind::kContext)) continue;
+    if (!object.is(internal::HandleKind::kContext)) continue;
     absl::string_view name = object.made_by->end->Text("dev");
     auto& known = by_host[object.actor->host];
     int number = known.emplace(name, known.size()).first->second;

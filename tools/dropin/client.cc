@@ -43,7 +43,7 @@ absl::Status Client::StackLayers(const std::string& directory) {
         .party = {host_, connection_.process(), program_invocation_short_name}};
     if (nic_.mirrors != nullptr) {
       options.peer_of = [this](const ibv_ah_attr& to) { return PeerOf(to); };
-      options.excuse_leak = [this](const void* handle, bool excused) {
+      options.suppress_leak = [this](const void* handle, bool excused) {
         Excuse(handle, excused);
       };
     }

@@ -56,7 +56,7 @@ class SiteReport {
 
   faults::Where where_;
   faults::Schedule schedule_;
-  faults::Stage stage_;
+  faults::FaultStage stage_;
   absl::Duration time_;
   int chain_length_;
   bool failed_;

@@ -229,7 +229,7 @@ void Simulation::ServeReport(Client& client, Mailbox& mailbox) {
       injector.AddMet(arguments[0]);
       break;
     case dropin::ReportOp::kExcuse:
-      applied_->ExcuseLeak(FromWord<void*>(arguments[0]), arguments[1] != 0);
+      applied_->SuppressLeak(FromWord<void*>(arguments[0]), arguments[1] != 0);
       break;
     case dropin::ReportOp::kPeerOf:
       const sim::HostId peer =
@@ -245,7 +245,7 @@ void Simulation::ServeReport(Client& client, Mailbox& mailbox) {
 sim::remote::CmEventFate Simulation::FateOf(const Session& receiver,
                                             rdma_cm_event_type type) {
   const Client& client = clients_.at(receiver.pid);
-  const faults::Occurrence occurrence = {.stage = faults::Stage::kCmEvent,
+  const faults::Occurrence occurrence = {.stage = faults::FaultStage::kCmEvent,
                                          .where = faults::Noun::kCmEvent,
                                          .type = type};
   const std::array<TraceField, 2> fields = {

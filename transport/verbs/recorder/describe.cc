@@ -30,8 +30,8 @@ void AddSrqSize(const ibv_srq_attr& attr, Arguments& out) {
 
 template <typename InitAttr>
 void AddQp(const InitAttr& attr, Arguments& out) {
-  out.AddObject("send_cq", ObjectKind::kCq, attr.send_cq);
-  out.AddObject("recv_cq", ObjectKind::kCq, attr.recv_cq);
+  out.AddObject("send_cq", HandleKind::kCq, attr.send_cq);
+  out.AddObject("recv_cq", HandleKind::kCq, attr.recv_cq);
   AddIfObject(out, attr.srq);
   out.AddName("type", kQpTypeNames, NumberIn(attr.qp_type));
   out.Add("max_send_wr", attr.cap.max_send_wr);

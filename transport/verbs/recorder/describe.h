@@ -15,10 +15,10 @@
 namespace faultline::internal {
 
 template <typename T>
-inline constexpr ObjectKind kKindOf = ObjectKind::kNone;
+inline constexpr HandleKind kKindOf = HandleKind::kNone;
 #define FAULTLINE_KIND(Type, kind) \
   template <>                      \
-  inline constexpr ObjectKind kKindOf<Type*> = ObjectKind::kind
+  inline constexpr HandleKind kKindOf<Type*> = HandleKind::kind
 FAULTLINE_KIND(ibv_context, kContext);
 FAULTLINE_KIND(ibv_pd, kPd);
 FAULTLINE_KIND(ibv_comp_channel, kChannel);
@@ -34,7 +34,7 @@ FAULTLINE_KIND(ibv_mw, kMw);
 // Adds `parameter` under the name of its kind, if it is a verbs object.
 template <typename T>
 void AddIfObject(Arguments& out, T parameter) {
-  if constexpr (kKindOf<T> != ObjectKind::kNone) {
+  if constexpr (kKindOf<T> != HandleKind::kNone) {
     out.AddObject(KindName(kKindOf<T>), kKindOf<T>, parameter);
   }
 }

@@ -36,8 +36,8 @@ Record PostRecord(uint64_t number, const OperationRing::Operation& post) {
   Record record{.verb = post.verb, .number = static_cast<int64_t>(number) + 1};
   record.returned = post.result != OperationRing::kInCall;
   if (record.returned) record.error = ErrnoOf(post.verb, post.result);
-  const ObjectKind kind =
-      post.verb == Verb::kPostSrqRecv ? ObjectKind::kSrq : ObjectKind::kQp;
+  const HandleKind kind =
+      post.verb == Verb::kPostSrqRecv ? HandleKind::kSrq : HandleKind::kQp;
   record.arguments.AddObject(KindName(kind), kind, post.object);
   DescribeChain(post.verb, {post.bytes, post.requests, post.opcode},
                 record.arguments);
@@ -183,7 +183,7 @@ void FlightVerbs::File(const Record& record) {
   if (record.made.number != 0) owner = record.made;
   if (record.type == Record::Type::kCompletion) {
     const int64_t qp = record.arguments.ValueOr("qp", 0);
-    if (qp != 0) owner = {ObjectKind::kQp, qp};
+    if (qp != 0) owner = {HandleKind::kQp, qp};
   }
   history_.File(record, objects().Knows(owner) ? owner : ObjectId{});
 }

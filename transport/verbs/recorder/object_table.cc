@@ -4,7 +4,7 @@ namespace faultline::internal {
 
 ObjectId ObjectTable::Add(Object object, ObjectId parent) {
   object.id.number = ++made_[static_cast<size_t>(object.id.kind)];
-  if (object.id.kind == ObjectKind::kContext) {
+  if (object.id.kind == HandleKind::kContext) {
     object.context = object.id.number;
   } else if (const Object* from = Find(parent)) {
     object.context = from->context;
@@ -13,7 +13,7 @@ ObjectId ObjectTable::Add(Object object, ObjectId parent) {
   // Whatever was at this address has gone, even if its destroy said otherwise.
   if (at_address != nullptr) Retire(at_address->id);
   at_address = &objects_.emplace(object.id, object).first->second;
-  if (object.id.kind == ObjectKind::kQp) by_qpn_[QpnKey(object)] = at_address;
+  if (object.id.kind == HandleKind::kQp) by_qpn_[QpnKey(object)] = at_address;
   return object.id;
 }
 
@@ -22,7 +22,7 @@ void ObjectTable::Retire(ObjectId id) {
     if (object.alive) gone_.push_back(&object);
     object.alive = false;
   };
-  if (id.kind == ObjectKind::kContext) {
+  if (id.kind == HandleKind::kContext) {
     // Children first, so that none outlasts the record of its parents.
     for (auto it = objects_.rbegin(); it != objects_.rend(); ++it) {
       if (it->second.context == id.number) retire(it->second);
@@ -54,7 +54,7 @@ ObjectTable::Object* ObjectTable::Find(ObjectId id) {
 
 void ObjectTable::Number(Arguments& arguments, uint64_t when) const {
   for (Argument& argument : arguments.values) {
-    if (argument.kind == ObjectKind::kNone) continue;
+    if (argument.kind == HandleKind::kNone) continue;
     const Object wanted{.id = {argument.kind}, .address = argument.value};
     argument.value = LookUp(by_address_, AddressKey, wanted, when).number;
   }
@@ -63,7 +63,7 @@ void ObjectTable::Number(Arguments& arguments, uint64_t when) const {
 ObjectId ObjectTable::QpOf(ObjectId cq, uint32_t qpn, uint64_t when) const {
   const auto it = objects_.find(cq);
   const int64_t context = it == objects_.end() ? 0 : it->second.context;
-  const Object wanted{.id = {ObjectKind::kQp}, .context = context, .qpn = qpn};
+  const Object wanted{.id = {HandleKind::kQp}, .context = context, .qpn = qpn};
   return LookUp(by_qpn_, QpnKey, wanted, when);
 }
 

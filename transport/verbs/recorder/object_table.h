@@ -59,7 +59,7 @@ class ObjectTable {
   ObjectId LookUp(const Index& index, int64_t (*key_of)(const Object&),
                   const Object& wanted, uint64_t when) const;
 
-  std::array<int64_t, kObjectKinds> made_{};
+  std::array<int64_t, kHandleKinds> made_{};
   std::map<ObjectId, Object> objects_;
   std::deque<const Object*> gone_;  // Oldest first.
   Index by_address_;                // Each holds the latest for its key.

@@ -42,7 +42,7 @@ class Line {
 
   void AddAll(const Arguments& arguments) {
     for (const Argument& argument : arguments.values) {
-      if (argument.kind != ObjectKind::kNone) {
+      if (argument.kind != HandleKind::kNone) {
         AddObject(argument.key, {argument.kind, argument.value});
       } else if (argument.names != nullptr) {
         AddName(argument.key, *argument.names,
@@ -70,8 +70,8 @@ class Line {
 
 }  // namespace
 
-const char* KindName(ObjectKind kind) {
-  static constexpr const char* kNames[kObjectKinds] = {
+const char* KindName(HandleKind kind) {
+  static constexpr const char* kNames[kHandleKinds] = {
       "", "context", "pd", "channel", "cq", "mr", "srq", "ah", "qp", "mw"};
   return kNames[static_cast<size_t>(kind)];
 }
@@ -106,7 +106,7 @@ bool IsDataPath(Verb verb) {
   }
 }
 
-void Arguments::AddObject(const char* key, ObjectKind kind,
+void Arguments::AddObject(const char* key, HandleKind kind,
                           const void* address) {
   if (address == nullptr) return;
   values.push_back({key, reinterpret_cast<intptr_t>(address), nullptr, kind});
@@ -114,7 +114,7 @@ void Arguments::AddObject(const char* key, ObjectKind kind,
 
 ObjectId Arguments::FirstObject() const {
   for (const Argument& argument : values) {
-    if (argument.kind != ObjectKind::kNone) {
+    if (argument.kind != HandleKind::kNone) {
       return {argument.kind, argument.value};
     }
   }

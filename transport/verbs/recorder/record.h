@@ -16,7 +16,7 @@
 namespace faultline::internal {
 
 // An object is always of a later kind than those that it holds.
-enum class ObjectKind : uint8_t {
+enum class HandleKind : uint8_t {
   kNone,
   kContext,
   kPd,
@@ -28,13 +28,13 @@ enum class ObjectKind : uint8_t {
   kQp,
   kMw,
 };
-inline constexpr size_t kObjectKinds = 10;
+inline constexpr size_t kHandleKinds = 10;
 
 // "qp", as in object names and field keys.
-const char* KindName(ObjectKind kind);
+const char* KindName(HandleKind kind);
 
 struct ObjectId {
-  ObjectKind kind = ObjectKind::kNone;
+  HandleKind kind = HandleKind::kNone;
   int64_t number = 0;  // From 1; 0 for a handle that the recorder never saw.
 
   auto operator<=>(const ObjectId&) const = default;
@@ -50,7 +50,7 @@ struct Argument {
   // For an object: its address, until ObjectTable turns that into its number.
   int64_t value = 0;
   const NameTable* names = nullptr;
-  ObjectKind kind = ObjectKind::kNone;
+  HandleKind kind = HandleKind::kNone;
 };
 
 // The arguments of a call, or its results. Allocates only for a text, or for
@@ -61,7 +61,7 @@ struct Arguments {
     values.push_back({key, value, &names});
   }
   // Ignores null.
-  void AddObject(const char* key, ObjectKind kind, const void* address);
+  void AddObject(const char* key, HandleKind kind, const void* address);
   void AddObject(const char* key, ObjectId id) {
     values.push_back({key, id.number, nullptr, id.kind});
   }

@@ -25,10 +25,10 @@ class ErrnoKeeper {
 template <typename Result>
 ObjectTable::Object ObjectIn(Result result) {
   ObjectTable::Object object{.id = {kKindOf<Result>}};
-  if constexpr (kKindOf<Result> != ObjectKind::kNone) {
+  if constexpr (kKindOf<Result> != HandleKind::kNone) {
     object.address = reinterpret_cast<intptr_t>(result);
   }
-  if constexpr (kKindOf<Result> == ObjectKind::kQp) {
+  if constexpr (kKindOf<Result> == HandleKind::kQp) {
     if (result != nullptr) object.qpn = result->qp_num;
   }
   return object;
@@ -142,7 +142,7 @@ void RecordingVerbs::Return(Record& record, const ObjectTable::Object& made) {
     ObjectTable::Object object = made;
     object.made_at = Operations();
     record.made = objects_.Add(object, subject);
-    if (made.id.kind == ObjectKind::kQp) record.results.Add("qpn", made.qpn);
+    if (made.id.kind == HandleKind::kQp) record.results.Add("qpn", made.qpn);
   }
   if (record.error == 0) CountEvents(record);
   if (record.error == 0 && IsDestroy(record.verb)) objects_.Retire(subject);
@@ -164,7 +164,7 @@ void RecordingVerbs::CountEvents(const Record& record) {
   } else if (record.verb == Verb::kAckAsyncEvent) {
     --object->unacked_async_events;
   } else if (record.type == Record::Type::kEvent &&
-             object->id.kind != ObjectKind::kContext) {
+             object->id.kind != HandleKind::kContext) {
     ++object->unacked_async_events;
   }
 }
@@ -172,7 +172,7 @@ void RecordingVerbs::CountEvents(const Record& record) {
 int RecordingVerbs::RecordPoll(Verb verb, const void* cq, int result) {
   if (const int error = ErrnoOf(verb, result); error != 0) {
     Record record{.verb = verb};
-    record.arguments.AddObject("cq", ObjectKind::kCq, cq);
+    record.arguments.AddObject("cq", HandleKind::kCq, cq);
     Begin(record);
     record.error = error;
     Return(record, {});
@@ -184,7 +184,7 @@ Record RecordingVerbs::CompletionRecord(const void* cq, const ibv_wc& wc,
                                         uint64_t when) const {
   Record record{.type = Record::Type::kCompletion};
   Arguments& arguments = record.arguments;
-  arguments.AddObject("cq", ObjectKind::kCq, cq);
+  arguments.AddObject("cq", HandleKind::kCq, cq);
   objects_.Number(arguments, when);
   arguments.AddObject("qp",
                       objects_.QpOf(arguments.FirstObject(), wc.qp_num, when));
