@@ -5,7 +5,6 @@ package(default_visibility = ["//:faults_and_above"])
 cc_library(
     name = "plan",
     srcs = [
-        "cm_names.cc",
         "errnos.cc",
         "flaws.cc",
         "flaws.h",

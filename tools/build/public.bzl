@@ -29,6 +29,7 @@ PUBLIC_HEADERS = [
     "transport/platform/platform.h",
     "transport/platform/version.h",
     "transport/transport.h",
+    "transport/verbs/cm_names.h",
     "transport/verbs/handle.h",
     "transport/verbs/names.h",
     "transport/verbs/recorder/flight_recorder.h",

@@ -15,12 +15,12 @@
 
 namespace faultline::dropin {
 
-using sim::remote::Call;
+using sim::remote::RemoteCall;
 using sim::remote::Service;
 
 absl::Status Client::StackLayers(const std::string& directory) {
   const int wants =
-      Call(connection_).Send<int>(Service::kReports, ReportOp::kSettings);
+      RemoteCall(connection_).Send<int>(Service::kReports, ReportOp::kSettings);
   TraceSink* const sink = (wants & kWantsTrace) != 0 ? this : nullptr;
   const bool log_sites = (wants & kWantsSites) != 0;
   absl::StatusOr<faults::Plan> plan = faults::ParsePlan(
@@ -67,12 +67,12 @@ absl::Status Client::StackLayers(const std::string& directory) {
 // The injector asks the time before it judges a moment, so this is where it
 // learns of those that passed in other processes.
 absl::Duration Client::Clock() {
-  const sim::remote::Board& board = connection_.board();
-  const uint32_t count = board.moment_count;
+  const sim::remote::SharedState& shared = connection_.shared();
+  const uint32_t count = shared.moment_count;
   if (injector_ != nullptr) {
     for (uint32_t i = moments_seen_; i < count; ++i) {
-      injector_->MarkMoment(board.moments[i].rule,
-                            absl::Nanoseconds(board.moments[i].time_ns));
+      injector_->MarkMoment(shared.moments[i].rule,
+                            absl::Nanoseconds(shared.moments[i].time_ns));
     }
     moments_seen_ = count;
   }
@@ -80,13 +80,13 @@ absl::Duration Client::Clock() {
 }
 
 void Client::Excuse(const void* handle, bool excused) {
-  Call(connection_)
+  RemoteCall(connection_)
       .Send<int>(Service::kReports, ReportOp::kExcuse,
                  nic_.mirrors->Remote(handle), excused);
 }
 
 std::string Client::PeerOf(const ibv_ah_attr& address) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   const auto name = call.Reserve<sim::remote::Name>();
   call.Send<int>(Service::kReports, ReportOp::kPeerOf,
                  call.Lend(&address).there, name.there);
@@ -96,7 +96,7 @@ std::string Client::PeerOf(const ibv_ah_attr& address) {
 void Client::Write(const TraceEvent& event) {
   std::string line;
   AppendTraceLine(event, line);
-  Call call(connection_);
+  RemoteCall call(connection_);
   call.Send<int>(Service::kReports, ReportOp::kTrace,
                  call.Lend(line.data(), line.size()).there, line.size());
 }
@@ -104,12 +104,12 @@ void Client::Write(const TraceEvent& event) {
 void Client::OnSite(const faults::Site& site) {
   if (sites_++ >= kMaxSitesOfProcess) return;
   const SiteReport report(site);
-  Call call(connection_);
+  RemoteCall call(connection_);
   call.Send<int>(Service::kReports, ReportOp::kSite, call.Lend(&report).there);
 }
 
 void Client::OnFiring(const faults::Firing& firing) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   call.Send<int>(Service::kReports, ReportOp::kFiring, firing.rule,
                  firing.match, absl::ToInt64Nanoseconds(firing.time),
                  call.Lend(firing.object.data(), firing.object.size()).there,
@@ -117,14 +117,14 @@ void Client::OnFiring(const faults::Firing& firing) {
 }
 
 void Client::OnMet(size_t rule) {
-  Call(connection_).Send<int>(Service::kReports, ReportOp::kMet, rule);
+  RemoteCall(connection_).Send<int>(Service::kReports, ReportOp::kMet, rule);
 }
 
 // ---- The connection manager.
 
 int Client::Ask(sim::remote::CmOp op, sim::remote::CmMessage& message,
                 int* descriptor) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   const auto lent = call.Lend(&message);
   const int error = call.Send<int>(Service::kCm, op, lent.there);
   message = *lent.here;

@@ -31,7 +31,7 @@ struct Nic {
 };
 
 // Each drop-in libibverbs defines this. It is called once.
-absl::StatusOr<Nic> OpenNic(sim::remote::Connection& connection);
+absl::StatusOr<Nic> OpenNic(sim::remote::RunnerConnection& connection);
 
 // Any thread may call.
 class Client final : public CmLink,
@@ -54,7 +54,8 @@ class Client final : public CmLink,
  private:
   friend class Membership;
 
-  Client(sim::remote::Connection& connection, const Nic& nic, std::string host)
+  Client(sim::remote::RunnerConnection& connection, const Nic& nic,
+         std::string host)
       : connection_(connection),
         nic_(nic),
         host_(std::move(host)),
@@ -71,7 +72,7 @@ class Client final : public CmLink,
   void OnFiring(const faults::Firing& firing) override;
   void OnMet(size_t rule) override;
 
-  sim::remote::Connection& connection_;
+  sim::remote::RunnerConnection& connection_;
   const Nic nic_;
   const std::string host_;
   Verbs* top_;

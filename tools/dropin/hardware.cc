@@ -180,7 +180,7 @@ class Entrance final : public Verbs {
 }  // namespace
 
 absl::StatusOr<dropin::Nic> dropin::OpenNic(
-    sim::remote::Connection& /*connection*/) {
+    sim::remote::RunnerConnection& /*connection*/) {
   absl::StatusOr<std::unique_ptr<Verbs>> hardware =
       internal::LoadLibibverbs(kRealLibrary);
   if (!hardware.ok()) return hardware.status();

@@ -33,9 +33,9 @@ class NoDevices final : public Verbs {
 };
 
 // Of the client that has joined; null before that.
-std::atomic<sim::remote::Mailbox*> own_mailbox = nullptr;
+std::atomic<sim::remote::ClientMailbox*> own_mailbox = nullptr;
 
-void PublishMailbox(sim::remote::Mailbox* mailbox) {
+void PublishMailbox(sim::remote::ClientMailbox* mailbox) {
   static auto* const in_view = static_cast<decltype(own_mailbox)*>(
       dlsym(RTLD_DEFAULT, kViewMailboxSymbol));
   own_mailbox = mailbox;
@@ -43,11 +43,12 @@ void PublishMailbox(sim::remote::Mailbox* mailbox) {
 }
 
 __attribute__((destructor)) void NoteExit() {
-  if (sim::remote::Mailbox* mailbox = own_mailbox) mailbox->exiting = true;
+  if (sim::remote::ClientMailbox* mailbox = own_mailbox)
+    mailbox->exiting = true;
 }
 
 void NoteSanitizerReport() {
-  if (sim::remote::Mailbox* mailbox = own_mailbox) {
+  if (sim::remote::ClientMailbox* mailbox = own_mailbox) {
     mailbox->sanitizer_reported = true;
   }
 }
@@ -133,7 +134,7 @@ class Membership {
   }
 
   std::mutex mutex_;
-  sim::remote::Connection connection_;
+  sim::remote::RunnerConnection connection_;
   absl::StatusOr<Nic> nic_;
   std::vector<std::unique_ptr<Client>> clients_;  // The ancestors' too.
   std::atomic<Client*> client_ = nullptr;

@@ -47,7 +47,7 @@ struct Notice {
   std::array<char, 52> writer;  // Its program; ends with a zero.
 };
 
-// The view library's std::atomic<Mailbox*>, which libibverbs fills in.
+// The view library's std::atomic<ClientMailbox*>, which libibverbs fills in.
 inline constexpr const char* kViewMailboxSymbol = "faultline_view_mailbox";
 
 }  // namespace faultline::dropin

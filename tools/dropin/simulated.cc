@@ -12,7 +12,7 @@
 namespace faultline {
 
 absl::StatusOr<dropin::Nic> dropin::OpenNic(
-    sim::remote::Connection& connection) {
+    sim::remote::RunnerConnection& connection) {
   auto* verbs = new sim::remote::RemoteVerbs(connection);
   return Nic{.verbs = verbs, .mirrors = &verbs->mirrors()};
 }

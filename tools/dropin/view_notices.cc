@@ -21,7 +21,8 @@
 
 extern "C" {
 // Null unless this process is a client.
-std::atomic<faultline::sim::remote::Mailbox*> faultline_view_mailbox = nullptr;
+std::atomic<faultline::sim::remote::ClientMailbox*> faultline_view_mailbox =
+    nullptr;
 }
 
 namespace faultline::dropin {
@@ -59,7 +60,7 @@ int NoteShellStatus(int status) {
 }
 
 void NoteClockRead() {
-  sim::remote::Mailbox* mailbox =
+  sim::remote::ClientMailbox* mailbox =
       faultline_view_mailbox.load(std::memory_order_relaxed);
   if (mailbox != nullptr) {
     mailbox->read_clock.store(true, std::memory_order_relaxed);
@@ -151,7 +152,7 @@ FAULTLINE_INTERPOSE(time_t, time, (time_t* now)) {
 }
 
 FAULTLINE_INTERPOSE(int, munmap, (void* address, size_t length)) {
-  if (sim::remote::Mailbox* mailbox = faultline_view_mailbox) {
+  if (sim::remote::ClientMailbox* mailbox = faultline_view_mailbox) {
     sim::remote::UnmapRing& ring = mailbox->unmapped;
     const uint64_t index = ring.added++;
     auto& entry = ring.entries[index % ring.entries.size()];

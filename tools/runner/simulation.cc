@@ -20,8 +20,8 @@
 namespace faultline::runner {
 namespace {
 
+using sim::remote::ClientMailbox;
 using sim::remote::FromWord;
-using sim::remote::Mailbox;
 using sim::remote::Service;
 using sim::remote::Session;
 
@@ -55,7 +55,7 @@ absl::Status Simulation::Start() {
                                               .observer = this});
   if (!applied.ok()) return applied.status();
   applied_ = *std::move(applied);
-  verbs_.emplace(world(), server_->board());
+  verbs_.emplace(world(), server_->shared());
   cm_.emplace(world(), [this](const Session& to, rdma_cm_event_type type) {
     return FateOf(to, type);
   });
@@ -76,7 +76,7 @@ absl::Status Simulation::ShowHost(const std::string& name) {
 
 absl::Duration Simulation::Now() const {
   return absl::Nanoseconds(sim::remote::MonotonicNanos() -
-                           server_->board().epoch_ns);
+                           server_->shared().epoch_ns);
 }
 
 uint64_t Simulation::progress() const {
@@ -111,7 +111,7 @@ bool Simulation::SkipAhead() {
     world().RunUntil(absl::Nanoseconds(scheduler.next_event_time()));
     ++events;
   }
-  server_->board().epoch_ns -=
+  server_->shared().epoch_ns -=
       std::max<int64_t>(0, absl::ToInt64Nanoseconds(world().now() - Now()));
   // Even with no completion, a write may have reached one that spins on it.
   return events > 0 && events < kMaxSkippedEvents;
@@ -164,7 +164,7 @@ void Simulation::OnLeave(Session& session) {
 
 void Simulation::OnCall(Session& session) {
   ++calls_;
-  Mailbox& mailbox = *session.mailbox;
+  ClientMailbox& mailbox = *session.mailbox;
   Client& client = clients_.at(session.pid);
   verbs_->NoteUnmapped(session);
   if (const absl::Duration now = Now(); now > world().now()) {
@@ -183,7 +183,7 @@ void Simulation::OnCall(Session& session) {
 
 int Simulation::ServeCm(Session& session) {
   const int error = cm_->Serve(session);
-  const Mailbox& mailbox = *session.mailbox;
+  const ClientMailbox& mailbox = *session.mailbox;
   if (error == 0 &&
       mailbox.code == sim::remote::ToWord(sim::remote::CmOp::kListen)) {
     // For scripts to wait on: `ss` and `rdma` cannot see a simulated listener.
@@ -195,7 +195,7 @@ int Simulation::ServeCm(Session& session) {
   return error;
 }
 
-void Simulation::ServeReport(Client& client, Mailbox& mailbox) {
+void Simulation::ServeReport(Client& client, ClientMailbox& mailbox) {
   const auto& arguments = mailbox.arguments;
   const auto text = [&arguments](size_t at) {
     return absl::string_view(FromWord<char*>(arguments[at]), arguments[at + 1]);
@@ -277,14 +277,14 @@ sim::remote::CmEventFate Simulation::FateOf(const Session& receiver,
 void Simulation::OnFiring(const faults::Firing& firing) {
   const faults::Rule& rule = request_.plan.rules[firing.rule];
   if (rule.where.noun == faults::Noun::kAt) actions_.push_back(firing);
-  sim::remote::Board& board = server_->board();
+  sim::remote::SharedState& shared = server_->shared();
   if (rule.name.empty() || !moments_.insert(firing.rule).second ||
-      board.moment_count == board.moments.size()) {
+      shared.moment_count == shared.moments.size()) {
     return;
   }
-  board.moments[board.moment_count] = {firing.rule,
-                                       absl::ToInt64Nanoseconds(firing.time)};
-  ++board.moment_count;
+  shared.moments[shared.moment_count] = {firing.rule,
+                                         absl::ToInt64Nanoseconds(firing.time)};
+  ++shared.moment_count;
 }
 
 // The share of a timed action that lies outside the fabric.

@@ -67,7 +67,7 @@ class Simulation final : private sim::remote::Server::Handler,
   void OnFiring(const faults::Firing& firing) override;
 
   int ServeCm(sim::remote::Session& session);
-  void ServeReport(Client& client, sim::remote::Mailbox& mailbox);
+  void ServeReport(Client& client, sim::remote::ClientMailbox& mailbox);
   sim::remote::CmEventFate FateOf(const sim::remote::Session& receiver,
                                   rdma_cm_event_type type);
   void CarryOutActions();

@@ -54,7 +54,7 @@ Activity StallWatch::LookAt(pid_t pid, const Client* client,
     activity.stalled = activity.stalled && stalled;
   }
   if (client != nullptr) {
-    sim::remote::Mailbox& mailbox = *client->session->mailbox;
+    sim::remote::ClientMailbox& mailbox = *client->session->mailbox;
     const bool read_clock = mailbox.read_clock.exchange(false);
     const bool awaits_event = mailbox.blocked_threads > 0;
     if (awaits_event) {

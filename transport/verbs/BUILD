@@ -5,10 +5,12 @@ package(default_visibility = ["//:project"])
 cc_library(
     name = "verbs",
     srcs = [
+        "cm_names.cc",
         "names.cc",
         "verb_status.cc",
     ],
     hdrs = [
+        "cm_names.h",
         "handle.h",
         "names.h",
         "trace_event.h",

@@ -29,7 +29,7 @@ int StatusOfInjected(rdma_cm_event_type type) {
 }  // namespace
 
 int CmService::Serve(Session& session) {
-  Mailbox& mailbox = *session.mailbox;
+  ClientMailbox& mailbox = *session.mailbox;
   auto& message = *FromWord<CmMessage*>(mailbox.arguments[0]);
   const int error = Dispatch(session, static_cast<CmOp>(mailbox.code), message);
   if (const Id* id = Find(message.id)) message.route = id->route;

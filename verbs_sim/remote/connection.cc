@@ -29,9 +29,9 @@ constexpr int64_t kNapNanos = 50'000;
 
 }  // namespace
 
-absl::Status Connection::Join(const std::string& directory,
-                              absl::string_view host,
-                              absl::string_view program) {
+absl::Status RunnerConnection::Join(const std::string& directory,
+                                    absl::string_view host,
+                                    absl::string_view program) {
   int cancel_state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   const absl::Cleanup restore = [cancel_state] {
@@ -51,61 +51,62 @@ absl::Status Connection::Join(const std::string& directory,
   const Fd memory(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
   std::vector<int> offered;
   if (memory.valid()) offered.push_back(memory.get());
-  const Hello hello = {.host = ToName(std::string(host)),
-                       .program = ToName(std::string(program))};
+  const JoinRequest request = {.host = ToName(std::string(host)),
+                               .program = ToName(std::string(program))};
   std::vector<Fd> files;
-  if (!SendMessage(line.get(), &hello, sizeof(hello), offered) ||
-      ReceiveMessage(line.get(), &welcome_, sizeof(welcome_), files) <= 0) {
+  if (!SendMessage(line.get(), &request, sizeof(request), offered) ||
+      ReceiveMessage(line.get(), &joined_, sizeof(joined_), files) <= 0) {
     return absl::UnavailableError("the runner has gone");
   }
-  if (welcome_.refusal[0] != '\0') {
-    return absl::PermissionDeniedError(welcome_.refusal.data());
+  if (joined_.refusal[0] != '\0') {
+    return absl::PermissionDeniedError(joined_.refusal.data());
   }
   if (files.size() != 2) {
     return absl::ResourceExhaustedError("out of file descriptors");
   }
-  mailbox_ = Shared<Mailbox>(files[0]);
-  board_ = Shared<Board>(files[1]);
-  if (mailbox_.get() == nullptr || board_.get() == nullptr) {
+  mailbox_ = SharedMemory<ClientMailbox>(files[0]);
+  shared_ = SharedMemory<SharedState>(files[1]);
+  if (mailbox_.get() == nullptr || shared_.get() == nullptr) {
     return SystemError("map the runner's memory");
   }
   socket_ = std::move(line);
   // In another PID namespace, the runner's numbers would name other processes.
-  can_help_ = welcome_.pid == getpid();
+  can_help_ = joined_.pid == getpid();
   return absl::OkStatus();
 }
 
-void Connection::AfterForkInChild() {
+void RunnerConnection::AfterForkInChild() {
   socket_.Release();
   mutex_.unlock();
 }
 
-void Connection::Exchange() {
-  Mailbox& mailbox = *mailbox_;
+void RunnerConnection::Exchange() {
+  ClientMailbox& mailbox = *mailbox_;
   mailbox.error = errno;
-  mailbox.state = Mailbox::kAsked;
-  if (!board_->runner_awake) {
+  mailbox.state = ClientMailbox::kAsked;
+  if (!shared_->runner_awake) {
     SendMessage(socket_.get(), "!", 1);
   } else {
     int64_t limit = MonotonicNanos() + kAnswerSpinNanos;
-    while (mailbox.state != Mailbox::kIdle && MonotonicNanos() < limit) {
+    while (mailbox.state != ClientMailbox::kIdle && MonotonicNanos() < limit) {
       if (HelpCopy()) limit = MonotonicNanos() + kAnswerSpinNanos;
       Relax();
     }
   }
-  uint32_t asked = Mailbox::kAsked;
-  if (mailbox.state.compare_exchange_strong(asked, Mailbox::kAskedAndAsleep)) {
+  uint32_t asked = ClientMailbox::kAsked;
+  if (mailbox.state.compare_exchange_strong(asked,
+                                            ClientMailbox::kAskedAndAsleep)) {
     for (;;) {
-      FutexWait(mailbox.state, Mailbox::kAskedAndAsleep, kLivenessNanos);
-      if (mailbox.state == Mailbox::kIdle) break;
+      FutexWait(mailbox.state, ClientMailbox::kAskedAndAsleep, kLivenessNanos);
+      if (mailbox.state == ClientMailbox::kIdle) break;
       CheckRunner();
     }
   }
   errno = mailbox.error;
 }
 
-bool Connection::HelpCopy() {
-  CopyJob& job = board_->copy;
+bool RunnerConnection::HelpCopy() {
+  CopyJob& job = shared_->copy;
   uint64_t ticket = job.ticket;
   if (ticket % CopyJob::kStates != CopyJob::kOffered || !can_help_)
     return false;
@@ -115,13 +116,13 @@ bool Connection::HelpCopy() {
   const uint64_t from_address = job.from_address;
   const uint64_t to_address = job.to_address;
   const uint64_t length = job.length;
-  if (from != welcome_.pid && to != welcome_.pid) return false;
+  if (from != joined_.pid && to != joined_.pid) return false;
   const uint64_t number = ticket - CopyJob::kOffered;
   if (!job.ticket.compare_exchange_strong(ticket, number + CopyJob::kTaken)) {
     return false;
   }
   const int error =
-      from == welcome_.pid
+      from == joined_.pid
           ? WriteProcess(to, to_address, FromWord<void*>(from_address), length)
           : ReadProcess(from, from_address, FromWord<void*>(to_address),
                         length);
@@ -132,7 +133,7 @@ bool Connection::HelpCopy() {
   return true;
 }
 
-void Connection::CheckRunner() const {
+void RunnerConnection::CheckRunner() const {
   pollfd line = {.fd = socket_.get()};
   timespec no_wait = {};
   if (syscall(SYS_ppoll, &line, 1L, &no_wait, nullptr, 0L) <= 0) return;
@@ -142,9 +143,9 @@ void Connection::CheckRunner() const {
   raise(SIGKILL);
 }
 
-Poller& Connection::ThisPoller() {
-  thread_local const Mailbox* known = nullptr;  // A fork changes it.
-  thread_local Poller* poller = nullptr;
+PollingThread& RunnerConnection::ThisThread() {
+  thread_local const ClientMailbox* known = nullptr;  // A fork changes it.
+  thread_local PollingThread* poller = nullptr;
   if (known != mailbox_.get()) {
     known = mailbox_.get();
     const pid_t thread = gettid();
@@ -155,10 +156,10 @@ Poller& Connection::ThisPoller() {
   return *poller;
 }
 
-void Connection::NoteEmptyPoll() {
+void RunnerConnection::NoteEmptyPoll() {
   const int saved = errno;
   HelpCopy();
-  std::atomic<uint64_t>& counter = ThisPoller().empty_polls;
+  std::atomic<uint64_t>& counter = ThisThread().empty_polls;
   const uint64_t polls = counter.load(std::memory_order_relaxed) + 1;
   counter.store(polls, std::memory_order_relaxed);
   if (polls % kPollsBetweenNaps == 0) {
@@ -166,7 +167,7 @@ void Connection::NoteEmptyPoll() {
     const uint32_t news = mailbox_->news;
     if (std::exchange(news_seen, news) != news) {
       // Another of its CQs may be next in turn.
-    } else if (board_->runner_awake) {
+    } else if (shared_->runner_awake) {
       sched_yield();
     } else {
       mailbox_->napping = 1;
@@ -177,7 +178,7 @@ void Connection::NoteEmptyPoll() {
   errno = saved;
 }
 
-int Connection::AwaitEvent(int fd) {
+int RunnerConnection::AwaitEvent(int fd) {
   std::atomic<int>& blocked = mailbox_->blocked_threads;
   ++blocked;
   const absl::Cleanup unblock = [&blocked] { --blocked; };
@@ -189,7 +190,7 @@ int Connection::AwaitEvent(int fd) {
   return EINTR;
 }
 
-Fd Call::TakeDescriptor() {
+Fd RemoteCall::TakeDescriptor() {
   if (!mailbox_.has_descriptor) return {};
   const int saved = errno;
   char byte = 0;

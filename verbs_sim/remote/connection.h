@@ -18,7 +18,7 @@ namespace faultline::sim::remote {
 
 // Any thread may call once Join has succeeded. If the runner dies, the process
 // is killed at its next call: its NIC is gone, and so is whoever would end it.
-class Connection {
+class RunnerConnection {
  public:
   absl::Status Join(const std::string& directory, absl::string_view host,
                     absl::string_view program);
@@ -30,11 +30,11 @@ class Connection {
   void AfterForkInParent() { mutex_.unlock(); }
   void AfterForkInChild();
 
-  int process() const { return welcome_.process; }
-  Mailbox& mailbox() const { return *mailbox_; }
-  Board& board() const { return *board_; }
+  int process() const { return joined_.process; }
+  ClientMailbox& mailbox() const { return *mailbox_; }
+  SharedState& shared() const { return *shared_; }
   // Since the start of the run.
-  int64_t NowNanos() const { return MonotonicNanos() - board_->epoch_ns; }
+  int64_t NowNanos() const { return MonotonicNanos() - shared_->epoch_ns; }
 
   // Call when a poll finds nothing. Now and then it gives up the core.
   void NoteEmptyPoll();
@@ -42,23 +42,23 @@ class Connection {
   int AwaitEvent(int fd);
 
  private:
-  friend class Call;
+  friend class RemoteCall;
 
   void Exchange();
   bool HelpCopy();  // Whether there was a job for this process.
   void CheckRunner() const;
-  Poller& ThisPoller();
+  PollingThread& ThisThread();
 
-  std::mutex mutex_;  // Held for the whole of a Call.
+  std::mutex mutex_;  // Held for the whole of a RemoteCall.
   Fd socket_;
-  Welcome welcome_;
-  Shared<Mailbox> mailbox_;
-  Shared<Board> board_;
+  JoinReply joined_;
+  SharedMemory<ClientMailbox> mailbox_;
+  SharedMemory<SharedState> shared_;
   std::atomic<bool> can_help_ = false;
 };
 
 // One call, which has the connection to itself while it lives.
-class Call {
+class RemoteCall {
  public:
   // What a call points to, as each side sees it.
   template <typename T>
@@ -67,7 +67,7 @@ class Call {
     T* there = nullptr;
   };
 
-  explicit Call(Connection& connection)
+  explicit RemoteCall(RunnerConnection& connection)
       : lock_(connection.mutex_),
         connection_(connection),
         mailbox_(connection.mailbox()) {}
@@ -75,12 +75,12 @@ class Call {
   // Room for `count` values; null if the mailbox is full.
   template <typename T>
   Lent<T> Reserve(size_t count = 1) {
-    if (count > (Mailbox::kDataBytes - used_) / sizeof(T)) return {};
+    if (count > (ClientMailbox::kDataBytes - used_) / sizeof(T)) return {};
     const uint64_t here = ToWord(mailbox_.data.data()) + used_;
     used_ += (count * sizeof(T) + 7) & ~size_t{7};
     return {FromWord<T*>(here),
             FromWord<T*>(here - ToWord(&mailbox_) +
-                         connection_.welcome_.mailbox_address)};
+                         connection_.joined_.mailbox_address)};
   }
 
   // A copy of `values`; null stays null.
@@ -101,15 +101,15 @@ class Call {
     return FromWord<Result>(mailbox_.result);
   }
 
-  const Mailbox& answer() const { return mailbox_; }
+  const ClientMailbox& answer() const { return mailbox_; }
   // The descriptor that came with the answer. Not valid if there was none, or
   // if the process has run out of them.
   Fd TakeDescriptor();
 
  private:
   std::lock_guard<std::mutex> lock_;
-  Connection& connection_;
-  Mailbox& mailbox_;
+  RunnerConnection& connection_;
+  ClientMailbox& mailbox_;
   size_t used_ = 0;
 };
 

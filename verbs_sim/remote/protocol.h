@@ -1,9 +1,9 @@
 // What `faultline run` and its client processes share.
 //
 // A client joins through a Unix socket, and is sent two pieces of shared
-// memory: a mailbox of its own and the run's board. It then makes one call at a
-// time through the mailbox. The socket stays open to wake the runner, to carry
-// descriptors, and so that each side learns of the other's death.
+// memory: a mailbox of its own and the run's SharedState. It then makes one
+// call at a time through the mailbox. The socket stays open to wake the runner,
+// to carry descriptors, and so that each side learns of the other's death.
 #ifndef FAULTLINE_VERBS_SIM_REMOTE_PROTOCOL_H_
 #define FAULTLINE_VERBS_SIM_REMOTE_PROTOCOL_H_
 
@@ -39,14 +39,15 @@ inline Name ToName(const std::string& text) {
   return name;
 }
 
-struct Hello {
+struct JoinRequest {
   uint32_t version = kProtocolVersion;
   Name host = {};
   Name program = {};
 };
 
-// Comes with the descriptors of the mailbox and the board, unless refused.
-struct Welcome {
+// Comes with the descriptors of the mailbox and the shared state, unless
+// refused.
+struct JoinReply {
   Name refusal = {};
   int process = 0;               // From 1 on each host.
   pid_t pid = 0;                 // As the runner sees the client.
@@ -93,14 +94,14 @@ union AnyObject {
 };
 
 // GetDeviceList leaves these in the mailbox's data, and their number in
-// Mailbox::extra.
+// ClientMailbox::extra.
 struct ListedDevice {
   ibv_device* handle;
   ibv_device device;
 };
 
 // How one thread of a client is spending its time, for the hang detector.
-struct Poller {
+struct PollingThread {
   std::atomic<pid_t> thread;
   std::atomic<uint64_t> empty_polls;
 };
@@ -117,7 +118,7 @@ struct UnmapRing {
   std::array<Entry, 256> entries;
 };
 
-struct Mailbox {
+struct ClientMailbox {
   enum State : uint32_t { kIdle, kAsked, kAskedAndAsleep };
   static constexpr size_t kDataBytes = size_t{16} << 20;
 
@@ -141,7 +142,7 @@ struct Mailbox {
   std::atomic<bool> sanitizer_reported;
   std::atomic<bool> read_clock;      // Since the runner last cleared this.
   std::atomic<int> blocked_threads;  // Waiting inside a verb or a CM call.
-  std::array<Poller, 64> pollers;
+  std::array<PollingThread, 64> pollers;
   UnmapRing unmapped;
 
   alignas(64) std::array<std::byte, kDataBytes> data;
@@ -162,7 +163,7 @@ struct CopyJob {
   std::atomic<uint64_t> length;
 };
 
-struct Board {
+struct SharedState {
   // A CQ with this flag has none of its own, and is always asked about.
   static constexpr uint32_t kNoFlag = 0;
   static constexpr size_t kMaxMoments = 1024;

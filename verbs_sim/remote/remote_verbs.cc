@@ -24,13 +24,13 @@ void Close(int fd) { const Fd closed(fd); }
 int RemoteVerbs::Destroy(Verb verb, void* handle) {
   for (int waited = 0;; ++waited) {
     {
-      Call call(connection_);
+      RemoteCall call(connection_);
       Mirror* mirror = mirrors_.Find(handle);
       if (mirror == nullptr || mirror->unacknowledged <= 0 ||
           __libc_single_threaded != 0 || waited == kAcknowledgeWaitMillis) {
         const int result = Ask(call, verb, handle);
         if (result == 0 && mirror != nullptr) {
-          mirror->cq_flag = Board::kNoFlag;
+          mirror->cq_flag = SharedState::kNoFlag;
           mirrors_.Retire(handle);
         }
         return result;
@@ -44,11 +44,11 @@ int RemoteVerbs::Destroy(Verb verb, void* handle) {
 // ---- Devices.
 
 int RemoteVerbs::ForkInit() {
-  return Call(connection_).Send<int>(Service::kVerbs, Verb::kForkInit);
+  return RemoteCall(connection_).Send<int>(Service::kVerbs, Verb::kForkInit);
 }
 
 ibv_device** RemoteVerbs::GetDeviceList(int* num_devices) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   if (num_devices != nullptr) *num_devices = 0;
   if (!call.Send<bool>(Service::kVerbs, Verb::kGetDeviceList, 0)) {
     return nullptr;
@@ -76,12 +76,12 @@ const char* RemoteVerbs::GetDeviceName(ibv_device* device) {
 }
 
 __be64 RemoteVerbs::GetDeviceGuid(ibv_device* device) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask<__be64>(call, Verb::kGetDeviceGuid, device);
 }
 
 ibv_context* RemoteVerbs::OpenDevice(ibv_device* device) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   auto* context =
       Make<ibv_context>(call, Verb::kOpenDevice, device,
                         std::getenv(kDisassociateVariable) != nullptr);
@@ -108,50 +108,50 @@ int RemoteVerbs::CloseDevice(ibv_context* context) {
 }
 
 int RemoteVerbs::QueryDevice(ibv_context* context, ibv_device_attr* attr) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask(call, Verb::kQueryDevice, context, InOut(call, attr).there());
 }
 
 int RemoteVerbs::QueryDeviceEx(ibv_context* context,
                                const ibv_query_device_ex_input* input,
                                ibv_device_attr_ex* attr) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask(call, Verb::kQueryDeviceEx, context, InOut(call, input).there(),
              InOut(call, attr).there());
 }
 
 int RemoteVerbs::QueryRtValuesEx(ibv_context* context, ibv_values_ex* values) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask(call, Verb::kQueryRtValuesEx, context,
              InOut(call, values).there());
 }
 
 int RemoteVerbs::QueryPort(ibv_context* context, uint8_t port,
                            ibv_port_attr* attr) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask(call, Verb::kQueryPort, context, port, InOut(call, attr).there());
 }
 
 int RemoteVerbs::QueryGid(ibv_context* context, uint8_t port, int index,
                           ibv_gid* gid) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask(call, Verb::kQueryGid, context, port, index,
              InOut(call, gid).there());
 }
 
 int RemoteVerbs::QueryGidEx(ibv_context* context, uint32_t port, uint32_t index,
                             ibv_gid_entry* entry, uint32_t flags) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask(call, Verb::kQueryGidEx, context, port, index,
              InOut(call, entry).there(), flags);
 }
 
 ssize_t RemoteVerbs::QueryGidTable(ibv_context* context, ibv_gid_entry* entries,
                                    size_t max_entries, uint32_t flags) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   max_entries = std::min(max_entries, kMaxGidEntries);
   const auto room = entries == nullptr
-                        ? Call::Lent<ibv_gid_entry>{}
+                        ? RemoteCall::Lent<ibv_gid_entry>{}
                         : call.Reserve<ibv_gid_entry>(max_entries);
   const auto count = Ask<ssize_t>(call, Verb::kQueryGidTable, context,
                                   room.there, max_entries, flags);
@@ -161,7 +161,7 @@ ssize_t RemoteVerbs::QueryGidTable(ibv_context* context, ibv_gid_entry* entries,
 
 int RemoteVerbs::QueryPkey(ibv_context* context, uint8_t port, int index,
                            __be16* pkey) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask(call, Verb::kQueryPkey, context, port, index,
              InOut(call, pkey).there());
 }
@@ -169,20 +169,20 @@ int RemoteVerbs::QueryPkey(ibv_context* context, uint8_t port, int index,
 // ---- Memory.
 
 ibv_pd* RemoteVerbs::AllocPd(ibv_context* context) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Make<ibv_pd>(call, Verb::kAllocPd, context);
 }
 
 int RemoteVerbs::DeallocPd(ibv_pd* pd) { return Destroy(Verb::kDeallocPd, pd); }
 
 ibv_mr* RemoteVerbs::RegMr(ibv_pd* pd, void* addr, size_t length, int access) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Make<ibv_mr>(call, Verb::kRegMr, pd, addr, length, access);
 }
 
 ibv_mr* RemoteVerbs::RegMrIova2(ibv_pd* pd, void* addr, size_t length,
                                 uint64_t iova, unsigned int access) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Make<ibv_mr>(call, Verb::kRegMrIova2, pd, addr, length, iova, access);
 }
 
@@ -195,7 +195,7 @@ ibv_mr* RemoteVerbs::RegDmabufMr(ibv_pd* /*pd*/, uint64_t /*offset*/,
 
 int RemoteVerbs::ReregMr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr,
                          size_t length, int access) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   const int result = Ask(call, Verb::kReregMr, mr, flags, mirrors_.Remote(pd),
                          addr, length, access);
   if (result == 0) {
@@ -208,12 +208,12 @@ int RemoteVerbs::ReregMr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr,
 int RemoteVerbs::DeregMr(ibv_mr* mr) { return Destroy(Verb::kDeregMr, mr); }
 
 ibv_mw* RemoteVerbs::AllocMw(ibv_pd* pd, ibv_mw_type type) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Make<ibv_mw>(call, Verb::kAllocMw, pd, type);
 }
 
 int RemoteVerbs::BindMw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   const auto lent = call.Lend(bind);
   if (bind != nullptr) {
     lent.here->bind_info.mr = mirrors_.Remote(bind->bind_info.mr);
@@ -229,7 +229,7 @@ int RemoteVerbs::DeallocMw(ibv_mw* mw) { return Destroy(Verb::kDeallocMw, mw); }
 // ---- Completion queues.
 
 ibv_comp_channel* RemoteVerbs::CreateCompChannel(ibv_context* context) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   auto* channel =
       Make<ibv_comp_channel>(call, Verb::kCreateCompChannel, context);
   if (channel == nullptr) return nullptr;
@@ -247,14 +247,14 @@ int RemoteVerbs::DestroyCompChannel(ibv_comp_channel* channel) {
 
 ibv_cq* RemoteVerbs::CreateCq(ibv_context* context, int cqe, void* cq_context,
                               ibv_comp_channel* channel, int comp_vector) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Make<ibv_cq>(call, Verb::kCreateCq, context, cqe, cq_context,
                       mirrors_.Remote(channel), comp_vector);
 }
 
 ibv_cq_ex* RemoteVerbs::CreateCqEx(ibv_context* context,
                                    ibv_cq_init_attr_ex* attr) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   const auto lent = call.Lend(attr);
   if (attr != nullptr) lent.here->channel = mirrors_.Remote(attr->channel);
   return reinterpret_cast<ibv_cq_ex*>(
@@ -262,7 +262,7 @@ ibv_cq_ex* RemoteVerbs::CreateCqEx(ibv_context* context,
 }
 
 int RemoteVerbs::ResizeCq(ibv_cq* cq, int cqe) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   const int result = Ask(call, Verb::kResizeCq, cq, cqe);
   if (result == 0) cq->cqe = call.answer().object.cq.cqe;
   return result;
@@ -273,13 +273,13 @@ int RemoteVerbs::DestroyCq(ibv_cq* cq) { return Destroy(Verb::kDestroyCq, cq); }
 // ---- Shared receive queues.
 
 ibv_srq* RemoteVerbs::CreateSrq(ibv_pd* pd, ibv_srq_init_attr* attr) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Make<ibv_srq>(call, Verb::kCreateSrq, pd, InOut(call, attr).there());
 }
 
 ibv_srq* RemoteVerbs::CreateSrqEx(ibv_context* context,
                                   ibv_srq_init_attr_ex* attr) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   const auto lent = call.Lend(attr);
   if (attr != nullptr) lent.here->pd = mirrors_.Remote(attr->pd);
   auto* srq = Make<ibv_srq>(call, Verb::kCreateSrqEx, context, lent.there);
@@ -288,12 +288,12 @@ ibv_srq* RemoteVerbs::CreateSrqEx(ibv_context* context,
 }
 
 int RemoteVerbs::ModifySrq(ibv_srq* srq, ibv_srq_attr* attr, int mask) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask(call, Verb::kModifySrq, srq, InOut(call, attr).there(), mask);
 }
 
 int RemoteVerbs::QuerySrq(ibv_srq* srq, ibv_srq_attr* attr) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask(call, Verb::kQuerySrq, srq, InOut(call, attr).there());
 }
 
@@ -305,7 +305,7 @@ int RemoteVerbs::DestroySrq(ibv_srq* srq) {
 
 template <typename Attr>
 ibv_qp* RemoteVerbs::MakeQp(Verb verb, void* parent, Attr* attr) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   const auto lent = call.Lend(attr);
   if (attr != nullptr) {
     lent.here->send_cq = mirrors_.Remote(attr->send_cq);
@@ -330,7 +330,7 @@ ibv_qp* RemoteVerbs::CreateQpEx(ibv_context* context,
 }
 
 int RemoteVerbs::ModifyQp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   const int result =
       Ask(call, Verb::kModifyQp, qp, call.Lend(attr).there, mask);
   if (result == 0 && (mask & IBV_QP_STATE) != 0) qp->state = attr->qp_state;
@@ -339,7 +339,7 @@ int RemoteVerbs::ModifyQp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
 
 int RemoteVerbs::QueryQp(ibv_qp* qp, ibv_qp_attr* attr, int mask,
                          ibv_qp_init_attr* init_attr) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   const int result = Ask(call, Verb::kQueryQp, qp, InOut(call, attr).there(),
                          mask, InOut(call, init_attr).there());
   if (result != 0) return result;
@@ -356,19 +356,19 @@ int RemoteVerbs::DestroyQp(ibv_qp* qp) { return Destroy(Verb::kDestroyQp, qp); }
 // ---- Datagrams.
 
 ibv_ah* RemoteVerbs::CreateAh(ibv_pd* pd, ibv_ah_attr* attr) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Make<ibv_ah>(call, Verb::kCreateAh, pd, call.Lend(attr).there);
 }
 
 int RemoteVerbs::DestroyAh(ibv_ah* ah) { return Destroy(Verb::kDestroyAh, ah); }
 
 int RemoteVerbs::AttachMcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask(call, Verb::kAttachMcast, qp, call.Lend(gid).there, lid);
 }
 
 int RemoteVerbs::DetachMcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask(call, Verb::kDetachMcast, qp, call.Lend(gid).there, lid);
 }
 

@@ -22,7 +22,8 @@ namespace faultline::sim::remote {
 class RemoteVerbs final : public Verbs {
  public:
   // `connection` must outlive the table, and have joined before each call.
-  explicit RemoteVerbs(Connection& connection) : connection_(connection) {}
+  explicit RemoteVerbs(RunnerConnection& connection)
+      : connection_(connection) {}
 
 #define FAULTLINE_DECLARE(Method, name, family, convention, Result, params, \
                           args)                                             \
@@ -38,7 +39,7 @@ class RemoteVerbs final : public Verbs {
   template <typename T>
   class InOut {
    public:
-    InOut(Call& call, T* values, size_t count = 1)
+    InOut(RemoteCall& call, T* values, size_t count = 1)
         : values_(values), count_(count), lent_(call.Lend(values, count)) {}
     InOut(const InOut&) = delete;
     InOut& operator=(const InOut&) = delete;
@@ -54,12 +55,12 @@ class RemoteVerbs final : public Verbs {
    private:
     T* values_;
     size_t count_;
-    Call::Lent<std::remove_const_t<T>> lent_;
+    RemoteCall::Lent<std::remove_const_t<T>> lent_;
   };
 
   // Sends `verb` about `handle`.
   template <typename Result = int, typename Handle, typename... Rest>
-  Result Ask(Call& call, Verb verb, Handle* handle, Rest... rest) {
+  Result Ask(RemoteCall& call, Verb verb, Handle* handle, Rest... rest) {
     const auto result = call.Send<Result>(Service::kVerbs, verb,
                                           mirrors_.Remote(handle), rest...);
     // As libibverbs does. An error would hide a common bug of error paths.
@@ -69,7 +70,7 @@ class RemoteVerbs final : public Verbs {
 
   // Sends a verb that makes a T, and returns its mirror.
   template <typename T, typename Handle, typename... Rest>
-  T* Make(Call& call, Verb verb, Handle* handle, Rest... rest) {
+  T* Make(RemoteCall& call, Verb verb, Handle* handle, Rest... rest) {
     T* remote = Ask<T*>(call, verb, handle, rest...);
     if (remote == nullptr) return nullptr;
     Mirror& mirror = mirrors_.Add(
@@ -106,7 +107,7 @@ class RemoteVerbs final : public Verbs {
   bool IsEmpty(const void* cq);
   void CountEvents(const void* handle, int64_t change);
 
-  Connection& connection_;
+  RunnerConnection& connection_;
   Mirrors mirrors_;
 };
 

@@ -23,7 +23,7 @@ bool NamesObject(ibv_event_type type) {
 
 // Some providers read the first entry of an empty list. For the others, its
 // pointer may well dangle, so the kernel does the reading.
-ibv_sge* LendFirstEntry(Call& call, ibv_sge* list) {
+ibv_sge* LendFirstEntry(RemoteCall& call, ibv_sge* list) {
   const auto room = call.Reserve<ibv_sge>();
   if (room.here == nullptr) return nullptr;
   const iovec to = {room.here, sizeof(ibv_sge)};
@@ -53,7 +53,7 @@ void RemoteVerbs::Translate(const ibv_qp* qp, ibv_send_wr& request) const {
 
 template <typename Request>
 int RemoteVerbs::Post(Verb verb, void* queue, Request* chain, Request** bad) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   const Mirror* mirror = mirrors_.Find(queue);
   const auto refused = call.Reserve<Request*>();
   *refused.here = nullptr;
@@ -122,7 +122,7 @@ int RemoteVerbs::PostSrqRecv(ibv_srq* srq, ibv_recv_wr* wr,
 
 bool RemoteVerbs::IsEmpty(const void* cq) {
   const Mirror* mirror = mirrors_.Find(cq);
-  if (mirror == nullptr || connection_.board().cq_flags[mirror->cq_flag]) {
+  if (mirror == nullptr || connection_.shared().cq_flags[mirror->cq_flag]) {
     return false;
   }
   connection_.NoteEmptyPoll();
@@ -131,11 +131,11 @@ bool RemoteVerbs::IsEmpty(const void* cq) {
 
 int RemoteVerbs::PollCq(ibv_cq* cq, int max_entries, ibv_wc* wc) {
   if (max_entries >= 0 && IsEmpty(cq)) return 0;
-  Call call(connection_);
+  RemoteCall call(connection_);
   max_entries = std::min(max_entries, kMaxCompletions);
   const auto room =
       wc == nullptr
-          ? Call::Lent<ibv_wc>{}
+          ? RemoteCall::Lent<ibv_wc>{}
           : call.Reserve<ibv_wc>(static_cast<size_t>(std::max(max_entries, 0)));
   const int count = Ask(call, Verb::kPollCq, cq, max_entries, room.there);
   if (count > 0) std::copy_n(room.here, count, wc);
@@ -144,7 +144,7 @@ int RemoteVerbs::PollCq(ibv_cq* cq, int max_entries, ibv_wc* wc) {
 
 int RemoteVerbs::StartPoll(ibv_cq_ex* cq, ibv_wc* wc, WcTimes* times) {
   if (IsEmpty(cq)) return ENOENT;
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask(call, Verb::kStartPoll, cq, InOut(call, wc).there(),
              InOut(call, times).there());
 }
@@ -156,7 +156,7 @@ void RemoteVerbs::CountEvents(const void* handle, int64_t change) {
 }
 
 int RemoteVerbs::ReqNotifyCq(ibv_cq* cq, int solicited_only) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   return Ask(call, Verb::kReqNotifyCq, cq, solicited_only);
 }
 
@@ -167,7 +167,7 @@ int RemoteVerbs::GetCqEvent(ibv_comp_channel* channel, ibv_cq** cq,
   }
   for (;;) {
     {
-      Call call(connection_);
+      RemoteCall call(connection_);
       const auto remote = call.Reserve<ibv_cq*>();
       if (Ask(call, Verb::kGetCqEvent, channel, remote.there,
               call.Reserve<void*>().there) == 0) {
@@ -185,7 +185,7 @@ int RemoteVerbs::GetCqEvent(ibv_comp_channel* channel, ibv_cq** cq,
 }
 
 void RemoteVerbs::AckCqEvents(ibv_cq* cq, unsigned int count) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   CountEvents(cq, -int64_t{count});
   Ask(call, Verb::kAckCqEvents, cq, count);
 }
@@ -193,7 +193,7 @@ void RemoteVerbs::AckCqEvents(ibv_cq* cq, unsigned int count) {
 int RemoteVerbs::GetAsyncEvent(ibv_context* context, ibv_async_event* event) {
   for (;;) {
     {
-      Call call(connection_);
+      RemoteCall call(connection_);
       const int result =
           Ask(call, Verb::kGetAsyncEvent, context, InOut(call, event).there());
       if (result == 0 && NamesObject(event->event_type)) {
@@ -210,7 +210,7 @@ int RemoteVerbs::GetAsyncEvent(ibv_context* context, ibv_async_event* event) {
 }
 
 void RemoteVerbs::AckAsyncEvent(ibv_async_event* event) {
-  Call call(connection_);
+  RemoteCall call(connection_);
   const auto lent = call.Lend(event);
   if (event != nullptr && NamesObject(event->event_type)) {
     CountEvents(event->element.qp, -1);

@@ -42,11 +42,11 @@ void Session::Announce() {
 absl::StatusOr<std::unique_ptr<Server>> Server::Create(
     const std::string& directory, Handler& handler) {
   std::unique_ptr<Server> server(new Server(handler));
-  server->board_file_ = Shared<Board>::NewFile();
-  server->board_ = Shared<Board>(server->board_file_);
-  if (server->board_.get() == nullptr) return SystemError("share memory");
-  server->board_->epoch_ns = MonotonicNanos();
-  server->board_->cq_flags[Board::kNoFlag] = true;
+  server->shared_file_ = SharedMemory<SharedState>::NewFile();
+  server->shared_ = SharedMemory<SharedState>(server->shared_file_);
+  if (server->shared_.get() == nullptr) return SystemError("share memory");
+  server->shared_->epoch_ns = MonotonicNanos();
+  server->shared_->cq_flags[SharedState::kNoFlag] = true;
 
   const Fd place(open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
   const sockaddr_un address = SocketAddressIn(place);
@@ -84,9 +84,9 @@ void Server::Accept() {
 }
 
 void Server::Greet(int fd) {
-  Hello hello = {.version = 0};
+  JoinRequest request = {.version = 0};
   std::vector<Fd> files;
-  const ssize_t size = ReceiveMessage(fd, &hello, sizeof(hello), files);
+  const ssize_t size = ReceiveMessage(fd, &request, sizeof(request), files);
   if (size < 0 && errno == EAGAIN) return;
   auto session = std::make_unique<Session>();
   session->socket = std::move(strangers_.extract(fd).mapped());
@@ -94,18 +94,19 @@ void Server::Greet(int fd) {
   if (size <= 0) return;
 
   const absl::Status status =
-      Open(*session, hello, files.empty() ? Fd() : std::move(files[0]));
+      Open(*session, request, files.empty() ? Fd() : std::move(files[0]));
   if (!status.ok()) {
-    const Welcome welcome = {.refusal = ToName(std::string(status.message()))};
-    SendMessage(fd, &welcome, sizeof(welcome));
+    const JoinReply reply = {.refusal = ToName(std::string(status.message()))};
+    SendMessage(fd, &reply, sizeof(reply));
     return;
   }
   Session& joined = *sessions_.emplace_back(std::move(session));
   Watch(fd, [this, &joined] { Hear(joined); });
 }
 
-absl::Status Server::Open(Session& session, const Hello& hello, Fd memory) {
-  if (hello.version != kProtocolVersion) {
+absl::Status Server::Open(Session& session, const JoinRequest& request,
+                          Fd memory) {
+  if (request.version != kProtocolVersion) {
     return absl::FailedPreconditionError(
         "the drop-in library and faultline are of different releases");
   }
@@ -113,24 +114,24 @@ absl::Status Server::Open(Session& session, const Hello& hello, Fd memory) {
   socklen_t length = sizeof(peer);
   getsockopt(session.socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length);
   session.pid = peer.pid;
-  session.host = TextOf(hello.host);
-  session.program = TextOf(hello.program);
+  session.host = TextOf(request.host);
+  session.program = TextOf(request.program);
   if (absl::Status status = handler_.Admit(session.pid, session.host);
       !status.ok()) {
     return status;
   }
-  const Fd file = Shared<Mailbox>::NewFile();
-  session.mailbox = Shared<Mailbox>(file);
+  const Fd file = SharedMemory<ClientMailbox>::NewFile();
+  session.mailbox = SharedMemory<ClientMailbox>(file);
   if (session.mailbox.get() == nullptr) return SystemError("share memory");
   session.memory = std::make_unique<ProcessMemory>(
-      session.pid, std::move(memory), board_->copy);
+      session.pid, std::move(memory), shared_->copy);
   session.process = ++joined_[session.host];
   handler_.OnJoin(session);
-  const Welcome welcome = {.process = session.process,
+  const JoinReply reply = {.process = session.process,
                            .pid = session.pid,
                            .mailbox_address = ToWord(session.mailbox.get())};
-  SendMessage(session.socket.get(), &welcome, sizeof(welcome),
-              {file.get(), board_file_.get()});
+  SendMessage(session.socket.get(), &reply, sizeof(reply),
+              {file.get(), shared_file_.get()});
   return absl::OkStatus();
 }
 
@@ -150,7 +151,7 @@ void Server::Dismiss(Session& session) {
 
 bool Server::AnyCall() const {
   for (const auto& session : sessions_) {
-    if (session->mailbox->state != Mailbox::kIdle) return true;
+    if (session->mailbox->state != ClientMailbox::kIdle) return true;
   }
   return false;
 }
@@ -158,19 +159,19 @@ bool Server::AnyCall() const {
 bool Server::ServeCalls() {
   bool served = false;
   for (const auto& session : sessions_) {
-    Mailbox& mailbox = *session->mailbox;
-    if (mailbox.state == Mailbox::kIdle) continue;
+    ClientMailbox& mailbox = *session->mailbox;
+    if (mailbox.state == ClientMailbox::kIdle) continue;
     served = true;
     mailbox.has_descriptor = false;
     handler_.OnCall(*session);
-    uint32_t spinning = Mailbox::kAsked;
-    if (mailbox.state.compare_exchange_strong(spinning, Mailbox::kIdle)) {
+    uint32_t spinning = ClientMailbox::kAsked;
+    if (mailbox.state.compare_exchange_strong(spinning, ClientMailbox::kIdle)) {
       continue;
     }
     // The caller may take this core when it wakes, and spin there on memory
     // that the runner has yet to write. So that work comes first.
     handler_.Settle();
-    mailbox.state = Mailbox::kIdle;
+    mailbox.state = ClientMailbox::kIdle;
     FutexWake(mailbox.state);
   }
   return served;
@@ -180,9 +181,9 @@ void Server::Poll(int64_t nanos) {
   if (nanos > 0) {
     pollfd any = {.fd = poller_.get(), .events = POLLIN};
     const timespec limit = {nanos / 1'000'000'000, nanos % 1'000'000'000};
-    board_->runner_awake = false;
+    shared_->runner_awake = false;
     if (!AnyCall()) ppoll(&any, 1, &limit, nullptr);
-    board_->runner_awake = true;
+    shared_->runner_awake = true;
   }
   std::array<epoll_event, 32> events = {};
   const int count = epoll_wait(poller_.get(), events.data(), events.size(), 0);

@@ -31,7 +31,7 @@ struct Session {
   std::string program;
   int process = 0;  // From 1 on each host.
   Fd socket;
-  Shared<Mailbox> mailbox;
+  SharedMemory<ClientMailbox> mailbox;
   std::unique_ptr<ProcessMemory> memory;
 };
 
@@ -66,7 +66,7 @@ class Server {
   // Ends a session now, as if its line had closed.
   void Dismiss(Session& session);
 
-  Board& board() const { return *board_; }
+  SharedState& shared() const { return *shared_; }
   const std::vector<std::unique_ptr<Session>>& sessions() const {
     return sessions_;
   }
@@ -76,7 +76,7 @@ class Server {
 
   void Accept();
   void Greet(int fd);
-  absl::Status Open(Session& session, const Hello& hello, Fd memory);
+  absl::Status Open(Session& session, const JoinRequest& request, Fd memory);
   void Hear(Session& session);
   bool AnyCall() const;
   bool ServeCalls();
@@ -85,10 +85,10 @@ class Server {
   Handler& handler_;
   Fd listener_;
   Fd poller_;
-  Fd board_file_;
-  Shared<Board> board_;
+  Fd shared_file_;
+  SharedMemory<SharedState> shared_;
   std::map<int, std::function<void()>> watched_;
-  std::map<int, Fd> strangers_;        // Connected, and yet to say hello.
+  std::map<int, Fd> strangers_;        // Connected, and yet to ask to join.
   std::map<std::string, int> joined_;  // By host.
   std::vector<std::unique_ptr<Session>> sessions_;
   int64_t last_call_ns_ = 0;

@@ -69,26 +69,26 @@ absl::Status SystemError(absl::string_view what) {
 }
 
 template <typename T>
-Shared<T>::Shared(const Fd& file) {
+SharedMemory<T>::SharedMemory(const Fd& file) {
   void* address = mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED,
                        file.get(), 0);
   if (address != MAP_FAILED) value_ = static_cast<T*>(address);
 }
 
 template <typename T>
-Shared<T>::~Shared() {
+SharedMemory<T>::~SharedMemory() {
   if (value_ != nullptr) munmap(value_, sizeof(T));
 }
 
 template <typename T>
-Fd Shared<T>::NewFile() {
+Fd SharedMemory<T>::NewFile() {
   Fd file(memfd_create("faultline", MFD_CLOEXEC));
   if (!file.valid() || ftruncate(file.get(), sizeof(T)) != 0) return {};
   return file;
 }
 
-template class Shared<Mailbox>;
-template class Shared<Board>;
+template class SharedMemory<ClientMailbox>;
+template class SharedMemory<SharedState>;
 
 sockaddr_un SocketAddressIn(const Fd& directory) {
   sockaddr_un address = {.sun_family = AF_UNIX};

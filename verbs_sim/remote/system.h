@@ -44,17 +44,17 @@ absl::Status SystemError(absl::string_view what);
 
 // A T in memory that processes share. It starts as zeros.
 template <typename T>
-class Shared {
+class SharedMemory {
  public:
-  Shared() = default;
-  explicit Shared(const Fd& file);  // Null on failure, with errno set.
-  Shared(Shared&& other) noexcept
+  SharedMemory() = default;
+  explicit SharedMemory(const Fd& file);  // Null on failure, with errno set.
+  SharedMemory(SharedMemory&& other) noexcept
       : value_(std::exchange(other.value_, nullptr)) {}
-  Shared& operator=(Shared&& other) noexcept {
+  SharedMemory& operator=(SharedMemory&& other) noexcept {
     std::swap(value_, other.value_);
     return *this;
   }
-  ~Shared();
+  ~SharedMemory();
 
   static Fd NewFile();
 

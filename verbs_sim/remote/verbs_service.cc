@@ -17,7 +17,7 @@ namespace faultline::sim::remote {
 namespace {
 
 template <typename T>
-void CopyObject(const T& object, Mailbox& mailbox) {
+void CopyObject(const T& object, ClientMailbox& mailbox) {
   std::memcpy(&mailbox.object, &object,
               std::min(sizeof(T), sizeof(mailbox.object)));
 }
@@ -25,7 +25,7 @@ void CopyObject(const T& object, Mailbox& mailbox) {
 // Calls `method` with the mailbox's arguments, and returns its errno.
 template <typename Result, typename... Parameters>
 int Invoke(Verbs& verbs, Result (Verbs::*method)(Parameters...), Verb verb,
-           Mailbox& mailbox) {
+           ClientMailbox& mailbox) {
   const auto call = [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
     return (verbs.*method)(FromWord<Parameters>(mailbox.arguments[kIndex])...);
   };
@@ -151,23 +151,23 @@ class VerbsService::Process final : public ForwardingVerbs {
   void GiveFlag(const ibv_cq* cq) {
     if (cq == nullptr) return;
     service_.DropFlag(cq);
-    uint32_t index = Board::kNoFlag;
+    uint32_t index = SharedState::kNoFlag;
     if (!service_.free_flags_.empty()) {
       index = service_.free_flags_.back();
       service_.free_flags_.pop_back();
-    } else if (service_.next_flag_ < service_.board_.cq_flags.size()) {
+    } else if (service_.next_flag_ < service_.shared_.cq_flags.size()) {
       index = service_.next_flag_++;
     }
     mailbox_.extra = index;
-    if (index == Board::kNoFlag) return;
+    if (index == SharedState::kNoFlag) return;
     service_.flags_[cq] = {&session_, index};
-    service_.board_.cq_flags[index] = false;
+    service_.shared_.cq_flags[index] = false;
   }
 
   void ClearFlag(const ibv_cq* cq) {
     const auto found = service_.flags_.find(cq);
     if (found == service_.flags_.end()) return;
-    service_.board_.cq_flags[found->second.index] = false;
+    service_.shared_.cq_flags[found->second.index] = false;
   }
 
   template <typename T>
@@ -178,11 +178,11 @@ class VerbsService::Process final : public ForwardingVerbs {
 
   VerbsService& service_;
   Session& session_;
-  Mailbox& mailbox_;
+  ClientMailbox& mailbox_;
 };
 
-VerbsService::VerbsService(World& world, Board& board)
-    : world_(world), board_(board) {
+VerbsService::VerbsService(World& world, SharedState& shared)
+    : world_(world), shared_(shared) {
   FabricOf(world).OnCqReady([this](ibv_cq* cq) { OnCqReady(cq); });
   DescriptorsOf(world).OnReadable(
       [this](int fd, bool readable) { OnReadable(fd, readable); });
@@ -213,7 +213,7 @@ void VerbsService::Leave(Session& session, bool report_leaks) {
 
 int VerbsService::Serve(Session& session) {
   Verbs& verbs = *processes_.at(&session);
-  Mailbox& mailbox = *session.mailbox;
+  ClientMailbox& mailbox = *session.mailbox;
   const auto verb = static_cast<Verb>(mailbox.code);
   int error = ENOSYS;
   errno = mailbox.error;
@@ -249,7 +249,7 @@ void VerbsService::OnCqReady(const ibv_cq* cq) {
   ++deliveries_;
   const auto found = flags_.find(cq);
   if (found == flags_.end()) return;
-  board_.cq_flags[found->second.index] = true;
+  shared_.cq_flags[found->second.index] = true;
   found->second.owner->Announce();
 }
 
@@ -269,7 +269,7 @@ void VerbsService::OnReadable(int fd, bool readable) {
 void VerbsService::DropFlag(const ibv_cq* cq) {
   const auto entry = flags_.extract(cq);
   if (entry.empty()) return;
-  board_.cq_flags[entry.mapped().index] = true;
+  shared_.cq_flags[entry.mapped().index] = true;
   free_flags_.push_back(entry.mapped().index);
 }
 

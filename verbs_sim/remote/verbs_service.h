@@ -18,11 +18,11 @@
 
 namespace faultline::sim::remote {
 
-// `world` has an external clock and no real descriptors. It and `board` must
+// `world` has an external clock and no real descriptors. It and `shared` must
 // outlive the service.
 class VerbsService {
  public:
-  VerbsService(World& world, Board& board);
+  VerbsService(World& world, SharedState& shared);
   ~VerbsService();
 
   // Makes `session` the process that the fabric knows as `name`.
@@ -53,11 +53,11 @@ class VerbsService {
   void DropFlag(const ibv_cq* cq);
 
   World& world_;
-  Board& board_;
+  SharedState& shared_;
   absl::flat_hash_map<const Session*, std::unique_ptr<Process>> processes_;
   absl::flat_hash_map<const ibv_cq*, CqFlag> flags_;
   std::vector<uint32_t> free_flags_;
-  uint32_t next_flag_ = Board::kNoFlag + 1;
+  uint32_t next_flag_ = SharedState::kNoFlag + 1;
   // By the world's number for each.
   absl::flat_hash_map<int, Descriptor> descriptors_;
   uint64_t deliveries_ = 0;

@@ -1,8 +1,8 @@
-#include "faults/plan/cm_names.h"
+#include "transport/verbs/cm_names.h"
 
 #include <array>
 
-namespace faultline::faults {
+namespace faultline {
 namespace {
 
 #define FAULTLINE_NAME(Call, name) \
@@ -35,4 +35,4 @@ constexpr auto kCmEvents = std::to_array<NameTable::Entry>({
 constinit const NameTable kCmCallNames("", kCmCalls);
 constinit const NameTable kCmEventNames("RDMA_CM_EVENT_", kCmEvents);
 
-}  // namespace faultline::faults
+}  // namespace faultline
