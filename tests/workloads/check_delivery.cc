@@ -92,8 +92,7 @@ bool LacksPads(const Facts& facts, int sender) {
 // The cases in which the manual lets the receive of a done message fail.
 bool MayFail(const Facts& facts, const Operation& send,
              const Operation& receive, bool overflow) {
-  if (!facts.Faces(facts.SourceOf(receive), send.end) ||
-      receive.ended < send.started) {
+  if (!facts.Faces(receive, send.end) || receive.ended < send.started) {
     return false;
   }
   if (overflow && absl::IsDataLoss(receive.result.status)) return true;

@@ -54,7 +54,7 @@ class MatchingCheck {
  private:
   // What is wrong with a message whoever gets it; null if nothing.
   const char* FlawOf(const Operation* send, const Digest& digest, int host,
-                     int source, size_t length, Tick tick) const {
+                     EndpointId source, size_t length, Tick tick) const {
     if (send == nullptr || !digest.IsOf(send->id)) {
       return "a message arrived with bytes that nobody sent";
     }
@@ -63,13 +63,7 @@ class MatchingCheck {
     if (!only_envelope && (!send->accepted() || IsFailed(*send))) {
       return "a message arrived whose send was refused or failed";
     }
-    // A QP that could not be stopped takes messages for an endpoint that the
-    // program never heard of.
-    const bool faces = source == kNone
-                           ? history_.hosts[host].disturbance.stuck_qps &&
-                                 facts_.PeerOf(send->end) == host
-                           : facts_.Faces(source, send->end);
-    if (!faces || send->started > tick) {
+    if (!facts_.Faces(host, source, send->end) || send->started > tick) {
       return "a message arrived from the wrong endpoint";
     }
     return length != send->size ? "a message has the wrong length" : nullptr;
@@ -78,8 +72,9 @@ class MatchingCheck {
   const char* FlawOf(const Operation& receive, const Operation* send) const {
     const Completion& result = receive.result;
     const int source = facts_.EndOf(receive.host, result.source);
-    if (const char* flaw = FlawOf(send, receive.digest, receive.host, source,
-                                  result.length, receive.ended)) {
+    if (const char* flaw =
+            FlawOf(send, receive.digest, receive.host, result.source,
+                   result.length, receive.ended)) {
       return flaw;
     }
     if (facts_.TakerOf(*send) != &receive) return "a message arrived twice";
@@ -119,7 +114,7 @@ class MatchingCheck {
     const bool tag_known = untaken_[lost.end] <= kMostLossesByTag;
     return std::ranges::any_of(
         facts_.LossesToldAt(receive.host), [&](const Operation* failed) {
-          return facts_.Faces(facts_.SourceOf(*failed), lost.end) &&
+          return facts_.Faces(*failed, lost.end) &&
                  failed->ended > facts_.EarlierConnectionEnded(lost) &&
                  (failed->queued < receive.queued ||
                   ToldAt(*failed) < receive.ended) &&
@@ -198,8 +193,8 @@ class MatchingCheck {
     for (const ActiveMessage& handled : history_.active_messages) {
       const Operation* send = facts_.MessageOf(handled);
       const int source = facts_.EndOf(handled.host, handled.source);
-      const char* flaw = FlawOf(send, handled.digest, handled.host, source,
-                                handled.length, handled.tick);
+      const char* flaw = FlawOf(send, handled.digest, handled.host,
+                                handled.source, handled.length, handled.tick);
       if (flaw == nullptr) {
         const Operation*& previous = last[{send->end, source}];
         if (handled.number != send->tag) flaw = "the wrong handler ran";

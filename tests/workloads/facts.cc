@@ -82,6 +82,22 @@ bool Facts::Faces(int end, int sender) const {
          (SessionOf(end) == SessionOf(sender) || SessionOf(end) == kNone);
 }
 
+// A QP that cannot be stopped takes messages after its handshake was given up.
+bool Facts::Faces(int host, EndpointId source, int sender) const {
+  const int end = EndOf(host, source);
+  if (end != kNone) return Faces(end, sender);
+  return source != EndpointId{} && PeerOf(sender) == host &&
+         history_.hosts[host].disturbance.stuck_qps;
+}
+
+bool Facts::Faces(const Operation& receive, int sender) const {
+  if (receive.end != kNone) return Faces(receive.end, sender);
+  return Faces(
+      receive.host,
+      receive.envelope ? receive.envelope->source : receive.result.source,
+      sender);
+}
+
 Tick Facts::EndedAt(int end) const {
   for (const End::Change& change : history_.ends[end].changes) {
     if (change.state >= EndpointState::kClosed) return change.tick;

@@ -67,6 +67,10 @@ class Facts {
   bool IsSplit(int session) const { return split_[session]; }
   // Whether what `end` receives can be from the peer's `sender`.
   bool Faces(int end, int sender) const;
+  // The same for an endpoint that a result names, which the program may never
+  // have heard of.
+  bool Faces(int host, EndpointId source, int sender) const;
+  bool Faces(const Operation& receive, int sender) const;
   // When it became closed or failed.
   Tick EndedAt(int end) const;
 
