@@ -1,4 +1,4 @@
-// The short ways of small operations: injections, and messages that complete in
+// The fast paths of small operations: injections, and messages that complete in
 // one poll, which are checked as a run.
 #include <sys/wait.h>
 #include <unistd.h>

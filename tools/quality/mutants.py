@@ -1,4 +1,4 @@
-"""Finds the single mistakes that can be made in C++ error and teardown paths.
+"""Finds the mutants that can be made of C++ error and teardown paths.
 
 It reads clang-formatted code by its braces and keywords, with no compiler. A
 teardown path is a function whose name says so. An error path is the body of an
@@ -33,7 +33,7 @@ LOGGING = re.compile(r"[\w.>()-]*\bLog\(|(static_)?assert\(")
 
 @dataclass(frozen=True)
 class Mutant:
-    """One mistake, at text[start:end] of a file."""
+    """One mutant, at text[start:end] of a file."""
 
     path: str
     line: int
@@ -154,7 +154,7 @@ def find_mutants(path: str, text: str) -> list[Mutant]:
     return scanner.mutants
 
 
-# MUTANT=N turns mistake N on. With MUTANTS_REACHED=DIR, each that the program
+# MUTANT=N turns mutant N on. With MUTANTS_REACHED=DIR, each that the program
 # passes through leaves a file there.
 SWITCH = """\
 #ifndef MUTANT_SWITCH

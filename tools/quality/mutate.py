@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Makes single mistakes in the transport, and counts those the matrices catch.
+"""Makes mutants of the transport, and counts those that the matrices catch.
 
-The mistakes are chosen by seed from its error and teardown paths. All go into
+The mutants are chosen by seed from its error and teardown paths. All go into
 one build of a copy of the tree, each behind a switch. Each is then run against
 the matrices that reach it, the quickest first, until one fails.
 """
@@ -106,7 +106,7 @@ def measure(test: MatrixTest) -> None:
     with tempfile.TemporaryDirectory() as reached:
         start = time.monotonic()
         if failure := test.run({"MUTANTS_REACHED": reached}, None):
-            sys.exit(f"{test.name} fails with no mistake made: {failure}")
+            sys.exit(f"{test.name} fails with no mutant on: {failure}")
         test.seconds = time.monotonic() - start
         test.reaches = {int(name) for name in os.listdir(reached)}
 
@@ -124,7 +124,7 @@ def catch(number: int, mutant: Mutant, tests: list[MatrixTest]) -> bool:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--count", type=int, default=60, help="mistakes to make")
+    add("--count", type=int, default=60, help="mutants to make")
     add("--seed", type=int, default=1, help="chooses them")
     add("--match", default="", help="a regular expression that they must match")
     add("--list", action="store_true", help="only print them")
@@ -150,10 +150,10 @@ def main() -> int:
     arguments = parse_arguments()
     possible = [each for each in all_mutants() if re.search(arguments.match, str(each))]
     if not possible:
-        sys.exit(f"no mistake matches {arguments.match}; --list shows them")
+        sys.exit(f"no mutant matches {arguments.match}; --list shows them")
     count = max(1, min(arguments.count, len(possible)))
     chosen = random.Random(arguments.seed).sample(possible, count)
-    print(f"{count} of {len(possible)} possible mistakes, by seed {arguments.seed}")
+    print(f"{count} of {len(possible)} possible mutants, by seed {arguments.seed}")
     if arguments.list:
         print(*chosen, sep="\n")
         return 0

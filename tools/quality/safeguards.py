@@ -115,7 +115,7 @@ SAFEGUARDS = (
     _one(
         5,
         "fence-before-reconnect",
-        "connection/endpoint_attempts.cc",
+        "connection/endpoint_control.cc",
         "bool EndpointControl::EarlierQpsAreFenced() {",
         "SAME if (OFF && previous_ != nullptr && previous_->concluded() &&"
         " previous_->state() > ConnectionState::kResetting) return true;",

@@ -53,32 +53,32 @@ absl::Status OrClosed(const absl::Status& cause) {
 
 }  // namespace
 
-Channel::Channel(Core& core, Link& link, std::shared_ptr<Peer> peer,
+Channel::Channel(ContextCore& core, Link& link, std::shared_ptr<Peer> peer,
                  std::shared_ptr<DeviceQueues> queues)
     : peer_(std::move(peer)),
       queues_(std::move(queues)),
-      wiring_{*this, core, link, *peer_, *peer_->counters},
-      sender_(wiring_, *queues_),
-      receiver_(wiring_),
-      rendezvous_(wiring_, sender_) {
+      shared_{*this, core, link, *peer_, *peer_->counters},
+      sender_(shared_, *queues_),
+      receiver_(shared_),
+      rendezvous_(shared_, sender_) {
   core.channels.PushBack(this);
   core.memory.CountConnections(queues_->device(), 1);
 }
 
-absl::StatusOr<Admission> Channel::Admit(Core& core, Link& link,
+absl::StatusOr<Admission> Channel::Admit(ContextCore& core, Link& link,
                                          std::shared_ptr<Peer> peer,
                                          std::shared_ptr<DeviceQueues> queues,
                                          const std::vector<LaneShape>& shapes) {
   // Its destructor gives back whatever has been reserved when a step fails.
   std::unique_ptr<Channel> channel(
       new Channel(core, link, std::move(peer), std::move(queues)));
-  Wiring& wiring = channel->wiring_;
+  ChannelState& shared = channel->shared_;
   Admission admission;
   for (const LaneShape& shape : shapes) {
-    Lane& lane = *wiring.lanes.emplace_back(
+    Lane& lane = *shared.lanes.emplace_back(
         std::make_unique<Lane>(*channel, core, channel->queues(), shape));
     for (int flow = 0; flow < kFlows; ++flow) {
-      if (shape.Carries(flow)) wiring.lane_of[flow] = &lane;
+      if (shape.Carries(flow)) shared.lane_of[flow] = &lane;
     }
     absl::StatusOr<QpSpec> spec = lane.Reserve();
     if (!spec.ok()) return spec.status();
@@ -92,7 +92,7 @@ absl::StatusOr<Admission> Channel::Admit(Core& core, Link& link,
   admission.parameters = channel->parameters_.Serialize();
   assert(admission.parameters.size() <= kMaxParameterBytes);
   channel->parameters_.extension->history = {};
-  admission.traffic = std::move(channel);
+  admission.channel = std::move(channel);
   return admission;
 }
 
@@ -107,7 +107,7 @@ Parameters Channel::OwnParameters() const {
           .history = peer_->sent.Summarize(static_cast<uint64_t>(
               peer_->first_of_stream.value_or(peer_->id)))}};
   for (int flow = 0; flow < kCreditedFlows; ++flow) {
-    if (const Lane* lane = wiring_.lane_of[flow]) {
+    if (const Lane* lane = shared_.lane_of[flow]) {
       parameters.windows[flow] = lane->shape.receive_depth;
     }
   }
@@ -141,10 +141,10 @@ absl::Status Channel::Configure(const Agreement& agreement) {
   assert(exposure_ == Exposure::kNotYet);
   absl::StatusOr<Terms> terms = Terms::Settle(parameters_, agreement);
   if (!terms.ok()) return terms.status();
-  wiring_.terms = *std::move(terms);
-  wiring_.credits.Open(parameters_, wiring_.terms.peer);
+  shared_.terms = *std::move(terms);
+  shared_.credits.Open(parameters_, shared_.terms.peer);
   for (const std::unique_ptr<Lane>& lane : lanes()) {
-    if (!lane->Expect(wiring_.terms.receive_epoch)) {
+    if (!lane->Expect(shared_.terms.receive_epoch)) {
       return absl::UnavailableError("another connection has the same epoch");
     }
   }
@@ -154,22 +154,22 @@ absl::Status Channel::Configure(const Agreement& agreement) {
 }
 
 void Channel::Start() {
-  assert(exposure_ == Exposure::kExposed && wiring_.state != State::kRunning &&
+  assert(exposure_ == Exposure::kExposed && shared_.state != State::kRunning &&
          peer_->channel == nullptr);
-  if (wiring_.state == State::kConnecting) {
-    wiring_.state = State::kRunning;
-    wiring_.watches_completions = false;
+  if (shared_.state == State::kConnecting) {
+    shared_.state = State::kRunning;
+    shared_.watches_completions = false;
     if (!peer_->closed_here) peer_->sending = this;
   }
   ++peer_->connections;
-  if (wiring_.state != State::kConcluded) peer_->channel = this;
+  if (shared_.state != State::kConcluded) peer_->channel = this;
   sender_.Start();
   receiver_.Start();
   core().inbox->OnStarted(*this);
 }
 
 void Channel::StartOrphaned() {
-  assert(wiring_.state >= State::kStopped);
+  assert(shared_.state >= State::kStopped);
   core().inbox->OnEnded(*peer_, OrClosed(absl::OkStatus()));
   Start();
 }
@@ -185,13 +185,13 @@ void Channel::Service() {
   assert(awake_);
   blocked_ = false;
   // It stays awake meanwhile: what it asks of itself is done here, in order.
-  switch (wiring_.state) {
+  switch (shared_.state) {
     case State::kConnecting:
       sender_.SendControls(/*may_send_credits=*/false);
       sender_.PostQueued();
-      if (wiring_.activity == 0) break;
+      if (shared_.activity == 0) break;
       core().manager_has_news = true;
-      wiring_.link.PathProven();
+      shared_.link.PathProven();
       break;
     case State::kRunning:
       ServiceRunning();
@@ -203,7 +203,7 @@ void Channel::Service() {
       if (collects()) FinishCollecting();
       if (!std::ranges::all_of(lanes(), &Lane::drained)) break;
       core().manager_has_news = true;
-      wiring_.link.Drained();
+      shared_.link.Drained();
       break;
   }
   awake_ = false;
@@ -249,13 +249,13 @@ void Channel::TakeNoMoreWork() {
 void Channel::BeginClose() {
   TakeNoMoreWork();
   closing_.Begin();
-  wiring_.watches_completions = true;
+  shared_.watches_completions = true;
   Wake();
 }
 
 void Channel::OnGoodbye() {
   closing_.OnGoodbye();
-  wiring_.watches_completions = true;
+  shared_.watches_completions = true;
   Wake();
 }
 
@@ -284,7 +284,7 @@ void Channel::AdvanceClose() {
         rendezvous_.AbandonSends(absl::CancelledError(
             "the peer closed before a receive matched the message"));
         core().manager_has_news = true;
-        wiring_.link.PeerClosing();
+        shared_.link.PeerClosing();
         break;
       case Step::kConfirmWork:
         for (const std::unique_ptr<Lane>& lane : lanes()) {
@@ -308,17 +308,17 @@ void Channel::FinishClose() {
   for (const std::unique_ptr<Lane>& lane : lanes()) {
     lane->closed_gracefully = true;
   }
-  wiring_.state = State::kFailed;
+  shared_.state = State::kFailed;
   core().manager_has_news = true;
-  wiring_.link.CloseFinished();
+  shared_.link.CloseFinished();
 }
 
 void Channel::Fail(absl::Status cause, FaultSide side, Evidence evidence) {
-  if (!wiring_.may_post()) return;
-  wiring_.state = State::kFailed;
+  if (!shared_.may_post()) return;
+  shared_.state = State::kFailed;
   TakeNoMoreWork();
   core().manager_has_news = true;
-  wiring_.link.Fail(std::move(cause), side, evidence);
+  shared_.link.Fail(std::move(cause), side, evidence);
 }
 
 void Channel::Reject(absl::string_view what) {
@@ -333,7 +333,7 @@ void Channel::OnError(Lane& lane, const ibv_wc& completion) {
   if (flushed) counters().flushed_completions.Add();
   Wake();
   if (completion.status == IBV_WC_SUCCESS || closing_.finished() ||
-      (flushed && !wiring_.may_post())) {
+      (flushed && !shared_.may_post())) {
     return;
   }
   if (running() && closing_.OnlyAwaitsAcknowledgement() &&
@@ -353,13 +353,13 @@ void Channel::OnError(Lane& lane, const ibv_wc& completion) {
           sending ? "send" : "receive", lane.shape.Name(), lane.qp_number,
           queues_->device().name(),
           flushed ? ": the QP went to the error state" : ""));
-  if (wiring_.may_post()) {
+  if (shared_.may_post()) {
     return Fail(std::move(cause), meaning.side,
                 flushed ? Evidence::kFlush : Evidence::kCause);
   }
   // The queues of a QP complete in no fixed order, so this may be what lay
   // behind an earlier flush or event.
-  wiring_.link.Explain(std::move(cause), meaning.side);
+  shared_.link.Explain(std::move(cause), meaning.side);
 }
 
 void Channel::BadCompletion(const Lane& lane, const ibv_wc& completion,
@@ -383,23 +383,23 @@ void Channel::PostFailed(const Lane& lane, Verb verb, int error) {
 }
 
 absl::Duration Channel::Stop() {
-  assert(wiring_.state <= State::kFailed);
-  wiring_.state = State::kStopped;
-  wiring_.watches_completions = true;
+  assert(shared_.state <= State::kFailed);
+  shared_.state = State::kStopped;
+  shared_.watches_completions = true;
   TakeNoMoreWork();
   Wake();
   return core().options.release_grace;
 }
 
 void Channel::FailRequests(const absl::Status& cause) {
-  assert(wiring_.state == State::kStopped);
+  assert(shared_.state == State::kStopped);
   rendezvous_.AbandonSends(OrClosed(cause));
   sender_.Conclude(OrClosed(cause));
   sender_.ReportHeld();
 }
 
 void Channel::Collect(bool fenced) {
-  assert(wiring_.state >= State::kStopped && !collects());
+  assert(shared_.state >= State::kStopped && !collects());
   collection_ = fenced ? Collection::kFinal : Collection::kSoFar;
   Wake();
 }
@@ -415,13 +415,13 @@ void Channel::FinishCollecting() {
     core().AnswerClosers(*peer_);
   }
   core().manager_has_news = true;
-  wiring_.link.Collected();
+  shared_.link.Collected();
 }
 
 void Channel::Conclude(const absl::Status& given) {
-  assert(wiring_.state == State::kStopped);
+  assert(shared_.state == State::kStopped);
   const absl::Status cause = OrClosed(given);
-  wiring_.state = State::kConcluded;
+  shared_.state = State::kConcluded;
   rendezvous_.Conclude(cause);
   sender_.Conclude(cause);
   if (peer_->channel == this) {
@@ -436,7 +436,7 @@ void Channel::Conclude(const absl::Status& given) {
 }
 
 void Channel::Quiesced() {
-  assert(wiring_.state == State::kConcluded);
+  assert(shared_.state == State::kConcluded);
   sender_.Release();
 }
 

@@ -12,11 +12,11 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "transport/channel/channel_state.h"
 #include "transport/channel/closing_handshake.h"
 #include "transport/channel/receiver.h"
 #include "transport/channel/rendezvous.h"
 #include "transport/channel/sender.h"
-#include "transport/channel/wiring.h"
 #include "transport/connection/data_plane.h"
 
 namespace faultline::internal {
@@ -24,9 +24,9 @@ namespace faultline::internal {
 // Joins a sender, a receiver, the rendezvous and the closing handshake. Nothing
 // here calls back into the user, except through the Inbox, and a failure only
 // takes note: operations get their results in Conclude.
-class Channel final : public Traffic {
+class Channel final : public ChannelInterface {
  public:
-  static absl::StatusOr<Admission> Admit(Core& core, Link& link,
+  static absl::StatusOr<Admission> Admit(ContextCore& core, Link& link,
                                          std::shared_ptr<Peer> peer,
                                          std::shared_ptr<DeviceQueues> queues,
                                          const std::vector<LaneShape>& shapes);
@@ -36,7 +36,7 @@ class Channel final : public Traffic {
   absl::Status Configure(const Agreement& agreement) override;
   void Start() override;
   void StartOrphaned() override;
-  uint64_t Activity() const override { return wiring_.activity; }
+  uint64_t Activity() const override { return shared_.activity; }
   void SendProbe() override { sender_.SendProbe(); }
   void BeginClose() override;
   absl::Duration Stop() override;
@@ -48,31 +48,31 @@ class Channel final : public Traffic {
   Sender& sender() { return sender_; }
   Receiver& receiver() { return receiver_; }
   Rendezvous& rendezvous() { return rendezvous_; }
-  Core& core() const { return wiring_.core; }
-  Peer& peer() const { return wiring_.peer; }
-  EndpointCounters& counters() const { return wiring_.counters; }
+  ContextCore& core() const { return shared_.core; }
+  Peer& peer() const { return shared_.peer; }
+  EndpointCounters& counters() const { return shared_.counters; }
   DeviceQueues& queues() const { return *queues_; }
-  const Terms& terms() const { return wiring_.terms; }
+  const Terms& terms() const { return shared_.terms; }
   // Only for a flow that this end has.
-  Lane& lane(Flow flow) const { return wiring_.lane(flow); }
+  Lane& lane(Flow flow) const { return shared_.lane(flow); }
   absl::Span<const std::unique_ptr<Lane>> lanes() const {
-    return wiring_.lanes;
+    return shared_.lanes;
   }
-  bool running() const { return wiring_.running(); }
+  bool running() const { return shared_.running(); }
   // After that, all of the user's work has been acknowledged.
   bool said_goodbye() const { return closing_.said_goodbye(); }
   bool answers_rts() const { return running() && !said_goodbye(); }
 
   // Messages of `flow` have been dealt with, so the peer may send as many more.
   void ReturnCredit(Flow flow, uint16_t count = 1) {
-    if (wiring_.credits.Return(flow, count)) Wake();
+    if (shared_.credits.Return(flow, count)) Wake();
   }
   // The same, but not until ReleaseCredits.
-  void WithholdCredit(Flow flow) { wiring_.credits.Withhold(flow); }
+  void WithholdCredit(Flow flow) { shared_.credits.Withhold(flow); }
   void ReleaseCredits(Flow flow) {
-    if (wiring_.credits.Release(flow)) Wake();
+    if (shared_.credits.Release(flow)) Wake();
   }
-  uint16_t window(Flow flow) const { return wiring_.credits.window(flow); }
+  uint16_t window(Flow flow) const { return shared_.credits.window(flow); }
 
   // For the engine.
 
@@ -103,18 +103,18 @@ class Channel final : public Traffic {
   void RetryLater();
   void OnGoodbye();
 
-  // Its places in the lists of Core.
+  // Its places in the lists of ContextCore.
   ListLinks<Channel> all_links;
   ListLinks<Channel> awake_links;
 
  private:
-  using State = Wiring::State;
+  using State = ChannelState::State;
   // What the manager has asked to have delivered.
   enum class Collection : uint8_t { kNone, kSoFar, kFinal };
   // Whether the peer can reach the QPs.
   enum class Exposure : uint8_t { kNotYet, kExposed, kFenced };
 
-  Channel(Core& core, Link& link, std::shared_ptr<Peer> peer,
+  Channel(ContextCore& core, Link& link, std::shared_ptr<Peer> peer,
           std::shared_ptr<DeviceQueues> queues);
 
   Parameters OwnParameters() const;
@@ -129,7 +129,7 @@ class Channel final : public Traffic {
   // First, since the parts refer to them.
   const std::shared_ptr<Peer> peer_;
   const std::shared_ptr<DeviceQueues> queues_;
-  Wiring wiring_;
+  ChannelState shared_;
   Sender sender_;
   Receiver receiver_;
   Rendezvous rendezvous_;

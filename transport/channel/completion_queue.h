@@ -66,7 +66,7 @@ struct CompletionQueue {
   int number = 0;
   int entries = 0;
   CqRoom room;
-  Shared<ibv_cq> owner;
+  SharedHandle<ibv_cq> owner;
 };
 
 }  // namespace faultline::internal

@@ -39,8 +39,8 @@ void LaneDirectory::Remove(uint64_t owner) {
   free_slots_.push_back(owner % WorkId::kSlots);
 }
 
-Core::Core(const Backend& backend, const DataPathOptions& options,
-           MemoryRegistry::Hooks hooks)
+ContextCore::ContextCore(const Backend& backend, const DataPathOptions& options,
+                         MemoryRegistry::Hooks hooks)
     : backend(backend),
       present_process(backend.platform->ProcessGeneration()),
       own_process(present_process),
@@ -51,16 +51,16 @@ Core::Core(const Backend& backend, const DataPathOptions& options,
       operations(*backend.platform, options.release_grace),
       try_again(absl::ResourceExhaustedError(kTryAgainMessage)) {}
 
-absl::Status Core::TryAgain(Peer& peer) const {
+absl::Status ContextCore::TryAgain(Peer& peer) const {
   peer.counters->try_agains.Add();
   return try_again;
 }
 
-absl::Status Core::ClosedError() {
+absl::Status ContextCore::ClosedError() {
   return absl::FailedPreconditionError("the context is closed");
 }
 
-void Core::AnswerClosers(Peer& peer) const {
+void ContextCore::AnswerClosers(Peer& peer) const {
   if (peer.ended && peer.unfenced == 0) {
     for (Closer& closer : std::exchange(peer.closers, {})) {
       hooks.defer([done = std::move(closer.done)] { done(absl::OkStatus()); });
@@ -77,7 +77,7 @@ void Core::AnswerClosers(Peer& peer) const {
   }
 }
 
-absl::Status Core::NotReady(Peer& peer) const {
+absl::Status ContextCore::NotReady(Peer& peer) const {
   if (closed) return ClosedError();
   const EndpointState state = peer.info.state;
   if (peer.is_self && !peer.ended) {

@@ -69,9 +69,9 @@ class LaneDirectory {
   std::vector<uint32_t> free_slots_;
 };
 
-struct Core {
-  Core(const Backend& backend, const DataPathOptions& options,
-       MemoryRegistry::Hooks hooks);
+struct ContextCore {
+  ContextCore(const Backend& backend, const DataPathOptions& options,
+              MemoryRegistry::Hooks hooks);
 
   // Counts a refusal for lack of room, and returns its status.
   absl::Status TryAgain(Peer& peer) const;

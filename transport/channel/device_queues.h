@@ -77,7 +77,7 @@ class DeviceQueues {
   Device& device_;
   const DataPathOptions& options_;
   const Layout& layout_;
-  Shared<ibv_comp_channel> channel_;
+  SharedHandle<ibv_comp_channel> channel_;
   std::vector<std::unique_ptr<CompletionQueue>> cqs_;
   SendBufferPool send_buffers_;
   std::array<std::unique_ptr<BlockPool>, kMaxLaneShapes> receive_buffers_;

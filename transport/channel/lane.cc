@@ -11,7 +11,7 @@
 
 namespace faultline::internal {
 
-Lane::Lane(Channel& channel, Core& core, DeviceQueues& queues,
+Lane::Lane(Channel& channel, ContextCore& core, DeviceQueues& queues,
            const LaneShape& shape)
     : channel(channel),
       shape(shape),
@@ -26,7 +26,7 @@ Lane::~Lane() {
   Detach();
   const bool may_have_landed = epoch_.has_value() && !closed_gracefully;
   if (cq != nullptr) {
-    TellCq();
+    UpdateCqRoom();
     const int shared = srq != nullptr && may_have_landed ? receive_room() : 0;
     cq->room.Leave(cq_room(),
                    shared + static_cast<int>(sends.outstanding() +
@@ -180,7 +180,7 @@ bool Lane::Stall::Check(bool waiting, uint32_t now_at) {
 }
 
 Lane::Stalled Lane::CheckForStall() {
-  TellCq();
+  UpdateCqRoom();
   const bool sending = send_stall_.Check(
       sends.awaits_completion() || sends.has_queued(), sends.completed());
   const bool receiving =
@@ -191,7 +191,7 @@ Lane::Stalled Lane::CheckForStall() {
   return receiving ? Stalled::kReceiving : Stalled::kNo;
 }
 
-void Lane::TellCq() const {
+void Lane::UpdateCqRoom() const {
   if (sends.completed() != 0 || receives.completed() != 0 ||
       (arrived != 0 && trusts_receives)) {
     cq->room.NoteCompletion(cq_ticket_);

@@ -20,7 +20,7 @@
 namespace faultline::internal {
 
 class Channel;
-struct Core;
+struct ContextCore;
 
 // How many times CheckForStall is called in one stall_timeout.
 inline constexpr int kStallChecks = 4;
@@ -29,7 +29,7 @@ class Lane {
  public:
   enum class Stalled : uint8_t { kNo, kSending, kReceiving, kRefused };
 
-  Lane(Channel& channel, Core& core, DeviceQueues& queues,
+  Lane(Channel& channel, ContextCore& core, DeviceQueues& queues,
        const LaneShape& shape);
   // Its QP must be gone, or in RESET.
   ~Lane();
@@ -122,9 +122,9 @@ class Lane {
   }
   absl::Status ReserveBuffers();
   bool NextMessageHasLanded() const;
-  void TellCq() const;
+  void UpdateCqRoom() const;
 
-  Core& core_;
+  ContextCore& core_;
   DeviceQueues& queues_;
   // The slot and generation in its wr_ids.
   const uint64_t owner_;

@@ -89,7 +89,7 @@ absl::Status Losses::Tell(const Loss& loss, const Query& query) {
     losses.erase(losses.begin() + (&loss - losses.data()));
     return LossStatus(kind);
   }
-  // One failure says all that several vague ones in a row would.
+  // One failure says all that several inconclusive ones in a row would.
   for (Loss& each : losses) {
     if (each.order <= query.order && each.any_context && each.kind <= kind &&
         CouldFit(each, query)) {

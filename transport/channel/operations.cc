@@ -1,5 +1,7 @@
 #include "transport/channel/operations.h"
 
+#include <cassert>
+
 #include "absl/strings/str_cat.h"
 #include "transport/device/leak.h"
 
@@ -83,6 +85,9 @@ void Operations::AcceptExtras(Operation& operation,
 
 void Operations::Conclude(Operation* operation, absl::Status status,
                           Outcome outcome) {
+  assert(operation->stage != Stage::kConcluded &&
+         operation->stage != Stage::kReported);
+  assert(status.ok() == (outcome == Outcome::kDone));
   if (!operation->done) return Free(operation);
   EndpointCounters& counters = *operation->counters;
   (status.ok() ? counters.operations_done : counters.operations_failed).Add();
@@ -113,6 +118,7 @@ void Operations::ConcludeTruncated(Operation* receive) {
 }
 
 void Operations::DropHold(Operation* operation) {
+  assert(operation->holds > 0);
   if (--operation->holds > 0) return;
   ClearTimer(*operation);
   if (!operation->ready) MakeReady(operation);
@@ -178,6 +184,7 @@ void Operations::Expire(absl::Time now,
 
 void Operations::SetTimer(Operation& operation, absl::Time deadline) {
   ExtrasOf(operation).deadline = deadline;
+  assert(operation.extras->timer == 0);
   timers_.push_back(&operation);
   Sift(timers_.size() - 1, &operation);
 }
@@ -185,6 +192,7 @@ void Operations::SetTimer(Operation& operation, absl::Time deadline) {
 void Operations::ClearTimer(Operation& operation) {
   const size_t timer = std::exchange(operation.extras->timer, 0);
   if (timer == 0) return;
+  assert(timers_[timer - 1] == &operation);
   Operation* last = timers_.back();
   timers_.pop_back();
   if (last != &operation) Sift(timer - 1, last);

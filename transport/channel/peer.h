@@ -105,7 +105,7 @@ struct Peer : std::enable_shared_from_this<Peer> {
 
   EndpointId id{};
   // Of an accepted one.
-  std::optional<Origin> origin;
+  std::optional<OriginId> origin;
   // The endpoint with which its messages began, if that was another.
   std::optional<EndpointId> first_of_stream;
   bool is_self = false;

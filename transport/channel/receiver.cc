@@ -77,11 +77,11 @@ constexpr uint64_t FirstWord(uint32_t epoch, uint16_t sequence, WireKind kind) {
 // The peer can send before its last handshake message is here, and that message
 // may never come. A connection that has failed starts only for the user's sake.
 bool Receiver::StartLate(Flow flow) {
-  if (flow == kControl && !wiring_.may_post()) return true;
-  wiring_.core.manager_has_news = true;
-  wiring_.link.Established();
+  if (flow == kControl && !shared_.may_post()) return true;
+  shared_.core.manager_has_news = true;
+  shared_.link.Established();
   if (state_ == State::kOpen) return true;
-  wiring_.channel.Reject("a message before the handshake");
+  shared_.channel.Reject("a message before the handshake");
   return false;
 }
 
@@ -90,23 +90,23 @@ bool Receiver::StartLate(Flow flow) {
 // completion, or as a stall. Any other wrong field fails the connection.
 size_t Receiver::OnCompletions(Lane& lane,
                                absl::Span<const ibv_wc> completions) {
-  if (wiring_.watches_completions) wiring_.channel.Wake();
-  if (wiring_.lane_of[kMessages] == &lane && state_ == State::kOpen &&
+  if (shared_.watches_completions) shared_.channel.Wake();
+  if (shared_.lane_of[kMessages] == &lane && state_ == State::kOpen &&
       lane.trusts_receives) {
     if (const size_t count = TakeEagerRun(lane, completions)) return count;
   }
   const ibv_wc& completion = completions.front();
   const WorkId id(completion.wr_id);
   if (!lane.receives.IsOutstanding(id)) [[unlikely]] {
-    wiring_.counters.bad_completions.Add();
+    shared_.counters.bad_completions.Add();
   } else if (completion.status != IBV_WC_SUCCESS || !lane.trusts_receives ||
              ended()) [[unlikely]] {
     lane.trusts_receives = false;
     lane.receives.NoteFlushed(id);
-    wiring_.channel.OnError(lane, completion);
+    shared_.channel.OnError(lane, completion);
   } else if (const char* field = OnSuccess(lane, completion)) [[unlikely]] {
     lane.trusts_receives = false;
-    wiring_.channel.BadCompletion(lane, completion, field);
+    shared_.channel.BadCompletion(lane, completion, field);
   }
   return 1;
 }
@@ -122,16 +122,16 @@ inline size_t Receiver::TakeEagerRun(Lane& lane,
   const size_t most =
       std::min<size_t>(completions.size(),
                        std::min<uint32_t>(receives.in_a_row(),
-                                          wiring_.credits.granted(kMessages)));
+                                          shared_.credits.granted(kMessages)));
   const uint32_t count =
-      CountEager(lane, wiring_.terms, {completions.data(), most});
+      CountEager(lane, shared_.terms, {completions.data(), most});
   if (count == 0) return 0;
   const char* first = receives.oldest_buffer();
   receives.Free(count);
-  wiring_.credits.Use(kMessages, count);
+  shared_.credits.Use(kMessages, count);
   lane.arrived += count;
-  wiring_.activity += count;
-  wiring_.core.inbox->OnEager(wiring_.channel, first, lane.shape.buffer_bytes,
+  shared_.activity += count;
+  shared_.core.inbox->OnEager(shared_.channel, first, lane.shape.buffer_bytes,
                               count);
   return count;
 }
@@ -145,15 +145,15 @@ const char* Receiver::OnSuccess(Lane& lane, const ibv_wc& completion) {
   if ((completion.wc_flags & kCheckedFlags) != IBV_WC_WITH_IMM) {
     return "wc_flags";
   }
-  ++wiring_.activity;
+  ++shared_.activity;
   return lane.posts_callers_buffers()
-             ? wiring_.channel.rendezvous().OnPart(completion)
+             ? shared_.channel.rendezvous().OnPart(completion)
              : OnImmediate(lane, completion);
 }
 
 void Receiver::OnSharedCompletion(Lane& lane, const ibv_wc& completion,
                                   const char* buffer) {
-  if (wiring_.watches_completions) wiring_.channel.Wake();
+  if (shared_.watches_completions) shared_.channel.Wake();
   const bool usable =
       completion.status == IBV_WC_SUCCESS && lane.trusts_receives && !ended();
   const char* field = nullptr;
@@ -167,22 +167,22 @@ void Receiver::OnSharedCompletion(Lane& lane, const ibv_wc& completion,
   if (!ended()) lane.Park(buffer);
   lane.trusts_receives = false;
   if (field != nullptr) {
-    return wiring_.channel.BadCompletion(lane, completion, field);
+    return shared_.channel.BadCompletion(lane, completion, field);
   }
-  wiring_.channel.OnError(lane, completion);
+  shared_.channel.OnError(lane, completion);
 }
 
 const char* Receiver::OnImmediate(Lane& lane, const ibv_wc& completion) {
   const bool is_signal = completion.opcode == IBV_WC_RECV;
   const Flow flow = is_signal ? kSignals : kOneSided;
-  if (wiring_.lane_of[flow] != &lane ||
+  if (shared_.lane_of[flow] != &lane ||
       (!is_signal && completion.opcode != IBV_WC_RECV_RDMA_WITH_IMM)) {
     return "opcode";
   }
   if (is_signal && completion.byte_len != 0) return "byte_len";
   ++lane.arrived;
   if (Admits(lane, flow)) {
-    wiring_.core.inbox->OnCookie(wiring_.channel, flow,
+    shared_.core.inbox->OnCookie(shared_.channel, flow,
                                  ntohl(completion.imm_data));
   }
   return nullptr;
@@ -190,7 +190,7 @@ const char* Receiver::OnImmediate(Lane& lane, const ibv_wc& completion) {
 
 const char* Receiver::OnMessage(Lane& lane, const ibv_wc& completion,
                                 const char* buffer) {
-  const Terms& terms = wiring_.terms;
+  const Terms& terms = shared_.terms;
   if (const char* field =
           WrongField(completion, buffer, sizeof(Header) + terms.trailer_bytes,
                      lane.shape.buffer_bytes)) {
@@ -206,7 +206,7 @@ const char* Receiver::OnMessage(Lane& lane, const ibv_wc& completion,
   if (terms.trailer_bytes != 0 && !HasTrailer(lane, buffer, header.length)) {
     return "trailer";
   }
-  ++wiring_.activity;
+  ++shared_.activity;
   Deliver(lane, header, buffer);
   return nullptr;
 }
@@ -215,24 +215,24 @@ bool Receiver::HasTrailer(const Lane& lane, const char* buffer,
                           size_t length) const {
   const auto trailer = FieldAt<Trailer>(buffer, length - sizeof(Trailer));
   return trailer.count == lane.arrived &&
-         trailer.epoch == wiring_.terms.receive_epoch;
+         trailer.epoch == shared_.terms.receive_epoch;
 }
 
 void Receiver::Salvage() {
-  for (const std::unique_ptr<Lane>& lane : wiring_.lanes) {
+  for (const std::unique_ptr<Lane>& lane : shared_.lanes) {
     lane->trusts_receives = false;
     if (ended()) continue;
     if (lane->pooled()) SalvageMessages(*lane);
-    if (lane->posts_callers_buffers()) wiring_.channel.rendezvous().Salvage();
+    if (lane->posts_callers_buffers()) shared_.channel.rendezvous().Salvage();
   }
 }
 
 void Receiver::SalvageMessages(Lane& lane) {
-  const uint32_t trailer_bytes = wiring_.terms.trailer_bytes;
+  const uint32_t trailer_bytes = shared_.terms.trailer_bytes;
   std::map<uint16_t, const char*> landed;
   for (const char* buffer : lane.Landed()) {
     const auto header = FieldAt<Header>(buffer, 0);
-    if (header.epoch == wiring_.terms.receive_epoch) {
+    if (header.epoch == shared_.terms.receive_epoch) {
       landed[header.sequence] = buffer;
     }
   }
@@ -253,7 +253,7 @@ void Receiver::SalvageMessages(Lane& lane) {
 }
 
 void Receiver::Deliver(Lane& lane, const Header& header, const char* buffer) {
-  Channel& channel = wiring_.channel;
+  Channel& channel = shared_.channel;
   if (header.kind < WireKind::kEager || header.kind > WireKind::kGoodbye) {
     return channel.Reject("a message of an unknown kind");
   }
@@ -262,8 +262,8 @@ void Receiver::Deliver(Lane& lane, const Header& header, const char* buffer) {
   if (!Admits(lane, flow)) return;
   const absl::string_view body(
       buffer + sizeof header,
-      header.length - sizeof header - wiring_.terms.trailer_bytes);
-  Inbox& inbox = *wiring_.core.inbox;
+      header.length - sizeof header - shared_.terms.trailer_bytes);
+  Inbox& inbox = *shared_.core.inbox;
   if (header.kind == WireKind::kEager) {
     inbox.OnEager(channel, buffer, header.length, 1);
   } else if (flow == kMessages) {
@@ -278,33 +278,33 @@ void Receiver::Deliver(Lane& lane, const Header& header, const char* buffer) {
 // Whether the peer had a credit for a message, on the lane that it used.
 bool Receiver::Admits(const Lane& lane, Flow flow) {
   if (state_ == State::kUnstarted && !StartLate(flow)) return false;
-  if (wiring_.lane_of[flow] != &lane || wiring_.credits.granted(flow) == 0)
+  if (shared_.lane_of[flow] != &lane || shared_.credits.granted(flow) == 0)
       [[unlikely]] {
-    wiring_.channel.Reject("a message without a credit, or on the wrong lane");
+    shared_.channel.Reject("a message without a credit, or on the wrong lane");
     return false;
   }
-  wiring_.credits.Use(flow, 1);
+  shared_.credits.Use(flow, 1);
   return true;
 }
 
 void Receiver::OnControl(const Header& header, absl::string_view body) {
-  Channel& channel = wiring_.channel;
+  Channel& channel = shared_.channel;
   if (body.size() != sizeof(Control)) {
     return channel.Reject("a control message of the wrong length");
   }
   const auto control = FieldAt<Control>(body.data(), 0);
-  if (!wiring_.credits.Refill(control.credits)) {
+  if (!shared_.credits.Refill(control.credits)) {
     return channel.Reject("more credits than it has receives");
   }
-  for (size_t i = 0; i < wiring_.lanes.size(); ++i) {
-    Lane& lane = *wiring_.lanes[i];
+  for (size_t i = 0; i < shared_.lanes.size(); ++i) {
+    Lane& lane = *shared_.lanes[i];
     const auto ahead = static_cast<int16_t>(control.sent[i] - lane.arrived);
     if (ahead > 0) lane.promised = lane.arrived + ahead;
   }
   channel.ReturnCredit(kControl);
   if (channel.sender().has_controls()) channel.Wake();
   // By then the operations that it could be about have their results.
-  if (wiring_.state == Wiring::State::kConcluded) return;
+  if (shared_.state == ChannelState::State::kConcluded) return;
   if (header.kind == WireKind::kCts) {
     channel.rendezvous().OnCts(header.tag, control);
   } else if (header.kind == WireKind::kFin) {

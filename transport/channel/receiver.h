@@ -9,7 +9,7 @@
 
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
-#include "transport/channel/wiring.h"
+#include "transport/channel/channel_state.h"
 
 namespace faultline::internal {
 
@@ -19,7 +19,7 @@ namespace faultline::internal {
 // in the buffers.
 class Receiver {
  public:
-  explicit Receiver(Wiring& wiring) : wiring_(wiring) {}
+  explicit Receiver(ChannelState& shared) : shared_(shared) {}
 
   void Start() {
     if (state_ == State::kUnstarted) state_ = State::kOpen;
@@ -56,7 +56,7 @@ class Receiver {
   bool Admits(const Lane& lane, Flow flow);
   void OnControl(const Header& header, absl::string_view body);
 
-  Wiring& wiring_;
+  ChannelState& shared_;
   State state_ = State::kUnstarted;
 };
 

@@ -27,30 +27,30 @@ bool IsCopied(const Operation& receive, size_t part_bytes) {
 // without, unless the peer may be receiving into its own.
 size_t Rendezvous::MaxPieces(bool on_device) const {
   const bool padded =
-      lane().posts_callers_buffers() && wiring_.terms.pad_bytes != 0;
-  const bool needs_pad = !on_device || wiring_.terms.peer.wants_rendezvous != 0;
+      lane().posts_callers_buffers() && shared_.terms.pad_bytes != 0;
+  const bool needs_pad = !on_device || shared_.terms.peer.wants_rendezvous != 0;
   return std::min<size_t>(lane().max_send_sge - (padded && needs_pad ? 1 : 0),
                           kMaxPieces);
 }
 
 void Rendezvous::AwaitCts(Operation* send) {
   send->stage = Operation::Stage::kAwaitingCts;
-  send->channel = &wiring_.channel;
+  send->channel = &shared_.channel;
   send->cleared = 0;
   awaiting_cts_.PushBack(send);
   if (send->injected) sender_.HoldUpFlushes(send);
 }
 
 void Rendezvous::OnCts(uint64_t id, const Control& control) {
-  Operation* send = wiring_.core.operations.Find(id);
+  Operation* send = shared_.core.operations.Find(id);
   if (send == nullptr || send->stage != Operation::Stage::kAwaitingCts ||
-      send->channel != &wiring_.channel) {
+      send->channel != &shared_.channel) {
     // Once the connection has stopped, the send may have had its result.
-    if (wiring_.running()) wiring_.channel.Reject("a CTS for no RTS");
+    if (shared_.running()) shared_.channel.Reject("a CTS for no RTS");
     return;
   }
   const bool in_parts = lane().posts_callers_buffers() && control.address == 0;
-  const size_t part_bytes = wiring_.terms.part_bytes();
+  const size_t part_bytes = shared_.terms.part_bytes();
   // Whole parts only, so that a peer cannot make this queue a request a byte.
   const bool sound =
       control.length <= send->size - send->cleared &&
@@ -58,21 +58,21 @@ void Rendezvous::OnCts(uint64_t id, const Control& control) {
       (control.last != 0 ? (!in_parts || control.length <= part_bytes) &&
                                (control.length > 0 || send->cleared == 0)
                          : in_parts && control.length == part_bytes);
-  if (!sound) return wiring_.channel.Reject("a CTS that does not fit its RTS");
-  if (control.length > 0 && !wiring_.running()) return;
+  if (!sound) return shared_.channel.Reject("a CTS that does not fit its RTS");
+  if (control.length > 0 && !shared_.running()) return;
 
   Operation* request = send;
   if (control.last != 0) {
     awaiting_cts_.Remove(send);
     send->stage = Operation::Stage::kOther;
   } else {
-    request = wiring_.core.operations.New();
+    request = shared_.core.operations.New();
     send->touched = true;
   }
   if (control.length == 0) return sender_.Finish(send);
   if (in_parts) return SendPart(request, *send, control.length);
-  sender_.Aim(lane(), *send, *send, IBV_WR_RDMA_WRITE, control.length,
-              control.address, control.rkey);
+  sender_.SetRemoteTarget(lane(), *send, *send, IBV_WR_RDMA_WRITE,
+                          control.length, control.address, control.rkey);
   send->stage = Operation::Stage::kWriting;
   sender_.Submit(lane(), send, /*more=*/false);
 }
@@ -80,7 +80,7 @@ void Rendezvous::OnCts(uint64_t id, const Control& control) {
 void Rendezvous::SendPart(Operation* request, Operation& send, size_t length) {
   Sender::Describe(*request, send, send.cleared, length);
   send.cleared += length;
-  if (wiring_.terms.pad_bytes != 0 &&
+  if (shared_.terms.pad_bytes != 0 &&
       std::cmp_less(request->num_sge, lane().max_send_sge)) {
     request->piece_list[0] = *request->sg_list;
     request->sg_list = request->piece_list;
@@ -88,7 +88,7 @@ void Rendezvous::SendPart(Operation* request, Operation& send, size_t length) {
   }
   request->opcode = IBV_WR_SEND_WITH_IMM;
   request->imm_data =
-      htonl(wiring_.terms.send_epoch + static_cast<uint16_t>(lane().sent++));
+      htonl(shared_.terms.send_epoch + static_cast<uint16_t>(lane().sent++));
   sender_.Submit(lane(), request, /*more=*/false);
 }
 
@@ -97,28 +97,28 @@ void Rendezvous::AbandonSends(const absl::Status& cause) {
 }
 
 void Rendezvous::SendCts(uint64_t rts_id, const Control& control) {
-  sender_.QueueControl(wiring_.core.operations.New(), WireKind::kCts, rts_id,
+  sender_.QueueControl(shared_.core.operations.New(), WireKind::kCts, rts_id,
                        control);
 }
 
 void Rendezvous::Acknowledge(uint64_t rts_id) {
-  if (wiring_.channel.answers_rts()) SendCts(rts_id, {.last = 1});
+  if (shared_.channel.answers_rts()) SendCts(rts_id, {.last = 1});
 }
 
 absl::Status Rendezvous::Receive(Operation* receive) {
-  assert(wiring_.channel.answers_rts() && receive->size > 0);
+  assert(shared_.channel.answers_rts() && receive->size > 0);
   // A peer with handshake version 1 knows only the way that the lanes say.
   const bool in_parts =
       lane().posts_callers_buffers() &&
-      (wiring_.terms.pad_bytes != 0 || !wiring_.terms.peer.extension);
+      (shared_.terms.pad_bytes != 0 || !shared_.terms.peer.extension);
   absl::Status status =
       in_parts ? sender_.Pin(*receive, /*writing=*/true) : OpenWindow(*receive);
   if (!status.ok()) return status;
   if (in_parts && unposted_ == nullptr) unposted_ = receive;
   receive->cleared = receive->arrived = 0;
-  receive->channel = &wiring_.channel;
+  receive->channel = &shared_.channel;
   (in_parts ? incoming_ : awaiting_fin_).PushBack(receive);
-  wiring_.channel.Wake();
+  shared_.channel.Wake();
   return absl::OkStatus();
 }
 
@@ -131,10 +131,10 @@ absl::Status Rendezvous::OpenWindow(Operation& receive) {
   }
   options.remote_write = true;
   options.remote_read = options.remote_atomic = false;
-  MemoryRegistry& memory = wiring_.core.memory;
+  MemoryRegistry& memory = shared_.core.memory;
   Registration* window = memory.Create(receive.data, receive.size, options);
   const absl::StatusOr<ibv_mr*> region =
-      memory.RegionOn(*window, wiring_.link.device());
+      memory.RegionOn(*window, shared_.link.device());
   if (!region.ok()) {
     window->Drop();
     return region.status();
@@ -142,7 +142,7 @@ absl::Status Rendezvous::OpenWindow(Operation& receive) {
   ++receive.holds;
   Operations::ExtrasOf(receive).window = window;
   window->retirement->Await(window->generation,
-                            [&operations = wiring_.core.operations,
+                            [&operations = shared_.core.operations,
                              &receive](const absl::Status& status) {
                               if (status.ok()) operations.DropHold(&receive);
                             });
@@ -157,7 +157,7 @@ void Rendezvous::PostReceives() {
   while (unposted_ != nullptr && lane().receives.HasRoom()) {
     Operation& receive = *unposted_;
     const size_t length = std::min<size_t>(receive.size - receive.cleared,
-                                           wiring_.terms.part_bytes());
+                                           shared_.terms.part_bytes());
     PartBuffer& own = lane().PartBufferOf(parts_posted_);
     own.pad[kPadBytes - 1] = 0;
     ibv_sge pieces[] = {
@@ -166,10 +166,10 @@ void Rendezvous::PostReceives() {
             : receive.local_key.Entry(receive.data + receive.cleared, length),
         lane().own_key().Entry(own.pad, kPadBytes)};
     const int error = lane().receives.PostOne(
-        {pieces, wiring_.terms.pad_bytes != 0 ? size_t{2} : size_t{1}});
+        {pieces, shared_.terms.pad_bytes != 0 ? size_t{2} : size_t{1}});
     lane().NoteRefusal(error != 0);
     if (error != 0) {
-      return wiring_.channel.PostFailed(lane(), Verb::kPostRecv, error);
+      return shared_.channel.PostFailed(lane(), Verb::kPostRecv, error);
     }
     ++parts_posted_;
     receive.touched = receive.zero_copy = true;
@@ -183,20 +183,20 @@ void Rendezvous::PostReceives() {
 uint32_t Rendezvous::NextPartBytes() const {
   const Operation& receive = *incoming_.front();
   return std::min<size_t>(receive.size - receive.arrived,
-                          wiring_.terms.part_bytes());
+                          shared_.terms.part_bytes());
 }
 
 const char* Rendezvous::OnPart(const ibv_wc& completion) {
-  if (wiring_.state == Wiring::State::kConcluded) return nullptr;
+  if (shared_.state == ChannelState::State::kConcluded) return nullptr;
   // A receive is outstanding on this lane only for one of these.
   assert(!incoming_.empty());
   if (completion.opcode != IBV_WC_RECV) return "opcode";
   if (ntohl(completion.imm_data) !=
-      wiring_.terms.receive_epoch + static_cast<uint16_t>(lane().arrived)) {
+      shared_.terms.receive_epoch + static_cast<uint16_t>(lane().arrived)) {
     return "imm_data";
   }
   if (completion.byte_len != NextPartBytes() &&
-      completion.byte_len != NextPartBytes() + wiring_.terms.pad_bytes) {
+      completion.byte_len != NextPartBytes() + shared_.terms.pad_bytes) {
     return "byte_len";
   }
   TakePart();
@@ -220,21 +220,21 @@ void Rendezvous::TakePart() {
   receive.arrived += length;
   assert(receive.arrived <= receive.cleared);
   ++lane().arrived;
-  if (unposted_ != nullptr) wiring_.channel.Wake();
+  if (unposted_ != nullptr) shared_.channel.Wake();
   if (receive.arrived == receive.size) FinishOldest(incoming_);
 }
 
 void Rendezvous::OnFin() {
   if (awaiting_fin_.empty()) {
-    return wiring_.channel.Reject("a FIN for no CTS");
+    return shared_.channel.Reject("a FIN for no CTS");
   }
   FinishOldest(awaiting_fin_);
 }
 
 void Rendezvous::FinishOldest(OperationList& receives) {
   Operation* receive = receives.PopFront();
-  wiring_.counters.bytes_received.Add(static_cast<int64_t>(receive->size));
-  wiring_.core.operations.ConcludeReceive(receive);
+  shared_.counters.bytes_received.Add(static_cast<int64_t>(receive->size));
+  shared_.core.operations.ConcludeReceive(receive);
 }
 
 void Rendezvous::Conclude(const absl::Status& cause) {

@@ -8,9 +8,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "transport/channel/channel_state.h"
 #include "transport/channel/operations.h"
 #include "transport/channel/sender.h"
-#include "transport/channel/wiring.h"
 
 namespace faultline::internal {
 
@@ -20,8 +20,8 @@ namespace faultline::internal {
 // writes, and then sends a FIN.
 class Rendezvous {
  public:
-  Rendezvous(Wiring& wiring, Sender& sender)
-      : wiring_(wiring), sender_(sender) {}
+  Rendezvous(ChannelState& shared, Sender& sender)
+      : shared_(shared), sender_(sender) {}
 
   bool idle() const {
     return awaiting_cts_.empty() && incoming_.empty() && awaiting_fin_.empty();
@@ -56,7 +56,7 @@ class Rendezvous {
   void Conclude(const absl::Status& cause);
 
  private:
-  Lane& lane() const { return wiring_.lane(kPayloads); }
+  Lane& lane() const { return shared_.lane(kPayloads); }
   void SendCts(uint64_t rts_id, const Control& control);
   void SendPart(Operation* request, Operation& send, size_t length);
   absl::Status OpenWindow(Operation& receive);
@@ -64,7 +64,7 @@ class Rendezvous {
   void TakePart();
   void FinishOldest(OperationList& receives);
 
-  Wiring& wiring_;
+  ChannelState& shared_;
   Sender& sender_;
   OperationList awaiting_cts_;
   // Receives whose payload is being written through a key.

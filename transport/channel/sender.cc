@@ -13,29 +13,29 @@
 
 namespace faultline::internal {
 
-Sender::Sender(Wiring& wiring, DeviceQueues& queues)
-    : wiring_(wiring),
+Sender::Sender(ChannelState& shared, DeviceQueues& queues)
+    : shared_(shared),
       device_index_(queues.device().index()),
       buffers_(queues.send_buffers()) {}
 
 void Sender::Start() {
-  const Terms& terms = wiring_.terms;
-  if (const Lane* lane = wiring_.lane_of[kMessages]) {
+  const Terms& terms = shared_.terms;
+  if (const Lane* lane = shared_.lane_of[kMessages]) {
     const uint32_t overhead = sizeof(Header) + terms.trailer_bytes;
     inline_message_limit_ =
         std::min(terms.tagged_eager_limit,
                  lane->inline_bytes - std::min(lane->inline_bytes, overhead));
   }
   if (terms.peer.windows[kOneSided] != 0) {
-    inline_write_limit_ = wiring_.lane(kOneSided).inline_bytes;
+    inline_write_limit_ = shared_.lane(kOneSided).inline_bytes;
   }
   for (int flow = 0; flow < kMatchedFlows; ++flow) {
-    sent_at_start_[flow] = wiring_.peer.sent.sent(static_cast<Flow>(flow));
+    sent_at_start_[flow] = shared_.peer.sent.sent(static_cast<Flow>(flow));
   }
 }
 
 char* Sender::StageInBlock(Operation& operation, size_t bytes, BufferUse use) {
-  assert(bytes <= wiring_.core.layout.message_buffer_bytes());
+  assert(bytes <= shared_.core.layout.message_buffer_bytes());
   operation.block = buffers_.Take(use);
   operation.block_use = use;
   Carry(operation, operation.block.data, bytes, {operation.block.lkey});
@@ -44,7 +44,7 @@ char* Sender::StageInBlock(Operation& operation, size_t bytes, BufferUse use) {
 }
 
 absl::Status Sender::Refusal() const {
-  return buffers_.error().ok() ? wiring_.core.TryAgain(wiring_.peer)
+  return buffers_.error().ok() ? shared_.core.TryAgain(shared_.peer)
                                : buffers_.error();
 }
 
@@ -52,18 +52,18 @@ void Sender::Discard(Operation* operation) {
   if (operation->block.data != nullptr) {
     buffers_.Give(std::exchange(operation->block, {}), operation->block_use);
   }
-  wiring_.core.operations.Free(operation);
+  shared_.core.operations.Free(operation);
 }
 
 absl::Status Sender::PinSlowly(Operation& operation, bool writing) {
-  MemoryRegistry& memory = wiring_.core.memory;
+  MemoryRegistry& memory = shared_.core.memory;
   const auto pin = [&](Registration*& registration, const void* data,
                        size_t size, LocalKey& key) {
     if (registration == nullptr) {
       registration = memory.Borrow(data, size, writing);
     }
     const absl::StatusOr<ibv_mr*> region =
-        memory.RegionOn(*registration, wiring_.link.device());
+        memory.RegionOn(*registration, shared_.link.device());
     if (region.ok()) key = registration->KeyIn(**region);
     return region.status();
   };
@@ -99,10 +99,10 @@ void Sender::Describe(Operation& request, const Operation& source,
   }
 }
 
-void Sender::Aim(Lane& lane, Operation& request, Operation& source,
-                 ibv_wr_opcode opcode, size_t length, uint64_t address,
-                 uint32_t rkey) {
-  const size_t most = wiring_.terms.max_message_bytes;
+void Sender::SetRemoteTarget(Lane& lane, Operation& request, Operation& source,
+                             ibv_wr_opcode opcode, size_t length,
+                             uint64_t address, uint32_t rkey) {
+  const size_t most = shared_.terms.max_message_bytes;
   size_t offset = 0;
   const auto aim = [&](Operation& part, size_t bytes) {
     Describe(part, source, offset, bytes);
@@ -111,7 +111,7 @@ void Sender::Aim(Lane& lane, Operation& request, Operation& source,
     offset += bytes;
   };
   while (length - offset > most) {
-    Operation* part = wiring_.core.operations.New();
+    Operation* part = shared_.core.operations.New();
     aim(*part, most);
     lane.sends.Add(part);
     source.touched = true;
@@ -122,8 +122,8 @@ void Sender::Aim(Lane& lane, Operation& request, Operation& source,
 void Sender::SendMessage(Flow flow, Operation* operation, char* staged,
                          WireKind kind, uint32_t matching_context, uint64_t tag,
                          bool more) {
-  Lane& carrier = wiring_.lane(flow);
-  const Trailer trailer = {carrier.sent++, wiring_.terms.send_epoch};
+  Lane& carrier = shared_.lane(flow);
+  const Trailer trailer = {carrier.sent++, shared_.terms.send_epoch};
   const Header header = {.epoch = trailer.epoch,
                          .sequence = static_cast<uint16_t>(trailer.count),
                          .kind = kind,
@@ -131,41 +131,41 @@ void Sender::SendMessage(Flow flow, Operation* operation, char* staged,
                          .matching_context = matching_context,
                          .tag = tag};
   std::memcpy(staged, &header, sizeof header);
-  if (wiring_.terms.trailer_bytes != 0) {
+  if (shared_.terms.trailer_bytes != 0) {
     std::memcpy(staged + header.length - sizeof trailer, &trailer,
                 sizeof trailer);
   }
   if (flow == kMessages) {
-    wiring_.peer.sent.NoteMessage(
+    shared_.peer.sent.NoteMessage(
         tag, kind == WireKind::kActive ? Label::kActive : matching_context);
   } else if (flow != kControl) {
-    wiring_.peer.sent.NoteCookie(flow);
+    shared_.peer.sent.NoteCookie(flow);
   }
   operation->opcode = IBV_WR_SEND;
-  wiring_.credits.Spend(flow);
+  shared_.credits.Spend(flow);
   Submit(carrier, operation, more);
 }
 
 void Sender::SendImmediate(Flow flow, Operation* operation, uint32_t cookie,
                            bool more) {
   operation->imm_data = htonl(cookie);
-  ++wiring_.lane(flow).sent;
-  wiring_.peer.sent.NoteCookie(flow);
-  wiring_.credits.Spend(flow);
-  Submit(wiring_.lane(flow), operation, more);
+  ++shared_.lane(flow).sent;
+  shared_.peer.sent.NoteCookie(flow);
+  shared_.credits.Spend(flow);
+  Submit(shared_.lane(flow), operation, more);
 }
 
 void Sender::Submit(Lane& lane, Operation* operation, bool more) {
-  assert(wiring_.state != Wiring::State::kConcluded);
-  operation->channel = &wiring_.channel;
+  assert(shared_.state != ChannelState::State::kConcluded);
+  operation->channel = &shared_.channel;
   lane.sends.Add(operation);
   if (operation->injected) lane.sends.NoteInjected();
-  if (more) return wiring_.channel.Wake();
+  if (more) return shared_.channel.Wake();
   Post(lane);
 }
 
 void Sender::SubmitMarker(Lane& lane, Operation* operation) {
-  CarryNothing(*operation);
+  ClearSgList(*operation);
   operation->opcode = IBV_WR_RDMA_WRITE;
   operation->send_flags = IBV_SEND_SIGNALED;
   operation->wr.rdma = {};
@@ -173,24 +173,24 @@ void Sender::SubmitMarker(Lane& lane, Operation* operation) {
 }
 
 inline void Sender::Post(Lane& lane) {
-  if (!wiring_.may_post()) [[unlikely]] {
+  if (!shared_.may_post()) [[unlikely]] {
     return;
   }
   if (const int error = lane.sends.Post()) [[unlikely]] {
-    wiring_.channel.PostFailed(lane, Verb::kPostSend, error);
+    shared_.channel.PostFailed(lane, Verb::kPostSend, error);
   }
 }
 
 void Sender::PostQueued() {
-  for (const std::unique_ptr<Lane>& lane : wiring_.lanes) {
-    if (lane->sends.has_queued() && !wiring_.channel.blocked()) Post(*lane);
+  for (const std::unique_ptr<Lane>& lane : shared_.lanes) {
+    if (lane->sends.has_queued() && !shared_.channel.blocked()) Post(*lane);
   }
 }
 
 void Sender::QueueRefused(Lane& lane, const InlineRequest& request,
                           int result) {
   const int error = ErrnoOf(Verb::kPostSend, result);
-  Operation* copy = wiring_.core.operations.New();
+  Operation* copy = shared_.core.operations.New();
   copy->opcode = request.opcode;
   copy->wr = request.wr;
   copy->injected = true;
@@ -199,28 +199,28 @@ void Sender::QueueRefused(Lane& lane, const InlineRequest& request,
               reinterpret_cast<const void*>(request.piece.addr),
               request.piece.length);
   Submit(lane, copy, /*more=*/true);
-  wiring_.channel.PostFailed(lane, Verb::kPostSend, error);
+  shared_.channel.PostFailed(lane, Verb::kPostSend, error);
 }
 
 // The message waits in the carrier's staging area until it has a credit.
 void Sender::QueueControl(Operation* carrier, WireKind kind, uint64_t tag,
                           const Control& control) {
-  assert(wiring_.state != Wiring::State::kConcluded);
+  assert(shared_.state != ChannelState::State::kConcluded);
   const Header header = {.kind = kind, .tag = tag};
   std::memcpy(carrier->staging, &header, sizeof header);
   std::memcpy(carrier->staging + sizeof header, &control, sizeof control);
   controls_.PushBack(carrier);
-  wiring_.channel.Wake();
+  shared_.channel.Wake();
 }
 
 void Sender::SendControls(bool may_send_credits) {
-  if (!wiring_.may_post()) return;
+  if (!shared_.may_post()) return;
   if (controls_.empty()) {
-    if (!may_send_credits || !wiring_.credits.AreDue()) return;
-    QueueControl(wiring_.core.operations.New(), WireKind::kCredits, 0, {});
+    if (!may_send_credits || !shared_.credits.AreDue()) return;
+    QueueControl(shared_.core.operations.New(), WireKind::kCredits, 0, {});
   }
   // A credit promises a receive, so the receives go first.
-  for (const std::unique_ptr<Lane>& lane : wiring_.lanes) {
+  for (const std::unique_ptr<Lane>& lane : shared_.lanes) {
     if (lane->posts_callers_buffers()) continue;
     const int error = lane->receives.Replenish();
     // That lane's try ends only with its message.
@@ -228,22 +228,22 @@ void Sender::SendControls(bool may_send_credits) {
       lane->NoteRefusal(error != 0);
     }
     if (error != 0) {
-      return wiring_.channel.PostFailed(*lane, Verb::kPostRecv, error);
+      return shared_.channel.PostFailed(*lane, Verb::kPostRecv, error);
     }
   }
-  while (wiring_.may_post() && !controls_.empty() && MaySendControl()) {
+  while (shared_.may_post() && !controls_.empty() && MaySendControl()) {
     if (SendControl(controls_.front())) continue;
     // Otherwise one is on its way, whose completion brings its buffer back.
     if (buffers_.error().ok()) break;
-    wiring_.lane(kControl).NoteRefusal(true);
-    return wiring_.channel.RetryLater();
+    shared_.lane(kControl).NoteRefusal(true);
+    return shared_.channel.RetryLater();
   }
-  wiring_.lane(kControl).NoteRefusal(false);
+  shared_.lane(kControl).NoteRefusal(false);
 }
 
 bool Sender::MaySendControl() const {
-  return wiring_.credits.HasForControl() &&
-         wiring_.lane(kControl).sends.HasRoom();
+  return shared_.credits.HasForControl() &&
+         shared_.lane(kControl).sends.HasRoom();
 }
 
 bool Sender::SendControl(Operation* carrier) {
@@ -253,9 +253,9 @@ bool Sender::SendControl(Operation* carrier) {
       kControl, *carrier, sizeof header + sizeof control, BufferUse::kControl);
   if (staged == nullptr) return false;
   controls_.Remove(carrier);
-  wiring_.credits.Grant(control.credits);
-  for (size_t i = 0; i < wiring_.lanes.size(); ++i) {
-    control.sent[i] = static_cast<uint16_t>(wiring_.lanes[i]->sent);
+  shared_.credits.Grant(control.credits);
+  for (size_t i = 0; i < shared_.lanes.size(); ++i) {
+    control.sent[i] = static_cast<uint16_t>(shared_.lanes[i]->sent);
   }
   std::memcpy(staged + sizeof header, &control, sizeof control);
   if (header.kind == WireKind::kGoodbye || std::exchange(probing_, false)) {
@@ -267,14 +267,14 @@ bool Sender::SendControl(Operation* carrier) {
 }
 
 void Sender::SendProbe() {
-  if (!wiring_.may_post()) return;
-  Lane& lane = wiring_.lane(kControl);
+  if (!shared_.may_post()) return;
+  Lane& lane = shared_.lane(kControl);
   if (controls_.empty() && MaySendControl()) {
     probing_ = true;
-    QueueControl(wiring_.core.operations.New(), WireKind::kCredits, 0, {});
+    QueueControl(shared_.core.operations.New(), WireKind::kCredits, 0, {});
   } else if (!lane.sends.awaits_completion()) {
     // The peer is making no progress, but its NIC can answer.
-    SubmitMarker(lane, wiring_.core.operations.New());
+    SubmitMarker(lane, shared_.core.operations.New());
   }
 }
 
@@ -285,7 +285,7 @@ void Sender::HoldUpFlushes(Operation* send) {
 
 void Sender::AddBarrier(Operation* barrier) {
   assert(holds_up_flushes());
-  barrier->channel = &wiring_.channel;
+  barrier->channel = &shared_.channel;
   flush_order_.PushBack(barrier);
 }
 
@@ -300,7 +300,7 @@ void Sender::ReleaseBarriers(Operation* send, const absl::Status& status) {
     if (status.ok() && (!first || each->holds_up_flushes)) return;
     if (each->holds_up_flushes) continue;
     flush_order_.Remove(each);
-    wiring_.core.operations.Conclude(
+    shared_.core.operations.Conclude(
         each, status, status.ok() ? Outcome::kDone : Outcome::kUnknown);
   }
 }
@@ -312,12 +312,12 @@ void Sender::OnCompletion(Lane& lane, const ibv_wc& completion) {
   const WorkId id(completion.wr_id);
   SendQueue& sends = lane.sends;
   if (!sends.IsOutstanding(id)) [[unlikely]] {
-    return wiring_.counters.bad_completions.Add();
+    return shared_.counters.bad_completions.Add();
   }
   if (completion.status != IBV_WC_SUCCESS || !lane.trusts_sends) [[unlikely]] {
-    Distrust(lane);
+    StopTrustingCompletions(lane);
     sends.NoteFlushed(id);
-    return wiring_.channel.OnError(lane, completion);
+    return shared_.channel.OnError(lane, completion);
   }
   const Operation* signalled = sends.NextSignalled();
   const char* wrong = nullptr;
@@ -329,27 +329,27 @@ void Sender::OnCompletion(Lane& lane, const ibv_wc& completion) {
     wrong = "opcode";
   }
   if (wrong != nullptr) [[unlikely]] {
-    Distrust(lane);
-    return wiring_.channel.BadCompletion(lane, completion, wrong);
+    StopTrustingCompletions(lane);
+    return shared_.channel.BadCompletion(lane, completion, wrong);
   }
-  ++wiring_.activity;
+  ++shared_.activity;
   sends.FreeSlots(id);
   for (bool last = false; !last;) {
     Operation* operation = sends.TakePosted();
     last = operation == signalled;
     if (operation->block.data == nullptr && !operation->holds_up_flushes &&
         operation->stage == Operation::Stage::kOther) [[likely]] {
-      wiring_.core.operations.Succeed(operation);
+      shared_.core.operations.Succeed(operation);
     } else {
       Finish(operation);
     }
   }
-  if (sends.has_queued() || !controls_.empty() || wiring_.watches_completions) {
-    wiring_.channel.Wake();
+  if (sends.has_queued() || !controls_.empty() || shared_.watches_completions) {
+    shared_.channel.Wake();
   }
 }
 
-void Sender::Distrust(Lane& lane) {
+void Sender::StopTrustingCompletions(Lane& lane) {
   if (!std::exchange(lane.trusts_sends, false)) return;
   lane.unacknowledged = lane.sends.unconfirmed();
   injection_lost_ |= lane.sends.has_unconfirmed_injection();
@@ -369,13 +369,13 @@ void Sender::Finish(Operation* operation) {
     return QueueControl(operation, WireKind::kFin, 0, {});
   }
   if (operation->holds_up_flushes) ReleaseBarriers(operation, absl::OkStatus());
-  wiring_.core.operations.Succeed(operation);
+  shared_.core.operations.Succeed(operation);
 }
 
 void Sender::NoteLoss(const absl::Status& cause) {
   users_work_lost_ = true;
-  wiring_.peer.lost.Update(cause);
-  wiring_.core.lost.Update(cause);
+  shared_.peer.lost.Update(cause);
+  shared_.core.lost.Update(cause);
 }
 
 void Sender::Abort(Operation* operation, const absl::Status& cause) {
@@ -391,13 +391,13 @@ void Sender::Abort(Operation* operation, const absl::Status& cause) {
     held_.PushBack(operation);
   }
   const bool unknown = operation->touched && !operation->harmless;
-  wiring_.core.operations.Conclude(
+  shared_.core.operations.Conclude(
       operation, cause, unknown ? Outcome::kUnknown : Outcome::kFailed);
 }
 
 void Sender::Conclude(const absl::Status& cause) {
-  for (const std::unique_ptr<Lane>& lane : wiring_.lanes) {
-    Distrust(*lane);
+  for (const std::unique_ptr<Lane>& lane : shared_.lanes) {
+    StopTrustingCompletions(*lane);
     while (Operation* operation = lane->sends.TakePosted()) {
       operation->touched = true;
       operation->harmless |= operation->wr_id == lane->refused_id;
@@ -409,26 +409,25 @@ void Sender::Conclude(const absl::Status& cause) {
   assert(flush_order_.empty());
   if (std::exchange(injection_lost_, false)) NoteLoss(cause);
 
-  if (wiring_.peer.channel != &wiring_.channel) return;
+  if (shared_.peer.channel != &shared_.channel) return;
   for (const Flow flow : {kSignals, kMessages, kOneSided}) {
-    const uint64_t sent = wiring_.peer.sent.sent(flow) - sent_at_start_[flow];
+    const uint64_t sent = shared_.peer.sent.sent(flow) - sent_at_start_[flow];
     if (sent == 0) continue;
     const uint64_t doubtful =
-        users_work_lost_ ? wiring_.lane(flow).unacknowledged : 0;
-    if (doubtful < sent) wiring_.peer.sent.Confirm(flow, doubtful);
+        users_work_lost_ ? shared_.lane(flow).unacknowledged : 0;
+    if (doubtful < sent) shared_.peer.sent.Confirm(flow, doubtful);
   }
 }
 
 void Sender::ReportHeld() {
-  for (Operation* held = held_.front(); held != nullptr;
-       held = OperationList::Next(held)) {
-    wiring_.core.operations.ReportUnreleased(held);
+  for (Operation* held : held_) {
+    shared_.core.operations.ReportUnreleased(held);
   }
 }
 
 void Sender::Release() {
   while (Operation* held = held_.PopFront()) {
-    wiring_.core.operations.DropHold(held);
+    shared_.core.operations.DropHold(held);
   }
   for (const HeldBlock& held : held_blocks_) {
     buffers_.Give(held.block, held.use);

@@ -11,10 +11,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "transport/channel/channel_state.h"
 #include "transport/channel/injection.h"
 #include "transport/channel/operations.h"
 #include "transport/channel/send_buffers.h"
-#include "transport/channel/wiring.h"
 #include "transport/memory/copy.h"
 
 namespace faultline::internal {
@@ -23,7 +23,7 @@ namespace faultline::internal {
 // there is somewhere to stage the bytes.
 class Sender {
  public:
-  Sender(Wiring& wiring, DeviceQueues& queues);
+  Sender(ChannelState& shared, DeviceQueues& queues);
 
   // The connection has started, on its terms.
   void Start();
@@ -42,8 +42,8 @@ class Sender {
   // The same for a message of `bytes`, its header included, and a trailer.
   char* StageMessage(Flow flow, Operation& operation, size_t bytes,
                      BufferUse use = BufferUse::kRequest) {
-    return Stage(wiring_.lane(flow), operation,
-                 bytes + wiring_.terms.trailer_bytes, use);
+    return Stage(shared_.lane(flow), operation,
+                 bytes + shared_.terms.trailer_bytes, use);
   }
   char* StageInBlock(Operation& operation, size_t bytes,
                      BufferUse use = BufferUse::kRequest);
@@ -69,12 +69,12 @@ class Sender {
   // Makes `request` an RDMA read or write of the first `length` bytes of
   // `source`. Beyond the largest message, it gets only the last part, and
   // requests for the others are queued now.
-  void Aim(Lane& lane, Operation& request, Operation& source,
-           ibv_wr_opcode opcode, size_t length, uint64_t address,
-           uint32_t rkey);
+  void SetRemoteTarget(Lane& lane, Operation& request, Operation& source,
+                       ibv_wr_opcode opcode, size_t length, uint64_t address,
+                       uint32_t rkey);
   // Leaves a request with no bytes. irdma reads the first entry of any list
   // that is not null, whatever its length.
-  static void CarryNothing(Operation& request) {
+  static void ClearSgList(Operation& request) {
     request.sg_list = nullptr;
     request.num_sge = 0;
     request.send_flags = 0;
@@ -84,24 +84,24 @@ class Sender {
   // nobody waits for.
 
   bool CanInjectMessage(size_t size) const {
-    return size - 1 < inline_message_limit_ && wiring_.credits.Has(kMessages) &&
-           wiring_.lane(kMessages).sends.CanInject();
+    return size - 1 < inline_message_limit_ && shared_.credits.Has(kMessages) &&
+           shared_.lane(kMessages).sends.CanInject();
   }
   [[gnu::always_inline]] void InjectMessage(InlineMessage& request,
                                             uint32_t matching_context,
                                             uint64_t tag, const void* data,
                                             size_t size) {
-    Wiring& wiring = wiring_;
-    Lane& carrier = wiring.lane(kMessages);
-    const Trailer trailer = {carrier.sent++, wiring.terms.send_epoch};
-    wiring.counters.bytes_sent.Add(static_cast<int64_t>(size));
-    wiring.peer.sent.NoteMessage(tag, matching_context);
-    wiring.credits.Spend(kMessages);
+    ChannelState& shared = shared_;
+    Lane& carrier = shared.lane(kMessages);
+    const Trailer trailer = {carrier.sent++, shared.terms.send_epoch};
+    shared.counters.bytes_sent.Add(static_cast<int64_t>(size));
+    shared.peer.sent.NoteMessage(tag, matching_context);
+    shared.credits.Spend(kMessages);
     Header& header = request.header;
     header.epoch = trailer.epoch;
     header.sequence = static_cast<uint16_t>(trailer.count);
     header.length = request.piece.length =
-        sizeof header + size + wiring.terms.trailer_bytes;
+        sizeof header + size + shared.terms.trailer_bytes;
     header.matching_context = matching_context;
     header.tag = tag;
     std::memcpy(request.payload + size, &trailer, sizeof trailer);
@@ -110,24 +110,24 @@ class Sender {
   }
   bool CanInjectWrite(size_t size) const {
     return size - 1 < inline_write_limit_ &&
-           wiring_.lane(kOneSided).sends.CanInject();
+           shared_.lane(kOneSided).sends.CanInject();
   }
   [[gnu::always_inline]] void InjectWrite(InlineRequest& request,
                                           const void* data, size_t size,
                                           uint64_t address, uint32_t rkey) {
-    wiring_.counters.bytes_sent.Add(static_cast<int64_t>(size));
+    shared_.counters.bytes_sent.Add(static_cast<int64_t>(size));
     request.wr.rdma.remote_addr = address;
     request.wr.rdma.rkey = rkey;
     request.piece.addr = reinterpret_cast<uintptr_t>(data);
     request.piece.length = static_cast<uint32_t>(size);
-    Inject(wiring_.lane(kOneSided), request);
+    Inject(shared_.lane(kOneSided), request);
   }
 
   // Submitting.
 
   // Whether the peer has a receive for a message, and this end a slot.
   bool CanSend(Flow flow) const {
-    return wiring_.credits.Has(flow) && wiring_.lane(flow).sends.HasRoom();
+    return shared_.credits.Has(flow) && shared_.lane(flow).sends.HasRoom();
   }
   // Writes the header and trailer of what StageMessage gave, and sends it with
   // a credit.
@@ -195,12 +195,12 @@ class Sender {
   void Post(Lane& lane);
   bool MaySendControl() const;
   bool SendControl(Operation* carrier);
-  [[gnu::cold]] void Distrust(Lane& lane);
+  [[gnu::cold]] void StopTrustingCompletions(Lane& lane);
   void ReleaseBarriers(Operation* send, const absl::Status& status);
   // An injected operation may not have arrived.
   void NoteLoss(const absl::Status& cause);
 
-  Wiring& wiring_;
+  ChannelState& shared_;
   size_t inline_message_limit_ = 0;
   size_t inline_write_limit_ = 0;
   const uint32_t device_index_;

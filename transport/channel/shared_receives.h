@@ -55,7 +55,7 @@ class SharedReceives {
   // Which lane's SRQ a completion claims to be from.
   static int LaneOf(WorkId id) { return id.sequence() % kLaneModulus; }
 
-  const Shared<ibv_srq>& srq() const { return srq_; }
+  const SharedHandle<ibv_srq>& srq() const { return srq_; }
 
   // The buffer that `id` names, which stays as it is until the next Replenish.
   // Null unless that very post is outstanding.
@@ -107,7 +107,7 @@ class SharedReceives {
   uint64_t& postings_;
   BlockPool pool_;
   Block block_;
-  Shared<ibv_srq> srq_;
+  SharedHandle<ibv_srq> srq_;
   std::vector<Slot> slots_;
   std::vector<uint32_t> idle_;
   // Epochs and sequences, sorted.

@@ -40,11 +40,17 @@ cc_test(
     name = "connection_test",
     size = "small",
     srcs = [
+        "retries.h",
+        "retries_test.cc",
         "settlement.h",
         "settlement_test.cc",
     ],
     deps = [
+        "//transport:options",
+        "//transport/device",
         "//transport/testing:explore",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/time",
         "@com_google_googletest//:gtest_main",
     ],
 )

@@ -1,6 +1,7 @@
 #include "transport/connection/attempt.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cerrno>
 #include <utility>
 #include <variant>
@@ -43,22 +44,22 @@ int AttemptsWorth(const absl::Status& cause, size_t ports) {
 }
 
 Attempt::Attempt(Environment& env, const Introduction& self,
-                 std::unique_ptr<Wire> wire, std::optional<Offer> offer,
-                 absl::Time deadline)
+                 std::unique_ptr<HandshakeStream> stream,
+                 std::optional<Offer> offer, absl::Time deadline)
     : env_(env),
       self_(self),
-      wire_(std::move(wire)),
+      stream_(std::move(stream)),
       dialer_(offer.has_value()),
       deadline_(deadline),
       stage_(dialer_ ? Stage::kStart : Stage::kAwaitHello),
       offer_(std::move(offer).value_or(Offer())) {}
 
-Attempt::Progress Attempt::Advance(Actor& owner) {
+Attempt::Progress Attempt::Advance(EventHandler& owner) {
   if (stage_ == Stage::kStart) {
     stage_ = Stage::kAwaitWelcome;
-    wire_->Send(Hello{.instance = self_.instance,
-                      .nonce = NewNonce(),
-                      .description = self_.description});
+    stream_->Send(Hello{.instance = self_.instance,
+                        .nonce = NewNonce(),
+                        .description = self_.description});
   }
   // First, so that no message is acted on for a connection that has failed.
   FollowConnection();
@@ -70,18 +71,19 @@ Attempt::Progress Attempt::Advance(Actor& owner) {
         {.cause = absl::DeadlineExceededError(
              proving ? "the handshake timed out: the peer's NIC did not answer"
                      : "the handshake timed out"),
-         .vague = !proving});
+         .inconclusive = !proving});
   }
   if (over()) {
     return stage_ == Stage::kDone ? Progress::kDone : Progress::kFailed;
   }
-  wire_->Await(owner);
+  stream_->Await(owner);
   owner.WakeAt(deadline_);
   return stage_ == Stage::kNeedsConnection ? Progress::kNeedsConnection
                                            : Progress::kWaiting;
 }
 
 void Attempt::Attach(Connection& connection, size_t ports) {
+  assert(stage_ == Stage::kNeedsConnection && connection_ == nullptr);
   ports_ = ports;
   connection_ = &connection;
   stage_ = Stage::kPreparing;
@@ -91,7 +93,7 @@ void Attempt::Abort(AttemptFailure failure) {
   if (stage_ == Stage::kFailed) return;
   stage_ = Stage::kFailed;
   failure_ = std::move(failure);
-  wire_->Send(Reject{
+  stream_->Send(Reject{
       .code = failure_.cause.code(),
       .attempts = static_cast<uint8_t>(std::min(failure_.attempts, 255)),
       .reason =
@@ -115,7 +117,7 @@ Agreement Attempt::agreement() const {
 
 void Attempt::ReadMessages() {
   while (!over()) {
-    absl::StatusOr<std::optional<Message>> message = wire_->Receive();
+    absl::StatusOr<std::optional<Message>> message = stream_->Receive();
     if (!message.ok()) return Refuse(message.status());
     if (!message->has_value()) return;
     Handle(**std::move(message));
@@ -125,11 +127,12 @@ void Attempt::ReadMessages() {
 void Attempt::Handle(Message message) {
   if (auto* reject = std::get_if<Reject>(&message)) {
     stage_ = Stage::kFailed;
-    failure_ = {.cause = absl::Status(reject->code,
-                                      absl::StrCat("the peer refused: ",
-                                                   Printable(reject->reason))),
-                .attempts = reject->attempts,
-                .vague = reject->code == absl::StatusCode::kAlreadyExists};
+    failure_ = {
+        .cause = absl::Status(
+            reject->code,
+            absl::StrCat("the peer refused: ", Printable(reject->reason))),
+        .attempts = reject->attempts,
+        .inconclusive = reject->code == absl::StatusCode::kAlreadyExists};
   } else if (auto* hello = std::get_if<Hello>(&message);
              hello != nullptr && stage_ == Stage::kAwaitHello) {
     OnHello(std::move(*hello));
@@ -174,11 +177,11 @@ void Attempt::FollowConnection() {
     // InfiniBand takes any LID, so RTS does not show that a path leads
     // anywhere.
     stage_ = dialer_ ? Stage::kProving : Stage::kAwaitConfirm;
-    return dialer_ ? connection_->Probe() : wire_->Send(accept_);
+    return dialer_ ? connection_->Probe() : stream_->Send(accept_);
   }
   if (stage_ == Stage::kProving && connection_->path_proven()) {
     stage_ = Stage::kConfirming;
-    wire_->Send(Confirm());
+    stream_->Send(Confirm());
   }
 }
 
@@ -187,13 +190,13 @@ void Attempt::CheckStream() {
   // The probe tells the acceptor all that Confirm does, so it may hang up.
   if (stage_ == Stage::kProving) return;
   if (stage_ == Stage::kConfirming &&
-      (wire_->flushed() || !wire_->ended().ok())) {
+      (stream_->flushed() || !stream_->ended().ok())) {
     stage_ = Stage::kDone;
     return;
   }
   // If only Confirm was lost, the peer is ready and its first message says so.
-  if (wire_->ended().ok() || (awaits_confirm() && wire_->flushed())) return;
-  Abort({.cause = wire_->ended(), .vague = true});
+  if (stream_->ended().ok() || (awaits_confirm() && stream_->flushed())) return;
+  Abort({.cause = stream_->ended(), .inconclusive = true});
 }
 
 Nonce Attempt::NewNonce() {
@@ -201,6 +204,7 @@ Nonce Attempt::NewNonce() {
 }
 
 Side Attempt::OwnSide() const {
+  assert(connection_->set_up() == Connection::SetUp::kPrepared);
   const QueuePairs& qps = connection_->queue_pairs();
   return {
       .address = qps.path.address,
@@ -247,7 +251,7 @@ void Attempt::SendOffer() {
     }
   }
   stage_ = Stage::kAwaitAccept;
-  wire_->Send(offer_);
+  stream_->Send(offer_);
 }
 
 std::optional<uint32_t> Attempt::DrawPsn(size_t lane, Direction direction) {
@@ -287,10 +291,10 @@ void Attempt::OnHello(Hello hello) {
   version_ = version;
   peer_ = {hello.instance, std::move(hello.description)};
   stage_ = Stage::kAwaitOffer;
-  wire_->Send(Welcome{.version = version,
-                      .instance = self_.instance,
-                      .nonce = NewNonce(),
-                      .description = self_.description});
+  stream_->Send(Welcome{.version = version,
+                        .instance = self_.instance,
+                        .nonce = NewNonce(),
+                        .description = self_.description});
 }
 
 void Attempt::AnswerOffer() {
@@ -304,7 +308,7 @@ void Attempt::AnswerOffer() {
       env_.counters->psn_vetoes.Add();
       if (++vetoes_ > kMaxVetoes) return Abort({.cause = NoFreePsn()});
       stage_ = Stage::kAwaitNewOffer;
-      return wire_->Send(Veto());
+      return stream_->Send(Veto());
     }
     const Offer::Lane& lane = offer_.lanes[i];
     accept_.lanes.push_back(

@@ -11,20 +11,12 @@
 #include "absl/time/time.h"
 #include "transport/connection/connection.h"
 #include "transport/connection/data_plane.h"
+#include "transport/connection/retries.h"
 #include "transport/device/environment.h"
 #include "transport/handshake/messages.h"
-#include "transport/handshake/wire.h"
+#include "transport/handshake/stream.h"
 
 namespace faultline::internal {
-
-struct AttemptFailure {
-  absl::Status cause;
-  FaultSide side = FaultSide::kPeer;
-  // How many attempts this cause is worth; 0 for as many as time allows.
-  int attempts = 0;
-  // The cause says only that the peer was not there, or not yet.
-  bool vague = false;
-};
 
 // The same attributes would be refused again, so such a cause is worth one
 // attempt on each port.
@@ -50,18 +42,18 @@ class Attempt {
 
   // With an `offer` it dials, and fills in the offer's epoch, side and lanes.
   Attempt(Environment& env, const Introduction& self,
-          std::unique_ptr<Wire> wire, std::optional<Offer> offer,
+          std::unique_ptr<HandshakeStream> stream, std::optional<Offer> offer,
           absl::Time deadline);
 
   // Has `owner` woken when there is more to do.
-  Progress Advance(Actor& owner);
+  Progress Advance(EventHandler& owner);
   // `connection` must outlive the attempt, and wake its owner. It is on one of
   // `ports` that could be tried.
   void Attach(Connection& connection, size_t ports);
   // Fails the attempt, and tells the peer why if it can.
   void Abort(AttemptFailure failure);
 
-  Wire& wire() { return *wire_; }
+  HandshakeStream& stream() { return *stream_; }
   bool dialer() const { return dialer_; }
   bool attached() const { return connection_ != nullptr; }
   // Whether data from the peer would show that it is done.
@@ -78,7 +70,7 @@ class Attempt {
             dialer_ ? std::nullopt : std::optional(origin()),
             offer_.reconnecting};
   }
-  Origin origin() const { return {peer_.instance, offer_.endpoint}; }
+  OriginId origin() const { return {peer_.instance, offer_.endpoint}; }
   const Offer& offer() const { return offer_; }
 
  private:
@@ -124,7 +116,7 @@ class Attempt {
 
   Environment& env_;
   const Introduction& self_;
-  const std::unique_ptr<Wire> wire_;
+  const std::unique_ptr<HandshakeStream> stream_;
   const bool dialer_;
   const absl::Time deadline_;
   Stage stage_;

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cassert>
 #include <cerrno>
-#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "transport/connection/registry.h"
+#include "transport/connection/connection_table.h"
 #include "transport/device/leak.h"
 #include "transport/verbs/names.h"
 #include "transport/verbs/verb_status.h"
@@ -17,27 +16,26 @@ namespace {
 
 constexpr int kMaxReadDepth = 16;
 
-bool SameNeeds(const ibv_qp_init_attr& a, const ibv_qp_init_attr& b) {
-  return a.send_cq == b.send_cq && a.recv_cq == b.recv_cq && a.srq == b.srq &&
-         std::memcmp(&a.cap, &b.cap, sizeof(a.cap)) == 0;
+absl::Status OutOfTime() {
+  return absl::DeadlineExceededError("the graceful close ran out of time");
 }
 
 }  // namespace
 
-Connection::Connection(Registry& registry, uint64_t id, LocalPort port,
+Connection::Connection(ConnectionTable& table, uint64_t id, LocalPort port,
                        EndpointId endpoint,
                        std::shared_ptr<EndpointCounters> counters)
-    : Actor(*registry.env().loop),
-      registry_(registry),
-      env_(registry.env()),
+    : EventHandler(*table.env().loop),
+      table_(table),
+      env_(table.env()),
       id_(id),
       endpoint_(endpoint),
       counters_(std::move(counters)),
       port_(std::move(port)),
-      retired_(registry.retired(*port_.device)) {}
+      owned_(table, *this) {}
 
 Connection::~Connection() {
-  if (traffic_ != nullptr) LeakOnPurpose(traffic_.release());
+  if (channel_ != nullptr) LeakOnPurpose(channel_.release());
 }
 
 absl::Status Connection::Admit(const PeerIntroduction& introduction,
@@ -45,9 +43,9 @@ absl::Status Connection::Admit(const PeerIntroduction& introduction,
                                const BootstrapEnds& bootstrap,
                                std::vector<SpareQp> spares) {
   absl::StatusOr<Admission> admission =
-      registry_.data_plane().Admit(*this, introduction);
+      table_.data_plane().Admit(*this, introduction);
   if (!admission.ok()) return admission.status();
-  traffic_ = std::move(admission->traffic);
+  channel_ = std::move(admission->channel);
   parameters_ = std::move(admission->parameters);
 
   const ibv_device_attr& attr = device().attr();
@@ -63,61 +61,21 @@ absl::Status Connection::Admit(const PeerIntroduction& introduction,
       .bootstrap = bootstrap,
       .read_depth = static_cast<uint8_t>(std::min(
           {attr.max_qp_rd_atom, attr.max_qp_init_rd_atom, kMaxReadDepth}))});
-  for (QpSpec& spec : admission->lanes) PlanLane(std::move(spec), spares);
+  for (QpSpec& spec : admission->lanes) {
+    owned_.Plan(*qps_, std::move(spec), spares);
+  }
   Call(WorkKind::kSetUp, &QueuePairs::Prepare);
   return absl::OkStatus();
-}
-
-void Connection::PlanLane(QpSpec spec, std::vector<SpareQp>& spares) {
-  QueuePairs::Lane& plan = qps_->lanes.emplace_back();
-  plan.request.qp_type = IBV_QPT_RC;
-  plan.request.send_cq = spec.send_cq.get();
-  plan.request.recv_cq = spec.recv_cq.get();
-  plan.request.srq = spec.srq.get();
-  plan.request.cap = spec.cap;
-  plan.access = spec.access;
-  if (device().attr().atomic_cap == IBV_ATOMIC_NONE) {
-    plan.access &= ~unsigned{IBV_ACCESS_REMOTE_ATOMIC};
-  }
-  plan.service_level =
-      static_cast<uint8_t>(spec.service_level < 0 ? env_.network->service_level
-                                                  : spec.service_level);
-
-  Lane& lane = lanes_.emplace_back();
-  lane.spec = std::move(spec);
-  for (SpareQp& spare : spares) {
-    if (!spare.qp || !SameNeeds(spare.request, plan.request)) continue;
-    lane.qp = std::exchange(spare.qp, {});
-    plan.qp = lane.qp.get();
-    plan.granted = spare.granted;
-    registry_.RouteEvents(plan.qp, this);
-    env_.counters->rearmed_queue_pairs.Add();
-    break;
-  }
-}
-
-// A QP is owned from the moment that it exists, so a failure at any later step
-// rolls back through the same teardown as a close.
-void Connection::AdoptNewQps() {
-  for (size_t i = 0; i < lanes_.size(); ++i) {
-    Lane& lane = lanes_[i];
-    ibv_qp* const made = qps_->lanes[i].qp;
-    if (made == nullptr || lane.qp) continue;
-    lane.qp = device().Adopt(made);
-    lane.qp.resource()->Hold(lane.spec.send_cq.resource());
-    lane.qp.resource()->Hold(lane.spec.recv_cq.resource());
-    lane.qp.resource()->Hold(lane.spec.srq.resource());
-    registry_.RouteEvents(made, this);
-  }
 }
 
 void Connection::Activate(const PortAddress& peer, uint8_t peer_read_depth,
                           absl::Span<const RemoteLane> lanes,
                           const Agreement& agreement) {
+  assert(set_up_ == SetUp::kPrepared && lanes.size() == qps_->lanes.size());
   if (!cause_.ok()) return;
-  absl::Status configured = traffic_->Configure(agreement);
+  absl::Status configured = channel_->Configure(agreement);
   if (!configured.ok()) return Fail(std::move(configured), FaultSide::kPeer);
-  if (origin_.has_value()) registry_.CountExposed(*origin_, 1);
+  if (origin_.has_value()) table_.CountExposed(*origin_, 1);
   qps_->peer = peer;
   path_mtu_ = qps_->PathMtu();
   qps_->read_depth = std::min(qps_->read_depth, peer_read_depth);
@@ -126,7 +84,7 @@ void Connection::Activate(const PortAddress& peer, uint8_t peer_read_depth,
     lane.peer_qp_number = lanes[i].qp_number;
     lane.first_send_psn = lane.next_send_psn = lanes[i].send_psn;
     lane.first_receive_psn = lane.next_receive_psn = lanes[i].receive_psn;
-    if (lanes_[i].spec.srq) ++last_wqe_events_due_;
+    if (owned_.uses_srq(i)) ++last_wqe_events_due_;
   }
   set_up_ = SetUp::kActivating;
   Call(WorkKind::kSetUp, &QueuePairs::Activate);
@@ -135,21 +93,16 @@ void Connection::Activate(const PortAddress& peer, uint8_t peer_read_depth,
 void Connection::Start() {
   assert(set_up_ == SetUp::kActive && !started_);
   started_ = true;
-  traffic_->Start();
+  channel_->Start();
   if (state_ != ConnectionState::kConnecting || !cause_.ok()) return;
-  keepalive_.Start(env_.options, Now(), traffic_->Activity());
+  keepalive_.Start(env_.options, Now(), channel_->Activity());
   MoveTo(ConnectionState::kReady);
 }
 
 void Connection::Probe() {
   if (state_ > ConnectionState::kReady || !cause_.ok()) return;
   counters_->keepalive_probes.Add();
-  traffic_->SendProbe();
-}
-
-bool Connection::AllowsPsn(size_t lane, Direction direction,
-                           uint32_t psn) const {
-  return retired_.Allows(lanes_[lane].qp->qp_num, direction, psn);
+  channel_->SendProbe();
 }
 
 void Connection::Established() {
@@ -158,12 +111,12 @@ void Connection::Established() {
   if (started_ || state_ < ConnectionState::kDraining) return;
   // Nobody is left to announce it, but the peer's sends are done all the same.
   started_ = true;
-  traffic_->StartOrphaned();
+  channel_->StartOrphaned();
 }
 
 void Connection::PathProven() {
   path_proven_ = true;
-  if (owner_ != nullptr) owner_->Wake();
+  WakeOwner();
 }
 
 void Connection::Fail(absl::Status cause, FaultSide side, Evidence evidence) {
@@ -219,7 +172,7 @@ void Connection::Step() {
       return StepDestroying();
     case ConnectionState::kGone:
       // May destroy this.
-      return registry_.Remove(id_);
+      return table_.Remove(id_);
   }
 }
 
@@ -241,7 +194,7 @@ void Connection::StepConnecting() {
   } else {
     set_up_ = SetUp::kActive;
   }
-  if (owner_ != nullptr) owner_->Wake();
+  WakeOwner();
 }
 
 void Connection::FinishPreparing() {
@@ -250,7 +203,7 @@ void Connection::FinishPreparing() {
   for (const QueuePairs::Lane& lane : qps_->lanes) {
     lanes.push_back({.qp = lane.qp, .cap = lane.granted});
   }
-  const absl::Status posted = traffic_->Prepost(lanes);
+  const absl::Status posted = channel_->Prepost(lanes);
   if (!posted.ok()) return Fail(Annotate(posted, Where()), FaultSide::kLocal);
   set_up_ = SetUp::kPrepared;
 }
@@ -261,11 +214,11 @@ void Connection::StepReady() {
   }
   if (closed()) {
     MoveTo(ConnectionState::kClosing);
-    return traffic_->BeginClose();
+    return channel_->BeginClose();
   }
   if (!Reached(keepalive_.next_check())) return;
   const Keepalive::Verdict verdict =
-      keepalive_.Check(env_.options, Now(), traffic_->Activity());
+      keepalive_.Check(env_.options, Now(), channel_->Activity());
   WakeAt(keepalive_.next_check());
   if (verdict == Keepalive::Verdict::kProbe) Probe();
   if (verdict == Keepalive::Verdict::kDead) {
@@ -284,14 +237,15 @@ void Connection::MoveTo(ConnectionState state) {
   if (state == ConnectionState::kPoisoned) {
     env_.counters->poisoned_connections.Add();
   }
-  if (state_ == ConnectionState::kDraining) registry_.NoteDrained();
+  if (state_ == ConnectionState::kDraining) table_.NoteDrained();
   state_ = state;
   // The owner goes first, since it may ask for the QPs to be re-armed.
-  if (owner_ != nullptr) owner_->Wake();
+  WakeOwner();
   Wake();
 }
 
 void Connection::Call(WorkKind kind, absl::Status (QueuePairs::*method)()) {
+  assert(result_ == nullptr);
   result_ = std::make_shared<absl::Status>();
   RunBlocking(kind, [qps = qps_, method, result = result_] {
     *result = ((*qps).*method)();
@@ -300,12 +254,216 @@ void Connection::Call(WorkKind kind, absl::Status (QueuePairs::*method)()) {
 
 std::optional<absl::Status> Connection::TakeResult() {
   if (blocked() || result_ == nullptr) return std::nullopt;
-  if (set_up_ == SetUp::kPreparing) AdoptNewQps();
+  if (set_up_ == SetUp::kPreparing) owned_.AdoptNew(*qps_);
   return *std::exchange(result_, nullptr);
 }
 
 std::string Connection::Where() const {
   return absl::StrCat(device().name(), " port ", port_.number);
+}
+
+// From here on: teardown. Every wait has a deadline, since a flush, an event or
+// a call's return may never come.
+
+void Connection::Close(absl::Time deadline) {
+  if (state_ >= ConnectionState::kDraining) return;
+  close_deadline_ = std::min(deadline, close_deadline_.value_or(deadline));
+  Wake();
+}
+
+void Connection::PeerClosing() {
+  if (state_ == ConnectionState::kConnecting) {
+    return Fail(absl::AbortedError("the peer closed during the handshake"),
+                FaultSide::kPeer);
+  }
+  if (!closed()) Close(Now() + env_.options.close_timeout);
+}
+
+void Connection::CloseFinished() {
+  if (state_ != ConnectionState::kClosing) return;
+  goodbye_done_ = true;
+  Wake();
+}
+
+void Connection::Drained() {
+  if (!std::exchange(flushed_, true)) Wake();
+}
+
+void Connection::Collected() {
+  settlement_.Collected();
+  if (fenced() && origin_.has_value()) {
+    table_.CountExposed(*std::exchange(origin_, std::nullopt), -1);
+  }
+  WakeOwner();
+  Wake();
+}
+
+void Connection::ConcludeNow() {
+  if (state_ == ConnectionState::kClosing && !goodbye_done_) {
+    Fail(OutOfTime(), FaultSide::kPeer);
+  } else if (state_ == ConnectionState::kConnecting) {
+    Fail(absl::CancelledError("the context was closed"), FaultSide::kNone);
+  }
+  if (state_ < ConnectionState::kDraining) StopTraffic();
+  if (settlement_.ConcludeNow()) Conclude();
+}
+
+void Connection::StopNow(absl::Status cause, FaultSide side) {
+  Fail(std::move(cause), side);
+  if (state_ < ConnectionState::kDraining) StopTraffic();
+}
+
+void Connection::DeviceDown(absl::Status cause) {
+  StopNow(std::move(cause), FaultSide::kLocal);
+  last_wqe_events_due_ = 0;
+  Drained();
+}
+
+void Connection::StepClosing() {
+  if (!goodbye_done_ && cause_.ok()) {
+    if (!Reached(*close_deadline_)) return;
+    Fail(OutOfTime(), FaultSide::kPeer);
+  }
+  StopTraffic();
+}
+
+void Connection::StopTraffic() {
+  assert(!concluded());
+  carried_traffic_ = started_ && channel_->Activity() != 0;
+  deadline_ = Now() + env_.options.destroy_timeout;
+  MoveTo(ConnectionState::kDraining);
+  if (goodbye_done_) cause_ = absl::OkStatus();
+  if (set_up_ < SetUp::kActivating) settlement_.NeverExposed();
+  results_due_ = Now() + channel_->Stop();
+}
+
+bool Connection::Settle() {
+  if (owned_.fenced()) settlement_.Fenced();
+  const Settlement::Step step = settlement_.Next();
+  if (step == Settlement::Step::kWait) return !settlement_.collecting();
+  if (step == Settlement::Step::kConclude) {
+    Conclude();
+  } else {
+    channel_->Collect(step == Settlement::Step::kCollectLast);
+  }
+  return false;
+}
+
+absl::Status Connection::FinalStatus() const {
+  return goodbye_done_ || !cause_.ok()
+             ? cause_
+             : absl::CancelledError("the endpoint was closed");
+}
+
+// A driver that is slow to stop a QP must not hold up an operation's timeout.
+void Connection::FailOverdueRequests() {
+  if (concluded() || !Reached(results_due_)) return;
+  results_due_ = absl::InfiniteFuture();
+  channel_->FailRequests(FinalStatus());
+}
+
+void Connection::Conclude() {
+  channel_->Conclude(FinalStatus());
+  // The owner goes first, since it may ask for the QPs to be re-armed.
+  WakeOwner();
+  Wake();
+}
+
+void Connection::StepDraining() {
+  if (drain_ != Drain::kOver) {
+    if (!DrainIsOver() && !Reached(deadline_)) return;
+    drain_ = Drain::kOver;
+    settlement_.Drained();
+    if (blocked()) settlement_.GiveUp();
+  }
+  if (!Settle()) return;
+  deadline_ = Now() + env_.options.destroy_timeout;
+  if (rearm_ && owned_.fenced() && !device().fate()->dead) {
+    RetireIdentities();
+    MoveTo(ConnectionState::kResetting);
+    Call(WorkKind::kTeardown, &QueuePairs::Reset);
+  } else {
+    MoveTo(ConnectionState::kDestroying);
+  }
+}
+
+bool Connection::DrainIsOver() {
+  if (blocked()) return false;
+  const std::optional<absl::Status> result = TakeResult();
+  // A QP that never left INIT has nothing in flight.
+  if (set_up_ < SetUp::kActivating || device().fate()->dead) return true;
+  if (drain_ == Drain::kNotBegun) {
+    drain_ = Drain::kHalting;
+    Call(WorkKind::kTeardown, &QueuePairs::Halt);
+    return false;
+  }
+  if (drain_ == Drain::kHalting) {
+    drain_ = Drain::kFlushing;
+    owned_.NoteHalted(*qps_);
+    deadline_ = Now() + env_.options.drain_timeout;
+    if (!result->ok()) {
+      env_.Log(LogLevel::kWarning, Annotate(*result, Where()).message());
+    }
+  }
+  return flushed_ && last_wqe_events_due_ <= 0;
+}
+
+void Connection::StepResetting() {
+  if (blocked() && !Reached(deadline_)) return;
+  const std::optional<absl::Status> result = TakeResult();
+  if (!result.has_value() || !result->ok() || !rearm_) {
+    return MoveTo(ConnectionState::kDestroying);
+  }
+  spares_ = owned_.MakeSpares(*qps_);
+  Finish();
+}
+
+void Connection::StepDestroying() {
+  const bool may_release = !blocked() && qps_ != nullptr;
+  if (may_release) owned_.NoteHalted(*qps_);
+  if (!Settle()) return;
+  if (may_release) {
+    TakeResult();
+    RetireIdentities();
+    qps_ = nullptr;
+    owned_.Destroy();
+  }
+  if (qps_ == nullptr && !owned_.with_reaper()) {
+    if (state_ == ConnectionState::kPoisoned) {
+      MoveTo(ConnectionState::kDestroying);
+    }
+    return Finish();
+  }
+  if (state_ == ConnectionState::kPoisoned) return;
+
+  absl::Status poison = owned_.DestroyError();
+  if (poison.ok()) {
+    if (!Reached(deadline_)) return;
+    poison = absl::DeadlineExceededError(
+        absl::StrCat(Where(), ": a call on a QP has not returned in ",
+                     absl::FormatDuration(env_.options.destroy_timeout)));
+  }
+  settlement_.GiveUp();
+  MoveTo(ConnectionState::kPoisoned);
+  env_.Log(LogLevel::kError,
+           absl::StrCat("a connection is poisoned, and keeps its buffers: ",
+                        poison.message()));
+  if (env_.hooks.on_poisoned) env_.hooks.on_poisoned(poison);
+}
+
+void Connection::RetireIdentities() {
+  if (set_up_ >= SetUp::kActivating)
+    owned_.RetireIdentities(*qps_, goodbye_done_);
+}
+
+void Connection::Finish() {
+  assert(fenced() && concluded());
+  channel_->Quiesced();
+  channel_ = nullptr;
+  owned_.Clear();
+  qps_ = nullptr;
+  port_.device = nullptr;
+  MoveTo(ConnectionState::kGone);
 }
 
 }  // namespace faultline::internal

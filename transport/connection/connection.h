@@ -15,37 +15,27 @@
 #include "absl/types/span.h"
 #include "transport/connection/data_plane.h"
 #include "transport/connection/keepalive.h"
+#include "transport/connection/owned_qps.h"
 #include "transport/connection/queue_pairs.h"
 #include "transport/connection/settlement.h"
 #include "transport/connection/state.h"
 #include "transport/device/device_set.h"
 #include "transport/device/environment.h"
 #include "transport/device/event_loop.h"
-#include "transport/device/retired_identities.h"
 
 namespace faultline::internal {
 
-class Connection;
-class Registry;
-
-// A QP in RESET, which a later connection with the same needs can use.
-struct SpareQp {
-  Shared<ibv_qp> qp;
-  ibv_qp_init_attr request = {};
-  ibv_qp_cap granted = {};
-};
-
 // The endpoint, as its connections see it. It is woken at every change.
-class ConnectionOwner : public Actor {
+class ConnectionOwner : public EventHandler {
  public:
-  using Actor::Actor;
+  using EventHandler::EventHandler;
   // Data from the peer has overtaken its Confirm, or come without one.
   virtual void PeerIsReady(Connection& connection) = 0;
 };
 
-// The registry keeps it until it is kGone, so it outlives an owner that has
-// lost interest. Set-up is in connection.cc and teardown in teardown.cc.
-class Connection final : public Link, public Actor {
+// the connection table keeps it until it is kGone, so it outlives an owner that
+// has lost interest.
+class Connection final : public Link, public EventHandler {
  public:
   // How far a connection in kConnecting has come.
   enum class SetUp : uint8_t { kPreparing, kPrepared, kActivating, kActive };
@@ -56,7 +46,7 @@ class Connection final : public Link, public Actor {
     uint32_t receive_psn = 0;
   };
 
-  Connection(Registry& registry, uint64_t id, LocalPort port,
+  Connection(ConnectionTable& table, uint64_t id, LocalPort port,
              EndpointId endpoint, std::shared_ptr<EndpointCounters> counters);
   ~Connection() override;
 
@@ -69,8 +59,7 @@ class Connection final : public Link, public Actor {
   // Once kPrepared; `lanes` has an entry for each.
   void Activate(const PortAddress& peer, uint8_t peer_read_depth,
                 absl::Span<const RemoteLane> lanes, const Agreement& agreement);
-  // Once kActive. Leads to kReady unless it has
-  // failed.
+  // Once kActive. Leads to kReady unless it has failed.
   void Start();
   // Once kActive. Before Start, its answer proves the path.
   void Probe();
@@ -88,7 +77,7 @@ class Connection final : public Link, public Actor {
   // Null to let go.
   void set_owner(ConnectionOwner* owner) { owner_ = owner; }
   // On the accepting end, before Activate.
-  void set_origin(Origin origin) { origin_ = origin; }
+  void set_origin(OriginId origin) { origin_ = origin; }
   // Asks that the QPs become spares in place of being destroyed.
   void set_rearm(bool rearm) { rearm_ = rearm; }
   std::vector<SpareQp> TakeSpares() { return std::move(spares_); }
@@ -115,7 +104,9 @@ class Connection final : public Link, public Actor {
   // These are valid in kPrepared, kActive and kReady.
   const QueuePairs& queue_pairs() const { return *qps_; }
   const std::string& parameters() const { return parameters_; }
-  bool AllowsPsn(size_t lane, Direction direction, uint32_t psn) const;
+  bool AllowsPsn(size_t lane, Direction direction, uint32_t psn) const {
+    return owned_.AllowsPsn(lane, direction, psn);
+  }
 
   // Link.
   EndpointId endpoint() const override { return endpoint_; }
@@ -139,26 +130,17 @@ class Connection final : public Link, public Actor {
   // How far the drain has come.
   enum class Drain : uint8_t { kNotBegun, kHalting, kFlushing, kOver };
 
-  struct Lane {
-    QpSpec spec;
-    Shared<ibv_qp> qp;
-    RetiredIdentities::Slot retired_slot;
-    // It is in ERR or RESET, or gone.
-    bool fenced = false;
-    // Why its destroy last failed.
-    absl::Status refusal;
-  };
-
   void Step() override;
   void MoveTo(ConnectionState state);
+  void WakeOwner() {
+    if (owner_ != nullptr) owner_->Wake();
+  }
   void Call(WorkKind kind, absl::Status (QueuePairs::*method)());
   // The result of the last Call, once.
   std::optional<absl::Status> TakeResult();
   std::string Where() const;
   void SetCause(absl::Status cause, FaultSide side, Evidence evidence);
 
-  void PlanLane(QpSpec spec, std::vector<SpareQp>& spares);
-  void AdoptNewQps();
   void StepConnecting();
   void FinishPreparing();
   void StepReady();
@@ -169,23 +151,20 @@ class Connection final : public Link, public Actor {
   bool DrainIsOver();
   // Whether teardown may go on.
   bool Settle();
-  absl::Status Verdict() const;
+  absl::Status FinalStatus() const;
   void FailOverdueRequests();
   void Conclude();
-  void NoteHalted();
   void StepResetting();
   void StepDestroying();
   void RetireIdentities();
-  void ReleaseQps();
   void Finish();
 
-  Registry& registry_;
+  ConnectionTable& table_;
   Environment& env_;
   const uint64_t id_;
   const EndpointId endpoint_;
   const std::shared_ptr<EndpointCounters> counters_;
   LocalPort port_;
-  RetiredIdentities& retired_;
   ConnectionOwner* owner_ = nullptr;
 
   ConnectionState state_ = ConnectionState::kConnecting;
@@ -195,13 +174,13 @@ class Connection final : public Link, public Actor {
   FaultSide fault_side_ = FaultSide::kNone;
   Evidence evidence_ = Evidence::kCause;
   Settlement settlement_;
-  // Set while the registry counts it as one that this dialer can reach.
-  std::optional<Origin> origin_;
+  // Set while the connection table counts it as one that this dialer can reach.
+  std::optional<OriginId> origin_;
   ibv_mtu path_mtu_ = IBV_MTU_256;
 
-  std::unique_ptr<Traffic> traffic_;
+  std::unique_ptr<ChannelInterface> channel_;
   std::string parameters_;
-  std::vector<Lane> lanes_;
+  OwnedQps owned_;
   // Not to be touched while blocked().
   std::shared_ptr<QueuePairs> qps_;
   std::shared_ptr<absl::Status> result_;
@@ -214,14 +193,12 @@ class Connection final : public Link, public Actor {
   // When the present step of teardown is given up.
   absl::Time deadline_ = absl::InfiniteFuture();
   int last_wqe_events_due_ = 0;
-  int qps_with_reaper_ = 0;
   bool path_proven_ = false;
   bool started_ = false;
   bool goodbye_done_ = false;
   bool flushed_ = false;
   bool carried_traffic_ = false;
   bool rearm_ = false;
-  bool identities_retired_ = false;
 };
 
 }  // namespace faultline::internal

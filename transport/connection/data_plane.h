@@ -35,9 +35,9 @@ inline constexpr size_t kMaxParameterBytes = 1024;
 
 // The QP that one lane needs. It holds its queues until it is destroyed.
 struct QpSpec {
-  Shared<ibv_cq> send_cq;
-  Shared<ibv_cq> recv_cq;
-  Shared<ibv_srq> srq;  // May be empty.
+  SharedHandle<ibv_cq> send_cq;
+  SharedHandle<ibv_cq> recv_cq;
+  SharedHandle<ibv_srq> srq;  // May be empty.
   // The inline size is a wish: it is lowered if the device refuses it.
   ibv_qp_cap cap = {};
   // REMOTE_ATOMIC is dropped on a device without atomics.
@@ -51,7 +51,7 @@ struct LaneQp {
 };
 
 // The dialer's instance, and its id for the endpoint.
-using Origin = std::pair<uint64_t, uint64_t>;
+using OriginId = std::pair<uint64_t, uint64_t>;
 
 // What the peer has said of itself before its connection is made.
 struct PeerIntroduction {
@@ -60,7 +60,7 @@ struct PeerIntroduction {
   // The one that both speak.
   uint16_t handshake_version = 0;
   // Set on the accepting end.
-  std::optional<Origin> origin = {};
+  std::optional<OriginId> origin = {};
   // Whether that dialer has had a connection before.
   bool reconnecting = false;
 };
@@ -86,7 +86,8 @@ struct Agreement {
   uint64_t peer_instance = 0;
 };
 
-// The manager's side of one connection. Valid for as long as its Traffic.
+// The manager's side of one connection. Valid for as long as its
+// ChannelInterface.
 class Link {
  public:
   virtual EndpointId endpoint() const = 0;
@@ -123,9 +124,9 @@ class Link {
 // with Collect between Stop and Quiesced if Configure succeeded. The last four
 // always come, unless a QP can never be destroyed. If the
 // manager is destroyed before Quiesced, this object is leaked on purpose.
-class Traffic {
+class ChannelInterface {
  public:
-  virtual ~Traffic() = default;
+  virtual ~ChannelInterface() = default;
 
   // The QPs are in INIT, one for each QpSpec: post receives. The pointers are
   // valid until Stop returns. An error fails this attempt to connect.
@@ -168,7 +169,7 @@ class Traffic {
 
 struct Admission {
   // Destroying it gives back the CQ room and buffers.
-  std::unique_ptr<Traffic> traffic;
+  std::unique_ptr<ChannelInterface> channel;
   // Both ends must arrive at the same number, from 1 to kMaxLanes.
   std::vector<QpSpec> lanes;
   // Becomes the peer's Agreement::peer_parameters.
@@ -180,9 +181,9 @@ class DataPlane {
   // Make CQs and pools here, or in the first Admit. After an error DeviceDown
   // is not called; the device is closed, and opened again later.
   virtual absl::Status DeviceUp(Device& device) = 0;
-  // Do not post there again, nor poll except to Collect. Drop the Shared
-  // objects that no Traffic uses; the reference stays valid while one lives.
-  // All have had Stop. Also called at shutdown.
+  // Do not post there again, nor poll except to Collect. Drop the shared
+  // objects that no ChannelInterface uses; the reference stays valid while one
+  // lives. All have had Stop. Also called at shutdown.
   virtual void DeviceDown(Device& device, const absl::Status& cause) = 0;
 
   // What a peer needs to negotiate lanes with this context.
@@ -196,7 +197,7 @@ class DataPlane {
   // The endpoint's state changed. Admit may name an accepted endpoint that has
   // not been announced: that is done when it is first kReady, after Start, and
   // never if it does not get there. After kClosed or kFailed the manager
-  // forgets the id, though the last Traffic may still await Quiesced.
+  // forgets the id, though the last ChannelInterface may still await Quiesced.
   virtual void EndpointChanged(EndpointId id, const EndpointInfo& info) = 0;
 
  protected:

@@ -41,7 +41,7 @@ EndpointControl& Directory::Share(const std::string& address,
 void Directory::Route(std::unique_ptr<Attempt> attempt,
                       std::string peer_address) {
   const Offer& offer = attempt->offer();
-  const Origin origin = attempt->origin();
+  const OriginId origin = attempt->origin();
   if (refused_.contains(origin)) {
     return attempt->Abort(
         {.cause = absl::CancelledError("the endpoint was closed for good"),
@@ -99,7 +99,7 @@ bool Directory::MakeWayFor(const Attempt& attempt) {
 }
 
 void Directory::RefuseReconnects(const EndpointControl& endpoint) {
-  const std::optional<Origin>& origin = endpoint.plan().origin;
+  const std::optional<OriginId>& origin = endpoint.plan().origin;
   if (!origin.has_value() || !refused_.insert(*origin).second) return;
   // A reconnect may have been let in already, and wait for the QPs to stop.
   if (const auto next = by_origin_.find(*origin);

@@ -14,8 +14,8 @@
 
 #include "absl/time/time.h"
 #include "transport/connection/attempt.h"
+#include "transport/connection/connection_table.h"
 #include "transport/connection/endpoint_control.h"
-#include "transport/connection/registry.h"
 #include "transport/device/log_limiter.h"
 #include "transport/peer.h"
 
@@ -26,14 +26,14 @@ namespace faultline::internal {
 // the context with the lower instance number keeps its own.
 class Directory {
  public:
-  Directory(Registry& registry, Introduction self)
-      : registry_(registry),
+  Directory(ConnectionTable& table, Introduction self)
+      : table_(table),
         self_(std::move(self)),
-        handshake_log_(registry.env(), /*burst=*/10),
-        accepted_log_(registry.env(), /*burst=*/100) {}
+        handshake_log_(table.env(), /*burst=*/10),
+        accepted_log_(table.env(), /*burst=*/100) {}
 
-  Environment& env() { return registry_.env(); }
-  Registry& registry() { return registry_; }
+  Environment& env() { return table_.env(); }
+  ConnectionTable& table() { return table_; }
   const Introduction& self() const { return self_; }
   // For what strangers can provoke, and for what accepted peers can.
   LogLimiter& handshake_log() { return handshake_log_; }
@@ -64,22 +64,22 @@ class Directory {
   struct Entry {
     std::unique_ptr<EndpointControl> endpoint;
     // Its keys in the three indexes.
-    std::optional<Origin> origin;
+    std::optional<OriginId> origin;
     std::optional<uint64_t> claim;
     std::vector<std::string> addresses;
   };
 
   bool MakeWayFor(const Attempt& attempt);
 
-  Registry& registry_;
+  ConnectionTable& table_;
   const Introduction self_;
   LogLimiter handshake_log_;
   LogLimiter accepted_log_;
   // Of the latest endpoints that were closed for good, and oldest first.
-  std::set<Origin> refused_;
-  std::deque<Origin> refused_in_order_;
+  std::set<OriginId> refused_;
+  std::deque<OriginId> refused_in_order_;
   uint64_t last_id_ = 0;
-  std::map<Origin, EndpointControl*> by_origin_;
+  std::map<OriginId, EndpointControl*> by_origin_;
   std::map<uint64_t, EndpointControl*> by_claim_;
   std::map<std::string, EndpointControl*> by_address_;
   std::map<EndpointId, Entry> entries_;

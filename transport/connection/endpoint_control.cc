@@ -1,5 +1,3 @@
-// EndpointControl's states, and what it tells the user. Its attempts to connect
-// are in endpoint_attempts.cc.
 #include "transport/connection/endpoint_control.h"
 
 #include <algorithm>
@@ -8,14 +6,23 @@
 
 #include "absl/strings/str_cat.h"
 #include "transport/connection/directory.h"
+#include "transport/handshake/stream.h"
 #include "transport/verbs/verb_status.h"
 
 namespace faultline::internal {
 namespace {
 
-// After a connection that fails sooner than this, the next one waits longer and
-// takes another path.
-constexpr absl::Duration kHealthyConnectionAge = absl::Seconds(20);
+constexpr absl::Duration kFencePause = absl::Milliseconds(5);
+
+AttemptFailure CrossedConnect() {
+  return {.cause = absl::AlreadyExistsError(
+              "the two contexts have another endpoint under way"),
+          .inconclusive = true};
+}
+
+absl::Status GivenUpByPeer() {
+  return absl::AbortedError("the peer has given this connection up");
+}
 
 absl::Status Closed() {
   return absl::CancelledError("the endpoint was closed");
@@ -29,32 +36,25 @@ EndpointControl::EndpointControl(Directory& directory, EndpointId id, Plan plan)
       env_(directory.env()),
       id_(id),
       plan_(std::move(plan)),
-      counters_(std::make_shared<EndpointCounters>()) {
-  info_.accepted = plan_.role == Role::kAcceptor;
-  info_.peer_address = plan_.address;
-  env_.counters->live_endpoints.Add();
+      reporter_(directory, id, plan_.address, plan_.role == Role::kAcceptor,
+                plan_.announced) {
   Wake();
 }
 
 EndpointControl::~EndpointControl() {
   if (connection_ != nullptr) connection_->set_owner(nullptr);
-  LetGoOfPrevious();
+  ReleasePrevious();
 }
 
-void EndpointControl::LetGoOfPrevious() {
+void EndpointControl::ReleasePrevious() {
   if (previous_ == nullptr) return;
   previous_->set_owner(nullptr);
   previous_->set_rearm(false);
   std::exchange(previous_, nullptr)->TakeSpares();
 }
 
-void EndpointControl::Log(LogLevel level, absl::string_view message) {
-  if (info_.accepted) return directory_.accepted_log().Log(level, message);
-  env_.Log(level, message);
-}
-
 void EndpointControl::Probe() {
-  if (info_.state == EndpointState::kReady) connection_->Probe();
+  if (state() == EndpointState::kReady) connection_->Probe();
 }
 
 void EndpointControl::Close(absl::Time deadline) {
@@ -62,13 +62,8 @@ void EndpointControl::Close(absl::Time deadline) {
   Wake();
 }
 
-void EndpointControl::AddWaiter(Waiter waiter) {
-  if (info_.state == EndpointState::kReady) return waiter(id_);
-  waiters_.push_back(std::move(waiter));
-}
-
 void EndpointControl::Step() {
-  switch (info_.state) {
+  switch (state()) {
     case EndpointState::kConnecting:
     case EndpointState::kReconnecting:
       return StepConnecting();
@@ -90,7 +85,7 @@ void EndpointControl::StepConnected() {
       std::exchange(attempt_, nullptr)->Abort({.cause = Closed()});
     }
     directory_.Unlist(*this);
-    Announce(EndpointState::kClosing);
+    reporter_.Closing();
     return Wake();
   }
   if (connection_->concluded()) return ConnectionFailed();
@@ -106,8 +101,9 @@ void EndpointControl::StepClosing() {
   if (!connection_->concluded()) return;
   const absl::Status cause = connection_->cause();
   if (!cause.ok()) {
-    Log(LogLevel::kWarning, absl::StrCat("closing the connection to ",
-                                         plan_.address, ": ", cause.message()));
+    reporter_.Log(LogLevel::kWarning,
+                  absl::StrCat("closing the connection to ", plan_.address,
+                               ": ", cause.message()));
   }
   End(EndpointState::kClosed, cause,
       cause.ok() ? FaultSide::kNone : connection_->fault_side());
@@ -117,8 +113,8 @@ void EndpointControl::StepClosing() {
 // if this end has given the attempt up. The user must then hear of the
 // connection, and of its failure, to get those messages.
 void EndpointControl::PeerIsReady(Connection& connection) {
-  if (closing() || info_.state == EndpointState::kClosed ||
-      info_.state == EndpointState::kFailed) {
+  if (closing() || state() == EndpointState::kClosed ||
+      state() == EndpointState::kFailed) {
     return;
   }
   if (&connection == previous_.get()) {
@@ -133,27 +129,8 @@ void EndpointControl::PeerIsReady(Connection& connection) {
 void EndpointControl::BecomeReady() {
   if (attempt_ != nullptr && attempt_->attached()) attempt_ = nullptr;
   connection_->Start();
-  info_.greeting = greeting_;
-  ready_at_ = Now();
-  first_failure_ = {};
-  failed_attempts_ = lasting_failures_ = 0;
-
-  info_.status = absl::OkStatus();
-  info_.fault_side = FaultSide::kNone;
-  info_.device = connection_->device().name();
-  info_.port = connection_->port().number;
-  info_.mtu = MtuBytes(connection_->path_mtu());
-  counters_->connections_established.Add();
-  env_.counters->connections_established.Add();
-  if (++info_.generation > 1) {
-    env_.counters->reconnects.Add();
-    Log(LogLevel::kInfo,
-        absl::StrCat("reconnected to ", plan_.address, " over ", info_.device,
-                     " port ", info_.port));
-  }
-  plan_.announced = true;
-  Announce(EndpointState::kReady);
-  TellWaiters(id_);
+  retries_.Connected(Now());
+  reporter_.Ready(*connection_, greeting_);
   // The connection may have failed already.
   Wake();
 }
@@ -162,84 +139,62 @@ void EndpointControl::ConnectionFailed() {
   const FaultSide side = connection_->fault_side();
   absl::Status cause = Annotate(connection_->cause(),
                                 absl::StrCat("connection to ", plan_.address));
-  CountFailure(side);
-  Log(LogLevel::kWarning, cause.message());
+  reporter_.CountFailure(side);
+  reporter_.Log(LogLevel::kWarning, cause.message());
   const absl::Duration patience = env_.options.reconnect_timeout;
   if (patience == absl::ZeroDuration() || plan_.role == Role::kCarried ||
-      last_word_.has_value()) {
+      final_failure_.has_value()) {
     return End(EndpointState::kFailed, std::move(cause), side);
   }
 
   // New QPs that only ever fail must not keep the endpoint alive for ever.
-  if (info_.generation == 1 || connection_->carried_traffic()) {
+  if (info().generation == 1 || connection_->carried_traffic()) {
     plan_.deadline = Now() + patience;
   }
-  if (Now() - ready_at_ >= kHealthyConnectionAge) {
-    backoff_.Reset();
-    port_turn_ = 0;
-  } else if (info_.generation > 1) {
-    ++port_turn_;
-  }
-  retry_at_ = Now() + backoff_.Next();
+  retries_.ConnectionFailed(Now(), info().generation == 1);
   resolved_ = nullptr;
   previous_ = std::move(connection_);
   previous_->set_rearm(env_.options.rearm_queue_pairs);
-  info_.status = std::move(cause);
-  info_.fault_side = side;
-  Announce(EndpointState::kReconnecting);
+  reporter_.Change(EndpointState::kReconnecting, std::move(cause), side);
   Wake();
 }
 
 void EndpointControl::GiveUp() {
-  if (first_failure_.cause.ok()) {
-    first_failure_.cause = absl::DeadlineExceededError("it ran out of time");
+  AttemptFailure failure = retries_.failure();
+  if (failure.cause.ok()) {
+    failure.cause = absl::DeadlineExceededError("it ran out of time");
   }
-  const bool reconnecting = info_.state == EndpointState::kReconnecting;
+  const bool reconnecting = state() == EndpointState::kReconnecting;
   absl::Status status;
   if (reconnecting) {
     status = absl::Status(
-        info_.status.code(),
-        absl::StrCat(info_.status.message(), "; reconnecting failed: ",
-                     first_failure_.cause.message()));
+        info().status.code(),
+        absl::StrCat(info().status.message(),
+                     "; reconnecting failed: ", failure.cause.message()));
   } else {
-    CountFailure(first_failure_.side);
-    status = Annotate(first_failure_.cause,
-                      absl::StrCat("connecting to ", plan_.address));
+    reporter_.CountFailure(failure.side);
+    status =
+        Annotate(failure.cause, absl::StrCat("connecting to ", plan_.address));
   }
-  Log(LogLevel::kWarning, absl::StrCat(status.message(), " (", failed_attempts_,
-                                       " attempts failed)"));
+  reporter_.Log(LogLevel::kWarning,
+                absl::StrCat(status.message(), " (", retries_.failed_attempts(),
+                             " attempts failed)"));
   End(EndpointState::kFailed, std::move(status),
-      reconnecting ? info_.fault_side : first_failure_.side);
-}
-
-void EndpointControl::CountFailure(FaultSide side) {
-  const bool local = side == FaultSide::kLocal;
-  (local ? counters_->local_failures : counters_->peer_failures).Add();
-  (local ? env_.counters->local_failures : env_.counters->peer_failures).Add();
-}
-
-void EndpointControl::Announce(EndpointState state) {
-  info_.state = state;
-  if (plan_.announced) {
-    directory_.registry().data_plane().EndpointChanged(id_, info_);
-  }
+      reconnecting ? info().fault_side : failure.side);
 }
 
 void EndpointControl::End(EndpointState state, absl::Status status,
                           FaultSide side) {
   const absl::Status cause = status.ok() ? Closed() : status;
   if (attempt_ != nullptr) attempt_->Abort({.cause = cause});
-  LetGoOfConnection(cause);
+  ReleaseConnection(cause);
   directory_.Unlist(*this);
-  env_.counters->live_endpoints.Add(-1);
-  info_.status = std::move(status);
-  info_.fault_side = side;
-  Announce(state);
-  TellWaiters(cause);
+  reporter_.Change(state, std::move(status), side);
+  reporter_.TellWaiters(cause);
   Wake();
 }
 
-void EndpointControl::LetGoOfConnection(const absl::Status& cause) {
+void EndpointControl::ReleaseConnection(const absl::Status& cause) {
   attempt_ = nullptr;
   if (connection_ == nullptr) return;
   connection_->set_owner(nullptr);
@@ -247,8 +202,240 @@ void EndpointControl::LetGoOfConnection(const absl::Status& cause) {
   connection_ = nullptr;
 }
 
-void EndpointControl::TellWaiters(const absl::StatusOr<EndpointId>& result) {
-  for (const Waiter& waiter : std::exchange(waiters_, {})) waiter(result);
+void EndpointControl::Carry(HandshakeChannel channel) {
+  std::optional<Offer> offer;
+  if (channel.initiator) offer = NextOffer();
+  attempt_ = std::make_unique<Attempt>(
+      env_, directory_.self(),
+      std::make_unique<HandshakeStream>(env_, std::move(channel.send)),
+      std::move(offer), plan_.deadline);
+}
+
+absl::Status EndpointControl::Deliver(absl::string_view bytes) {
+  if (plan_.role != Role::kCarried) {
+    return absl::FailedPreconditionError(
+        "this endpoint's handshake goes over TCP");
+  }
+  // The connection can be ready before the last message arrives.
+  if (attempt_ == nullptr) return absl::OkStatus();
+  Wake();
+  return attempt_->stream().Deliver(bytes);
+}
+
+void EndpointControl::Answer(std::unique_ptr<Attempt> attempt) {
+  if (state() == EndpointState::kReady) {
+    connection_->StopNow(GivenUpByPeer(), FaultSide::kPeer);
+  } else {
+    DropAttempt(GivenUpByPeer());
+  }
+  attempt_number_ = attempt->offer().attempt;
+  attempt_ = std::move(attempt);
+  attempt_->stream().Await(*this);
+  Wake();
+}
+
+bool EndpointControl::TakesAnotherAttempt() const {
+  if (closing() || final_failure_.has_value()) return false;
+  return state() != EndpointState::kReady ||
+         (env_.options.reconnect_timeout > absl::ZeroDuration() &&
+          !connection_->closed());
+}
+
+void EndpointControl::Supersede() {
+  if (state() == EndpointState::kReady) {
+    return connection_->Fail(GivenUpByPeer(), FaultSide::kPeer);
+  }
+  const absl::Status cause =
+      info().status.ok() ? GivenUpByPeer() : info().status;
+  if (attempt_ != nullptr) attempt_->Abort({.cause = cause});
+  DropAttempt(cause);
+  final_failure_ = {.cause = cause};
+  Wake();
+}
+
+void EndpointControl::DropAttempt(const absl::Status& cause) {
+  const bool peer_may_be_ready =
+      attempt_ != nullptr && connection_ != nullptr &&
+      connection_->set_up() == Connection::SetUp::kActive;
+  if (!peer_may_be_ready) return ReleaseConnection(cause);
+  assert(previous_ == nullptr);
+  attempt_ = nullptr;
+  previous_ = std::move(connection_);
+  previous_->StopNow(cause, FaultSide::kPeer);
+}
+
+void EndpointControl::Yield() {
+  if (attempt_ == nullptr) return;
+  attempt_->Abort(CrossedConnect());
+  Wake();
+}
+
+void EndpointControl::StepConnecting() {
+  if (closing()) {
+    return End(EndpointState::kClosed, absl::OkStatus(), FaultSide::kNone);
+  }
+  if (attempt_ != nullptr) return AdvanceAttempt();
+  if (awaits_previous()) return;
+  if (final_failure_.has_value()) {
+    return End(EndpointState::kFailed, final_failure_->cause,
+               final_failure_->side);
+  }
+  if (JoinSharedEndpoint()) return;
+  if (Reached(plan_.deadline)) return GiveUp();
+  if (plan_.role == Role::kDialer && !blocked() && Reached(retries_.next_at()))
+    Dial();
+}
+
+bool EndpointControl::JoinSharedEndpoint() {
+  if (!plan_.shared || reporter_.announced() || !peer_instance_.has_value()) {
+    return false;
+  }
+  EndpointControl* const holder = directory_.SharedWith(*peer_instance_);
+  if (holder == nullptr || holder->state() != EndpointState::kReady) {
+    return false;
+  }
+  Yield();
+  reporter_.TellWaiters(holder->id());
+  End(EndpointState::kClosed, absl::OkStatus(), FaultSide::kNone);
+  directory_.NoteAddress(plan_.address, *holder);
+  return true;
+}
+
+Offer EndpointControl::NextOffer() {
+  Offer offer;
+  offer.endpoint = static_cast<uint64_t>(id_);
+  offer.attempt = ++attempt_number_;
+  offer.shared = plan_.shared;
+  offer.reconnecting = state() == EndpointState::kReconnecting;
+  // Like ports first (0-0, 1-1), and then the crossed pairs.
+  const auto ports = static_cast<uint32_t>(
+      std::max<size_t>(directory_.table().devices().Ports().size(), 1));
+  offer.port_turn = retries_.port_turn() % ports + retries_.port_turn() / ports;
+  offer.greeting = plan_.greeting;
+  return offer;
+}
+
+void EndpointControl::Dial() {
+  assert(attempt_ == nullptr && connection_ == nullptr);
+  absl::StatusOr<int> stream = -1;
+  if (resolved_ == nullptr) {
+    stream = env_.platform.Connect(plan_.address);
+    if (absl::IsInvalidArgument(stream.status())) {
+      resolved_ = std::make_shared<absl::StatusOr<std::string>>();
+      return RunBlocking(
+          WorkKind::kSetUp,
+          [&platform = env_.platform, address = plan_.address,
+           out = resolved_] { *out = platform.Resolve(address); });
+    }
+  } else if (resolved_->ok()) {
+    stream = env_.platform.Connect(**resolved_);
+  } else {
+    stream = std::exchange(resolved_, nullptr)->status();
+  }
+  if (!stream.ok()) {
+    return AttemptFailed({.cause = stream.status(), .inconclusive = true});
+  }
+  attempt_ = std::make_unique<Attempt>(
+      env_, directory_.self(), std::make_unique<HandshakeStream>(env_, *stream),
+      NextOffer(),
+      std::min(plan_.deadline, Now() + env_.options.handshake_timeout));
+  AdvanceAttempt();
+}
+
+void EndpointControl::AdvanceAttempt() {
+  switch (attempt_->Advance(*this)) {
+    case Attempt::Progress::kWaiting:
+      return;
+    case Attempt::Progress::kNeedsConnection:
+      return ProvideConnection();
+    case Attempt::Progress::kDone:
+      return BecomeReady();
+    case Attempt::Progress::kFailed:
+      return AttemptFailed(attempt_->failure());
+  }
+}
+
+void EndpointControl::ProvideConnection() {
+  if (plan_.shared && plan_.role == Role::kDialer) {
+    peer_instance_ = attempt_->peer_instance();
+    if (JoinSharedEndpoint()) return;
+    if (!directory_.Claim(*peer_instance_, *this)) return Yield();
+  }
+  if (!EarlierQpsAreFenced()) return;
+  assert(connection_ == nullptr);
+
+  const std::vector<LocalPort> ports = directory_.table().devices().Ports();
+  absl::StatusOr<std::shared_ptr<Connection>> admitted =
+      absl::UnavailableError("no RDMA device is up");
+  if (!ports.empty()) {
+    const Offer& offer = attempt_->offer();
+    const bool dialer = attempt_->dialer();
+    admitted = directory_.table().Admit(
+        {.port = ports[(dialer ? retries_.port_turn() : offer.port_turn) %
+                       ports.size()],
+         .endpoint = id_,
+         .counters = counters(),
+         .introduction = attempt_->peer_introduction(),
+         .peer = dialer ? std::nullopt : std::optional(offer.side.address),
+         .bootstrap = attempt_->stream().Ends(),
+         .spares =
+             previous_ ? previous_->TakeSpares() : std::vector<SpareQp>()});
+  }
+  if (!admitted.ok()) {
+    attempt_->Abort(
+        {.cause = admitted.status(),
+         .side = FaultSide::kLocal,
+         .attempts = AttemptsWorth(admitted.status(), ports.size())});
+    return Wake();
+  }
+  ReleasePrevious();
+  connection_ = *std::move(admitted);
+  connection_->set_owner(this);
+  if (plan_.origin.has_value()) connection_->set_origin(*plan_.origin);
+  if (!attempt_->dialer()) greeting_ = attempt_->offer().greeting;
+  attempt_->Attach(*connection_, ports.size());
+}
+
+// A write that is still in the fabric must not land after one of the new
+// connection. The dialer's earlier connection may have been another endpoint's
+// here, and that one wakes nobody.
+bool EndpointControl::EarlierQpsAreFenced() {
+  if (previous_ != nullptr &&
+      (previous_->state() <= ConnectionState::kResetting ||
+       !previous_->concluded() || !previous_->fenced())) {
+    return false;
+  }
+  if (!attempt_->offer().reconnecting || !plan_.origin.has_value() ||
+      !directory_.table().IsExposedTo(*plan_.origin)) {
+    return true;
+  }
+  WakeAt(Now() + kFencePause);
+  return false;
+}
+
+void EndpointControl::AttemptFailed(AttemptFailure failure) {
+  DropAttempt(failure.cause);
+  directory_.table().devices().Suspect(failure.cause);
+  const bool reconnecting = state() == EndpointState::kReconnecting;
+  const bool hopeless =
+      !retries_.AttemptFailed(std::move(failure), reconnecting);
+  if (plan_.role == Role::kAcceptor && !reconnecting) {
+    // Nobody has heard of it, and the dialer's next attempt makes another.
+    directory_.Unlist(*this);
+    final_failure_ = retries_.failure();
+    return Wake();
+  }
+  if (hopeless || plan_.role == Role::kCarried) {
+    plan_.deadline = absl::InfinitePast();
+    return Wake();
+  }
+  if (plan_.role == Role::kDialer) {
+    if (!reconnecting) directory_.Unclaim(*this);
+    counters()->connect_retries.Add();
+    env_.counters->connect_retries.Add();
+    retries_.BackOff(Now(), env_.platform.Random());
+  }
+  Wake();
 }
 
 }  // namespace faultline::internal

@@ -3,11 +3,10 @@
 #define FAULTLINE_TRANSPORT_CONNECTION_ENDPOINT_CONTROL_H_
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -15,8 +14,9 @@
 #include "absl/time/time.h"
 #include "transport/connection/attempt.h"
 #include "transport/connection/connection.h"
+#include "transport/connection/endpoint_reporter.h"
+#include "transport/connection/retries.h"
 #include "transport/counters.h"
-#include "transport/device/backoff.h"
 #include "transport/device/environment.h"
 #include "transport/peer.h"
 
@@ -38,14 +38,11 @@ class EndpointControl final : public ConnectionOwner {
     std::string greeting = {};
     // Whether it is the one endpoint that the two contexts share.
     bool shared = false;
-    // Whether the user has its id already, and so hears of every change.
+    // Whether the user has its id already.
     bool announced = false;
     // For kAcceptor.
-    std::optional<Origin> origin = {};
+    std::optional<OriginId> origin = {};
   };
-
-  // Gets the endpoint that is ready, which for a shared one may be another.
-  using Waiter = std::function<void(const absl::StatusOr<EndpointId>&)>;
 
   EndpointControl(Directory& directory, EndpointId id, Plan plan);
   ~EndpointControl() override;
@@ -66,16 +63,18 @@ class EndpointControl final : public ConnectionOwner {
   void Probe();
   void Close(absl::Time deadline);
   // Called once, when it is next ready or has ended.
-  void AddWaiter(Waiter waiter);
+  void AddWaiter(EndpointReporter::Waiter waiter) {
+    reporter_.AddWaiter(std::move(waiter));
+  }
 
   EndpointId id() const { return id_; }
   const Plan& plan() const { return plan_; }
-  EndpointState state() const { return info_.state; }
+  EndpointState state() const { return info().state; }
   bool closing() const { return close_deadline_.has_value(); }
   // The latest attempt that the dialer has made.
   uint32_t attempt_number() const { return attempt_number_; }
   const std::shared_ptr<EndpointCounters>& counters() const {
-    return counters_;
+    return reporter_.counters();
   }
 
  private:
@@ -96,27 +95,22 @@ class EndpointControl final : public ConnectionOwner {
   bool awaits_previous() const {
     return previous_ != nullptr && !previous_->concluded();
   }
-  void LetGoOfPrevious();
-  void Log(LogLevel level, absl::string_view message);
+  void ReleasePrevious();
+  const EndpointInfo& info() const { return reporter_.info(); }
   void BecomeReady();
   void AttemptFailed(AttemptFailure failure);
   void ConnectionFailed();
   void GiveUp();
 
   Offer NextOffer();
-  void LetGoOfConnection(const absl::Status& cause);
-  void CountFailure(FaultSide side);
-  void Announce(EndpointState state);
+  void ReleaseConnection(const absl::Status& cause);
   void End(EndpointState state, absl::Status status, FaultSide side);
-  void TellWaiters(const absl::StatusOr<EndpointId>& result);
 
   Directory& directory_;
   Environment& env_;
   const EndpointId id_;
   Plan plan_;
-  EndpointInfo info_;
-  const std::shared_ptr<EndpointCounters> counters_;
-  std::vector<Waiter> waiters_;
+  EndpointReporter reporter_;
   std::optional<absl::Time> close_deadline_;
 
   // `attempt_` points to `connection_`, so it goes first.
@@ -129,20 +123,12 @@ class EndpointControl final : public ConnectionOwner {
   std::string greeting_;
   // Set when it makes and takes no more attempts: the failure that it ends in,
   // unless `previous_` turns out to have brought messages.
-  std::optional<AttemptFailure> last_word_;
-  absl::Time ready_at_;
+  std::optional<AttemptFailure> final_failure_;
 
   std::optional<uint64_t> peer_instance_;
   std::shared_ptr<absl::StatusOr<std::string>> resolved_;
   uint32_t attempt_number_ = 0;
-  // Counts through the pairs of local and remote ports.
-  uint32_t port_turn_ = 0;
-  Backoff backoff_;
-  absl::Time retry_at_ = absl::InfinitePast();
-  // Since it was last ready.
-  AttemptFailure first_failure_;
-  int failed_attempts_ = 0;
-  int lasting_failures_ = 0;
+  Retries retries_;
 };
 
 }  // namespace faultline::internal

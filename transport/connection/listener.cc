@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "transport/connection/attempt.h"
-#include "transport/handshake/wire.h"
+#include "transport/handshake/stream.h"
 
 namespace faultline::internal {
 namespace {
@@ -18,10 +18,10 @@ constexpr int kAcceptsPerStep = 32;
 
 }  // namespace
 
-class Listener::Client final : public Actor {
+class Listener::Client final : public EventHandler {
  public:
   Client(Listener& listener, uint64_t number, int stream)
-      : Actor(*listener.env_.loop),
+      : EventHandler(*listener.env_.loop),
         listener_(listener),
         env_(listener.env_),
         number_(number),
@@ -29,7 +29,7 @@ class Listener::Client final : public Actor {
         address_(env_.platform.PeerAddress(stream).value_or("an unknown peer")),
         attempt_(std::make_unique<Attempt>(
             env_, listener.directory_.self(),
-            std::make_unique<Wire>(env_, stream), std::nullopt,
+            std::make_unique<HandshakeStream>(env_, stream), std::nullopt,
             since_ + env_.options.handshake_timeout)) {
     env_.counters->live_handshakes.Add();
     Wake();
@@ -46,7 +46,7 @@ class Listener::Client final : public Actor {
     const auto self = listener_.clients_.extract(number_);
     if (progress == Attempt::Progress::kNeedsConnection) {
       listener_.directory_.Route(std::move(attempt_), std::move(address_));
-    } else if (!attempt_->failure().vague) {
+    } else if (!attempt_->failure().inconclusive) {
       listener_.directory_.handshake_log().Log(
           LogLevel::kWarning,
           absl::StrCat("handshake from ", address_, ": ",
@@ -63,7 +63,7 @@ class Listener::Client final : public Actor {
 };
 
 Listener::Listener(Directory& directory, int socket)
-    : Actor(*directory.env().loop),
+    : EventHandler(*directory.env().loop),
       directory_(directory),
       env_(directory.env()),
       socket_(socket) {}

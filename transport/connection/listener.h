@@ -16,7 +16,7 @@ namespace faultline::internal {
 
 // Until then a client costs a descriptor and a bounded buffer, and no verbs
 // object. For the context's owner only.
-class Listener final : public Actor {
+class Listener final : public EventHandler {
  public:
   // Takes over `socket`.
   Listener(Directory& directory, int socket);

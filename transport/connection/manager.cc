@@ -8,10 +8,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "transport/connection/batch.h"
+#include "transport/connection/connect_batch.h"
+#include "transport/connection/connection_table.h"
 #include "transport/connection/directory.h"
 #include "transport/connection/listener.h"
-#include "transport/connection/registry.h"
 #include "transport/device/environment.h"
 #include "transport/device/settings.h"
 #include "transport/platform/socket_address.h"
@@ -23,11 +23,11 @@ class Manager final : public ConnectionManager {
  public:
   Manager(Environment env, DataPlane& data_plane)
       : env_(std::move(env)),
-        registry_(env_, data_plane),
-        directory_(registry_, {.instance = env_.platform.Random(),
-                               .description = data_plane.Describe()}) {}
+        table_(env_, data_plane),
+        directory_(table_, {.instance = env_.platform.Random(),
+                            .description = data_plane.Describe()}) {}
 
-  absl::Status OpenDevices() { return registry_.devices().Open(); }
+  absl::Status OpenDevices() { return table_.devices().Open(); }
 
   static void RollBack(const std::shared_ptr<Manager>& manager) {
     Environment& env = manager->env_;
@@ -94,7 +94,7 @@ class Manager final : public ConnectionManager {
       return;
     }
     const uint64_t number = ++last_batch_;
-    const auto batch = std::make_shared<Batch>(
+    const auto batch = std::make_shared<ConnectBatch>(
         directory_, Deadline(options, addresses.size()),
         [this, number,
          done = std::move(done)](std::vector<PeerResult> results) {
@@ -158,11 +158,11 @@ class Manager final : public ConnectionManager {
   }
 
   void FailDevice(Device& device, absl::Status cause) override {
-    registry_.devices().Fail(device, std::move(cause));
+    table_.devices().Fail(device, std::move(cause));
   }
 
   void SuspectDevices(const absl::Status& failure) override {
-    registry_.devices().Suspect(failure);
+    table_.devices().Suspect(failure);
   }
 
   absl::Status SetJobKeys(JobKeys keys) override {
@@ -182,7 +182,7 @@ class Manager final : public ConnectionManager {
   void ConcludeConnections() override {
     assert(shutting_down_);
     directory_.CloseAll(env_.platform.Now());
-    registry_.ConcludeAll();
+    table_.ConcludeAll();
     directory_.handshake_log().Flush();
     directory_.accepted_log().Flush();
   }
@@ -191,19 +191,19 @@ class Manager final : public ConnectionManager {
     shutting_down_ = true;
     StopListening();
     directory_.CloseAll(env_.platform.Now() + timeout);
-    registry_.CloseDevicesWhenDrained();
-    registry_.devices().reaper().RetryNow();
+    table_.CloseDevicesWhenDrained();
+    table_.devices().reaper().RetryNow();
   }
 
   bool IsShutDown() const override {
-    return shutting_down_ && registry_.devices().closed() &&
-           registry_.empty() && directory_.empty() && batches_.empty();
+    return shutting_down_ && table_.devices().closed() && table_.empty() &&
+           directory_.empty() && batches_.empty();
   }
 
   absl::Status Leftovers() const override {
     const ContextCounters& counters = *env_.counters;
     if (counters.live_objects.value() == 0) return absl::OkStatus();
-    const std::string oldest = registry_.devices().reaper().DescribeOldest();
+    const std::string oldest = table_.devices().reaper().DescribeOldest();
     return absl::UnavailableError(absl::StrCat(
         counters.live_objects.value(), " verbs objects are left, with ",
         counters.poisoned_connections.value(), " poisoned connections",
@@ -248,11 +248,11 @@ class Manager final : public ConnectionManager {
   }
 
   Environment env_;
-  Registry registry_;
+  ConnectionTable table_;
   Directory directory_;
   std::vector<std::unique_ptr<Listener>> listeners_;
   uint64_t last_batch_ = 0;
-  std::map<uint64_t, std::shared_ptr<Batch>> batches_;
+  std::map<uint64_t, std::shared_ptr<ConnectBatch>> batches_;
   bool shutting_down_ = false;
 };
 

@@ -1,5 +1,6 @@
 #include "transport/device/blocking_pool.h"
 
+#include <cassert>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -15,6 +16,7 @@ void BlockingPool::Add(WorkKind kind, uint64_t job,
 
 bool BlockingPool::ReserveThread(Queue& queue) {
   const std::lock_guard lock(mutex_);
+  assert(queue.busy_threads <= queue.threads);
   // A busy thread may never come back, so no job counts on one.
   const auto free_threads =
       static_cast<size_t>(queue.threads - queue.busy_threads);

@@ -7,11 +7,11 @@
 namespace faultline::internal {
 
 template <typename Object>
-Shared<Object> Device::AdoptChild(Verb destroy, Object* object,
-                                  std::shared_ptr<Resource> parent) {
+SharedHandle<Object> Device::AdoptChild(Verb destroy, Object* object,
+                                        std::shared_ptr<Resource> parent) {
   std::shared_ptr<Resource> resource = reaper_.Own(destroy, object, fate_);
   resource->Hold(std::move(parent));
-  return Shared<Object>(std::move(resource));
+  return SharedHandle<Object>(std::move(resource));
 }
 
 Device::Device(Reaper& reaper, int index, DeviceFacts facts,
@@ -27,32 +27,33 @@ Device::Device(Reaper& reaper, int index, DeviceFacts facts,
   }
 }
 
-Shared<ibv_comp_channel> Device::Adopt(ibv_comp_channel* channel) {
+SharedHandle<ibv_comp_channel> Device::Adopt(ibv_comp_channel* channel) {
   return AdoptChild(Verb::kDestroyCompChannel, channel, context_.resource());
 }
 
-Shared<ibv_cq> Device::Adopt(ibv_cq* cq,
-                             const Shared<ibv_comp_channel>& channel) {
+SharedHandle<ibv_cq> Device::Adopt(
+    ibv_cq* cq, const SharedHandle<ibv_comp_channel>& channel) {
   return AdoptChild(Verb::kDestroyCq, cq,
                     channel ? channel.resource() : context_.resource());
 }
 
-Shared<ibv_srq> Device::Adopt(ibv_srq* srq) {
+SharedHandle<ibv_srq> Device::Adopt(ibv_srq* srq) {
   return AdoptChild(Verb::kDestroySrq, srq, pd_.resource());
 }
 
-Shared<ibv_mw> Device::Adopt(ibv_mw* window) {
+SharedHandle<ibv_mw> Device::Adopt(ibv_mw* window) {
   return AdoptChild(Verb::kDeallocMw, window, pd_.resource());
 }
 
-Shared<ibv_mr> Device::Adopt(ibv_mr* region,
-                             std::shared_ptr<const void> memory) {
-  Shared<ibv_mr> shared = AdoptChild(Verb::kDeregMr, region, pd_.resource());
+SharedHandle<ibv_mr> Device::Adopt(ibv_mr* region,
+                                   std::shared_ptr<const void> memory) {
+  SharedHandle<ibv_mr> shared =
+      AdoptChild(Verb::kDeregMr, region, pd_.resource());
   shared.resource()->Hold(std::move(memory));
   return shared;
 }
 
-Shared<ibv_qp> Device::Adopt(ibv_qp* qp) {
+SharedHandle<ibv_qp> Device::Adopt(ibv_qp* qp) {
   return AdoptChild(Verb::kDestroyQp, qp, pd_.resource());
 }
 

@@ -54,13 +54,15 @@ class Device {
   // Each takes over an object, not null, that was just made on context() or
   // pd(). Nobody else may destroy it. Acknowledge a CQ's events before dropping
   // it, and stop watching a channel's descriptor.
-  Shared<ibv_comp_channel> Adopt(ibv_comp_channel* channel);
-  Shared<ibv_cq> Adopt(ibv_cq* cq, const Shared<ibv_comp_channel>& channel);
-  Shared<ibv_srq> Adopt(ibv_srq* srq);
-  Shared<ibv_mw> Adopt(ibv_mw* window);
+  SharedHandle<ibv_comp_channel> Adopt(ibv_comp_channel* channel);
+  SharedHandle<ibv_cq> Adopt(ibv_cq* cq,
+                             const SharedHandle<ibv_comp_channel>& channel);
+  SharedHandle<ibv_srq> Adopt(ibv_srq* srq);
+  SharedHandle<ibv_mw> Adopt(ibv_mw* window);
   // `memory` is kept until the region is gone.
-  Shared<ibv_mr> Adopt(ibv_mr* region, std::shared_ptr<const void> memory);
-  Shared<ibv_qp> Adopt(ibv_qp* qp);
+  SharedHandle<ibv_mr> Adopt(ibv_mr* region,
+                             std::shared_ptr<const void> memory);
+  SharedHandle<ibv_qp> Adopt(ibv_qp* qp);
 
   std::vector<DeviceFacts::Port>& ports() { return facts_.ports; }
   const std::shared_ptr<DeviceFate>& fate() const { return fate_; }
@@ -68,15 +70,15 @@ class Device {
 
  private:
   template <typename Object>
-  Shared<Object> AdoptChild(Verb destroy, Object* object,
-                            std::shared_ptr<Resource> parent);
+  SharedHandle<Object> AdoptChild(Verb destroy, Object* object,
+                                  std::shared_ptr<Resource> parent);
 
   Reaper& reaper_;
   int index_;
   DeviceFacts facts_;
   std::shared_ptr<DeviceFate> fate_;
-  Shared<ibv_context> context_;
-  Shared<ibv_pd> pd_;
+  SharedHandle<ibv_context> context_;
+  SharedHandle<ibv_pd> pd_;
 };
 
 }  // namespace faultline::internal

@@ -1,6 +1,7 @@
 #include "transport/device/device_set.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cerrno>
 #include <string>
 #include <utility>
@@ -33,10 +34,10 @@ void LocalPort::set_usable(bool usable) const {
 }
 
 // One device name, and its present opening if there is one.
-class DeviceSet::Slot final : public Actor {
+class DeviceSet::Slot final : public EventHandler {
  public:
   Slot(DeviceSet& set, int index, std::string name)
-      : Actor(*set.env_.loop),
+      : EventHandler(*set.env_.loop),
         set_(set),
         env_(set.env_),
         index_(index),
@@ -46,7 +47,8 @@ class DeviceSet::Slot final : public Actor {
   bool idle() const { return device_ == nullptr && opening_ == nullptr; }
 
   // Brings the device up, or arranges another try.
-  absl::Status Install(Opening opening) {
+  absl::Status Install(OpenResult opening) {
+    assert(device_ == nullptr);
     std::shared_ptr<Device> device;
     if (opening.context != nullptr) {
       device = std::make_shared<Device>(set_.reaper_, index_,
@@ -100,7 +102,7 @@ class DeviceSet::Slot final : public Actor {
       }
       if (set_.closing_ || !failure_.ok()) TakeDown();
     } else if (!set_.closing_ && Reached(reopen_at_)) {
-      opening_ = std::make_shared<Opening>();
+      opening_ = std::make_shared<OpenResult>();
       RunBlocking(WorkKind::kSetUp,
                   [&verbs = env_.verbs, &platform = env_.platform, name = name_,
                    options = env_.network, out = opening_] {
@@ -115,6 +117,7 @@ class DeviceSet::Slot final : public Actor {
   }
 
   void TakeDown() {
+    assert(device_ != nullptr && !blocked());
     absl::Status cause = Annotate(std::exchange(failure_, {}), name_);
     if (cause.ok()) {
       cause = absl::CancelledError("the context is closing");
@@ -189,7 +192,7 @@ class DeviceSet::Slot final : public Actor {
   const int index_;
   const std::string name_;
   std::shared_ptr<Device> device_;
-  std::shared_ptr<Opening> opening_;
+  std::shared_ptr<OpenResult> opening_;
   std::shared_ptr<bool> unlisted_;
   absl::Status failure_;
   Backoff backoff_;
@@ -205,6 +208,7 @@ DeviceSet::DeviceSet(Environment& env, Observer& observer)
 DeviceSet::~DeviceSet() = default;
 
 absl::Status DeviceSet::Open() {
+  assert(slots_.empty());
   const absl::StatusOr<std::vector<std::string>> names =
       SelectDevices(env_.verbs, *env_.network);
   if (!names.ok()) return names.status();
@@ -213,7 +217,7 @@ absl::Status DeviceSet::Open() {
   for (const std::string& name : *names) {
     slots_.push_back(
         std::make_unique<Slot>(*this, static_cast<int>(slots_.size()), name));
-    Opening opening =
+    OpenResult opening =
         OpenNamedDevice(env_.verbs, env_.platform, name, *env_.network);
     absl::Status ports = opening.ports;
     if (absl::IsUnavailable(ports) && VerbErrno(ports) == 0) {

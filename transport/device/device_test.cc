@@ -19,10 +19,10 @@
 namespace faultline::internal {
 namespace {
 
-class Caller final : public Actor {
+class Caller final : public EventHandler {
  public:
   Caller(EventLoop& loop, WorkKind kind, std::function<void()> work)
-      : Actor(loop) {
+      : EventHandler(loop) {
     RunBlocking(kind, std::move(work));
   }
   bool returned() const { return returned_; }

@@ -19,22 +19,22 @@ constexpr int64_t kAtOnce = std::numeric_limits<int64_t>::min();
 
 }  // namespace
 
-Actor::~Actor() {
+EventHandler::~EventHandler() {
   if (turn_) loop_.turns_.erase(*turn_);
   if (job_ != 0) loop_.jobs_.erase(job_);
 }
 
-void Actor::WakeAt(absl::Time time) { loop_.Schedule(*this, time); }
+void EventHandler::WakeAt(absl::Time time) { loop_.Schedule(*this, time); }
 
-absl::Time Actor::Now() const { return loop_.platform_.Now(); }
+absl::Time EventHandler::Now() const { return loop_.platform_.Now(); }
 
-bool Actor::Reached(absl::Time time) {
+bool EventHandler::Reached(absl::Time time) {
   if (time <= Now()) return true;
   WakeAt(time);
   return false;
 }
 
-void Actor::RunBlocking(WorkKind kind, std::function<void()> work) {
+void EventHandler::RunBlocking(WorkKind kind, std::function<void()> work) {
   job_ = ++loop_.last_number_;
   loop_.jobs_.emplace(job_, this);
   loop_.pool_->Add(kind, job_, std::move(work));
@@ -73,9 +73,9 @@ absl::Time EventLoop::next_deadline() const {
   return pool_->has_finished() ? absl::InfinitePast() : timer_set_to_;
 }
 
-absl::Status EventLoop::Watch(int fd, int events, Actor& actor) {
+absl::Status EventLoop::Watch(int fd, int events, EventHandler& handler) {
   absl::Status watched = platform_.Watch(poller_, fd, events);
-  if (watched.ok()) watchers_[fd] = &actor;
+  if (watched.ok()) watchers_[fd] = &handler;
   return watched;
 }
 
@@ -84,20 +84,20 @@ void EventLoop::Unwatch(int fd) {
   platform_.Watch(poller_, fd, 0).IgnoreError();
 }
 
-void EventLoop::Schedule(Actor& actor, absl::Time time) {
+void EventLoop::Schedule(EventHandler& handler, absl::Time time) {
   if (time == absl::InfiniteFuture()) return;
   const int64_t nanoseconds =
       time == absl::InfinitePast() ? kAtOnce : absl::ToUnixNanos(time);
-  if (actor.turn_) {
-    if ((*actor.turn_)->first.first <= nanoseconds) return;
-    actor.spare_turn_ = turns_.extract(*actor.turn_);
+  if (handler.turn_) {
+    if ((*handler.turn_)->first.first <= nanoseconds) return;
+    handler.spare_turn_ = turns_.extract(*handler.turn_);
   }
-  const Actor::Turn turn(nanoseconds, ++last_number_);
-  if (actor.spare_turn_.empty()) {
-    actor.turn_ = turns_.emplace(turn, &actor).first;
+  const EventHandler::Turn turn(nanoseconds, ++last_number_);
+  if (handler.spare_turn_.empty()) {
+    handler.turn_ = turns_.emplace(turn, &handler).first;
   } else {
-    actor.spare_turn_.key() = turn;
-    actor.turn_ = turns_.insert(std::move(actor.spare_turn_)).position;
+    handler.spare_turn_.key() = turn;
+    handler.turn_ = turns_.insert(std::move(handler.spare_turn_)).position;
   }
   if (!running_) SetTimer();
 }
@@ -123,7 +123,7 @@ void EventLoop::StartThreads() {
                           : platform_.Now() + kThreadRetryPause;
 }
 
-void EventLoop::WakeReadyActors() {
+void EventLoop::WakeReadyHandlers() {
   std::array<pollfd, 64> ready;
   const int count = platform_.Ready(poller_, absl::MakeSpan(ready));
   bool jobs_finished = pool_->has_finished();
@@ -144,17 +144,17 @@ void EventLoop::WakeReadyActors() {
 void EventLoop::Run() {
   if (running_ || inherited()) return;
   running_ = true;
-  WakeReadyActors();
+  WakeReadyHandlers();
   const absl::Time now = platform_.Now();
   if (retry_threads_at_ <= now) StartThreads();
   const int64_t now_ns = absl::ToUnixNanos(now);
   for (int steps = 0; steps < kStepsPerRun && !turns_.empty(); ++steps) {
     const auto first = turns_.begin();
     if (first->first.first >= now_ns) break;
-    Actor& actor = *first->second;
-    actor.spare_turn_ = turns_.extract(first);
-    actor.turn_.reset();
-    actor.Step();
+    EventHandler& handler = *first->second;
+    handler.spare_turn_ = turns_.extract(first);
+    handler.turn_.reset();
+    handler.Step();
   }
   running_ = false;
   SetTimer();

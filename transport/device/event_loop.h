@@ -23,12 +23,12 @@ class EventLoop;
 // Something with work to do now and then. Whatever happens to it only wakes it,
 // and Step then looks at how things stand. So nothing is re-entered, and a
 // needless wake is harmless.
-class Actor {
+class EventHandler {
  public:
-  explicit Actor(EventLoop& loop) : loop_(loop) {}
-  Actor(const Actor&) = delete;
-  Actor& operator=(const Actor&) = delete;
-  virtual ~Actor();
+  explicit EventHandler(EventLoop& loop) : loop_(loop) {}
+  EventHandler(const EventHandler&) = delete;
+  EventHandler& operator=(const EventHandler&) = delete;
+  virtual ~EventHandler();
 
   // Asks for one Step, no later than `time`. A Step uses up every request.
   void WakeAt(absl::Time time);
@@ -39,7 +39,7 @@ class Actor {
   // True if `time` has come; otherwise asks to be woken then.
   bool Reached(absl::Time time);
 
-  // Runs `work` on another thread, and wakes this actor when it has returned.
+  // Runs `work` on another thread, and wakes this handler when it has returned.
   // One at a time. `work` must own all that it touches, and hold no Resource.
   void RunBlocking(WorkKind kind, std::function<void()> work);
   bool blocked() const { return job_ != 0; }
@@ -49,16 +49,16 @@ class Actor {
   // Nanoseconds, then order of asking.
   using Turn = std::pair<int64_t, uint64_t>;
 
-  // May destroy the actor, as the last thing that it does.
+  // May destroy the handler, as the last thing that it does.
   virtual void Step() = 0;
 
   EventLoop& loop_;
-  std::optional<std::map<Turn, Actor*>::iterator> turn_;
-  std::map<Turn, Actor*>::node_type spare_turn_;  // Saves an allocation.
+  std::optional<std::map<Turn, EventHandler*>::iterator> turn_;
+  std::map<Turn, EventHandler*>::node_type spare_turn_;  // Saves an allocation.
   uint64_t job_ = 0;
 };
 
-// For the context's owner only. Must outlive its actors. In a forked child it
+// For the context's owner only. Must outlive its handlers. In a forked child it
 // does nothing, since its descriptors are shared with the parent.
 class EventLoop {
  public:
@@ -73,20 +73,20 @@ class EventLoop {
   // For a caller that may block: does the work for which no thread could start.
   void RunStrandedWork() { pool_->ServeHere(); }
 
-  // Wakes `actor` while `fd` is ready. Unwatch before either goes away.
-  absl::Status Watch(int fd, int events, Actor& actor);
+  // Wakes `handler` while `fd` is ready. Unwatch before either goes away.
+  absl::Status Watch(int fd, int events, EventHandler& handler);
   void Unwatch(int fd);
 
   bool inherited() const { return platform_.ProcessGeneration() != process_; }
 
  private:
-  friend class Actor;
+  friend class EventHandler;
 
   explicit EventLoop(Platform& platform)
       : platform_(platform), process_(platform.ProcessGeneration()) {}
 
-  void Schedule(Actor& actor, absl::Time time);
-  void WakeReadyActors();
+  void Schedule(EventHandler& handler, absl::Time time);
+  void WakeReadyHandlers();
   void StartThreads();
   void SetTimer();
 
@@ -99,9 +99,9 @@ class EventLoop {
   bool running_ = false;
   uint64_t last_number_ = 0;
   std::shared_ptr<BlockingPool> pool_;
-  std::map<Actor::Turn, Actor*> turns_;
-  std::map<int, Actor*> watchers_;
-  std::map<uint64_t, Actor*> jobs_;
+  std::map<EventHandler::Turn, EventHandler*> turns_;
+  std::map<int, EventHandler*> watchers_;
+  std::map<uint64_t, EventHandler*> jobs_;
 };
 
 }  // namespace faultline::internal

@@ -12,7 +12,7 @@ namespace faultline::internal {
 
 EventReader::EventReader(Environment& env, ibv_context* context,
                          OnEvent on_event, OnSilence on_silence)
-    : Actor(*env.loop),
+    : EventHandler(*env.loop),
       env_(env),
       context_(context),
       fd_(context->async_fd),

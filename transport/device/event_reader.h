@@ -15,7 +15,7 @@
 namespace faultline::internal {
 
 // Must be destroyed before the device is closed.
-class EventReader final : public Actor {
+class EventReader final : public EventHandler {
  public:
   // The event has been acknowledged, so that no destroy can wait for it: its
   // pointers may be compared, but not followed. Neither may destroy the reader.

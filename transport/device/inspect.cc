@@ -58,7 +58,7 @@ void ReadPlacement(Platform& platform, const ibv_device& device,
 DeviceReport InspectDevice(const Backend& backend, const std::string& name,
                            const NetworkOptions& options) {
   Verbs& verbs = *backend.verbs;
-  const internal::Opening opening =
+  const internal::OpenResult opening =
       internal::OpenNamedDevice(verbs, *backend.platform, name, options);
   DeviceHandle context(verbs, opening.context);
   PdHandle pd(verbs, opening.pd);

@@ -14,10 +14,10 @@ namespace faultline::internal {
 
 // Lets `burst` lines through at once, and then one a second. That one is a
 // count of those left out, with the last of them.
-class LogLimiter final : public Actor {
+class LogLimiter final : public EventHandler {
  public:
   LogLimiter(Environment& env, int burst)
-      : Actor(*env.loop), env_(env), burst_(burst) {}
+      : EventHandler(*env.loop), env_(env), burst_(burst) {}
 
   void Log(LogLevel level, absl::string_view message);
   // Gives the count now, if there is one.

@@ -37,7 +37,7 @@ absl::Status ForEachDevice(
   return status;
 }
 
-absl::Status OpenContext(Verbs& verbs, Opening& opening) {
+absl::Status OpenContext(Verbs& verbs, OpenResult& opening) {
   absl::Status opened = absl::NotFoundError("the device is gone");
   absl::Status listed =
       ForEachDevice(verbs, [&](ibv_device* device, absl::string_view name) {
@@ -60,7 +60,7 @@ absl::Status OpenContext(Verbs& verbs, Opening& opening) {
 
 // Fills in `facts.ports`, and returns why none of them can be used.
 absl::Status SurveyPorts(Verbs& verbs, Platform& platform,
-                         const NetworkOptions& options, Opening& opening) {
+                         const NetworkOptions& options, OpenResult& opening) {
   DeviceFacts& facts = opening.facts;
   absl::Status problem;
   for (int number = 1; number <= facts.attr.phys_port_cnt; ++number) {
@@ -84,7 +84,7 @@ absl::Status SurveyPorts(Verbs& verbs, Platform& platform,
 }
 
 absl::Status OpenInto(Verbs& verbs, Platform& platform,
-                      const NetworkOptions& options, Opening& opening) {
+                      const NetworkOptions& options, OpenResult& opening) {
   if (absl::Status opened = OpenContext(verbs, opening); !opened.ok()) {
     return opened;
   }
@@ -158,10 +158,10 @@ std::string ReadUevent(Platform& platform, const ibv_device& device,
   return "";
 }
 
-Opening OpenNamedDevice(Verbs& verbs, Platform& platform,
-                        const std::string& name,
-                        const NetworkOptions& options) {
-  Opening opening;
+OpenResult OpenNamedDevice(Verbs& verbs, Platform& platform,
+                           const std::string& name,
+                           const NetworkOptions& options) {
+  OpenResult opening;
   opening.facts.name = name;
   opening.status = Annotate(OpenInto(verbs, platform, options, opening), name);
   return opening;

@@ -32,7 +32,7 @@ bool IsUnlisted(Verbs& verbs, const ibv_device* device);
 std::string ReadUevent(Platform& platform, const ibv_device& device,
                        absl::string_view variable);
 
-struct Opening {
+struct OpenResult {
   // Whatever `status` is, the caller must see to those that are not null.
   ibv_context* context = nullptr;
   ibv_pd* pd = nullptr;
@@ -43,8 +43,9 @@ struct Opening {
   absl::Status ports;
 };
 
-Opening OpenNamedDevice(Verbs& verbs, Platform& platform,
-                        const std::string& name, const NetworkOptions& options);
+OpenResult OpenNamedDevice(Verbs& verbs, Platform& platform,
+                           const std::string& name,
+                           const NetworkOptions& options);
 
 }  // namespace faultline::internal
 

@@ -45,7 +45,7 @@ bool IsLinkLocal(const Gid& gid) {
 }
 
 // What a GID is chosen by, beside the options.
-struct GidWishes {
+struct GidPreferences {
   // A GID table lists the addresses of every network namespace on the device.
   std::vector<Gid> in_namespace;
   BootstrapEnds bootstrap;
@@ -58,7 +58,7 @@ using GidRank = std::tuple<bool, bool, int>;
 
 // Nothing if `entry` cannot be used.
 std::optional<GidRank> RankGid(const ibv_gid_entry& entry,
-                               const GidWishes& wishes) {
+                               const GidPreferences& wishes) {
   const Gid gid = ToGid(entry.gid);
   const bool bootstraps = gid == wishes.bootstrap.local;
   const bool ours = std::count(wishes.in_namespace.begin(),
@@ -87,7 +87,7 @@ std::vector<Gid> GidsOfNamespace(Platform& platform) {
 
 absl::StatusOr<ibv_gid_entry> ChooseGid(
     const std::vector<ibv_gid_entry>& entries, const NetworkOptions& options,
-    const GidWishes& wishes) {
+    const GidPreferences& wishes) {
   const std::optional<Subnet> subnet = Subnet::Parse(options.gid_subnet);
   const ibv_gid_entry* best = nullptr;
   std::optional<GidRank> best_rank;

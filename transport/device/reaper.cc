@@ -1,6 +1,7 @@
 #include "transport/device/reaper.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cerrno>
 #include <utility>
 
@@ -49,10 +50,10 @@ bool WentWithDeadDevice(const DeviceFate& fate, Verb destroy, int error) {
 }  // namespace
 
 // One claimed object, from its first destroy to its last.
-class Reaper::Destruction final : public Actor {
+class Reaper::Destruction final : public EventHandler {
  public:
   Destruction(Reaper& reaper, uint64_t claim, Resource* resource)
-      : Actor(*reaper.env_.loop),
+      : EventHandler(*reaper.env_.loop),
         reaper_(reaper),
         claim_(claim),
         resource_(resource) {
@@ -89,6 +90,7 @@ class Reaper::Destruction final : public Actor {
   }
 
   void Try() {
+    assert(!blocked() && outcome_ == nullptr);
     if (resource_->before_destroy_) {
       std::exchange(resource_->before_destroy_, nullptr)();
     }
@@ -171,6 +173,7 @@ Reaper::~Reaper() { *self_ = nullptr; }
 
 std::shared_ptr<Resource> Reaper::Own(Verb destroy, void* object,
                                       std::shared_ptr<DeviceFate> fate) {
+  assert(object != nullptr && fate != nullptr);
   Count(destroy, 1);
   const auto claim = [self = self_](Resource* resource) {
     Reaper* reaper = *self;
@@ -185,6 +188,7 @@ std::shared_ptr<Resource> Reaper::Own(Verb destroy, void* object,
 void Reaper::Count(Verb destroy, int change) {
   ContextCounters& counters = *env_.counters;
   counters.live_objects.Add(change);
+  assert(counters.live_objects.value() >= 0);
   if (destroy == Verb::kDestroyQp) counters.live_queue_pairs.Add(change);
   if (destroy == Verb::kDestroyCq) counters.live_completion_queues.Add(change);
   if (destroy == Verb::kDeregMr) counters.live_memory_regions.Add(change);

@@ -60,10 +60,10 @@ class Resource {
 
 // A typed, copyable reference to a Resource. May outlive the manager.
 template <typename Object>
-class Shared {
+class SharedHandle {
  public:
-  Shared() = default;
-  explicit Shared(std::shared_ptr<Resource> resource)
+  SharedHandle() = default;
+  explicit SharedHandle(std::shared_ptr<Resource> resource)
       : resource_(std::move(resource)) {}
 
   Object* get() const {

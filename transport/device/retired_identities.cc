@@ -1,6 +1,7 @@
 #include "transport/device/retired_identities.h"
 
 #include <algorithm>
+#include <cassert>
 
 namespace faultline::internal {
 namespace {
@@ -27,6 +28,7 @@ PsnWindow PsnWindow::InFlight(uint32_t start, uint32_t next, bool exact) {
 
 void RetiredIdentities::Retire(Slot& slot, uint32_t qp_number, PsnWindow sent,
                                PsnWindow received) {
+  assert(slot.record_.size() == 1 && slot.record_.front().qp_number == 0);
   Record& record = slot.record_.front();
   record.qp_number = qp_number;
   record.windows = {sent, received};
@@ -62,6 +64,7 @@ void RetiredIdentities::CountBlocks(const Record& record, int change) {
     for (uint32_t psn = window.first & ~(kBlockSize - 1);
          psn < window.first + window.count; psn += kBlockSize) {
       const uint64_t key = BlockKey(record.qp_number, direction, psn);
+      assert(change > 0 || blocks_.contains(key));
       if ((blocks_[key] += change) == 0) blocks_.erase(key);
     }
   }

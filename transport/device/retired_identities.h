@@ -31,7 +31,7 @@ struct PsnWindow {
 // One device's table. PSNs are kept in blocks, so a lookup is two probes of a
 // hash table. A QP number is never refused, only some of its PSNs. For the
 // context's owner only.
-class RetiredIdentities final : public Actor {
+class RetiredIdentities final : public EventHandler {
  private:
   struct Record {
     uint32_t qp_number = 0;
@@ -48,7 +48,7 @@ class RetiredIdentities final : public Actor {
   };
 
   RetiredIdentities(EventLoop& loop, absl::Duration lifetime, Counter& size)
-      : Actor(loop), lifetime_(lifetime), size_(size) {}
+      : EventHandler(loop), lifetime_(lifetime), size_(size) {}
 
   // Call before the QP is destroyed or reset: its number may be given out again
   // before that call is known to have returned.

@@ -1,14 +1,24 @@
-// An engine's devices and endpoints, as the connection manager reports them.
 #include "transport/engine/engine.h"
 
+#include <poll.h>
+
+#include <algorithm>
 #include <cassert>
 #include <utility>
+
+#include "absl/strings/str_cat.h"
 
 namespace faultline::internal {
 namespace {
 
 // The manager counts up from 1.
 constexpr EndpointId kSelfId{UINT64_MAX};
+// A loop that always finds completions reads the clock once in so many calls.
+constexpr int kCallsPerHousekeeping = 64;
+// A loop that never waits looks at sockets and events, a system call, so often.
+constexpr absl::Duration kControlPollInterval = absl::Milliseconds(1);
+// For how long to sleep when a CQ cannot be armed.
+constexpr absl::Duration kUnarmedPollInterval = absl::Milliseconds(20);
 
 }  // namespace
 
@@ -26,10 +36,12 @@ Engine::Engine(const Backend& backend, const DataPathOptions& data)
                  }}),
       anyone_(NewPeer(EndpointId{}, std::make_shared<EndpointCounters>())),
       self_(NewPeer(kSelfId, std::make_shared<EndpointCounters>())),
-      mailbox_(core_, *anyone_, [this] {
-        RunDeferred();
-        core_.operations.RunReady();
-      }) {
+      mailbox_(core_, *anyone_,
+               [this] {
+                 RunDeferred();
+                 core_.operations.RunReady();
+               }),
+      poller_(core_, waiter_) {
   core_.inbox = &mailbox_;
   self_->is_self = true;
   self_->info.state = EndpointState::kReady;
@@ -39,8 +51,7 @@ Engine::Engine(const Backend& backend, const DataPathOptions& data)
 // Endpoints may outlive it.
 Engine::~Engine() {
   *handle_ = nullptr;
-  for (Channel* channel = core_.channels.front(); channel != nullptr;
-       channel = core_.channels.Next(channel)) {
+  for (Channel* channel : core_.channels) {
     channel->peer().sending = nullptr;
   }
 }
@@ -58,6 +69,7 @@ absl::Status Engine::Open(const NetworkOptions& network,
                                          hooks, *this);
   if (!manager.ok()) return manager.status();
   manager_ = *std::move(manager);
+  poller_.set_manager(manager_.get());
   absl::Status status = waiter_.Watch(manager_->fd());
   if (!status.ok()) ConnectionManager::RollBack(std::move(manager_));
   return status;
@@ -77,12 +89,12 @@ absl::Status Engine::Close(absl::Duration timeout) {
 
 // From here on no call is accepted, so callbacks cannot keep this going.
 void Engine::GiveLastResults() {
+  assert(!in_progress_);
   const absl::Status cause = absl::CancelledError("the context was closed");
   core_.closed = true;
   waiter_.RefusePosts();
   manager().ConcludeConnections();
-  for (Channel* channel = core_.channels.front(); channel != nullptr;
-       channel = core_.channels.Next(channel)) {
+  for (Channel* channel : core_.channels) {
     mailbox_.CloseTo(channel->peer());
   }
   self_->info.state = EndpointState::kClosed;
@@ -110,34 +122,14 @@ void Engine::GiveLastResults() {
 }
 
 absl::Status Engine::DeviceUp(Device& device) {
-  auto queues = DeviceQueues::Create(core_.backend, core_.memory, device,
-                                     core_.options, core_.layout);
-  if (!queues.ok()) return queues.status();
-  absl::Status status = waiter_.Watch((*queues)->channel_fd());
-  if (!status.ok()) return status;
-  const size_t index = device.index();
-  if (devices_.size() <= index) devices_.resize(index + 1);
-  devices_[index] = {*std::move(queues), /*watched=*/true};
-  core_.memory.DeviceUp(device);
-  return absl::OkStatus();
+  absl::Status status = poller_.DeviceUp(device);
+  if (status.ok()) core_.memory.DeviceUp(device);
+  return status;
 }
 
 void Engine::DeviceDown(Device& device, const absl::Status& /*cause*/) {
-  const OpenDevice open = std::exchange(devices_[device.index()], {});
-  if (open.watched) waiter_.Unwatch(open.queues->channel_fd());
-  open.queues->Close();
+  poller_.DeviceDown(device);
   core_.memory.DeviceDown(device);
-  ListPolled();
-}
-
-void Engine::ListPolled() {
-  polled_.clear();
-  for (const OpenDevice& open : devices_) {
-    if (open.queues == nullptr) continue;
-    for (const auto& queue : open.queues->cqs()) {
-      polled_.push_back({queue.get(), open.queues.get()});
-    }
-  }
 }
 
 absl::StatusOr<Admission> Engine::Admit(Link& link,
@@ -146,10 +138,10 @@ absl::StatusOr<Admission> Engine::Admit(Link& link,
   if (peer.origin.has_value()) {
     mailbox_.predecessors().Succeed(*own, *peer.origin, peer.reconnecting);
   }
-  absl::StatusOr<Admission> admission = Channel::Admit(
-      core_, link, std::move(own), devices_[link.device().index()].queues,
-      core_.layout.With(peer));
-  ListPolled();
+  absl::StatusOr<Admission> admission =
+      Channel::Admit(core_, link, std::move(own), poller_.queues(link.device()),
+                     core_.layout.With(peer));
+  poller_.ListCqs();
   return admission;
 }
 
@@ -242,6 +234,157 @@ void Engine::WatchAccepts(Watcher watcher) {
 void Engine::Defer(std::function<void()> function) {
   if (closed_ && !in_progress_) return function();
   deferred_.push_back(std::move(function));
+}
+
+int Engine::Progress() {
+  if (in_progress_ || inherited()) [[unlikely]] {
+    return 0;
+  }
+  in_progress_ = true;
+  int handled = poller_.Poll();
+  if (!core_.awake.empty()) ServiceChannels();
+  if (handled == 0 || --calls_until_housekeeping_ == 0 ||
+      core_.manager_has_news) {
+    DoHousekeeping();
+  }
+  if (!deferred_.empty()) handled += RunDeferred();
+  if (core_.operations.has_ready()) handled += core_.operations.RunReady();
+  if (mailbox_.has_own_active()) handled += mailbox_.RunOwnHandlers();
+  if (waiter_.has_posted()) handled += waiter_.RunPosted();
+  if (!core_.awake.empty()) ServiceChannels();
+  in_progress_ = false;
+  return handled;
+}
+
+void Engine::ServiceChannels() {
+  auto due = std::exchange(core_.awake, {});
+  while (Channel* channel = due.PopFront()) {
+    if (channel->collects()) poller_.DrainCqsOf(*channel);
+    channel->Service();
+  }
+}
+
+int Engine::RunDeferred() {
+  const std::vector<std::function<void()>> due = std::exchange(deferred_, {});
+  for (const std::function<void()>& function : due) function();
+  return static_cast<int>(due.size());
+}
+
+void Engine::DoHousekeeping() {
+  calls_until_housekeeping_ = kCallsPerHousekeeping;
+  const absl::Time now = core_.backend.platform->Now();
+  if (core_.operations.next_deadline() <= now) {
+    core_.operations.Expire(now, [this](Operation& late) { TimeOut(late); });
+  }
+  if (now >= next_stall_check_) CheckForStalls(now);
+  if (core_.blocked) RetryBlocked(now);
+  if (core_.manager_has_news || now >= next_control_poll_ ||
+      now >= manager_->next_deadline()) {
+    core_.manager_has_news = false;
+    next_control_poll_ = now + kControlPollInterval;
+    manager_->Poll();
+  }
+}
+
+void Engine::TimeOut(Operation& operation) {
+  absl::Status cause =
+      absl::DeadlineExceededError("an operation's timeout passed");
+  if (operation.channel != nullptr) {
+    operation.channel->Fail(std::move(cause), FaultSide::kPeer);
+  } else if (!mailbox_.Withdraw(&operation, cause)) {
+    // A synchronous send to self(), whose message stays.
+    core_.operations.Conclude(&operation, std::move(cause), Outcome::kUnknown);
+  }
+}
+
+void Engine::RetryBlocked(absl::Time now) {
+  if (now >= retry_at_) {
+    retry_at_ = absl::InfiniteFuture();
+    core_.blocked = false;
+    poller_.ReplenishSrqs();
+    for (Channel* channel : core_.channels) {
+      if (channel->blocked()) channel->Wake();
+    }
+    ServiceChannels();
+  }
+  if (!core_.blocked) {
+    retry_pause_.Reset();
+  } else if (retry_at_ == absl::InfiniteFuture()) {
+    retry_at_ = now + retry_pause_.Next();
+  }
+}
+
+void Engine::CheckForStalls(absl::Time now) {
+  next_stall_check_ = now + core_.options.stall_timeout / kStallChecks;
+  if (core_.channels.empty()) return;
+  poller_.DrainAll();
+  for (Channel* channel : core_.channels) {
+    channel->CheckForStalls();
+  }
+}
+
+bool Engine::HasWork() const {
+  return !core_.awake.empty() || core_.manager_has_news || poller_.has_work() ||
+         core_.operations.has_ready() || !deferred_.empty() ||
+         mailbox_.has_own_active() ||
+         (core_.blocked && retry_at_ == absl::InfiniteFuture());
+}
+
+bool Engine::PrepareToWait() {
+  if (in_progress_ || inherited() || HasWork()) return false;
+  // Whatever wakes the caller may be the manager's.
+  next_control_poll_ = absl::InfinitePast();
+  absl::Time deadline = std::min(
+      {core_.operations.next_deadline(), retry_at_, manager_->next_deadline()});
+  if (!core_.channels.empty()) deadline = std::min(deadline, next_stall_check_);
+  if (!poller_.Arm()) {
+    deadline = std::min(deadline,
+                        core_.backend.platform->Now() + kUnarmedPollInterval);
+  }
+  return poller_.AreCqsEmpty() && waiter_.SleepUntil(deadline);
+}
+
+absl::Status Engine::MayBlock() const {
+  if (inherited()) return InheritedError();
+  if (!in_progress_) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "a call that blocks was made inside a callback");
+}
+
+absl::Status Engine::RunUntil(absl::FunctionRef<bool()> done,
+                              absl::Duration timeout) {
+  if (absl::Status status = MayBlock(); !status.ok()) return status;
+  Platform& platform = *core_.backend.platform;
+  const absl::Time deadline = platform.Now() + timeout;
+  if (done()) return absl::OkStatus();
+  while (true) {
+    const bool idle = Progress() == 0;
+    if (done()) return absl::OkStatus();
+    if (platform.Now() >= deadline) {
+      return absl::DeadlineExceededError(absl::StrCat(
+          "the wait ran out after ", absl::FormatDuration(timeout)));
+    }
+    if (!idle || !PrepareToWait()) continue;
+    pollfd descriptor = {.fd = waiter_.fd(), .events = POLLIN, .revents = 0};
+    platform.Wait({&descriptor, 1}, deadline, "the transport to have work");
+  }
+}
+
+Completion Engine::Await(absl::FunctionRef<absl::Status(Callback&&)> start,
+                         absl::Duration patience) {
+  std::optional<Completion> result;
+  absl::Status started;
+  const absl::Status waited = RunUntil(
+      [&] {
+        started = start([&result](const Completion& done) { result = done; });
+        return !IsTryAgain(started);
+      },
+      patience);
+  if (!waited.ok()) started = waited;
+  if (!started.ok()) return {started, Outcome::kFailed};
+  RunUntil([&result] { return result.has_value(); }, absl::InfiniteDuration())
+      .IgnoreError();
+  return *std::move(result);
 }
 
 }  // namespace faultline::internal

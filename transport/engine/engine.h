@@ -2,8 +2,6 @@
 #ifndef FAULTLINE_TRANSPORT_ENGINE_ENGINE_H_
 #define FAULTLINE_TRANSPORT_ENGINE_ENGINE_H_
 
-#include <infiniband/verbs.h>
-
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -20,11 +18,11 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
-#include "absl/types/span.h"
 #include "transport/channel/core.h"
 #include "transport/connection/data_plane.h"
 #include "transport/connection/manager.h"
 #include "transport/device/backoff.h"
+#include "transport/engine/cq_poller.h"
 #include "transport/engine/waiter.h"
 #include "transport/messaging/mailbox.h"
 #include "transport/options.h"
@@ -43,7 +41,7 @@ class Engine final : public DataPlane {
   absl::Status Open(const NetworkOptions& network,
                     const ConnectionOptions& connections, const Hooks& hooks);
 
-  Core& core() { return core_; }
+  ContextCore& core() { return core_; }
   Mailbox& mailbox() { return mailbox_; }
   Waiter& waiter() { return waiter_; }
   // For a call that gives it work, which the next progress then does.
@@ -77,7 +75,6 @@ class Engine final : public DataPlane {
   void Defer(std::function<void()> function);
   absl::Status Close(absl::Duration timeout);
 
-  // The progress loop (progress.cc).
   int Progress();
   bool PrepareToWait();
   absl::Status RunUntil(absl::FunctionRef<bool()> done, absl::Duration timeout);
@@ -94,58 +91,30 @@ class Engine final : public DataPlane {
   void EndpointChanged(EndpointId id, const EndpointInfo& info) override;
 
  private:
-  struct OpenDevice {
-    std::shared_ptr<DeviceQueues> queues;  // Null while it is down.
-    // Whether its channel is in the waiter.
-    bool watched = false;
-  };
-  struct Polled {
-    CompletionQueue* queue;
-    DeviceQueues* device;
-  };
-
   std::shared_ptr<Peer> NewPeer(EndpointId id,
                                 std::shared_ptr<EndpointCounters> counters);
   // Makes one for an endpoint that is new here.
   std::shared_ptr<Peer> PeerOf(EndpointId id,
                                std::shared_ptr<EndpointCounters> counters);
-  void ListPolled();
   void GiveLastResults();
 
-  [[gnu::always_inline]] inline int Poll(const Polled& polled);
-  // Until it is empty, so that a verdict on a lane misses nothing of it.
-  void PollDry(const Polled& polled);
-  // How many completions came, up to `most`; -1 if the poll failed.
-  int Take(const Polled& polled, ibv_wc* completions, int most);
-  [[gnu::cold]] void PollFailed(const Polled& polled, int result);
-  [[gnu::noinline]] void Dispatch(DeviceQueues& device,
-                                  absl::Span<const ibv_wc> completions);
-  // Handles the first of `completions`, or more. Returns how many.
-  size_t DispatchFirst(DeviceQueues& device,
-                       absl::Span<const ibv_wc> completions);
-  [[gnu::noinline]] void DispatchShared(DeviceQueues& device,
-                                        const ibv_wc& completion);
-  void ReplenishSrqs();
   void ServiceChannels();
   int RunDeferred();
-  void KeepHouse();
+  void DoHousekeeping();
   void TimeOut(Operation& operation);
   void RetryBlocked(absl::Time now);
   void CheckForStalls(absl::Time now);
   bool HasWork() const;
-  // Whether every CQ will now wake the waiter.
-  bool ArmDevices();
 
   const std::shared_ptr<Engine*> handle_;
   Waiter waiter_;
   std::vector<std::function<void()>> deferred_;
-  Core core_;
+  ContextCore core_;
   const std::shared_ptr<Peer> anyone_;
   const std::shared_ptr<Peer> self_;
   Mailbox mailbox_;
+  CqPoller poller_;
 
-  std::vector<OpenDevice> devices_;  // By Device::index().
-  std::vector<Polled> polled_;
   // Endpoints that the user knows of, until they end.
   absl::flat_hash_map<EndpointId, std::shared_ptr<Peer>> peers_;
   // The others last only as long as their connections.
@@ -158,9 +127,8 @@ class Engine final : public DataPlane {
   bool in_progress_ = false;
   // Whether Close has returned, and is not running again.
   bool closed_ = false;
-  bool srqs_used_ = false;
   int calls_until_housekeeping_ = 1;
-  absl::Time next_look_ = absl::InfinitePast();
+  absl::Time next_control_poll_ = absl::InfinitePast();
   absl::Time next_stall_check_ = absl::InfinitePast();
   absl::Time retry_at_ = absl::InfiniteFuture();
   Backoff retry_pause_;

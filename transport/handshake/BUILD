@@ -7,13 +7,13 @@ cc_library(
     srcs = [
         "conversation.cc",
         "messages.cc",
-        "wire.cc",
+        "stream.cc",
     ],
     hdrs = [
         "codec.h",
         "conversation.h",
         "messages.h",
-        "wire.h",
+        "stream.h",
     ],
     deps = [
         "//transport:options",

@@ -2,6 +2,8 @@
 #ifndef FAULTLINE_TRANSPORT_MEMORY_LIST_H_
 #define FAULTLINE_TRANSPORT_MEMORY_LIST_H_
 
+#include <cassert>
+
 namespace faultline::internal {
 
 template <typename T>
@@ -14,6 +16,16 @@ struct ListLinks {
 template <typename T, ListLinks<T> T::* kLinks>
 class List {
  public:
+  // The item that it stands at must stay in the list until it moves on.
+  struct Iterator {
+    T* operator*() const { return item; }
+    void operator++() { item = Next(item); }
+    bool operator==(const Iterator&) const = default;
+    T* item;
+  };
+
+  Iterator begin() const { return {front_}; }
+  Iterator end() const { return {nullptr}; }
   bool empty() const { return front_ == nullptr; }
   T* front() const { return front_; }
   static T* Next(const T* item) { return (item->*kLinks).next; }
@@ -31,12 +43,14 @@ class List {
 
   // `item` must be in this list.
   void Remove(T* item) {
+    assert(!empty());
     T* next = Next(item);
     if (item == front_) {
       front_ = next;
       return;
     }
     T* previous = (item->*kLinks).previous;
+    assert(Next(previous) == item);
     (previous->*kLinks).next = next;
     (next != nullptr ? (next->*kLinks).previous : back_) = previous;
   }

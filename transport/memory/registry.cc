@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 #include <cerrno>
 #include <iterator>
 #include <string>
@@ -82,13 +83,15 @@ void MemoryRegistry::CountConnections(const Device& device, int change) {
 void MemoryRegistry::DeviceUp(Device& device) {
   const size_t index = device.index();
   if (devices_.size() <= index) devices_.resize(index + 1);
+  assert(devices_[index].device == nullptr);
   devices_[index] = {&device, backend_.platform->Random()};
 }
 
 void MemoryRegistry::DeviceDown(const Device& device) {
   const size_t index = device.index();
+  assert(devices_[index].device == &device);
   devices_[index].device = nullptr;
-  for (Registration* each = all_.front(); each; each = all_.Next(each)) {
+  for (Registration* each : all_) {
     if (index < each->devices.size()) each->devices[index] = {};
   }
 }
@@ -111,6 +114,7 @@ uint64_t MemoryRegistry::NewIova(uintptr_t address, size_t size) {
   const uint64_t alignment =
       std::bit_ceil(std::clamp<uint64_t>(size, 64 << 10, 1 << 30));
   const uint64_t iova = next_iova_ + (address - next_iova_) % alignment;
+  assert(iova >= next_iova_ && (iova - address) % alignment == 0);
   // A size that no device would register must not use the addresses up.
   next_iova_ = iova + std::min(size, size_t{1} << 47);
   return iova;
@@ -143,7 +147,7 @@ absl::StatusOr<Region> MemoryRegistry::Register(void* data, size_t size,
   region.state_ = std::make_unique<RegionState>();
   region.state_->registration = Create(data, size, options);
   absl::Status status =
-      RegisterOnDevices(*region.state_->registration, Spread::kWhereNeeded);
+      RegisterOnDevices(*region.state_->registration, Placement::kWhereNeeded);
   if (!status.ok()) return status;
   return region;
 }
@@ -170,7 +174,7 @@ std::vector<const MemoryRegistry::OpenDevice*> MemoryRegistry::Candidates()
 // Each registration is charged against the locked-memory limit anew, and not
 // every NIC can reach a GPU. So only host memory must be on the devices in use.
 absl::Status MemoryRegistry::RegisterOnDevices(Registration& registration,
-                                               Spread spread) {
+                                               Placement spread) {
   const std::vector<const OpenDevice*> candidates = Candidates();
   if (candidates.empty()) {
     return closed_ ? absl::FailedPreconditionError("the context is closed")
@@ -182,7 +186,8 @@ absl::Status MemoryRegistry::RegisterOnDevices(Registration& registration,
   for (const OpenDevice* open : candidates) {
     const bool in_use = open->connections > 0 || open == candidates.front();
     bool& declined = registration.devices[open->device->index()].declined;
-    if (!in_use && anywhere && (spread == Spread::kWhereNeeded || declined)) {
+    if (!in_use && anywhere &&
+        (spread == Placement::kWhereNeeded || declined)) {
       continue;
     }
     absl::Status status = RegionOn(registration, *open->device).status();
@@ -269,7 +274,7 @@ absl::StatusOr<RemoteKey> MemoryRegistry::KeyOf(Registration& registration) {
         "remote_write or remote_atomic");
   }
   if (absl::Status status =
-          RegisterOnDevices(registration, Spread::kAlsoForFailover);
+          RegisterOnDevices(registration, Placement::kAlsoForFailover);
       !status.ok()) {
     return status;
   }
@@ -283,7 +288,7 @@ absl::StatusOr<RemoteKey> MemoryRegistry::KeyOf(Registration& registration) {
   return key;
 }
 
-absl::Status MemoryRegistry::Objection(const ConstBuffer& buffer) const {
+absl::Status MemoryRegistry::BufferError(const ConstBuffer& buffer) const {
   const Registration* registration = Of(buffer);
   if (registration == nullptr) {
     return absl::InvalidArgumentError("the buffer has a size but no address");
@@ -299,8 +304,8 @@ absl::Status MemoryRegistry::Objection(const ConstBuffer& buffer) const {
   return absl::InvalidArgumentError("the region is read_only");
 }
 
-absl::Status MemoryRegistry::KeyObjection(const RemoteKey& key, uint64_t offset,
-                                          uint64_t length, int access) {
+absl::Status MemoryRegistry::KeyError(const RemoteKey& key, uint64_t offset,
+                                      uint64_t length, int access) {
   if (offset > key.size_ || length > key.size_ - offset) {
     return absl::InvalidArgumentError(
         absl::StrCat(length, " bytes at offset ", offset,
@@ -347,6 +352,7 @@ Registration* MemoryRegistry::Borrow(const void* data, size_t size,
       Evict(least_recent_first_.front());
     }
     registration = Create(data, size, {.read_only = !writable});
+    assert(!cached_at_.contains(registration->address));
     cached_at_[registration->address] = registration;
     cached_in_order_[registration->address] = registration;
     cached_bytes_ += size;
@@ -358,6 +364,7 @@ Registration* MemoryRegistry::Borrow(const void* data, size_t size,
 }
 
 void MemoryRegistry::Evict(Registration* registration) {
+  assert(registration != nullptr && cached_bytes_ >= registration->size);
   cached_at_.erase(registration->address);
   cached_in_order_.erase(registration->address);
   least_recent_first_.Remove(registration);

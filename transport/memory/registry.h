@@ -39,7 +39,7 @@ struct LocalKey {
 struct Registration {
   struct OnDevice {
     ibv_mr* region = nullptr;
-    Shared<ibv_mr> owner;
+    SharedHandle<ibv_mr> owner;
     // It would not take the memory, and nothing needed it to.
     bool declined = false;
   };
@@ -162,7 +162,7 @@ class MemoryRegistry {
     return Allows(buffer, /*writing=*/true) && !IsDeviceMemory(Of(buffer));
   }
   // Why Allows said no.
-  absl::Status Objection(const ConstBuffer& buffer) const;
+  absl::Status BufferError(const ConstBuffer& buffer) const;
 
   // Where `length` bytes from `offset` are at the peer, if `key` allows
   // `access` (an ibv_access_flags bit) to them in `domain`.
@@ -182,8 +182,8 @@ class MemoryRegistry {
     return false;
   }
   // Why not.
-  static absl::Status KeyObjection(const RemoteKey& key, uint64_t offset,
-                                   uint64_t length, int access);
+  static absl::Status KeyError(const RemoteKey& key, uint64_t offset,
+                               uint64_t length, int access);
 
  private:
   friend struct Registration;
@@ -193,13 +193,13 @@ class MemoryRegistry {
     uint64_t domain = 0;
     int connections = 0;
   };
-  enum class Spread : uint8_t { kWhereNeeded, kAlsoForFailover };
+  enum class Placement : uint8_t { kWhereNeeded, kAlsoForFailover };
   using Retirements = List<Retirement, &Retirement::links>;
 
   std::shared_ptr<Retirement> NewRetirement();
   uint64_t NewIova(uintptr_t address, size_t size);
   std::vector<const OpenDevice*> Candidates() const;
-  absl::Status RegisterOnDevices(Registration& registration, Spread spread);
+  absl::Status RegisterOnDevices(Registration& registration, Placement spread);
   void Observe(const Registration& registration, Resource& region);
   Registration* FindCached(const void* data, size_t size, bool writable);
   void Evict(Registration* registration);

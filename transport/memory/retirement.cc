@@ -19,12 +19,14 @@ Retirement::Entry& Retirement::At(uint64_t generation) {
 void Retirement::NoteDeregistered(uint64_t generation,
                                   const absl::Status& status) {
   Entry& entry = At(generation);
+  assert(entry.live_mrs > 0);
   entry.refusal = status;
   if (status.ok()) --entry.live_mrs;
   Answer();
 }
 
 void Retirement::NoteUnused(uint64_t generation) {
+  assert(!At(generation).unused);
   At(generation).unused = true;
   Answer();
 }

@@ -52,6 +52,7 @@ void Backlog::SetPayload(Unexpected& message, absl::string_view payload) {
 }
 
 void Backlog::Free(Unexpected* message) {
+  assert(message->peer != nullptr);
   message->id += kNextMessageId;
   message->claimed = false;
   message->peer.reset();
@@ -112,6 +113,8 @@ void Backlog::BoundOrphans() {
 
 void Backlog::Unlist(Unexpected* message) {
   Peer& peer = *message->peer;
+  assert(!message->claimed);
+  assert(peer.unexpected_bytes[message->flow] >= CostOf(*message));
   matcher_.RemoveMessage(message);
   peer.unexpected.Remove(message);
   peer.unexpected_bytes[message->flow] -= CostOf(*message);
@@ -216,8 +219,7 @@ void Backlog::LosePayloads(Peer& peer) {
 void Backlog::Orphan(Peer& peer) {
   assert(!peer.ended);
   peer.ended = true;
-  for (Unexpected* message = peer.unexpected.front(); message != nullptr;
-       message = peer.unexpected.Next(message)) {
+  for (Unexpected* message : peer.unexpected) {
     orphans_.PushBack(message);
     orphaned_bytes_ += CostOf(*message);
   }
@@ -225,6 +227,7 @@ void Backlog::Orphan(Peer& peer) {
 }
 
 void Backlog::Forget(Peer& peer) {
+  assert(peer.closed_here);
   while (Unexpected* message = peer.unexpected.front()) {
     Unlist(message);
     Free(message);
@@ -237,6 +240,7 @@ void Backlog::ForgetOrphans() {
     Unlist(message);
     Free(message);
   }
+  assert(orphaned_bytes_ == 0);
   dropped_from_.clear();
 }
 

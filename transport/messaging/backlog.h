@@ -28,7 +28,7 @@ class Backlog {
     Losses::Query query;
   };
 
-  Backlog(Core& core, Matcher& matcher, Peer& anyone)
+  Backlog(ContextCore& core, Matcher& matcher, Peer& anyone)
       : core_(core), matcher_(matcher), anyone_(anyone) {}
 
   static size_t CostOf(const Unexpected& message);
@@ -72,7 +72,7 @@ class Backlog {
   void BoundLivePeer(Peer& peer, Flow flow, const Channel& channel);
   void BoundOrphans();
 
-  Core& core_;
+  ContextCore& core_;
   Matcher& matcher_;
   Peer& anyone_;
   uint64_t last_order_ = 0;

@@ -35,6 +35,7 @@ inline void LeavePeer(Operation* receive) {
 // Says what a receive has matched.
 inline void NoteMatch(Operation* receive, const Peer& source, uint64_t tag,
                       size_t length) {
+  assert(receive->done);
   receive->counters = source.counters.get();
   receive->result.source = source.id;
   receive->result.tag = tag;
@@ -47,7 +48,8 @@ absl::Status NeedsCallback() {
 
 }  // namespace
 
-Mailbox::Mailbox(Core& core, Peer& anyone, std::function<void()> catch_up)
+Mailbox::Mailbox(ContextCore& core, Peer& anyone,
+                 std::function<void()> catch_up)
     : core_(core),
       anyone_(anyone),
       longest_eager_payload_(
@@ -58,12 +60,12 @@ Mailbox::Mailbox(Core& core, Peer& anyone, std::function<void()> catch_up)
 absl::Status Mailbox::CheckBuffer(const Buffer& buffer,
                                   const Callback& done) const {
   if (!done) return NeedsCallback();
-  if (core_.closed) return Core::ClosedError();
+  if (core_.closed) return ContextCore::ClosedError();
   if (!core_.options.two_sided) {
     return absl::FailedPreconditionError("two_sided is off in this context");
   }
   if (!core_.memory.Allows(buffer, /*writing=*/true)) {
-    return core_.memory.Objection(buffer);
+    return core_.memory.BufferError(buffer);
   }
   if (MemoryRegistry::IsDeviceMemory(MemoryRegistry::Of(buffer)) &&
       !core_.options.receive_into_device_memory) {
@@ -334,6 +336,7 @@ void Mailbox::DeliverRts(Operation* receive, Peer& source,
     return core_.operations.Conclude(receive, LossStatus(Loss::Kind::kLost),
                                      Outcome::kFailed);
   }
+  assert(&channel->peer() == &source);
   if (receive->size == 0) {
     Acknowledge(source, arrival);
     return core_.operations.ConcludeReceive(receive);
@@ -348,6 +351,7 @@ void Mailbox::DeliverRts(Operation* receive, Peer& source,
 
 void Mailbox::DeliverCookie(Operation* receive, Peer& source, Channel* channel,
                             uint32_t cookie) {
+  assert(receive->key.source == source.id);
   receive->result.source = source.id;
   if (cookie == receive->cookie) return core_.operations.Succeed(receive);
   absl::Status status = absl::DataLossError(absl::StrCat(
@@ -381,6 +385,7 @@ void Mailbox::Arrive(Peer& source, uint32_t matching_context,
   const MatchKey key = {arrival.tag, source.id, matching_context};
   Channel* const channel = arrival.channel;
   const bool is_rts = arrival.payload == nullptr;
+  assert(!is_rts || channel != nullptr);
   if (is_rts && !channel->running()) {
     return AddLoss(source, {.tag = key.tag, .context = key.context});
   }
@@ -435,6 +440,7 @@ void Mailbox::OnEager(Channel& channel, const char* messages, size_t stride,
       ++slow;
     }
   }
+  assert(slow <= count && count <= UINT16_MAX);
   channel.ReturnCredit(kMessages, static_cast<uint16_t>(count - slow));
 }
 

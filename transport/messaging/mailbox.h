@@ -31,7 +31,7 @@ class Mailbox final : public Inbox {
   // `anyone` stands for every source: it has id 0, and never a connection.
   // `catch_up` runs the callbacks that are due, so that they come before a
   // handler.
-  Mailbox(Core& core, Peer& anyone, std::function<void()> catch_up);
+  Mailbox(ContextCore& core, Peer& anyone, std::function<void()> catch_up);
 
   absl::StatusOr<ReceiveId> Receive(Peer& source, uint64_t tag,
                                     const Buffer& buffer, Callback&& done,
@@ -134,7 +134,7 @@ class Mailbox final : public Inbox {
   bool Takes(Channel& channel, uint32_t matching_context, size_t length) const;
   void FailReceives(Peer& peer, const absl::Status& cause);
 
-  Core& core_;
+  ContextCore& core_;
   Peer& anyone_;
   // 0 if payloads must come by rendezvous.
   const size_t longest_eager_payload_;

@@ -16,7 +16,7 @@ namespace faultline::internal {
 // Items by their `key`, with or without its source. Those with equal keys stay
 // in the order in which they were added.
 template <typename Item, ListLinks<Item> Item::* kLinks, bool kBySource>
-class KeyTable {
+class MatchTable {
  public:
   bool empty() const { return room_ == limit_; }
 
@@ -134,13 +134,13 @@ class Matcher {
                                           uint32_t context);
 
   uint64_t last_order_ = 0;
-  KeyTable<Operation, &Operation::links, true> named_;
-  KeyTable<Operation, &Operation::links, false> any_source_;
+  MatchTable<Operation, &Operation::links, true> named_;
+  MatchTable<Operation, &Operation::links, false> any_source_;
   OperationList masked_;
 
   List<Unexpected, &Unexpected::in_order> messages_;
-  KeyTable<Unexpected, &Unexpected::by_tag, false> by_tag_;
-  KeyTable<Unexpected, &Unexpected::by_source, true> by_source_;
+  MatchTable<Unexpected, &Unexpected::by_tag, false> by_tag_;
+  MatchTable<Unexpected, &Unexpected::by_source, true> by_source_;
 };
 
 }  // namespace faultline::internal

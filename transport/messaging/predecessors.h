@@ -28,12 +28,12 @@ class Predecessors {
     if (!is_new) peers_.erase(place->second);
     place->second = peers_.insert(peers_.end(), peer.shared_from_this());
     if (peers_.size() <= kMost) return;
-    places_.erase(places_.find(peers_.front()->origin.value_or(Origin())));
+    places_.erase(places_.find(peers_.front()->origin.value_or(OriginId())));
     peers_.pop_front();
   }
 
   // For an accepted peer, before each connection.
-  void Succeed(Peer& peer, const Origin& origin, bool reconnecting) {
+  void Succeed(Peer& peer, const OriginId& origin, bool reconnecting) {
     if (std::exchange(peer.origin, origin).has_value()) return;
     const auto place = places_.find(origin);
     if (place == places_.end()) {
@@ -51,7 +51,7 @@ class Predecessors {
 
  private:
   std::list<std::shared_ptr<Peer>> peers_;  // Oldest first.
-  std::map<Origin, std::list<std::shared_ptr<Peer>>::iterator> places_;
+  std::map<OriginId, std::list<std::shared_ptr<Peer>>::iterator> places_;
 };
 
 }  // namespace faultline::internal

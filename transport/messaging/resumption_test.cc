@@ -27,7 +27,7 @@ SendHistory Sent(const std::vector<uint64_t>& tags) {
   return history;
 }
 
-// The tags of the losses, with "?" for a vague one and "c" for a cookie.
+// The tags of the losses, with "?" for a inconclusive one and "c" for a cookie.
 std::string Lost(ReceiveLog& log, const SendHistory* history,
                  uint64_t instance = kInstance) {
   std::string text;

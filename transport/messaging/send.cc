@@ -19,10 +19,10 @@ struct Outgoing {
   bool on_device = false;
 };
 
-absl::Status Measure(const Core& core, Outgoing& message) {
+absl::Status Measure(const ContextCore& core, Outgoing& message) {
   for (const ConstBuffer& piece : message.pieces) {
     if (!core.memory.Allows(piece, /*writing=*/false)) {
-      return core.memory.Objection(piece);
+      return core.memory.BufferError(piece);
     }
     if (__builtin_add_overflow(message.size, piece.size(), &message.size)) {
       return absl::InvalidArgumentError("the pieces' sizes overflow");
@@ -43,7 +43,8 @@ void Gather(const Outgoing& message, char* out) {
 }
 
 // Null, with the reason in `status`, unless a message can go now.
-Channel* ReadyChannel(const Core& core, Peer& peer, absl::Status& status) {
+Channel* ReadyChannel(const ContextCore& core, Peer& peer,
+                      absl::Status& status) {
   Channel* channel = peer.sending;
   if (channel == nullptr) {
     status = core.NotReady(peer);
@@ -64,9 +65,9 @@ absl::Status TooLargeToCopy(absl::string_view what, const Outgoing& message,
 
 // Sends the message whole. `write` puts its `size` bytes where it is told.
 template <typename Write>
-inline absl::Status SendEager(Core& core, Channel& channel, WireKind kind,
-                              uint64_t tag, size_t size, Write write,
-                              Callback&& done,
+inline absl::Status SendEager(ContextCore& core, Channel& channel,
+                              WireKind kind, uint64_t tag, size_t size,
+                              Write write, Callback&& done,
                               const OperationOptions& options) {
   Sender& sender = channel.sender();
   Operation* send = core.operations.New();
@@ -124,8 +125,8 @@ absl::Status HoldPayload(Channel& channel, Operation& send,
 }
 
 // Sends a message whose sender waits for a CTS: with its payload if `eager`.
-absl::Status SendRts(Core& core, Channel& channel, const Outgoing& message,
-                     bool eager, Callback&& done,
+absl::Status SendRts(ContextCore& core, Channel& channel,
+                     const Outgoing& message, bool eager, Callback&& done,
                      const OperationOptions& options) {
   const size_t most = channel.rendezvous().MaxPieces(/*on_device=*/true);
   if (message.on_device && message.pieces.size() > most) {
@@ -164,7 +165,7 @@ absl::Status SendRts(Core& core, Channel& channel, const Outgoing& message,
   return absl::OkStatus();
 }
 
-absl::Status SendToSelf(Core& core, Mailbox& mailbox, Peer& self,
+absl::Status SendToSelf(ContextCore& core, Mailbox& mailbox, Peer& self,
                         const Outgoing& message, bool active, Callback&& done,
                         const OperationOptions& options) {
   if (core.closed || message.on_device) return core.NotReady(self);
@@ -201,8 +202,8 @@ absl::Status SendToSelf(Core& core, Mailbox& mailbox, Peer& self,
 
 }  // namespace
 
-absl::Status SendTagged(Core& core, Mailbox& mailbox, Peer& peer, uint64_t tag,
-                        const ConstBuffer& data, Callback&& done,
+absl::Status SendTagged(ContextCore& core, Mailbox& mailbox, Peer& peer,
+                        uint64_t tag, const ConstBuffer& data, Callback&& done,
                         const OperationOptions& options) {
   Channel* channel = peer.sending;
   // Sizes from 1 to the limit.
@@ -219,9 +220,9 @@ absl::Status SendTagged(Core& core, Mailbox& mailbox, Peer& peer, uint64_t tag,
       std::move(done), options);
 }
 
-absl::Status SendPieces(Core& core, Mailbox& mailbox, Peer& peer, uint64_t tag,
-                        absl::Span<const ConstBuffer> pieces, Callback&& done,
-                        const OperationOptions& options) {
+absl::Status SendPieces(ContextCore& core, Mailbox& mailbox, Peer& peer,
+                        uint64_t tag, absl::Span<const ConstBuffer> pieces,
+                        Callback&& done, const OperationOptions& options) {
   Outgoing message = {tag, pieces};
   absl::Status status = Measure(core, message);
   if (!status.ok()) return status;
@@ -253,7 +254,7 @@ absl::Status SendPieces(Core& core, Mailbox& mailbox, Peer& peer, uint64_t tag,
       options);
 }
 
-absl::Status SendToHandler(Core& core, Mailbox& mailbox, Peer& peer,
+absl::Status SendToHandler(ContextCore& core, Mailbox& mailbox, Peer& peer,
                            uint8_t handler, const ConstBuffer& data,
                            Callback&& done, const OperationOptions& options) {
   Outgoing message = {handler, {&data, 1}};

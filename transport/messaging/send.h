@@ -19,7 +19,7 @@ namespace faultline::internal {
     const OperationOptions& options) {
   Channel* channel = peer.sending;
   if (channel == nullptr || !IsFireAndForget(options)) return false;
-  Core& core = channel->core();
+  ContextCore& core = channel->core();
   if (core.inherited() || !core.memory.AllowsCopyFrom(data) ||
       !channel->sender().CanInjectMessage(data.size())) [[unlikely]] {
     return false;
@@ -30,13 +30,13 @@ namespace faultline::internal {
 }
 
 // As Endpoint's Send, SendGather and SendActive.
-absl::Status SendTagged(Core& core, Mailbox& mailbox, Peer& peer, uint64_t tag,
-                        const ConstBuffer& data, Callback&& done,
+absl::Status SendTagged(ContextCore& core, Mailbox& mailbox, Peer& peer,
+                        uint64_t tag, const ConstBuffer& data, Callback&& done,
                         const OperationOptions& options);
-absl::Status SendPieces(Core& core, Mailbox& mailbox, Peer& peer, uint64_t tag,
-                        absl::Span<const ConstBuffer> pieces, Callback&& done,
-                        const OperationOptions& options);
-absl::Status SendToHandler(Core& core, Mailbox& mailbox, Peer& peer,
+absl::Status SendPieces(ContextCore& core, Mailbox& mailbox, Peer& peer,
+                        uint64_t tag, absl::Span<const ConstBuffer> pieces,
+                        Callback&& done, const OperationOptions& options);
+absl::Status SendToHandler(ContextCore& core, Mailbox& mailbox, Peer& peer,
                            uint8_t handler, const ConstBuffer& data,
                            Callback&& done, const OperationOptions& options);
 

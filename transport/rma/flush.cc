@@ -1,5 +1,6 @@
 // A flush is a marker behind the work of each lane, a barrier behind the
 // injected messages that go by rendezvous, and a count of those.
+#include <cassert>
 #include <utility>
 
 #include "transport/rma/rma.h"
@@ -10,7 +11,9 @@ namespace {
 
 // Until it is concluded, a flush counts its markers in `size` and keeps their
 // first error in its result.
-void CountMarker(Core& core, Operation* flush, const absl::Status& status) {
+void CountMarker(ContextCore& core, Operation* flush,
+                 const absl::Status& status) {
+  assert(flush->size > 0);
   flush->result.status.Update(status);
   if (--flush->size > 0) return;
   const Outcome outcome =
@@ -18,7 +21,7 @@ void CountMarker(Core& core, Operation* flush, const absl::Status& status) {
   core.operations.Conclude(flush, flush->result.status, outcome);
 }
 
-Operation* NewMarker(Core& core, Operation* flush,
+Operation* NewMarker(ContextCore& core, Operation* flush,
                      const OperationOptions& options) {
   ++flush->size;
   Operation* marker = core.operations.New();
@@ -32,7 +35,7 @@ Operation* NewMarker(Core& core, Operation* flush,
 }
 
 // On a connection that has failed a marker is never posted, and fails with it.
-void MarkLanes(Core& core, Channel& channel, Operation* flush,
+void MarkLanes(ContextCore& core, Channel& channel, Operation* flush,
                const OperationOptions& options) {
   constexpr unsigned kUsersWork =
       LaneOptions::kBarrier | LaneOptions::kRegular | LaneOptions::kSync;
@@ -51,7 +54,7 @@ void MarkLanes(Core& core, Channel& channel, Operation* flush,
 
 }  // namespace
 
-absl::Status StartFlush(Core& core, Peer& peer, Callback&& done,
+absl::Status StartFlush(ContextCore& core, Peer& peer, Callback&& done,
                         const OperationOptions& options) {
   if (!done) return absl::InvalidArgumentError("a flush needs a callback");
   const bool everyone = peer.id == EndpointId{};
@@ -65,8 +68,7 @@ absl::Status StartFlush(Core& core, Peer& peer, Callback&& done,
   flush->size = 1;
   absl::Status lost = std::exchange(everyone ? core.lost : peer.lost, {});
   if (everyone) {
-    for (Channel* channel = core.channels.front(); channel != nullptr;
-         channel = core.channels.Next(channel)) {
+    for (Channel* channel : core.channels) {
       if (channel->peer().channel == channel)
         MarkLanes(core, *channel, flush, options);
     }

@@ -9,7 +9,7 @@ namespace faultline::internal {
 namespace {
 
 // Where a request goes.
-struct Aimed {
+struct RemoteRange {
   Channel* channel;
   uint64_t address;
   uint32_t rkey;
@@ -17,7 +17,7 @@ struct Aimed {
 
 // Whether `length` bytes at `target` can be reached now.
 inline bool Reach(Peer& peer, RemoteTarget target, size_t length, int access,
-                  Aimed& aimed) {
+                  RemoteRange& aimed) {
   aimed.channel = peer.sending;
   if (aimed.channel == nullptr) return false;
   const Parameters& theirs = aimed.channel->terms().peer;
@@ -28,8 +28,8 @@ inline bool Reach(Peer& peer, RemoteTarget target, size_t length, int access,
 }
 
 // Why Reach said no.
-absl::Status Unreachable(const Core& core, Peer& peer, RemoteTarget target,
-                         size_t length, int access) {
+absl::Status Unreachable(const ContextCore& core, Peer& peer,
+                         RemoteTarget target, size_t length, int access) {
   if (!core.options.one_sided) {
     return absl::FailedPreconditionError("one_sided is off in this context");
   }
@@ -38,11 +38,10 @@ absl::Status Unreachable(const Core& core, Peer& peer, RemoteTarget target,
   if (theirs.windows[kOneSided] == 0) {
     return absl::FailedPreconditionError("one_sided is off at the peer");
   }
-  Aimed aimed;
+  RemoteRange aimed;
   if (!MemoryRegistry::Locate(target.key, theirs.domain, target.offset, length,
                               access, aimed.address, aimed.rkey)) {
-    return MemoryRegistry::KeyObjection(target.key, target.offset, length,
-                                        access);
+    return MemoryRegistry::KeyError(target.key, target.offset, length, access);
   }
   return core.TryAgain(peer);
 }
@@ -58,18 +57,18 @@ absl::Status UseInPlace(Channel& channel, Operation& operation,
 }
 
 // The slower half of PrepareWrite.
-absl::Status PrepareLargeWrite(Core& core, const Aimed& aimed,
+absl::Status PrepareLargeWrite(ContextCore& core, const RemoteRange& aimed,
                                Operation& request, Operation& owner,
                                const ConstBuffer& data, bool injected) {
   Channel& channel = *aimed.channel;
   if (!core.memory.Allows(data, /*writing=*/false)) {
-    return core.memory.Objection(data);
+    return core.memory.BufferError(data);
   }
   const Registration* region = MemoryRegistry::Of(data);
   const bool can_copy = data.size() <= channel.terms().eager_limit &&
                         !MemoryRegistry::IsDeviceMemory(region);
   if (data.size() == 0) {
-    Sender::CarryNothing(request);
+    Sender::ClearSgList(request);
   } else if (can_copy && (injected || region == nullptr)) {
     char* staged = channel.sender().StageInBlock(request, data.size());
     if (staged == nullptr) return channel.sender().Refusal();
@@ -81,16 +80,16 @@ absl::Status PrepareLargeWrite(Core& core, const Aimed& aimed,
   } else {
     absl::Status status = UseInPlace(channel, owner, data, /*writing=*/false);
     if (!status.ok()) return status;
-    channel.sender().Aim(channel.lane(kOneSided), request, owner,
-                         IBV_WR_RDMA_WRITE, data.size(), aimed.address,
-                         aimed.rkey);
+    channel.sender().SetRemoteTarget(channel.lane(kOneSided), request, owner,
+                                     IBV_WR_RDMA_WRITE, data.size(),
+                                     aimed.address, aimed.rkey);
   }
   return absl::OkStatus();
 }
 
 // Makes `request` the last write of `data`: inline, from a send buffer, or from
 // where it is, which `owner` then holds. Queues nothing if it fails.
-inline absl::Status PrepareWrite(Core& core, const Aimed& aimed,
+inline absl::Status PrepareWrite(ContextCore& core, const RemoteRange& aimed,
                                  Operation& request, Operation& owner,
                                  const ConstBuffer& data, bool injected) {
   Lane& lane = aimed.channel->lane(kOneSided);
@@ -108,10 +107,10 @@ inline absl::Status PrepareWrite(Core& core, const Aimed& aimed,
 
 }  // namespace
 
-absl::Status StartPut(Core& core, Peer& peer, const ConstBuffer& data,
+absl::Status StartPut(ContextCore& core, Peer& peer, const ConstBuffer& data,
                       RemoteTarget target, Callback&& done,
                       const OperationOptions& options) {
-  Aimed aimed;
+  RemoteRange aimed;
   if (!Reach(peer, target, data.size(), IBV_ACCESS_REMOTE_WRITE, aimed))
       [[unlikely]] {
     return Unreachable(core, peer, target, data.size(),
@@ -130,11 +129,11 @@ absl::Status StartPut(Core& core, Peer& peer, const ConstBuffer& data,
   return absl::OkStatus();
 }
 
-absl::Status StartPutAndNotify(Core& core, Peer& peer, const ConstBuffer& data,
-                               RemoteTarget target, uint32_t cookie,
-                               Callback&& done,
+absl::Status StartPutAndNotify(ContextCore& core, Peer& peer,
+                               const ConstBuffer& data, RemoteTarget target,
+                               uint32_t cookie, Callback&& done,
                                const OperationOptions& options) {
-  Aimed aimed;
+  RemoteRange aimed;
   if (!Reach(peer, target, data.size(), IBV_ACCESS_REMOTE_WRITE, aimed) ||
       !aimed.channel->sender().CanSend(kOneSided)) {
     return Unreachable(core, peer, target, data.size(),
@@ -173,15 +172,15 @@ absl::Status StartPutAndNotify(Core& core, Peer& peer, const ConstBuffer& data,
   return absl::OkStatus();
 }
 
-absl::Status StartGet(Core& core, Peer& peer, const Buffer& buffer,
+absl::Status StartGet(ContextCore& core, Peer& peer, const Buffer& buffer,
                       RemoteTarget target, Callback&& done,
                       const OperationOptions& options) {
   if (!done) return absl::InvalidArgumentError("a get needs a callback");
   if (!core.memory.Allows(buffer, /*writing=*/true)) {
-    return core.memory.Objection(buffer);
+    return core.memory.BufferError(buffer);
   }
   const size_t size = buffer.size();
-  Aimed aimed;
+  RemoteRange aimed;
   if (!Reach(peer, target, size, IBV_ACCESS_REMOTE_READ, aimed)) {
     return Unreachable(core, peer, target, size, IBV_ACCESS_REMOTE_READ);
   }
@@ -193,7 +192,7 @@ absl::Status StartGet(Core& core, Peer& peer, const Buffer& buffer,
   get->wr.rdma = {aimed.address, aimed.rkey};
   absl::Status status;
   if (size == 0) {
-    Sender::CarryNothing(*get);
+    Sender::ClearSgList(*get);
   } else if (MemoryRegistry::Of(buffer) == nullptr &&
              size <= channel.terms().eager_limit) {
     // A copy costs less than a registration.
@@ -204,8 +203,8 @@ absl::Status StartGet(Core& core, Peer& peer, const Buffer& buffer,
     get->size = size;
   } else if (status = UseInPlace(channel, *get, buffer, /*writing=*/true);
              status.ok()) {
-    channel.sender().Aim(lane, *get, *get, IBV_WR_RDMA_READ, size,
-                         aimed.address, aimed.rkey);
+    channel.sender().SetRemoteTarget(lane, *get, *get, IBV_WR_RDMA_READ, size,
+                                     aimed.address, aimed.rkey);
   }
   if (!status.ok()) {
     channel.sender().Discard(get);
@@ -217,11 +216,11 @@ absl::Status StartGet(Core& core, Peer& peer, const Buffer& buffer,
   return absl::OkStatus();
 }
 
-absl::Status StartAtomic(Core& core, Peer& peer, const AtomicRequest& atomic,
-                         RemoteTarget target, Callback&& done,
-                         const OperationOptions& options) {
+absl::Status StartAtomic(ContextCore& core, Peer& peer,
+                         const AtomicRequest& atomic, RemoteTarget target,
+                         Callback&& done, const OperationOptions& options) {
   constexpr size_t kWord = sizeof(uint64_t);
-  Aimed aimed;
+  RemoteRange aimed;
   if (!Reach(peer, target, kWord, IBV_ACCESS_REMOTE_ATOMIC, aimed)) {
     return Unreachable(core, peer, target, kWord, IBV_ACCESS_REMOTE_ATOMIC);
   }
@@ -250,7 +249,7 @@ absl::Status StartAtomic(Core& core, Peer& peer, const AtomicRequest& atomic,
   return absl::OkStatus();
 }
 
-absl::Status StartSignal(Core& core, Peer& peer, uint32_t cookie,
+absl::Status StartSignal(ContextCore& core, Peer& peer, uint32_t cookie,
                          Callback&& done, const OperationOptions& options) {
   if (peer.sending == nullptr) return core.NotReady(peer);
   Channel& channel = *peer.sending;
@@ -270,7 +269,7 @@ absl::Status StartSignal(Core& core, Peer& peer, uint32_t cookie,
                                  cookie, options.more);
   } else {
     signal->opcode = IBV_WR_SEND_WITH_IMM;
-    Sender::CarryNothing(*signal);
+    Sender::ClearSgList(*signal);
     channel.sender().SendImmediate(kSignals, signal, cookie, options.more);
   }
   return absl::OkStatus();

@@ -30,7 +30,7 @@ struct AtomicRequest {
     const OperationOptions& options) {
   Channel* channel = peer.sending;
   if (channel == nullptr || !IsFireAndForget(options)) return false;
-  Core& core = channel->core();
+  ContextCore& core = channel->core();
   uint64_t address;
   uint32_t rkey;
   if (core.inherited() || !channel->sender().CanInjectWrite(data.size()) ||
@@ -45,23 +45,23 @@ struct AtomicRequest {
   return true;
 }
 
-absl::Status StartPut(Core& core, Peer& peer, const ConstBuffer& data,
+absl::Status StartPut(ContextCore& core, Peer& peer, const ConstBuffer& data,
                       RemoteTarget target, Callback&& done,
                       const OperationOptions& options);
-absl::Status StartPutAndNotify(Core& core, Peer& peer, const ConstBuffer& data,
-                               RemoteTarget target, uint32_t cookie,
-                               Callback&& done,
+absl::Status StartPutAndNotify(ContextCore& core, Peer& peer,
+                               const ConstBuffer& data, RemoteTarget target,
+                               uint32_t cookie, Callback&& done,
                                const OperationOptions& options);
-absl::Status StartGet(Core& core, Peer& peer, const Buffer& buffer,
+absl::Status StartGet(ContextCore& core, Peer& peer, const Buffer& buffer,
                       RemoteTarget target, Callback&& done,
                       const OperationOptions& options);
-absl::Status StartAtomic(Core& core, Peer& peer, const AtomicRequest& atomic,
-                         RemoteTarget target, Callback&& done,
-                         const OperationOptions& options);
-absl::Status StartSignal(Core& core, Peer& peer, uint32_t cookie,
+absl::Status StartAtomic(ContextCore& core, Peer& peer,
+                         const AtomicRequest& atomic, RemoteTarget target,
+                         Callback&& done, const OperationOptions& options);
+absl::Status StartSignal(ContextCore& core, Peer& peer, uint32_t cookie,
                          Callback&& done, const OperationOptions& options);
 // Of every endpoint if `peer` has id 0.
-absl::Status StartFlush(Core& core, Peer& peer, Callback&& done,
+absl::Status StartFlush(ContextCore& core, Peer& peer, Callback&& done,
                         const OperationOptions& options);
 
 }  // namespace faultline::internal

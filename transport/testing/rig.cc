@@ -38,7 +38,7 @@ Rig::Rig(const RigOptions& options)
       reaper_(env_, [] {}),
       device_(
           std::make_unique<Device>(reaper_, 0, RoomyDevice(), &context_, &pd_)),
-      core_(std::make_unique<Core>(
+      core_(std::make_unique<ContextCore>(
           Backend{&verbs, &platform}, options.data,
           MemoryRegistry::Hooks{
               .defer =
@@ -59,7 +59,7 @@ void Rig::Connect(const RigOptions& options) {
   Admission admission =
       Channel::Admit(*core_, *this, peer_, queues_, core_->layout.table())
           .value();
-  traffic_ = std::move(admission.traffic);
+  traffic_ = std::move(admission.channel);
   std::vector<LaneQp> lanes;
   for (const QpSpec& spec : admission.lanes) {
     FakeQp& qp = qps_[lanes.size()];

@@ -55,7 +55,7 @@ class Rig final : private Link, private Inbox {
   explicit Rig(const RigOptions& options = {});
   ~Rig();
 
-  Core& core() { return *core_; }
+  ContextCore& core() { return *core_; }
   Channel& channel() { return static_cast<Channel&>(*traffic_); }
   Sender& sender() { return channel().sender(); }
   Peer& peer() { return *peer_; }
@@ -159,10 +159,10 @@ class Rig final : private Link, private Inbox {
   Environment env_;
   Reaper reaper_;
   std::unique_ptr<Device> device_;
-  std::unique_ptr<Core> core_;
+  std::unique_ptr<ContextCore> core_;
   std::shared_ptr<DeviceQueues> queues_;
   std::shared_ptr<Peer> peer_ = std::make_shared<Peer>();
-  std::unique_ptr<Traffic> traffic_;
+  std::unique_ptr<ChannelInterface> traffic_;
   // By lane.
   std::array<FakeQp, kFlows> qps_ = {};
   std::array<uint64_t, kFlows> peer_sent_ = {};

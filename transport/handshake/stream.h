@@ -1,6 +1,6 @@
 // A handshake's messages over bootstrap TCP, or over the user's own channel.
-#ifndef FAULTLINE_TRANSPORT_HANDSHAKE_WIRE_H_
-#define FAULTLINE_TRANSPORT_HANDSHAKE_WIRE_H_
+#ifndef FAULTLINE_TRANSPORT_HANDSHAKE_STREAM_H_
+#define FAULTLINE_TRANSPORT_HANDSHAKE_STREAM_H_
 
 #include <functional>
 #include <optional>
@@ -18,16 +18,16 @@
 namespace faultline::internal {
 
 // Never blocks. For the context's owner only.
-class Wire {
+class HandshakeStream {
  public:
   using Carrier = std::function<void(absl::string_view)>;
 
   // Takes over `stream`.
-  Wire(Environment& env, int stream);
-  Wire(Environment& env, Carrier carrier);
-  Wire(const Wire&) = delete;
-  Wire& operator=(const Wire&) = delete;
-  ~Wire();
+  HandshakeStream(Environment& env, int stream);
+  HandshakeStream(Environment& env, Carrier carrier);
+  HandshakeStream(const HandshakeStream&) = delete;
+  HandshakeStream& operator=(const HandshakeStream&) = delete;
+  ~HandshakeStream();
 
   void Send(Message message);
   // Bytes that came over the user's channel.
@@ -35,8 +35,8 @@ class Wire {
   // Moves what bytes it can, and returns the next message if there is one. An
   // error means that the peer sent something wrong.
   absl::StatusOr<std::optional<Message>> Receive();
-  // Has `actor` woken when it is worth calling Receive again.
-  void Await(Actor& actor);
+  // Has `handler` woken when it is worth calling Receive again.
+  void Await(EventHandler& handler);
 
   BootstrapEnds Ends() const;
 
@@ -56,10 +56,10 @@ class Wire {
   std::string unsent_;
   absl::Status ended_;
   absl::Status overflow_;
-  const Actor* watcher_ = nullptr;
+  const EventHandler* watcher_ = nullptr;
   int watched_events_ = 0;
 };
 
 }  // namespace faultline::internal
 
-#endif  // FAULTLINE_TRANSPORT_HANDSHAKE_WIRE_H_
+#endif  // FAULTLINE_TRANSPORT_HANDSHAKE_STREAM_H_

@@ -1,4 +1,4 @@
-#include "transport/handshake/wire.h"
+#include "transport/handshake/stream.h"
 
 #include <poll.h>
 
@@ -20,29 +20,29 @@ std::optional<Gid> HostAsGid(const absl::StatusOr<std::string>& address) {
 
 }  // namespace
 
-Wire::Wire(Environment& env, int stream)
+HandshakeStream::HandshakeStream(Environment& env, int stream)
     : env_(env), stream_(stream), conversation_(env.options.job_keys) {}
 
-Wire::Wire(Environment& env, Carrier carrier)
+HandshakeStream::HandshakeStream(Environment& env, Carrier carrier)
     : env_(env),
       carrier_(std::move(carrier)),
       conversation_(env.options.job_keys) {}
 
-Wire::~Wire() { End(absl::CancelledError()); }
+HandshakeStream::~HandshakeStream() { End(absl::CancelledError()); }
 
-void Wire::Send(Message message) {
+void HandshakeStream::Send(Message message) {
   const std::string frame = conversation_.Frame(std::move(message));
   if (carrier_) return carrier_(frame);
   unsent_ += frame;
   Flush();
 }
 
-absl::Status Wire::Deliver(absl::string_view bytes) {
+absl::Status HandshakeStream::Deliver(absl::string_view bytes) {
   overflow_.Update(conversation_.Feed(bytes));
   return overflow_;
 }
 
-absl::StatusOr<std::optional<Message>> Wire::Receive() {
+absl::StatusOr<std::optional<Message>> HandshakeStream::Receive() {
   // Reading first gets a refusal that was sent just before the peer hung up.
   Fill();
   Flush();
@@ -50,31 +50,32 @@ absl::StatusOr<std::optional<Message>> Wire::Receive() {
   return conversation_.Next();
 }
 
-void Wire::Await(Actor& actor) {
+void HandshakeStream::Await(EventHandler& handler) {
   const int events = flushed() ? POLLIN : POLLIN | POLLOUT;
-  if (stream_ < 0 || (watcher_ == &actor && watched_events_ == events)) return;
-  watcher_ = &actor;
+  if (stream_ < 0 || (watcher_ == &handler && watched_events_ == events))
+    return;
+  watcher_ = &handler;
   watched_events_ = events;
-  const absl::Status watched = env_.loop->Watch(stream_, events, actor);
+  const absl::Status watched = env_.loop->Watch(stream_, events, handler);
   if (watched.ok()) return;
   End(watched);
-  actor.Wake();
+  handler.Wake();
 }
 
-BootstrapEnds Wire::Ends() const {
+BootstrapEnds HandshakeStream::Ends() const {
   if (stream_ < 0) return {};
   return {.local = HostAsGid(env_.platform.LocalAddress(stream_)),
           .peer = HostAsGid(env_.platform.PeerAddress(stream_))};
 }
 
-void Wire::Flush() {
+void HandshakeStream::Flush() {
   if (stream_ < 0 || flushed()) return;
   const absl::StatusOr<size_t> written = env_.platform.Write(stream_, unsent_);
   if (!written.ok()) return End(written.status());
   unsent_.erase(0, *written);
 }
 
-void Wire::Fill() {
+void HandshakeStream::Fill() {
   if (stream_ < 0) return;
   std::array<char, 4096> buffer;
   const absl::StatusOr<size_t> read =
@@ -83,7 +84,7 @@ void Wire::Fill() {
   Deliver({buffer.data(), *read}).IgnoreError();
 }
 
-void Wire::End(const absl::Status& why) {
+void HandshakeStream::End(const absl::Status& why) {
   if (stream_ < 0) return;
   ended_ = absl::IsOutOfRange(why)
                ? absl::UnavailableError("the peer hung up during the handshake")

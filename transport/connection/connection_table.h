@@ -1,6 +1,6 @@
 // Every connection of a context that is not yet gone.
-#ifndef FAULTLINE_TRANSPORT_CONNECTION_REGISTRY_H_
-#define FAULTLINE_TRANSPORT_CONNECTION_REGISTRY_H_
+#ifndef FAULTLINE_TRANSPORT_CONNECTION_CONNECTION_TABLE_H_
+#define FAULTLINE_TRANSPORT_CONNECTION_CONNECTION_TABLE_H_
 
 #include <cstdint>
 #include <map>
@@ -21,7 +21,7 @@ namespace faultline::internal {
 
 // Also owns the devices, and passes their news on. For the context's owner
 // only.
-class Registry final : private DeviceSet::Observer {
+class ConnectionTable final : private DeviceSet::Observer {
  public:
   struct Request {
     LocalPort port;
@@ -33,7 +33,7 @@ class Registry final : private DeviceSet::Observer {
     std::vector<SpareQp> spares;
   };
 
-  Registry(Environment& env, DataPlane& data_plane);
+  ConnectionTable(Environment& env, DataPlane& data_plane);
 
   absl::StatusOr<std::shared_ptr<Connection>> Admit(Request request);
   // Closes the devices as soon as no connection needs its CQs polled.
@@ -41,7 +41,7 @@ class Registry final : private DeviceSet::Observer {
   // See Connection::ConcludeNow.
   void ConcludeAll();
   // Whether that dialer can still reach a QP of an accepted connection.
-  bool IsExposedTo(const Origin& origin) const {
+  bool IsExposedTo(const OriginId& origin) const {
     return exposed_.contains(origin);
   }
   bool empty() const { return connections_.empty(); }
@@ -55,7 +55,7 @@ class Registry final : private DeviceSet::Observer {
   RetiredIdentities& retired(const Device& device);
   // A null `connection` ends the routing.
   void RouteEvents(const ibv_qp* qp, Connection* connection);
-  void CountExposed(const Origin& origin, int change);
+  void CountExposed(const OriginId& origin, int change);
   void NoteDrained();
   void Remove(uint64_t id);
 
@@ -71,7 +71,7 @@ class Registry final : private DeviceSet::Observer {
   std::map<int, RetiredIdentities> retired_;
   // Never iterated.
   absl::flat_hash_map<const ibv_qp*, Connection*> by_qp_;
-  std::map<Origin, int> exposed_;
+  std::map<OriginId, int> exposed_;
   uint64_t last_id_ = 0;
   int undrained_ = 0;
   bool closing_ = false;
@@ -80,4 +80,4 @@ class Registry final : private DeviceSet::Observer {
 
 }  // namespace faultline::internal
 
-#endif  // FAULTLINE_TRANSPORT_CONNECTION_REGISTRY_H_
+#endif  // FAULTLINE_TRANSPORT_CONNECTION_CONNECTION_TABLE_H_

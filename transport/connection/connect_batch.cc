@@ -1,4 +1,4 @@
-#include "transport/connection/batch.h"
+#include "transport/connection/connect_batch.h"
 
 #include <algorithm>
 #include <utility>
@@ -68,7 +68,7 @@ absl::Status Summarize(absl::Span<const PeerResult> results) {
   return absl::Status(first.code(), summary);
 }
 
-void Batch::Add(std::string address, const std::string& greeting) {
+void ConnectBatch::Add(std::string address, const std::string& greeting) {
   const size_t index = results_.size();
   EndpointControl& endpoint = directory_.Share(address, deadline_, greeting);
   AddRefused(std::move(address),
@@ -76,7 +76,7 @@ void Batch::Add(std::string address, const std::string& greeting) {
   ++unfinished_;
   endpoint.AddWaiter([weak = weak_from_this(),
                       index](const absl::StatusOr<EndpointId>& outcome) {
-    const std::shared_ptr<Batch> batch = weak.lock();
+    const std::shared_ptr<ConnectBatch> batch = weak.lock();
     if (batch == nullptr) return;
     batch->results_[index].status = outcome.status();
     batch->results_[index].endpoint = outcome.value_or(EndpointId{});
@@ -84,11 +84,11 @@ void Batch::Add(std::string address, const std::string& greeting) {
   });
 }
 
-void Batch::AddRefused(std::string address, absl::Status why) {
+void ConnectBatch::AddRefused(std::string address, absl::Status why) {
   results_.push_back({.address = std::move(address), .status = std::move(why)});
 }
 
-void Batch::Step() {
+void ConnectBatch::Step() {
   if (unfinished_ != 0 && !Reached(deadline_ + kBatchGrace)) return;
   const Done done = std::move(done_);
   done(std::move(results_));

@@ -1,6 +1,6 @@
 // One call that connects to many peers.
-#ifndef FAULTLINE_TRANSPORT_CONNECTION_BATCH_H_
-#define FAULTLINE_TRANSPORT_CONNECTION_BATCH_H_
+#ifndef FAULTLINE_TRANSPORT_CONNECTION_CONNECT_BATCH_H_
+#define FAULTLINE_TRANSPORT_CONNECTION_CONNECT_BATCH_H_
 
 #include <functional>
 #include <memory>
@@ -19,13 +19,14 @@ namespace faultline::internal {
 // OK, or how many failed and, for each kind of cause, who.
 absl::Status Summarize(absl::Span<const PeerResult> results);
 
-class Batch final : public Actor, public std::enable_shared_from_this<Batch> {
+class ConnectBatch final : public EventHandler,
+                           public std::enable_shared_from_this<ConnectBatch> {
  public:
   // Called once, from Step. May destroy the batch.
   using Done = std::function<void(std::vector<PeerResult>)>;
 
-  Batch(Directory& directory, absl::Time deadline, Done done)
-      : Actor(*directory.env().loop),
+  ConnectBatch(Directory& directory, absl::Time deadline, Done done)
+      : EventHandler(*directory.env().loop),
         directory_(directory),
         deadline_(deadline),
         done_(std::move(done)) {
@@ -48,4 +49,4 @@ class Batch final : public Actor, public std::enable_shared_from_this<Batch> {
 
 }  // namespace faultline::internal
 
-#endif  // FAULTLINE_TRANSPORT_CONNECTION_BATCH_H_
+#endif  // FAULTLINE_TRANSPORT_CONNECTION_CONNECT_BATCH_H_

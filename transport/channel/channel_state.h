@@ -1,6 +1,6 @@
 // What the parts of a channel share.
-#ifndef FAULTLINE_TRANSPORT_CHANNEL_WIRING_H_
-#define FAULTLINE_TRANSPORT_CHANNEL_WIRING_H_
+#ifndef FAULTLINE_TRANSPORT_CHANNEL_CHANNEL_STATE_H_
+#define FAULTLINE_TRANSPORT_CHANNEL_CHANNEL_STATE_H_
 
 #include <array>
 #include <cstdint>
@@ -14,7 +14,7 @@
 
 namespace faultline::internal {
 
-struct Wiring {
+struct ChannelState {
   enum class State : uint8_t {
     kConnecting,
     kRunning,
@@ -29,7 +29,7 @@ struct Wiring {
   Lane& lane(Flow flow) const { return *lane_of[flow]; }
 
   Channel& channel;
-  Core& core;
+  ContextCore& core;
   Link& link;
   Peer& peer;
   EndpointCounters& counters;
@@ -47,4 +47,4 @@ struct Wiring {
 
 }  // namespace faultline::internal
 
-#endif  // FAULTLINE_TRANSPORT_CHANNEL_WIRING_H_
+#endif  // FAULTLINE_TRANSPORT_CHANNEL_CHANNEL_STATE_H_

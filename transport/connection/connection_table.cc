@@ -1,4 +1,4 @@
-#include "transport/connection/registry.h"
+#include "transport/connection/connection_table.h"
 
 #include <cassert>
 #include <utility>
@@ -7,10 +7,11 @@
 
 namespace faultline::internal {
 
-Registry::Registry(Environment& env, DataPlane& data_plane)
+ConnectionTable::ConnectionTable(Environment& env, DataPlane& data_plane)
     : env_(env), data_plane_(data_plane), devices_(env, *this) {}
 
-absl::StatusOr<std::shared_ptr<Connection>> Registry::Admit(Request request) {
+absl::StatusOr<std::shared_ptr<Connection>> ConnectionTable::Admit(
+    Request request) {
   if (std::cmp_greater_equal(connections_.size(),
                              env_.options.max_connections)) {
     return absl::ResourceExhaustedError(absl::StrCat(
@@ -32,19 +33,19 @@ absl::StatusOr<std::shared_ptr<Connection>> Registry::Admit(Request request) {
   return connection;
 }
 
-void Registry::CloseDevicesWhenDrained() {
+void ConnectionTable::CloseDevicesWhenDrained() {
   closing_ = true;
   if (undrained_ == 0) devices_.Close();
 }
 
-RetiredIdentities& Registry::retired(const Device& device) {
+RetiredIdentities& ConnectionTable::retired(const Device& device) {
   return retired_
       .try_emplace(device.index(), *env_.loop, env_.options.packet_lifetime,
                    env_.counters->retired_identities)
       .first->second;
 }
 
-void Registry::RouteEvents(const ibv_qp* qp, Connection* connection) {
+void ConnectionTable::RouteEvents(const ibv_qp* qp, Connection* connection) {
   if (connection == nullptr) {
     by_qp_.erase(qp);
   } else {
@@ -52,28 +53,30 @@ void Registry::RouteEvents(const ibv_qp* qp, Connection* connection) {
   }
 }
 
-void Registry::ConcludeAll() {
+void ConnectionTable::ConcludeAll() {
   for (const auto& [id, connection] : connections_) connection->ConcludeNow();
 }
 
-void Registry::CountExposed(const Origin& origin, int change) {
+void ConnectionTable::CountExposed(const OriginId& origin, int change) {
+  assert(change > 0 || exposed_.contains(origin));
   if ((exposed_[origin] += change) == 0) exposed_.erase(origin);
 }
 
-void Registry::NoteDrained() {
+void ConnectionTable::NoteDrained() {
+  assert(undrained_ > 0);
   if (--undrained_ == 0 && closing_) devices_.Close();
 }
 
-void Registry::Remove(uint64_t id) {
+void ConnectionTable::Remove(uint64_t id) {
   if (connections_.erase(id) != 0) env_.counters->live_connections.Add(-1);
   assert(!connections_.empty() || by_qp_.empty());
 }
 
-absl::Status Registry::DeviceUp(Device& device) {
+absl::Status ConnectionTable::DeviceUp(Device& device) {
   return data_plane_.DeviceUp(device);
 }
 
-void Registry::DeviceDown(Device& device, const absl::Status& cause) {
+void ConnectionTable::DeviceDown(Device& device, const absl::Status& cause) {
   for (const auto& [id, connection] : connections_) {
     if (connection->port().device.get() == &device) {
       connection->DeviceDown(cause);
@@ -82,7 +85,7 @@ void Registry::DeviceDown(Device& device, const absl::Status& cause) {
   data_plane_.DeviceDown(device, cause);
 }
 
-void Registry::QpEvent(const ibv_qp* qp, ibv_event_type type) {
+void ConnectionTable::QpEvent(const ibv_qp* qp, ibv_event_type type) {
   const auto found = by_qp_.find(qp);
   if (found != by_qp_.end()) found->second->HandleEvent(type);
 }

@@ -1,0 +1,91 @@
+// Polls and arms the CQs of a context's devices, and gives each completion to
+// its lane.
+#ifndef FAULTLINE_TRANSPORT_ENGINE_CQ_POLLER_H_
+#define FAULTLINE_TRANSPORT_ENGINE_CQ_POLLER_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "transport/channel/core.h"
+#include "transport/connection/manager.h"
+#include "transport/engine/waiter.h"
+
+namespace faultline::internal {
+
+class CqPoller {
+ public:
+  CqPoller(ContextCore& core, Waiter& waiter) : core_(core), waiter_(waiter) {}
+  // Before the first poll.
+  void set_manager(ConnectionManager* manager) { manager_ = manager; }
+
+  absl::Status DeviceUp(Device& device);
+  void DeviceDown(const Device& device);
+  const std::shared_ptr<DeviceQueues>& queues(const Device& device) const {
+    return devices_[device.index()].queues;
+  }
+  // Call when a device may have a new CQ.
+  void ListCqs();
+
+  // One batch from each CQ. Returns the number of completions.
+  [[gnu::always_inline]] int Poll() {
+    int handled = 0;
+    for (const Polled& polled : polled_) handled += Poll(polled);
+    if (srqs_used_) ReplenishSrqs();
+    return handled;
+  }
+  // Until they are empty, so that a verdict on a lane misses nothing of it.
+  void DrainCqsOf(Channel& channel);
+  void DrainAll();
+  void ReplenishSrqs();
+  bool has_work() const { return srqs_used_; }
+
+  // Whether every CQ will now wake the waiter.
+  bool Arm();
+  // After Arm, since an earlier completion raises no event. One that it finds
+  // is kept for the next Poll.
+  bool AreCqsEmpty();
+
+ private:
+  struct OpenDevice {
+    std::shared_ptr<DeviceQueues> queues;  // Null while it is down.
+    // Whether its channel is in the waiter.
+    bool watched = false;
+  };
+  struct Polled {
+    CompletionQueue* queue;
+    DeviceQueues* device;
+  };
+
+  int Poll(const Polled& polled);
+  void Drain(const Polled& polled);
+  // How many completions came, up to `most`; -1 if the poll failed.
+  int Take(const Polled& polled, ibv_wc* completions, int most);
+  [[gnu::cold]] void PollFailed(const Polled& polled, int result);
+  [[gnu::noinline]] void Dispatch(DeviceQueues& device,
+                                  absl::Span<const ibv_wc> completions);
+  // Handles the first of `completions`, or more. Returns how many.
+  size_t DispatchFirst(DeviceQueues& device,
+                       absl::Span<const ibv_wc> completions);
+  [[gnu::noinline]] void DispatchShared(DeviceQueues& device,
+                                        const ibv_wc& completion);
+  void ForEachSrq(absl::FunctionRef<void(Device&, SharedReceives&)> visit);
+  void CountStray() { manager_->counters()->stray_completions.Add(); }
+  void FailDevice(Device& device, absl::Status cause);
+
+  ContextCore& core_;
+  Waiter& waiter_;
+  ConnectionManager* manager_ = nullptr;
+  std::vector<OpenDevice> devices_;  // By Device::index().
+  std::vector<Polled> polled_;
+  bool srqs_used_ = false;
+};
+
+}  // namespace faultline::internal
+
+#endif  // FAULTLINE_TRANSPORT_ENGINE_CQ_POLLER_H_
