@@ -160,7 +160,8 @@ TEST(SimulatedPlatform, APollerIsReadyWhileAnAlarmIsAndStarvesNone) {
 TEST(Descriptors, OneForVerbsIsTheKernelsToo) {
   World world;
   Descriptors& descriptors = DescriptorsOf(world);
-  pollfd entry = {.fd = descriptors.OpenForVerbs("channel"), .events = POLLIN};
+  pollfd entry = {.fd = descriptors.OpenForVerbs("channel", "a/channel1"),
+                  .events = POLLIN};
   world.At(absl::Seconds(1), [&] { descriptors.SetReadable(entry.fd, true); });
   EXPECT_EQ(descriptors.AwaitReadable(entry.fd), 0);
   EXPECT_EQ(poll(&entry, 1, 0), 1);

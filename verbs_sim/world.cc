@@ -164,8 +164,8 @@ void World::RunUntil(absl::Duration time) {
 
 bool World::Await(const std::function<bool()>& condition,
                   absl::string_view purpose) {
-  return state_->core.scheduler().Await(condition, kNever, purpose) ==
-         WaitResult::kWoken;
+  return state_->core.scheduler().Await(condition, kNever, WaitKind::kNamed,
+                                        purpose) == WaitResult::kWoken;
 }
 
 const std::vector<Finding>& World::findings() const {

@@ -20,7 +20,9 @@ namespace {
 void Step(Host& host) { CoreOf(host.world()).scheduler().Step(); }
 
 bool Poll(Host& host) {
-  return CoreOf(host.world()).scheduler().Idle(host.id(), "a flag");
+  return CoreOf(host.world())
+      .scheduler()
+      .Idle(host.id(), WaitKind::kNamed, "a flag");
 }
 
 void BlockForEver(Host& host, absl::string_view purpose) {

@@ -53,14 +53,14 @@ struct BootstrapNetwork::End {
   int error = 0;
 };
 
-struct BootstrapNetwork::Listener final : Resource {
+struct BootstrapNetwork::Listener final : OpenFile {
   HostId host = kNoHost;
   Address address;
   int fd = -1;
   std::list<EndPtr> backlog;
 };
 
-struct BootstrapNetwork::Stream final : Resource {
+struct BootstrapNetwork::Stream final : OpenFile {
   EndPtr end;
 };
 
@@ -134,7 +134,7 @@ absl::StatusOr<int> BootstrapNetwork::Listen(HostId host,
     return absl::ErrnoToStatus(foreign ? EADDRNOTAVAIL : EADDRINUSE,
                                absl::StrCat("cannot listen on ", address));
   }
-  const int fd = descriptors_.Open(host, "a listener");
+  const int fd = descriptors_.Open(host, "listener");
   auto listener = std::make_unique<Listener>();
   listener->host = host;
   listener->address = *local;
@@ -145,7 +145,7 @@ absl::StatusOr<int> BootstrapNetwork::Listen(HostId host,
 }
 
 int BootstrapNetwork::OpenStream(const EndPtr& end) {
-  end->fd = descriptors_.Open(end->host, "a stream");
+  end->fd = descriptors_.Open(end->host, "stream");
   auto stream = std::make_unique<Stream>();
   stream->end = end;
   descriptors_.Attach(end->fd, std::move(stream));

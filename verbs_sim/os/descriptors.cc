@@ -6,14 +6,17 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cassert>
 #include <cerrno>
 #include <ctime>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "verbs_sim/world/core.h"
 
 namespace faultline::sim {
@@ -50,7 +53,7 @@ struct Descriptors::Membership {
   size_t position = kNotReady;  // In the poller's `ready`.
 };
 
-struct Descriptors::Poller final : Resource {
+struct Descriptors::Poller final : OpenFile {
   std::vector<Entry*> ready;
   size_t cursor = 0;  // Rotates, so that no ready member starves.
   size_t members = 0;
@@ -63,15 +66,16 @@ struct Descriptors::Entry {
     }
     return nullptr;
   }
-  Poller& poller() const { return static_cast<Poller&>(*resource); }
+  Poller& poller() const { return static_cast<Poller&>(*file); }
 
   int virtual_fd = 0;
   int fd = -1;  // -1 while closed.
   HostId host = kNoHost;
   int events = 0;
   bool non_blocking = false;
-  std::string name;
-  std::unique_ptr<Resource> resource;
+  absl::string_view kind;
+  std::string name;  // Empty for those of a platform.
+  std::unique_ptr<OpenFile> file;
   absl::InlinedVector<Task*, 1> waiters;
   absl::InlinedVector<Membership, 1> memberships;
 };
@@ -93,20 +97,23 @@ Descriptors::Entry* Descriptors::Find(int fd) const {
   return entries_[index].get();
 }
 
-Resource* Descriptors::ResourceOf(int fd) const {
+OpenFile* Descriptors::FileOf(int fd) const {
   const Entry* const entry = Find(fd);
-  return entry == nullptr ? nullptr : entry->resource.get();
+  return entry == nullptr ? nullptr : entry->file.get();
 }
 
 std::string Descriptors::NamesOpenOn(HostId host) const {
   std::string names;
   for (const auto& entry : entries_) {
-    if (entry->fd >= 0 && entry->host == host) names += entry->name + " ";
+    if (entry->fd >= 0 && entry->host == host) {
+      absl::StrAppend(&names, entry->kind, " ");
+    }
   }
   return names;
 }
 
-Descriptors::Entry& Descriptors::NewEntry(HostId host, std::string name) {
+Descriptors::Entry& Descriptors::NewEntry(HostId host, absl::string_view kind,
+                                          std::string name) {
   if (closed_.empty()) {
     closed_.push_back(entries_.emplace_back(std::make_unique<Entry>()).get());
     closed_.back()->virtual_fd =
@@ -118,27 +125,31 @@ Descriptors::Entry& Descriptors::NewEntry(HostId host, std::string name) {
   entry.host = host;
   entry.events = 0;
   entry.non_blocking = false;
+  entry.kind = kind;
   entry.name = std::move(name);
   return entry;
 }
 
-int Descriptors::Open(HostId host, std::string name) {
-  return NewEntry(host, std::move(name)).fd;
+int Descriptors::Open(HostId host, absl::string_view kind) {
+  assert(host != kNoHost);
+  return NewEntry(host, kind).fd;
 }
 
-int Descriptors::OpenForVerbs(std::string name) {
-  const WorldOptions& options = core_.options();
-  if (!options.real_descriptors) return Open(kNoHost, std::move(name));
+int Descriptors::OpenForVerbs(absl::string_view kind, std::string name) {
+  if (!core_.options().real_descriptors) {
+    return NewEntry(kNoHost, kind, std::move(name)).fd;
+  }
   const int fd = eventfd(0, EFD_CLOEXEC);
   if (fd < 0) return -1;
-  Entry& entry = NewEntry(kNoHost, std::move(name));
+  Entry& entry = NewEntry(kNoHost, kind, std::move(name));
   entry.fd = fd;
   real_[fd] = &entry;
   return fd;
 }
 
-void Descriptors::Attach(int fd, std::unique_ptr<Resource> resource) {
-  Find(fd)->resource = std::move(resource);
+void Descriptors::Attach(int fd, std::unique_ptr<OpenFile> file) {
+  assert(IsOpen(fd) && FileOf(fd) == nullptr);
+  Find(fd)->file = std::move(file);
 }
 
 void Descriptors::Close(int fd) {
@@ -159,7 +170,7 @@ void Descriptors::Close(int fd) {
     real_.erase(fd);
     close(fd);
   }
-  entry->resource = nullptr;
+  entry->file = nullptr;
   closed_.push_back(entry);
 }
 
@@ -207,12 +218,12 @@ int Descriptors::AwaitReadable(int fd) {
                                : (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0);
   pollfd wanted = {.fd = fd, .events = POLLIN};
   const int ready = Wait(core_.scheduler().current_host(), {&wanted, 1},
-                         blocking ? kNever : 0, blocking ? "" : "an event");
+                         blocking ? kNever : 0, "");
   if (ready <= 0) return ready == 0 ? EAGAIN : EDEADLK;
   return wanted.revents == POLLNVAL ? EBADF : 0;
 }
 
-int Descriptors::Look(absl::Span<pollfd> fds) const {
+int Descriptors::Poll(absl::Span<pollfd> fds) const {
   int ready = 0;
   for (pollfd& wanted : fds) {
     wanted.revents = 0;
@@ -226,30 +237,42 @@ int Descriptors::Look(absl::Span<pollfd> fds) const {
   return ready;
 }
 
-std::string Descriptors::Names(absl::Span<const pollfd> fds) const {
-  std::string names;
+TaskWait Descriptors::Describe(absl::Span<const pollfd> fds) const {
+  std::set<absl::string_view> kinds;
+  std::vector<std::string> names;
   for (const pollfd& wanted : fds) {
-    if (const Entry* const entry = Find(wanted.fd)) {
-      absl::StrAppend(&names, names.empty() ? "" : " or ", entry->name);
-    }
+    const Entry* const entry = Find(wanted.fd);
+    if (entry == nullptr) continue;
+    kinds.insert(entry->kind);
+    names.push_back(
+        entry->host == kNoHost
+            ? entry->name
+            : absl::StrCat(core_.HostName(entry->host), "/", entry->kind));
   }
-  return names.empty() ? "no descriptor at all" : "an event on " + names;
+  return {.kind = WaitKind::kDescriptorEvent,
+          .what = absl::StrJoin(kinds, " "),
+          .objects = names.empty() ? "no descriptor at all"
+                                   : absl::StrJoin(names, " or ")};
 }
 
 int Descriptors::Wait(HostId host, absl::Span<pollfd> fds, Nanos deadline,
                       absl::string_view purpose) {
   Scheduler& scheduler = core_.scheduler();
   if (deadline <= scheduler.now()) {
-    scheduler.Glance(host, purpose.empty() ? "a descriptor" : purpose);
-    return Look(fds);
+    scheduler.CountPoll(
+        host, purpose.empty() ? WaitKind::kDescriptor : WaitKind::kNamed,
+        purpose);
+    return Poll(fds);
   }
   const auto describe = [&] {
-    return purpose.empty() ? Names(fds) : std::string(purpose);
+    return purpose.empty() ? Describe(fds)
+                           : TaskWait{.kind = WaitKind::kNamed,
+                                      .what = std::string(purpose)};
   };
   Task* const task = &scheduler.current_task();
   WaitResult result = WaitResult::kWoken;
   int ready;
-  while ((ready = Look(fds)) == 0 && result == WaitResult::kWoken) {
+  while ((ready = Poll(fds)) == 0 && result == WaitResult::kWoken) {
     for (const pollfd& wanted : fds) {
       if (Entry* const entry = Find(wanted.fd)) entry->waiters.push_back(task);
     }
@@ -266,8 +289,8 @@ int Descriptors::Wait(HostId host, absl::Span<pollfd> fds, Nanos deadline,
 }
 
 int Descriptors::OpenPoller(HostId host) {
-  Entry& entry = NewEntry(host, "a poller");
-  entry.resource = std::make_unique<Poller>();
+  Entry& entry = NewEntry(host, "poller");
+  entry.file = std::make_unique<Poller>();
   return entry.fd;
 }
 

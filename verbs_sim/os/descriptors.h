@@ -15,6 +15,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "verbs_sim/world/finding.h"
 #include "verbs_sim/world/types.h"
 
 namespace faultline::sim {
@@ -22,9 +23,9 @@ namespace faultline::sim {
 class Core;
 
 // What stands behind a descriptor, and is destroyed when that is closed.
-class Resource {
+class OpenFile {
  public:
-  virtual ~Resource() = default;
+  virtual ~OpenFile() = default;
 };
 
 // Readiness is level-triggered. Numbers are reused at once, as the kernel's
@@ -36,27 +37,27 @@ class Descriptors {
   Descriptors& operator=(const Descriptors&) = delete;
   ~Descriptors();
 
-  // For a completion channel or an async_fd, named as in "client/channel1". It
-  // is a descriptor of the process too if the world's options say so. Returns
-  // -1 and sets errno when the process has none left.
-  int OpenForVerbs(std::string name);
-  // For the platform of `host`.
-  int Open(HostId host, std::string name);
+  // For a completion channel or an async_fd, such as the "channel" that is
+  // named "client/channel1". It is a descriptor of the process too if the
+  // world's options say so. Returns -1 and sets errno when the process has none
+  // left. `kind` must outlive the descriptor.
+  int OpenForVerbs(absl::string_view kind, std::string name);
+  // For the platform of `host`: a "stream", an "alarm".
+  int Open(HostId host, absl::string_view kind);
   void Close(int fd);
   bool IsOpen(int fd) const { return Find(fd) != nullptr; }
 
   // Those of the platform of `host`, each followed by a space.
   std::string NamesOpenOn(HostId host) const;
 
-  void Attach(int fd, std::unique_ptr<Resource> resource);
+  void Attach(int fd, std::unique_ptr<OpenFile> file);
   // Null unless `fd` is open and has a T attached.
   template <typename T>
   T* Get(int fd) const {
     static_assert(std::is_final_v<T>);
-    Resource* const resource = ResourceOf(fd);
-    return resource != nullptr && typeid(*resource) == typeid(T)
-               ? static_cast<T*>(resource)
-               : nullptr;
+    OpenFile* const file = FileOf(fd);
+    return file != nullptr && typeid(*file) == typeid(T) ? static_cast<T*>(file)
+                                                         : nullptr;
   }
 
   // Both wake whoever waits. `events` is a mask of POLLIN, POLLOUT and so on.
@@ -75,7 +76,7 @@ class Descriptors {
   int AwaitReadable(int fd);
 
   // As poll(2), without waiting.
-  int Look(absl::Span<pollfd> fds) const;
+  int Poll(absl::Span<pollfd> fds) const;
   // As poll(2), for code on `host`; -1 after a hang. With no `purpose`, a hang
   // names the descriptors.
   int Wait(HostId host, absl::Span<pollfd> fds, Nanos deadline,
@@ -92,13 +93,13 @@ class Descriptors {
   struct Poller;
 
   Entry* Find(int fd) const;
-  Resource* ResourceOf(int fd) const;
-  Entry& NewEntry(HostId host, std::string name);
+  OpenFile* FileOf(int fd) const;
+  Entry& NewEntry(HostId host, absl::string_view kind, std::string name = "");
   void Update(Entry& entry, int events);
   void UpdateMembership(Entry& member, Membership& membership);
   void Unwatch(Entry& member, Entry& poller);
   bool Reaches(const Entry& member, const Entry& poller) const;
-  std::string Names(absl::Span<const pollfd> fds) const;
+  TaskWait Describe(absl::Span<const pollfd> fds) const;
 
   Core& core_;
   std::vector<std::unique_ptr<Entry>> entries_;  // Closed ones too.

@@ -19,7 +19,7 @@ namespace {
 // Saturates: the infinite future is kNever.
 Nanos ToNanos(absl::Time time) { return absl::ToUnixNanos(time); }
 
-class Alarm final : public Resource, public Timer {
+class Alarm final : public OpenFile, public Timer {
  public:
   Alarm(Core& core, Descriptors& descriptors, int fd)
       : core_(core), descriptors_(descriptors), fd_(fd) {}
@@ -53,7 +53,7 @@ class SimulatedPlatform final : public Platform {
         host_(host) {}
 
   absl::Time Now() override {
-    Glance("the clock");
+    CountPoll(WaitKind::kClock);
     return absl::FromUnixNanos(core_.now());
   }
 
@@ -73,7 +73,7 @@ class SimulatedPlatform final : public Platform {
   void Close(int fd) override { network_.Close(fd); }
 
   absl::StatusOr<int> CreateAlarm() override {
-    const int fd = descriptors_.Open(host_, "an alarm");
+    const int fd = descriptors_.Open(host_, "alarm");
     descriptors_.Attach(fd, std::make_unique<Alarm>(core_, descriptors_, fd));
     return fd;
   }
@@ -95,7 +95,7 @@ class SimulatedPlatform final : public Platform {
   }
 
   int Ready(int poller, absl::Span<pollfd> fds) override {
-    Glance("a descriptor");
+    CountPoll(WaitKind::kDescriptor);
     return descriptors_.Ready(poller, fds);
   }
 
@@ -108,7 +108,7 @@ class SimulatedPlatform final : public Platform {
   }
 
   absl::StatusOr<int> Accept(int listener) override {
-    Glance("a connection");
+    CountPoll(WaitKind::kAccept);
     return network_.Accept(listener);
   }
 
@@ -117,12 +117,12 @@ class SimulatedPlatform final : public Platform {
   }
 
   absl::StatusOr<size_t> Read(int stream, absl::Span<char> buffer) override {
-    Glance("bytes on a stream");
+    CountPoll(WaitKind::kRead);
     return network_.Read(stream, buffer);
   }
 
   absl::StatusOr<size_t> Write(int stream, absl::string_view bytes) override {
-    Glance("room on a stream");
+    CountPoll(WaitKind::kWrite);
     return network_.Write(stream, bytes);
   }
 
@@ -160,7 +160,7 @@ class SimulatedPlatform final : public Platform {
   }
 
  private:
-  void Glance(absl::string_view what) { core_.scheduler().Glance(host_, what); }
+  void CountPoll(WaitKind kind) { core_.scheduler().CountPoll(host_, kind); }
 
   Core& core_;
   Descriptors& descriptors_;

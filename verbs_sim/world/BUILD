@@ -10,14 +10,12 @@ cc_library(
         "fiber.cc",
         "fiber.h",
         "finding.cc",
-        "hang.cc",
         "sanitizers.h",
         "scheduler.cc",
         "stack.cc",
         "stack.h",
         "task.h",
-        "tasks.cc",
-        "types.cc",
+        "watchdog.cc",
     ],
     hdrs = [
         "choices.h",
@@ -28,6 +26,7 @@ cc_library(
         "origin.h",
         "scheduler.h",
         "types.h",
+        "watchdog.h",
     ],
     # Position-independent code may otherwise inline no external function.
     copts = ["-fno-semantic-interposition"],

@@ -1,8 +1,25 @@
 #include "verbs_sim/world/event_queue.h"
 
+#include <cassert>
 #include <cstddef>
+#include <memory>
+#include <utility>
 
 namespace faultline::sim {
+
+struct EventQueue::ClosureTimer final : Timer {
+  explicit ClosureTimer(EventQueue& owner) : owner(owner) {}
+
+  void Fire() override {
+    owner.spare_closures_.push_back(this);
+    std::exchange(closure, nullptr)();
+  }
+
+  EventQueue& owner;
+  absl::AnyInvocable<void()> closure;
+};
+
+EventQueue::EventQueue() = default;
 
 EventQueue::~EventQueue() {
   for (const Entry& entry : heap_) entry.timer->queue_ = nullptr;
@@ -18,6 +35,7 @@ void EventQueue::Set(Timer& timer, Nanos time) {
 }
 
 void EventQueue::Remove(Timer& timer) {
+  assert(timer.queue_ == this);
   const Entry last = heap_.back();
   heap_.pop_back();
   timer.queue_ = nullptr;
@@ -25,9 +43,29 @@ void EventQueue::Remove(Timer& timer) {
 }
 
 Timer& EventQueue::Pop() {
+  assert(!heap_.empty());
   Timer& timer = *heap_[0].timer;
   Remove(timer);
   return timer;
+}
+
+void EventQueue::Add(absl::AnyInvocable<void()> closure, Nanos time) {
+  if (spare_closures_.empty()) {
+    closures_.push_back(std::make_unique<ClosureTimer>(*this));
+    spare_closures_.push_back(closures_.back().get());
+  }
+  ClosureTimer& timer = *spare_closures_.back();
+  spare_closures_.pop_back();
+  timer.closure = std::move(closure);
+  Set(timer, time);
+}
+
+void EventQueue::DropClosures() {
+  // A closure's destructor may add another, which this loop must reach.
+  for (size_t i = 0; i < closures_.size(); ++i) {
+    closures_[i]->Cancel();
+    closures_[i]->closure = nullptr;
+  }
 }
 
 // Puts `entry` in the hole at `position`, moving the hole up or down the binary

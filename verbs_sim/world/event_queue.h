@@ -4,8 +4,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "verbs_sim/world/types.h"
 
 namespace faultline::sim {
@@ -47,7 +49,7 @@ class MemberTimer final : public Timer {
 // Timers that are due together come out in the order in which they were set.
 class EventQueue {
  public:
-  EventQueue() = default;
+  EventQueue();
   EventQueue(const EventQueue&) = delete;
   EventQueue& operator=(const EventQueue&) = delete;
   ~EventQueue();
@@ -59,7 +61,12 @@ class EventQueue {
   // Removes the earliest timer. The queue must not be empty.
   Timer& Pop();
 
+  // For an event that has no owner to embed a timer, and is never cancelled.
+  void Add(absl::AnyInvocable<void()> closure, Nanos time);
+  void DropClosures();
+
  private:
+  struct ClosureTimer;
   struct Entry {
     Nanos time;
     uint64_t sequence;
@@ -74,6 +81,8 @@ class EventQueue {
 
   std::vector<Entry> heap_;
   uint64_t next_sequence_ = 0;
+  std::vector<std::unique_ptr<ClosureTimer>> closures_;
+  std::vector<ClosureTimer*> spare_closures_;
 };
 
 inline void Timer::Cancel() {

@@ -2,12 +2,12 @@
 
 #include <cstddef>
 #include <iterator>
-#include <optional>
 #include <string>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "verbs_sim/world/types.h"
 
 namespace faultline::sim {
@@ -29,7 +29,39 @@ constexpr absl::string_view kKindNames[] = {
 static_assert(std::size(kKindNames) ==
               static_cast<size_t>(FindingKind::kInvariant) + 1);
 
+// In the order of WaitKind. $0 is `what`, and $1 `objects`.
+constexpr absl::string_view kWaitWords[] = {
+    "waits for $0",
+    "waits for its turn",
+    "waits for the tasks to end",
+    "waits for a sleep to end",
+    "waits for the clock",
+    "waits for something to happen",
+    "waits for $1",
+    "waits for events to be acknowledged",
+    "waits for a descriptor",
+    "waits for an event on $1",
+    "waits for a connection",
+    "waits for bytes on a stream",
+    "waits for room on a stream",
+    "waits for a lock",
+    "waits for a condition variable",
+    "polls an empty CQ",
+    "waits for an event",
+    "is blocked in $0",
+    "hangs in `$0`",
+    "runs or sleeps",
+};
+static_assert(std::size(kWaitWords) ==
+              static_cast<size_t>(WaitKind::kRunning) + 1);
+
 }  // namespace
+
+std::string TaskWait::ToString() const {
+  return absl::StrReplaceAll(kWaitWords[static_cast<size_t>(kind)],
+                             {{"$0", what}, {"$1", objects}}) +
+         (polls ? ", by polling" : "");
+}
 
 absl::string_view FindingKindName(FindingKind kind) {
   return kKindNames[static_cast<size_t>(kind)];

@@ -26,6 +26,43 @@ enum class FindingKind : uint8_t {
 // "use-after-destroy".
 absl::string_view FindingKindName(FindingKind kind);
 
+// What a task waits for. Later releases may add to these.
+enum class WaitKind : uint8_t {
+  kNamed,  // What the caller of Platform::Wait or World::Await said.
+  kTurn,
+  kTasks,
+  kSleep,
+  kClock,
+  kAnything,  // It yields.
+  kCq,
+  kAcknowledgements,
+  kDescriptor,
+  kDescriptorEvent,  // As kDescriptor, when it is known which.
+  kAccept,
+  kRead,
+  kWrite,
+  kLock,
+  kConditionVariable,
+  // What `faultline run` sees of a real process.
+  kEmptyCqs,
+  kChannelEvent,
+  kSystemCall,
+  kHungCall,  // A rule of the plan holds it.
+  kRunning,
+};
+
+struct TaskWait {
+  // "waits for a lock".
+  std::string ToString() const;
+
+  std::string task = {};  // "client/task1"; or a process.
+  WaitKind kind = WaitKind::kTurn;
+  bool polls = false;
+  // The caller's own words, the name of the call, or the kinds of `objects`.
+  std::string what = {};
+  std::string objects = {};  // "client/channel1 or client/alarm".
+};
+
 struct Finding {
   FindingKind kind = FindingKind::kInvariant;
   std::string host;     // Empty if it concerns no one host.
@@ -35,6 +72,19 @@ struct Finding {
   int64_t time_ns = 0;
   std::vector<std::string>
       faults;  // Those before it: the first and the latest.
+
+  // With `kind`, the rest tell one bug from another, so none may vary with the
+  // host, the object's number or the time. Without a `check`, `message` does.
+  std::string check = {};        // Which one failed: "deadlock".
+  std::string object_kind = {};  // "qp".
+  std::string operation = {};    // "post_send", "RDMA_WRITE".
+  int code = 0;                  // A signal, or an exit status.
+  std::string location = {};     // "store.cc:12", or else the program.
+  // Words that are not ours, such as the name of an invariant. Numbers and
+  // hosts in them are ignored.
+  std::string label = {};
+  // Of a hang. The task that holds up the run is first.
+  std::vector<TaskWait> waits = {};
 
   // "faultline: KIND: ...", on several lines, with no final newline.
   std::string ToString() const;

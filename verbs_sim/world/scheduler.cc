@@ -3,7 +3,10 @@
 #include "verbs_sim/world/scheduler.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cerrno>
+#include <functional>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,7 +26,7 @@ constexpr Nanos kLongestIdle = 10 * kMillisecond;
 
 // In the usual order, a task that never waits is paused after this many calls.
 constexpr int kStepsInATurn = 1024;
-constexpr int kGlancesInATurn = 128;
+constexpr int kPollsInATurn = 128;
 
 // What a seed can do at a verb call, as ranges of one choice. A pause lasts
 // kShortestPause << Choose(kPauseLengths), around a packet's time of flight.
@@ -32,24 +35,153 @@ constexpr uint32_t kPauseChoice = 7;
 constexpr Nanos kShortestPause = 125;
 constexpr uint32_t kPauseLengths = 7;
 
+// A NIC may still write to a buffer on the stack of a task that has ended. Its
+// stack is kept from other tasks for a while, so that they are not corrupted.
+constexpr size_t kEndedTasksKept = 16;
+
+constexpr Nanos kTimeForArrivals = 200 * kMicrosecond;
+constexpr Nanos kTimeForThreads = 60 * kSecond;
+
+thread_local Scheduler* scheduler_of_thread = nullptr;
+
 }  // namespace
 
-void Scheduler::Action::Fire() {
-  absl::AnyInvocable<void()> action = std::exchange(closure, nullptr);
-  scheduler_.spare_actions_.push_back(this);
-  action();
+// ---- The life of a task.
+
+Scheduler::Scheduler(Core& core)
+    : core_(core),
+      waits_barred_(core.options().external_clock ? 1 : 0),
+      watchdog_(core),
+      outside_(
+          std::make_unique<Task>(*this, kNoHost, TaskRole::kBackground, 0)),
+      current_(outside_.get()) {
+  InternName("the main thread");
+  outside_->state = Task::State::kRunning;
+  outside_->fiber.emplace();
+  steps_left_ = StepsInATurn();
 }
 
-void Scheduler::At(Nanos time, absl::AnyInvocable<void()> action) {
-  if (spare_actions_.empty()) {
-    actions_.push_back(std::make_unique<Action>(*this));
-    spare_actions_.push_back(actions_.back().get());
-  }
-  Action& timer = *spare_actions_.back();
-  spare_actions_.pop_back();
-  timer.closure = std::move(action);
-  Set(timer, time);
+Scheduler::~Scheduler() {
+  Shutdown();
+  if (scheduler_of_thread == this) scheduler_of_thread = nullptr;
 }
+
+Scheduler* Scheduler::OfThisThread() { return scheduler_of_thread; }
+
+HostId Scheduler::current_host() const { return current_->host; }
+
+uint32_t Scheduler::current_task_name() const { return current_->name; }
+
+uint32_t Scheduler::InternName(std::string name) {
+  const auto [entry, is_new] = name_numbers_.try_emplace(
+      std::move(name), static_cast<uint32_t>(names_.size()));
+  if (is_new) names_.push_back(&entry->first);
+  return entry->second;
+}
+
+void Scheduler::Spawn(HostId host, absl::string_view name, TaskRole role,
+                      std::function<void()> body) {
+  assert(host >= 0 && host < core_.host_count());
+  auto task = std::make_unique<Task>(
+      *this, host, role,
+      InternName(absl::StrCat(core_.HostName(host), "/", name)));
+  task->number = ++tasks_made_;
+  task->body = std::move(body);
+  task->quiet_since = now_;
+  if (role == TaskRole::kForeground) ++foreground_tasks_;
+  if (role == TaskRole::kThread) ++threads_;
+  if (ActivityOf(host).abandoned) {
+    AbandonTask(*task);
+  } else {
+    runnable_.push_back(task.get());
+  }
+  tasks_.emplace_hint(tasks_.end(), tasks_made_, std::move(task));
+}
+
+void Scheduler::RunTask(void* argument) {
+  Task& task = *static_cast<Task*>(argument);
+  std::exchange(task.body, nullptr)();
+
+  Scheduler& scheduler = task.scheduler;
+  scheduler.Retire(task);
+  task.state = Task::State::kEnded;
+  if (scheduler.ended_.size() == kEndedTasksKept) scheduler.ended_.pop_front();
+  scheduler.ended_.push_back(
+      std::move(scheduler.tasks_.extract(task.number).mapped()));
+  scheduler.Notify(task.host);
+  scheduler.PassTurn();
+}
+
+void Scheduler::Retire(Task& task) {
+  if (task.role == TaskRole::kForeground) --foreground_tasks_;
+  if (task.role == TaskRole::kThread) --threads_;
+  assert(foreground_tasks_ >= 0 && threads_ >= 0);
+  if (joining_ && foreground_tasks_ == 0) Wake(*outside_);
+}
+
+void Scheduler::Resume(Task& next) {
+  Task& self = *current_;
+  next.state = Task::State::kRunning;
+  if (&next == &self) return;
+  if (!next.fiber.has_value()) {
+    next.fiber.emplace(core_.options().stack_bytes, &RunTask, &next);
+  }
+  current_ = &next;
+  scheduler_of_thread = this;
+  if (self.state == Task::State::kEnded) self.fiber->Exit(*next.fiber);
+  self.fiber->SwitchTo(*next.fiber);
+}
+
+void Scheduler::AbandonTask(Task& task) {
+  if (task.state == Task::State::kAbandoned) return;
+  Retire(task);
+  task.Cancel();
+  task.state = Task::State::kAbandoned;
+  std::erase(awaiting_, &task);
+}
+
+void Scheduler::Abandon(HostId host) {
+  ActivityOf(host).abandoned = true;
+  for (const auto& [number, task] : tasks_) {
+    if (task->host == host) AbandonTask(*task);
+  }
+  if (current_->state == Task::State::kAbandoned) PassTurn();
+}
+
+bool Scheduler::Join() {
+  joining_ = true;
+  while (foreground_tasks_ > 0 &&
+         Block(kNever, WaitKind::kTasks) == WaitResult::kWoken) {
+  }
+  joining_ = false;
+  return !watchdog_.tripped();
+}
+
+void Scheduler::Settle() {
+  const Nanos time_limit = watchdog_.deadline();
+  watchdog_.set_deadline(kNever);
+  // A deadline would itself be an event, so the condition watches the clock.
+  const Nanos start = now_;
+  const auto settled = [&] {
+    if (first_runnable_ < runnable_.size()) return false;
+    return events_.next_time() - start >
+           (threads_ > 0 ? kTimeForThreads : kTimeForArrivals);
+  };
+  Await(settled, kNever, WaitKind::kTasks);
+  watchdog_.set_deadline(Later(time_limit, now_ - start));
+}
+
+void Scheduler::Shutdown() {
+  ++waits_barred_;
+  // A closure's destructor may add tasks, which this loop reaches.
+  for (const auto& [number, task] : tasks_) {
+    AbandonTask(*task);
+    task->body = nullptr;
+  }
+  events_.DropClosures();
+}
+
+// ---- Waits, and who runs next.
 
 int Scheduler::StepsInATurn() const {
   return core_.options().seed == 0 ? kStepsInATurn : 1;
@@ -59,10 +191,8 @@ void Scheduler::TakeTurns() {
   Choices& choices = core_.choices();
   steps_left_ = StepsInATurn();
   if (!can_wait()) return;
-  steps_to_limit_ -= steps_left_;
+  watchdog_.CountSteps(steps_left_);
 
-  const auto describe = [] { return std::string("its turn, in a verb"); };
-  const Purpose purpose = describe;
   const uint32_t choice =
       choices.usual_order() ? kPauseChoice : choices.Choose(kPauseChoice + 1);
   if (choice < kFirstYieldChoice) return;
@@ -70,7 +200,7 @@ void Scheduler::TakeTurns() {
                           ? kShortestPause << choices.Choose(kPauseLengths)
                           : 0;
   current_->state = Task::State::kBlocked;
-  Wait(now_ + pause, purpose);
+  Wait(now_ + pause, [] { return TaskWait{.kind = WaitKind::kTurn}; });
 }
 
 Scheduler::HostActivity& Scheduler::ActivityOf(HostId host) {
@@ -79,7 +209,7 @@ Scheduler::HostActivity& Scheduler::ActivityOf(HostId host) {
   return activity_[index];
 }
 
-bool Scheduler::Idle(HostId host, absl::string_view what) {
+bool Scheduler::Idle(HostId host, WaitKind kind, absl::string_view what) {
   if (!can_wait()) return true;
   Task& task = *current_;
   // Code outside the tasks may be driving any number of hosts.
@@ -89,7 +219,11 @@ bool Scheduler::Idle(HostId host, absl::string_view what) {
   const Nanos deadline =
       now_ + std::clamp(quiet / kIdleShare, kShortestIdle, kLongestIdle);
 
-  const auto describe = [what] { return absl::StrCat(what, ", by polling"); };
+  const auto describe = [&] {
+    TaskWait wait = {.kind = kind, .polls = true};
+    (kind == WaitKind::kCq ? wait.objects : wait.what) = std::string(what);
+    return wait;
+  };
   if (!listens_to_all) ActivityOf(host).pollers.push_back(&task);
   outside_may_poll_ |= listens_to_all;
   task.state = Task::State::kPolling;
@@ -98,8 +232,10 @@ bool Scheduler::Idle(HostId host, absl::string_view what) {
   return result != WaitResult::kHang;
 }
 
-void Scheduler::Glance(HostId host, absl::string_view what) {
-  if (can_wait() && ++current_->glances >= kGlancesInATurn) Idle(host, what);
+void Scheduler::CountPoll(HostId host, WaitKind kind, absl::string_view what) {
+  if (can_wait() && ++current_->polls >= kPollsInATurn) {
+    Idle(host, kind, what);
+  }
 }
 
 void Scheduler::NotifyPollers(HostId host) {
@@ -110,8 +246,11 @@ void Scheduler::NotifyPollers(HostId host) {
   outside_may_poll_ = false;
 }
 
-WaitResult Scheduler::Block(Nanos deadline, absl::string_view purpose) {
-  return Block(deadline, [purpose] { return std::string(purpose); });
+WaitResult Scheduler::Block(Nanos deadline, WaitKind kind,
+                            absl::string_view what) {
+  return Block(deadline, [&] {
+    return TaskWait{.kind = kind, .what = std::string(what)};
+  });
 }
 
 WaitResult Scheduler::Block(Nanos deadline, Purpose purpose) {
@@ -122,32 +261,33 @@ WaitResult Scheduler::Block(Nanos deadline, Purpose purpose) {
   return result;
 }
 
-WaitResult Scheduler::Sleep(Nanos duration, absl::string_view purpose) {
-  const Nanos deadline = duration >= kNever - now_ ? kNever : now_ + duration;
+WaitResult Scheduler::Sleep(Nanos duration) {
+  const Nanos deadline = Later(now_, duration);
   WaitResult result;
   do {
-    result = Block(deadline, purpose);
+    result = Block(deadline, WaitKind::kSleep);
   } while (result == WaitResult::kWoken);
   return result;
 }
 
-WaitResult Scheduler::Await(Condition condition, Nanos deadline,
-                            absl::string_view purpose) {
+WaitResult Scheduler::Await(Condition condition, Nanos deadline, WaitKind kind,
+                            absl::string_view what) {
   while (!condition()) {
-    const WaitResult result = AwaitAt(nullptr, condition, deadline, purpose);
+    const WaitResult result = AwaitAt(nullptr, condition, deadline, kind, what);
     if (result != WaitResult::kWoken) return result;
   }
   return WaitResult::kWoken;
 }
 
 WaitResult Scheduler::AwaitAt(const void* address, Condition condition,
-                              Nanos deadline, absl::string_view purpose) {
+                              Nanos deadline, WaitKind kind,
+                              absl::string_view what) {
   if (!can_wait()) return WaitResult::kDeadline;
   Task& task = *current_;
   task.address = address;
   task.condition = &condition;
   awaiting_.push_back(&task);
-  const WaitResult result = Block(deadline, purpose);
+  const WaitResult result = Block(deadline, kind, what);
   std::erase(awaiting_, &task);
   return result;
 }
@@ -180,9 +320,9 @@ void Scheduler::RunUntil(Nanos time) {
   }
   const Nanos duration = time == kNever ? kNever : std::max(time, now_) - now_;
   if (!in_task() && time != kNever) {
-    time_limit_ += std::min(duration, kNever - time_limit_);
+    watchdog_.set_deadline(Later(watchdog_.deadline(), duration));
   }
-  Sleep(duration, "time to pass");
+  Sleep(duration);
 }
 
 void Scheduler::Wake(Task& task) {
@@ -192,13 +332,13 @@ void Scheduler::Wake(Task& task) {
   runnable_.push_back(&task);
 }
 
-// The caller has put the current task in a waiting state.
 WaitResult Scheduler::Wait(Nanos deadline, const Purpose& purpose) {
   Task& task = *current_;
-  task.glances = 0;
+  assert(task.waiting() && can_wait());
+  task.polls = 0;
   const bool alone = first_runnable_ == runnable_.size() && awaiting_.empty();
-  if (alone && deadline < events_.next_time() && deadline <= time_limit_ &&
-      steps_to_limit_ > 0) {
+  if (alone && deadline < events_.next_time() &&
+      deadline <= watchdog_.deadline() && watchdog_.steps_left() > 0) {
     now_ = std::max(now_, deadline);
     task.state = Task::State::kRunning;
     return WaitResult::kDeadline;
@@ -227,7 +367,7 @@ void Scheduler::PassTurn() {
 Task& Scheduler::ChooseNext() {
   for (;;) {
     FireDueEvents();
-    if (steps_to_limit_ <= 0) Hang(HangCause::kStepLimit);
+    if (watchdog_.steps_left() <= 0) Hang(HangCause::kStepLimit);
     if (first_runnable_ < runnable_.size()) {
       const auto count =
           static_cast<uint32_t>(runnable_.size() - first_runnable_);
@@ -245,9 +385,10 @@ Task& Scheduler::ChooseNext() {
       const Nanos next_time = events_.next_time();
       if (next_time == kNever) {
         Hang(HangCause::kDeadlock);
-      } else if (next_time > time_limit_) {
+      } else if (next_time > watchdog_.deadline()) {
         Hang(HangCause::kTimeLimit);
       } else {
+        assert(next_time >= now_);
         now_ = next_time;
       }
     }
@@ -257,7 +398,8 @@ Task& Scheduler::ChooseNext() {
 void Scheduler::FireDueEvents() {
   while (events_.next_time() <= now_) {
     events_.Pop().Fire();
-    if (--steps_to_limit_ == 0) return;
+    watchdog_.CountSteps(1);
+    if (watchdog_.steps_left() == 0) return;
   }
 }
 
@@ -266,6 +408,30 @@ bool Scheduler::WakeSatisfied() {
     if (task->waiting() && (*task->condition)()) Wake(*task);
   }
   return first_runnable_ < runnable_.size();
+}
+
+void Scheduler::Hang(HangCause cause) {
+  if (cause == HangCause::kTimeLimit) now_ = watchdog_.deadline();
+  // Those that hold the run up come first.
+  std::vector<const Task*> waiting;
+  if (foreground_tasks_ == 0 || !joining_) waiting.push_back(outside_.get());
+  for (const bool foreground : {true, false}) {
+    for (const auto& [number, task] : tasks_) {
+      if (task->state != Task::State::kAbandoned &&
+          (task->role == TaskRole::kForeground) == foreground) {
+        waiting.push_back(task.get());
+      }
+    }
+  }
+  std::vector<TaskWait> waits;
+  for (const Task* task : waiting) {
+    waits.push_back(task->purpose != nullptr ? (*task->purpose)() : TaskWait());
+    waits.back().task = TaskName(task->name);
+  }
+  watchdog_.Trip(cause, waiting.at(0)->host, std::move(waits));
+  for (const auto& [number, task] : tasks_) AbandonTask(*task);
+  outside_->result = WaitResult::kHang;
+  Wake(*outside_);
 }
 
 }  // namespace faultline::sim

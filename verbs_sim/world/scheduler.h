@@ -9,13 +9,16 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/string_view.h"
 #include "verbs_sim/world/event_queue.h"
+#include "verbs_sim/world/finding.h"
 #include "verbs_sim/world/types.h"
+#include "verbs_sim/world/watchdog.h"
 
 namespace faultline::sim {
 
@@ -36,16 +39,17 @@ enum class TaskRole : uint8_t {
   kThread,      // Need not end, but is given time to.
 };
 
-// Completes "waits for ...". Called only to report a hang.
-using Purpose = absl::FunctionRef<std::string()>;
+// Says what a task waits for, though not which task. Called only for a hang.
+using Purpose = absl::FunctionRef<TaskWait()>;
 using Condition = absl::FunctionRef<bool()>;
 
 // One thread uses a scheduler. Code runs in a task, in an event, or outside
 // both; a wait outside both runs the world until it ends.
 //
-// Step, Glance, Idle and the waits let other code run, which may destroy
+// Step, CountPoll, Idle and the waits let other code run, which may destroy
 // anything: look handles up after them, not before. Inside an event, or with an
-// external clock, they return at once. They all preserve errno.
+// external clock, they return at once. They all preserve errno. The `what` of a
+// wait is as in TaskWait, and must outlive the call.
 class Scheduler {
  public:
   explicit Scheduler(Core& core);
@@ -63,7 +67,9 @@ class Scheduler {
   void Set(Timer& timer, Nanos time) {
     events_.Set(timer, time < now_ ? now_ : time);
   }
-  void At(Nanos time, absl::AnyInvocable<void()> action);
+  void At(Nanos time, absl::AnyInvocable<void()> action) {
+    events_.Add(std::move(action), time < now_ ? now_ : time);
+  }
   Nanos next_event_time() const { return events_.next_time(); }
 
   // Call on entry to every verb. The seed may give another task a turn here,
@@ -74,13 +80,13 @@ class Scheduler {
 
   // Call when a poll on `host` finds nothing, and look again afterwards. Lets
   // the world run until Notify(host), or for a bounded time that grows while
-  // nothing happens. `what` is what was polled, and must outlive the call.
-  // False means as WaitResult::kHang: fail the poll with EDEADLK.
-  bool Idle(HostId host, absl::string_view what);
+  // nothing happens. For kCq, `what` is the CQ's name. False means as
+  // WaitResult::kHang: fail the poll with EDEADLK.
+  bool Idle(HostId host, WaitKind kind, absl::string_view what = {});
 
-  // Call before a look that is no reason to wait in itself, as at the clock. A
-  // long run of them is a busy loop, and idles.
-  void Glance(HostId host, absl::string_view what);
+  // Call before a poll that is no reason to wait in itself, such as reading the
+  // clock. A long run of them is a busy loop, and idles.
+  void CountPoll(HostId host, WaitKind kind, absl::string_view what = {});
 
   // Call when code that polls on `host` has something new to see, such as a
   // completion or an event. Cheap when nobody polls.
@@ -94,18 +100,17 @@ class Scheduler {
     activity_[index].last_news = now_;
   }
 
-  // Waits for Wake(current_task()), or the deadline. `purpose` must outlive the
-  // call. Wake-ups may be spurious.
-  WaitResult Block(Nanos deadline, absl::string_view purpose);
+  // Waits for Wake(current_task()), or the deadline. Wake-ups may be spurious.
+  WaitResult Block(Nanos deadline, WaitKind kind, absl::string_view what = {});
   WaitResult Block(Nanos deadline, Purpose purpose);
   void Wake(Task& task);
-  WaitResult Sleep(Nanos duration, absl::string_view purpose);
+  WaitResult Sleep(Nanos duration);
   // Waits until `condition`, which is asked before each move of the clock.
-  WaitResult Await(Condition condition, Nanos deadline,
-                   absl::string_view purpose);
+  WaitResult Await(Condition condition, Nanos deadline, WaitKind kind,
+                   absl::string_view what = {});
   // For locks: one wait, in line at `address`, until `condition` or WakeAt.
   WaitResult AwaitAt(const void* address, Condition condition, Nanos deadline,
-                     absl::string_view purpose);
+                     WaitKind kind, absl::string_view what = {});
   bool AnyoneWaitsAt(const void* address) const;
   // Wakes the first in line. False if there is nobody.
   bool WakeAt(const void* address);
@@ -140,21 +145,20 @@ class Scheduler {
   void Shutdown();
 
  private:
-  class Action;
   struct HostActivity {
     Nanos last_news = 0;
     bool abandoned = false;
     std::vector<Task*> pollers;
   };
 
-  // tasks.cc: the life of a task.
+  // The life of a task.
   static void RunTask(void* task);
   uint32_t InternName(std::string name);
   void Retire(Task& task);
   void AbandonTask(Task& task);
   void Resume(Task& next);
 
-  // scheduler.cc: who runs next.
+  // Who runs next.
   int StepsInATurn() const;
   void TakeTurns();
   WaitResult Wait(Nanos deadline, const Purpose& purpose);
@@ -164,20 +168,14 @@ class Scheduler {
   bool WakeSatisfied();
   void NotifyPollers(HostId host);
   HostActivity& ActivityOf(HostId host);
-
-  // hang.cc: when nobody can.
-  enum class HangCause : uint8_t { kDeadlock, kTimeLimit, kStepLimit };
   void Hang(HangCause cause);
-  void ReportHang(HangCause cause);
-  void RenewLimits();
 
   Core& core_;
   Nanos now_ = 0;
   int steps_left_ = 0;
   int waits_barred_ = 0;
   EventQueue events_;
-  std::vector<std::unique_ptr<Action>> actions_;
-  std::vector<Action*> spare_actions_;
+  Watchdog watchdog_;
 
   std::unique_ptr<Task> outside_;
   Task* current_;
@@ -195,24 +193,7 @@ class Scheduler {
   std::vector<HostActivity> activity_;
   Nanos last_news_ = 0;  // On any host.
   bool outside_may_poll_ = false;
-
-  Nanos time_limit_ = kNever;
-  int64_t steps_to_limit_ = 0;
   bool joining_ = false;
-  bool hung_ = false;
-  int hangs_survived_ = 0;
-};
-
-// A closure from At.
-class Scheduler::Action final : public Timer {
- public:
-  explicit Action(Scheduler& scheduler) : scheduler_(scheduler) {}
-  void Fire() override;
-
-  absl::AnyInvocable<void()> closure;
-
- private:
-  Scheduler& scheduler_;
 };
 
 }  // namespace faultline::sim

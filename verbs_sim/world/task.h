@@ -55,7 +55,7 @@ struct Task final : Timer {
   const void* address = nullptr;  // Of AwaitAt.
 
   Nanos quiet_since = 0;  // When it last did something other than poll.
-  int glances = 0;        // Since it last waited.
+  int polls = 0;          // Since it last waited.
 };
 
 }  // namespace faultline::sim

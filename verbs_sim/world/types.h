@@ -2,9 +2,12 @@
 #ifndef FAULTLINE_VERBS_SIM_WORLD_TYPES_H_
 #define FAULTLINE_VERBS_SIM_WORLD_TYPES_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <string>
+
+#include "absl/time/time.h"
 
 namespace faultline::sim {
 
@@ -15,8 +18,15 @@ inline constexpr Nanos kMillisecond = 1'000'000;
 inline constexpr Nanos kSecond = 1'000'000'000;
 inline constexpr Nanos kNever = std::numeric_limits<Nanos>::max();
 
+// `duration` after `time`; saturates.
+constexpr Nanos Later(Nanos time, Nanos duration) {
+  return time + std::clamp<Nanos>(duration, 0, kNever - time);
+}
+
 // "1.5ms".
-std::string FormatNanos(Nanos time);
+inline std::string FormatNanos(Nanos time) {
+  return absl::FormatDuration(absl::Nanoseconds(time));
+}
 
 // Hosts are numbered from 0 in the order in which they were first named.
 using HostId = int;

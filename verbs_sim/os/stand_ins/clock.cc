@@ -59,9 +59,9 @@ bool SleepVirtually(Nanos duration) {
   if (core == nullptr) return false;
   Scheduler& scheduler = core->scheduler();
   if (duration == 0) {
-    scheduler.Idle(scheduler.current_host(), "something to happen");
+    scheduler.Idle(scheduler.current_host(), WaitKind::kAnything);
   } else {
-    scheduler.Sleep(duration, "a sleep to end");
+    scheduler.Sleep(duration);
   }
   return true;
 }
@@ -78,7 +78,8 @@ extern "C" {
 int clock_gettime(clockid_t clock, timespec* time) noexcept {
   Core* const core = IsSimulated(clock) ? CoreOfCaller() : nullptr;
   if (core == nullptr) return FAULTLINE_ORIGINAL(clock_gettime)(clock, time);
-  core->scheduler().Glance(core->scheduler().current_host(), "the clock");
+  core->scheduler().CountPoll(core->scheduler().current_host(),
+                              WaitKind::kClock);
   const Nanos reading = Later(ReadingAtStart(*core, clock), core->now());
   *time = {reading / kSecond, reading % kSecond};
   return 0;

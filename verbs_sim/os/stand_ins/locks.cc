@@ -44,7 +44,7 @@ void Acquire(Scheduler& scheduler, const void* lock, TryLock try_lock,
   };
   for (bool wait = scheduler.AnyoneWaitsAt(lock); wait || !try_lock();
        wait = false) {
-    scheduler.AwaitAt(lock, is_free, kNever, "a lock");
+    scheduler.AwaitAt(lock, is_free, kNever, WaitKind::kLock);
   }
 }
 
@@ -80,7 +80,7 @@ int LockMutex(Scheduler& scheduler, pthread_mutex_t* mutex) {
     const auto is_free = [mutex] { return !HeldOnThisThread(mutex); };
     for (bool wait = scheduler.AnyoneWaitsAt(mutex); wait || !is_free();
          wait = false) {
-      scheduler.AwaitAt(mutex, is_free, kNever, "a mutex");
+      scheduler.AwaitAt(mutex, is_free, kNever, WaitKind::kLock);
     }
     if (IsRecursive(mutex)) HolderOf(mutex) = task;
   }
@@ -91,7 +91,7 @@ int WaitForSignal(Scheduler& scheduler, pthread_cond_t* condition,
                   pthread_mutex_t* mutex, Nanos deadline) {
   if (const int error = pthread_mutex_unlock(mutex); error != 0) return error;
   const WaitResult result = scheduler.AwaitAt(
-      condition, [] { return false; }, deadline, "a condition variable");
+      condition, [] { return false; }, deadline, WaitKind::kConditionVariable);
   pthread_mutex_lock(mutex);
   return result == WaitResult::kDeadline ? ETIMEDOUT : 0;
 }

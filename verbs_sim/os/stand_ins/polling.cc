@@ -31,7 +31,7 @@ int FailAfterHang() {
 int WaitByLooking(Core& core, Nanos timeout, absl::FunctionRef<int()> look) {
   Scheduler& scheduler = core.scheduler();
   if (timeout == 0) {
-    scheduler.Glance(scheduler.current_host(), "a descriptor");
+    scheduler.CountPoll(scheduler.current_host(), WaitKind::kDescriptor);
     return look();
   }
   // A look may use up an edge-triggered event, so its result is kept.
@@ -41,8 +41,8 @@ int WaitByLooking(Core& core, Nanos timeout, absl::FunctionRef<int()> look) {
     if (ready == 0 && (ready = look()) < 0) error = errno;
     return ready != 0;
   };
-  if (scheduler.Await(found, Later(core.now(), timeout), "a descriptor") ==
-      WaitResult::kHang) {
+  if (scheduler.Await(found, Later(core.now(), timeout),
+                      WaitKind::kDescriptor) == WaitResult::kHang) {
     return FailAfterHang();
   }
   if (found() && ready < 0) errno = error;
@@ -63,7 +63,7 @@ int PollVirtually(Core& core, absl::Span<pollfd> fds, Nanos timeout) {
     int ready = 0;
     for (pollfd& entry : fds) {
       const int result = simulated(entry)
-                             ? descriptors.Look({&entry, 1})
+                             ? descriptors.Poll({&entry, 1})
                              : FAULTLINE_ORIGINAL(poll)(&entry, 1, 0);
       if (result < 0) return result;
       ready += result;

@@ -2,7 +2,6 @@
 #ifndef FAULTLINE_VERBS_SIM_OS_STAND_INS_TIMESPEC_H_
 #define FAULTLINE_VERBS_SIM_OS_STAND_INS_TIMESPEC_H_
 
-#include <algorithm>
 #include <ctime>
 
 #include "verbs_sim/world/types.h"
@@ -13,11 +12,6 @@ namespace faultline::sim {
 inline Nanos NanosOf(const timespec& time) {
   if (time.tv_sec >= kNever / kSecond - 1) return kNever;
   return time.tv_sec < 0 ? 0 : time.tv_sec * kSecond + time.tv_nsec;
-}
-
-// `duration` after `now`; saturates.
-inline Nanos Later(Nanos now, Nanos duration) {
-  return now + std::clamp<Nanos>(duration, 0, kNever - now);
 }
 
 // The virtual time at which `clock`, real or stood in for, will read `time`.
