@@ -156,24 +156,4 @@ std::string DescribeFiring(const Plan& plan, const Firing& firing) {
                       FormatRule(ExplicitRule(plan, firing)));
 }
 
-std::vector<std::string> DescribeFirings(const Plan& plan,
-                                         const FaultLog& log) {
-  constexpr size_t kAtEachEnd = 5;
-  std::vector<const Firing*> faults;
-  for (const Firing& firing : log.firings) {
-    if (plan.rules[firing.rule].effect.action != Action::kPass) {
-      faults.push_back(&firing);
-    }
-  }
-  std::vector<std::string> lines;
-  for (size_t i = 0; i < faults.size(); ++i) {
-    if (i == kAtEachEnd && faults.size() > 2 * kAtEachEnd + 1) {
-      i = faults.size() - kAtEachEnd;
-      lines.push_back(absl::StrCat("... ", i - kAtEachEnd, " more ..."));
-    }
-    lines.push_back(DescribeFiring(plan, *faults[i]));
-  }
-  return lines;
-}
-
 }  // namespace faultline::faults

@@ -85,9 +85,6 @@ std::vector<std::string> UnmetExpectations(const Plan& plan,
 // "at 12us on client/qp1: destroy_qp host=client nth=1 -> EBUSY".
 std::string DescribeFiring(const Plan& plan, const Firing& firing);
 
-// The faults so far, for a finding. A long list keeps its first and last few.
-std::vector<std::string> DescribeFirings(const Plan& plan, const FaultLog& log);
-
 }  // namespace faultline::faults
 
 #endif  // FAULTLINE_FAULTS_INJECT_FAULT_LOG_H_

@@ -1,10 +1,10 @@
 // The report as files.
-#include <sys/stat.h>
-
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <string>
+#include <system_error>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -21,17 +21,6 @@ namespace {
 absl::Status CannotWrite(const std::string& path) {
   return absl::UnavailableError(
       absl::StrCat("cannot write ", path, ": ", std::strerror(errno)));
-}
-
-absl::Status MakeDirectories(const std::string& path) {
-  for (size_t end = 0; end != std::string::npos;) {
-    end = path.find('/', end + 1);
-    const std::string part = path.substr(0, end);
-    if (mkdir(part.c_str(), 0777) != 0 && errno != EEXIST) {
-      return CannotWrite(part);
-    }
-  }
-  return absl::OkStatus();
 }
 
 absl::Status WriteFile(const std::string& path, absl::string_view text) {
@@ -56,8 +45,13 @@ absl::StatusOr<std::vector<std::string>> WriteReport(
     const SearchResult& result, const ReportOptions& options,
     const std::string& directory, absl::string_view name) {
   const std::string stem = absl::StrCat(directory, "/", FileNameOf(name));
-  absl::Status status = MakeDirectories(directory);
-  status.Update(WriteFile(stem + ".html", FormatHtml(result, options)));
+  std::error_code error;
+  std::filesystem::create_directories(directory, error);
+  if (error) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot write ", directory, ": ", error.message()));
+  }
+  absl::Status status = WriteFile(stem + ".html", FormatHtml(result, options));
   std::vector<std::string> paths;
   for (const Failure& failure : result.failures) {
     const sim::Finding& finding = failure.findings.front();

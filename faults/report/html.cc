@@ -57,7 +57,7 @@ td a { color: inherit; display: block; }
 </style>
 )";
 
-using Faults = std::map<std::string, FaultTally>;
+using Faults = std::map<std::string, FaultCounts>;
 using Phase = Faults SiteRow::*;
 
 // Faults that share a table, because they strike the same kinds of site.
@@ -78,26 +78,26 @@ Table TableOf(FaultKind kind) {
                                              : Table::kMessages;
 }
 
-absl::string_view ClassOf(const Tally& tally) {
-  if (tally.findings != 0) return "finding";
-  if (tally.recovered != 0) {
-    return tally.failed_cleanly != 0 ? "mixed" : "recovered";
+absl::string_view ClassOf(const OutcomeCounts& counts) {
+  if (counts.findings != 0) return "finding";
+  if (counts.recovered != 0) {
+    return counts.failed_cleanly != 0 ? "mixed" : "recovered";
   }
-  return tally.failed_cleanly != 0 ? "clean" : "unreached";
+  return counts.failed_cleanly != 0 ? "clean" : "unreached";
 }
 
-std::string CellHtml(absl::string_view label, const FaultTally& fault) {
-  const Tally& tally = fault.tally;
+std::string CellHtml(absl::string_view label, const FaultCounts& fault) {
+  const OutcomeCounts& counts = fault.counts;
   const std::string content =
       fault.failures.empty()
-          ? absl::StrCat(tally.total())
+          ? absl::StrCat(counts.total())
           : absl::StrFormat("<a href=\"#failure%1$d\">#%1$d</a>",
                             fault.failures.front() + 1);
   return absl::StrFormat(
       "<td class=\"%s\" title=\"%s: %d recovered, %d failed cleanly, %d with a "
       "finding, %d not reached\">%s</td>",
-      ClassOf(tally), EscapeHtml(label), tally.recovered, tally.failed_cleanly,
-      tally.findings, tally.not_reached, content);
+      ClassOf(counts), EscapeHtml(label), counts.recovered,
+      counts.failed_cleanly, counts.findings, counts.not_reached, content);
 }
 
 // Empty if no cell belongs in it.
@@ -170,7 +170,7 @@ std::string FailuresHtml(const SearchResult& result,
 bool AnyFaultFired(const SiteRow& row) {
   for (const Faults* faults : {&row.singles, &row.pairs}) {
     for (const auto& [label, fault] : *faults) {
-      if (fault.tally.total() > fault.tally.not_reached) return true;
+      if (fault.counts.total() > fault.counts.not_reached) return true;
     }
   }
   return false;
@@ -204,7 +204,7 @@ std::string UnreachedHtml(const SearchResult& result) {
 }
 
 std::string SummaryHtml(const SearchResult& result) {
-  const Tally total = result.total();
+  const OutcomeCounts total = result.total();
   std::string html = absl::StrFormat(
       "<p class=\"key\"><span class=\"recovered\">%d recovered</span>"
       "<span class=\"clean\">%d failed cleanly</span>"

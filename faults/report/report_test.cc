@@ -21,7 +21,7 @@ SearchResult ResultWithMarkup() {
   result.fired[static_cast<size_t>(FaultKind::kCallError)] = 7;
   result.rows = {{.site = kMarkup, .where = "destroy_qp", .occurrences = 30},
                  {.site = "dereg_mr host=a", .where = "dereg_mr"}};
-  result.rows[0].singles[kMarkup] = {.tally = result.singles.tally,
+  result.rows[0].singles[kMarkup] = {.counts = result.singles.counts,
                                      .failures = {0}};
   result.failures = {
       {.plan = *ParsePlan("destroy_qp nth=1 -> EBUSY"),

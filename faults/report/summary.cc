@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kFindingsShown = 3;
 
 std::string DescribePhase(const PhaseResult& phase, absl::string_view noun) {
-  const uint64_t ran = phase.tally.total();
+  const uint64_t ran = phase.counts.total();
   if (ran >= phase.possible) return absl::StrCat("all ", Counted(ran, noun));
   return absl::StrCat(ran, " of ", Counted(phase.possible, noun));
 }
@@ -36,16 +36,16 @@ std::string DescribeSampling(const SearchResult& result) {
   if (result.pairs.possible != 0) {
     // Only some first faults are followed, so even "all" would overstate it.
     parts.push_back(
-        absl::StrCat(result.pairs.tally.total(), " of ",
+        absl::StrCat(result.pairs.counts.total(), " of ",
                      Counted(result.pairs.possible, "listed pair")));
   }
   if (result.workloads.possible != 0) {
     parts.push_back(absl::StrCat(
-        Counted(result.workloads.tally.total(), "generated workload"),
-        " without faults and ", result.random.tally.total(),
+        Counted(result.workloads.counts.total(), "generated workload"),
+        " without faults and ", result.random.counts.total(),
         " of them again with random faults"));
   } else if (result.random.possible != 0) {
-    parts.push_back(Counted(result.random.tally.total(), "random run"));
+    parts.push_back(Counted(result.random.counts.total(), "random run"));
   }
   std::string text =
       absl::StrFormat("Ran %s in %.1fs.", absl::StrJoin(parts, ", "),

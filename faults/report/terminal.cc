@@ -49,12 +49,12 @@ std::string Wrap(absl::string_view text) {
   return lines + "\n";
 }
 
-using Line = std::pair<std::string, Tally>;
+using TableLine = std::pair<std::string, OutcomeCounts>;
 
 // The single faults of each verb or noun, in the order in which a run meets
 // them; then those that act on the world.
-std::vector<Line> LinesOf(const SearchResult& result) {
-  std::vector<Line> lines;
+std::vector<TableLine> LinesOf(const SearchResult& result) {
+  std::vector<TableLine> lines;
   for (const bool world : {false, true}) {
     for (const SiteRow& row : result.rows) {
       for (const auto& [label, fault] : row.singles) {
@@ -62,41 +62,41 @@ std::vector<Line> LinesOf(const SearchResult& result) {
         const std::string name(world ? NameOf(fault.kind) : row.where);
         auto line =
             std::find_if(lines.begin(), lines.end(),
-                         [&](const Line& l) { return l.first == name; });
+                         [&](const TableLine& l) { return l.first == name; });
         if (line == lines.end()) line = lines.insert(line, {name, {}});
-        line->second += fault.tally;
+        line->second += fault.counts;
       }
     }
   }
-  if (result.positions.tally.total() != 0) {
-    lines.emplace_back("the plan's, moved", result.positions.tally);
+  if (result.positions.counts.total() != 0) {
+    lines.emplace_back("the plan's, moved", result.positions.counts);
   }
-  if (result.pairs.tally.total() != 0) {
-    lines.emplace_back("pairs of faults", result.pairs.tally);
+  if (result.pairs.counts.total() != 0) {
+    lines.emplace_back("pairs of faults", result.pairs.counts);
   }
-  const bool generated = result.workloads.tally.total() != 0;
+  const bool generated = result.workloads.counts.total() != 0;
   if (generated) {
-    lines.emplace_back("workloads, no faults", result.workloads.tally);
+    lines.emplace_back("workloads, no faults", result.workloads.counts);
   }
-  if (result.random.tally.total() != 0) {
+  if (result.random.counts.total() != 0) {
     lines.emplace_back(generated ? "workloads with faults" : "random runs",
-                       result.random.tally);
+                       result.random.counts);
   }
   lines.emplace_back("total", result.total());
   return lines;
 }
 
-std::string FormatLine(const Line& line, bool color) {
+std::string FormatLine(const TableLine& line, bool color) {
   const auto column = [&](uint64_t count, int width, absl::string_view style) {
     if (count == 0) return absl::StrFormat("%*s", width, "-");
     return Paint(absl::StrFormat("%*d", width, count), style, color);
   };
-  const auto& [name, tally] = line;
-  return absl::StrCat(absl::StrFormat("%-22s%8d", name, tally.total()),
-                      column(tally.recovered, 11, kGreen),
-                      column(tally.failed_cleanly, 16, kYellow),
-                      column(tally.findings, 10, kRed),
-                      column(tally.not_reached, 13, "0"), "\n");
+  const auto& [name, counts] = line;
+  return absl::StrCat(absl::StrFormat("%-22s%8d", name, counts.total()),
+                      column(counts.recovered, 11, kGreen),
+                      column(counts.failed_cleanly, 16, kYellow),
+                      column(counts.findings, 10, kRed),
+                      column(counts.not_reached, 13, "0"), "\n");
 }
 
 std::string Indent(absl::string_view text) {
@@ -161,7 +161,7 @@ std::string FormatTable(const SearchResult& result,
                                         "findings", "not reached"),
                         kBold, options.color),
                   "\n");
-  for (const Line& line : LinesOf(result)) {
+  for (const TableLine& line : LinesOf(result)) {
     text += FormatLine(line, options.color);
   }
   absl::StrAppend(&text, "\n", Wrap(DescribeSampling(result)));

@@ -59,8 +59,15 @@ class Archive {
   }
 
   void MoveOne(sim::Finding& finding) {
-    auto& [kind, host, object, message, details, time, faults] = finding;
-    Move(kind, host, object, message, details, time, faults);
+    auto& [kind, host, object, message, details, time, faults, check,
+           object_kind, operation, code, location, label, waits] = finding;
+    Move(kind, host, object, message, details, time, faults, check, object_kind,
+         operation, code, location, label, waits);
+  }
+
+  void MoveOne(sim::TaskWait& wait) {
+    auto& [task, kind, polls, what, objects] = wait;
+    Move(task, kind, polls, what, objects);
   }
 
   void MoveOne(Firing& firing) {

@@ -29,7 +29,7 @@ struct CellResult {
   absl::StatusCode error_code = absl::StatusCode::kOk;
   std::string error_message;
 
-  Outcome outcome = Outcome::kRecovered;
+  CellOutcome outcome = CellOutcome::kRecovered;
   std::vector<sim::Finding> findings;
   std::string clean_failure;
   std::vector<KindCount> fired;
@@ -40,11 +40,11 @@ struct CellResult {
   SiteListing sites;
   std::string trace;
   size_t choices = 0;       // How many it made; lost if the worker died.
-  std::string aimed_rules;  // What Batch::aim returned, as a plan's text.
+  std::string aimed_rules;  // What CellBatch::aim returned, as a plan's text.
 
   // These the parent fills in.
   bool timed_out = false;
-  Workload workload;  // With Batch::log_choices, even if the worker died.
+  Workload workload;  // With CellBatch::log_choices, even if the worker died.
 };
 
 // The bytes mean something only to the same program.

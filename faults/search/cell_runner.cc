@@ -35,27 +35,32 @@ absl::string_view CauseIn(absl::string_view output) {
 }
 
 CellResult ResultOfDeath(const JobResult& job, absl::Duration timeout) {
-  sim::Finding finding = {.kind = sim::FindingKind::kCrash};
-  if (job.end == JobResult::End::kTimedOut) {
-    finding.kind = sim::FindingKind::kHang;
+  const bool timed_out = job.end == JobResult::End::kTimedOut;
+  sim::Finding finding = {
+      .kind = timed_out ? sim::FindingKind::kHang : sim::FindingKind::kCrash,
+      .details = std::string(absl::StripTrailingAsciiWhitespace(job.bytes)),
+      .label = std::string(CauseIn(job.bytes))};
+  if (timed_out) {
+    finding.check = "cell-timeout";
     finding.message = absl::StrCat(
         "the cell spun or blocked outside the simulator, and was killed (the "
         "limit is ",
         absl::FormatDuration(timeout), " of CPU time)");
   } else if (WIFSIGNALED(job.wait_status)) {
-    finding.message = absl::StrCat("the cell's process died: ",
-                                   strsignal(WTERMSIG(job.wait_status)));
+    finding.check = "signal";
+    finding.code = WTERMSIG(job.wait_status);
+    finding.message =
+        absl::StrCat("the cell's process died: ", strsignal(finding.code));
   } else {
-    finding.message = absl::StrCat("the cell's process exited with status ",
-                                   WEXITSTATUS(job.wait_status));
+    finding.check = "exit";
+    finding.code = WEXITSTATUS(job.wait_status);
+    finding.message =
+        absl::StrCat("the cell's process exited with status ", finding.code);
   }
-  if (const absl::string_view cause = CauseIn(job.bytes); !cause.empty()) {
-    absl::StrAppend(&finding.message, ": ", cause);
-  }
-  finding.details = std::string(absl::StripTrailingAsciiWhitespace(job.bytes));
-  return {.outcome = Outcome::kFinding,
+  if (!finding.label.empty()) finding.message += ": " + finding.label;
+  return {.outcome = CellOutcome::kFinding,
           .findings = {std::move(finding)},
-          .timed_out = job.end == JobResult::End::kTimedOut};
+          .timed_out = timed_out};
 }
 
 absl::StatusOr<CellResult> ResultOf(const JobResult& job,
@@ -73,7 +78,7 @@ absl::StatusOr<CellResult> ResultOf(const JobResult& job,
 
 }  // namespace
 
-CellResult CellRunner::RunOne(const Plan& plan, const Batch& batch,
+CellResult CellRunner::RunOne(const Plan& plan, const CellBatch& batch,
                               ChoiceLog* choice_log) {
   RunOptions run = batch.run;
   run.choice_log = choice_log;
@@ -118,17 +123,17 @@ CellResult CellRunner::RunOne(const Plan& plan, const Batch& batch,
   }
   result.hits = std::move(ran->log.hits);
   if (!result.findings.empty()) {
-    result.outcome = Outcome::kFinding;
+    result.outcome = CellOutcome::kFinding;
     result.firings = std::move(ran->log.firings);
   } else if (!reached) {
-    result.outcome = Outcome::kNotReached;
+    result.outcome = CellOutcome::kNotReached;
   } else if (!result.clean_failure.empty()) {
-    result.outcome = Outcome::kFailedCleanly;
+    result.outcome = CellOutcome::kFailedCleanly;
   }
   return result;
 }
 
-absl::StatusOr<std::vector<CellResult>> CellRunner::Run(const Batch& batch,
+absl::StatusOr<std::vector<CellResult>> CellRunner::Run(const CellBatch& batch,
                                                         PlanMaker plan_of) {
   WorkerOptions workers = options_.workers;
   if (batch.one_worker) workers.jobs = 1;

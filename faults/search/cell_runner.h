@@ -23,7 +23,7 @@ namespace faultline::faults {
 // must give the same plan each time.
 using PlanMaker = absl::FunctionRef<Plan(size_t index)>;
 
-struct Batch {
+struct CellBatch {
   size_t cells = 0;
   RunOptions run = {};
   bool one_worker = false;
@@ -41,7 +41,7 @@ class CellRunner {
       : subject_(subject), options_(options) {}
 
   // The results in order. A worker's death is its cell's finding.
-  absl::StatusOr<std::vector<CellResult>> Run(const Batch& batch,
+  absl::StatusOr<std::vector<CellResult>> Run(const CellBatch& batch,
                                               PlanMaker plan_of);
 
   // What SearchOptions::progress is told. Run adds its cells to `done`.
@@ -51,7 +51,7 @@ class CellRunner {
   }
 
  private:
-  CellResult RunOne(const Plan& plan, const Batch& batch,
+  CellResult RunOne(const Plan& plan, const CellBatch& batch,
                     ChoiceLog* choice_log);
 
   Subject& subject_;

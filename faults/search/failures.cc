@@ -1,6 +1,7 @@
 #include "faults/search/failures.h"
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -29,7 +30,7 @@ std::string CauseOf(const Failure& failure) {
 }
 
 void Renumber(const std::vector<size_t>& numbers,
-              std::map<std::string, FaultTally>& faults) {
+              std::map<std::string, FaultCounts>& faults) {
   for (auto& [label, fault] : faults) {
     std::vector<size_t>& failures = fault.failures;
     for (size_t& failure : failures) failure = numbers[failure];
@@ -52,6 +53,7 @@ size_t FailureGroups::Add(Plan plan, std::vector<sim::Finding> findings,
   const auto [entry, is_new] =
       by_signature_.emplace(SignatureOf(findings), groups_.size());
   if (is_new) groups_.push_back({.shrinkable = shrinkable});
+  assert(!findings.empty());
   Group& group = groups_[entry->second];
   Failure& failure = group.failure;
   // Shrinking only takes away, so it starts from the simplest plan seen.
@@ -117,7 +119,8 @@ std::optional<sim::Finding> CompareTraces(absl::string_view first,
             "\n  other: ", other.empty() ? kEnded : other,
             "\n  Look for a real clock, library randomness, iteration in "
             "address or hash order, or global state (which needs "
-            "process_per_cell).")};
+            "process_per_cell)."),
+        .check = "determinism"};
   }
   return std::nullopt;
 }

@@ -2,24 +2,24 @@
 
 namespace faultline::faults {
 
-void Tally::Add(Outcome outcome) {
+void OutcomeCounts::Add(CellOutcome outcome) {
   switch (outcome) {
-    case Outcome::kRecovered:
+    case CellOutcome::kRecovered:
       ++recovered;
       break;
-    case Outcome::kFailedCleanly:
+    case CellOutcome::kFailedCleanly:
       ++failed_cleanly;
       break;
-    case Outcome::kFinding:
+    case CellOutcome::kFinding:
       ++findings;
       break;
-    case Outcome::kNotReached:
+    case CellOutcome::kNotReached:
       ++not_reached;
       break;
   }
 }
 
-Tally& Tally::operator+=(const Tally& other) {
+OutcomeCounts& OutcomeCounts::operator+=(const OutcomeCounts& other) {
   recovered += other.recovered;
   failed_cleanly += other.failed_cleanly;
   findings += other.findings;
@@ -27,12 +27,12 @@ Tally& Tally::operator+=(const Tally& other) {
   return *this;
 }
 
-Tally SearchResult::total() const {
-  Tally sum = singles.tally;
-  sum += positions.tally;
-  sum += pairs.tally;
-  sum += workloads.tally;
-  sum += random.tally;
+OutcomeCounts SearchResult::total() const {
+  OutcomeCounts sum = singles.counts;
+  sum += positions.counts;
+  sum += pairs.counts;
+  sum += workloads.counts;
+  sum += random.counts;
   return sum;
 }
 

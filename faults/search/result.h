@@ -16,7 +16,7 @@
 
 namespace faultline::faults {
 
-enum class Outcome : uint8_t {
+enum class CellOutcome : uint8_t {
   kRecovered,
   kFailedCleanly,
   kFinding,
@@ -24,9 +24,9 @@ enum class Outcome : uint8_t {
 };
 
 // Cells, by outcome.
-struct Tally {
-  void Add(Outcome outcome);
-  Tally& operator+=(const Tally& other);
+struct OutcomeCounts {
+  void Add(CellOutcome outcome);
+  OutcomeCounts& operator+=(const OutcomeCounts& other);
   uint64_t total() const {
     return recovered + failed_cleanly + findings + not_reached;
   }
@@ -36,6 +36,8 @@ struct Tally {
   uint64_t findings = 0;
   uint64_t not_reached = 0;
 };
+
+using Tally = OutcomeCounts;
 
 // The cells with a finding that look like one bug.
 struct Failure {
@@ -48,9 +50,9 @@ struct Failure {
 };
 
 // One fault at the like sites of a row.
-struct FaultTally {
+struct FaultCounts {
   FaultKind kind = FaultKind::kCallError;
-  Tally tally;
+  OutcomeCounts counts;
   std::vector<size_t> failures;  // Indices into SearchResult::failures.
 };
 
@@ -62,17 +64,17 @@ struct SiteRow {
   uint64_t tried = 0;        // How many of them a cell of the sweep aimed at.
   bool only_after_fault = false;  // The run without faults never gets here.
   // By fault ("EINVAL"). A pair is counted under its second fault.
-  std::map<std::string, FaultTally> singles;
-  std::map<std::string, FaultTally> pairs;
+  std::map<std::string, FaultCounts> singles;
+  std::map<std::string, FaultCounts> pairs;
 };
 
 struct PhaseResult {
-  Tally tally;
+  OutcomeCounts counts;
   uint64_t possible = 0;  // Cells that a search with no budget would have run.
 };
 
 struct SearchResult {
-  Tally total() const;
+  OutcomeCounts total() const;
 
   PhaseResult positions;  // See SearchOptions::move_base_rules.
   PhaseResult singles;

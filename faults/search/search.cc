@@ -44,7 +44,7 @@ class Searcher {
       if (options_.move_base_rules) RunPositions();
       RunSingles();
       if (options_.depth >= 2 || (WantsRandomRuns() && !generates_)) {
-        FollowOpeners();
+        FollowFirstFaults();
       }
       if (options_.depth >= 2) RunPairs();
       if (WantsRandomRuns() && !generates_) RunRandomFaults();
@@ -62,7 +62,7 @@ class Searcher {
  private:
   // A cell that has been counted.
   struct Counted {
-    Outcome outcome;
+    CellOutcome outcome;
     size_t failure;  // For kFinding.
   };
 
@@ -89,7 +89,7 @@ class Searcher {
   }
 
   // Empty after an error, so that each later phase has nothing to do.
-  std::vector<CellResult> RunBatch(const Batch& batch, PlanMaker plan_of) {
+  std::vector<CellResult> RunBatch(const CellBatch& batch, PlanMaker plan_of) {
     if (!status_.ok() || batch.cells == 0) return {};
     auto results = runner_.Run(batch, plan_of);
     status_ = results.status();
@@ -97,24 +97,24 @@ class Searcher {
   }
 
   std::vector<Counted> RunAndCount(size_t cells, PlanMaker plan_of,
-                                   Tally& tally) {
+                                   OutcomeCounts& counts) {
     std::vector<CellResult> results = RunBatch({.cells = cells}, plan_of);
-    return Count(results, plan_of, tally);
+    return Count(results, plan_of, counts);
   }
 
   // Takes the findings out of `results`.
   std::vector<Counted> Count(std::vector<CellResult>& results,
-                             PlanMaker plan_of, Tally& tally) {
+                             PlanMaker plan_of, OutcomeCounts& counts) {
     std::vector<Counted> counted;
     std::vector<size_t> to_repeat;
     for (CellResult& cell : results) {
       const size_t index = counted.size();
       counted.push_back({cell.outcome, 0});
-      tally.Add(cell.outcome);
+      counts.Add(cell.outcome);
       for (const auto& [kind, times] : cell.fired) {
         result_.fired[static_cast<size_t>(kind)] += times;
       }
-      if (cell.outcome == Outcome::kFinding) {
+      if (cell.outcome == CellOutcome::kFinding) {
         counted.back().failure =
             failures_.Add(plan_of(index), std::move(cell.findings),
                           /*shrinkable=*/true, cell.choices);
@@ -154,13 +154,15 @@ class Searcher {
     if (runs.empty()) return false;
     CellResult& run = runs.front();
     generates_ = !run.workload.empty() && options_.base.choices.empty();
-    if (run.outcome == Outcome::kFailedCleanly && run.fired.empty()) {
+    if (run.outcome == CellOutcome::kFailedCleanly && run.fired.empty()) {
       failures_.Add(options_.base,
                     {{.kind = sim::FindingKind::kInvariant,
                       .message = absl::StrCat("it fails with no fault: ",
-                                              run.clean_failure)}},
+                                              run.clean_failure),
+                      .check = "unprovoked-failure",
+                      .label = run.clean_failure}},
                     /*shrinkable=*/false);
-    } else if (run.outcome == Outcome::kFinding) {
+    } else if (run.outcome == CellOutcome::kFinding) {
       failures_.Add(options_.base, std::move(run.findings),
                     /*shrinkable=*/true, run.choices);
     }
@@ -193,7 +195,7 @@ class Searcher {
           plan.rules[rule].schedule = Schedule::Nth(nth);
           return plan;
         },
-        result_.positions.tally);
+        result_.positions.counts);
   }
 
   void RunSingles() {
@@ -206,7 +208,7 @@ class Searcher {
     runner_.BeginPhase("single faults", singles_.size());
     const std::vector<Counted> counted = RunAndCount(
         singles_.size(), [&](size_t i) { return PlanWith({singles_[i]}); },
-        result_.singles.tally);
+        result_.singles.counts);
     for (size_t i = 0; i < counted.size(); ++i) {
       Record(singles_[i], counted[i], &SiteRow::singles);
       single_outcomes_.push_back(counted[i].outcome);
@@ -215,7 +217,7 @@ class Searcher {
   }
 
   // Lists the sites after some of the singles, and keeps one for each path.
-  void FollowOpeners() {
+  void FollowFirstFaults() {
     const uint64_t cells_to_come =
         (options_.depth >= 2 ? options_.max_pairs : 0) +
         (generates_ ? 0 : options_.seeds);
@@ -223,23 +225,23 @@ class Searcher {
                               ? singles_.size()
                               : ShareOf(cells_to_come) / 6 + 1;
     const std::vector<SiteFault> openers =
-        ChooseOpeners(singles_, single_outcomes_, QuotaOf(budget));
+        ChooseFirstFaults(singles_, single_outcomes_, QuotaOf(budget));
     runner_.BeginPhase("listing sites after faults", openers.size());
     std::vector<CellResult> runs =
         RunBatch({.cells = openers.size(), .run = {.log_sites = true}},
                  [&](size_t i) { return PlanWith({openers[i]}); });
-    std::set<std::pair<uint64_t, Outcome>> paths;
+    std::set<std::pair<uint64_t, CellOutcome>> paths;
     for (size_t i = 0; i < runs.size(); ++i) {
       for (const LikeSites& like : runs[i].sites.groups) index_.Add(like);
       if (paths.emplace(runs[i].sites.path, runs[i].outcome).second) {
-        openings_.push_back({openers[i], std::move(runs[i].sites)});
+        first_faults_.push_back({openers[i], std::move(runs[i].sites)});
       }
     }
   }
 
   void RunPairs() {
-    const Selection<ShotPair> pairs =
-        ChoosePairs(openings_, QuotaOf(ShareOf(options_.max_pairs)), index_);
+    const Selection<ShotPair> pairs = ChoosePairs(
+        first_faults_, QuotaOf(ShareOf(options_.max_pairs)), index_);
     result_.pairs.possible = pairs.possible;
     runner_.BeginPhase("pairs", pairs.cells.size());
     const std::vector<Counted> counted = RunAndCount(
@@ -247,7 +249,7 @@ class Searcher {
         [&](size_t i) {
           return PlanWith({pairs.cells[i].first, pairs.cells[i].second});
         },
-        result_.pairs.tally);
+        result_.pairs.counts);
     for (size_t i = 0; i < counted.size(); ++i) {
       Record(pairs.cells[i].second, counted[i], &SiteRow::pairs);
     }
@@ -271,20 +273,20 @@ class Searcher {
         batch = std::min(2 * batch, largest_batch);
       }
     }
-    result_.workloads.possible = result_.workloads.tally.total();
-    result_.random.possible = result_.random.tally.total();
+    result_.workloads.possible = result_.workloads.counts.total();
+    result_.random.possible = result_.random.counts.total();
   }
 
   void RunRandomFaults() {
     std::vector<SiteFault> openers;
-    for (const Opening& opening : openings_)
-      openers.push_back(opening.site_fault);
+    for (const FirstFault& first : first_faults_)
+      openers.push_back(first.site_fault);
     const RandomPlans plans(options_.base, index_, std::move(openers));
     runner_.BeginPhase("random runs", soaking() ? 0 : ShareOf(options_.seeds));
     ForEachSeedBatch(kFirstBatch, kLargestBatch, [&](const auto& seeds) {
       RunAndCount(
           seeds.size(), [&](size_t i) { return plans.Make(seeds[i]); },
-          result_.random.tally);
+          result_.random.counts);
     });
   }
 
@@ -316,7 +318,7 @@ class Searcher {
                         return RandomPlans::Aim(plan, sites, options_);
                       }},
                  workload);
-    Count(runs, workload, result_.workloads.tally);
+    Count(runs, workload, result_.workloads.counts);
     std::vector<Plan> plans;
     for (size_t i = 0; i < runs.size(); ++i) {
       const absl::StatusOr<Plan> aimed = ParsePlan(runs[i].aimed_rules);
@@ -332,12 +334,12 @@ class Searcher {
     const auto plan_of = [&](size_t i) { return plans[i]; };
     std::vector<CellResult> runs = RunBatch({.cells = plans.size()}, plan_of);
     for (size_t i = 0; i < runs.size(); ++i) {
-      if (runs[i].outcome != Outcome::kFinding &&
+      if (runs[i].outcome != CellOutcome::kFinding &&
           !AnyAddedFaultFired(plans[i], runs[i])) {
-        runs[i].outcome = Outcome::kNotReached;
+        runs[i].outcome = CellOutcome::kNotReached;
       }
     }
-    Count(runs, plan_of, result_.random.tally);
+    Count(runs, plan_of, result_.random.counts);
   }
 
   bool AnyAddedFaultFired(const Plan& plan, const CellResult& run) const {
@@ -359,12 +361,12 @@ class Searcher {
   }
 
   void Record(const SiteFault& site_fault, const Counted& cell,
-              std::map<std::string, FaultTally> SiteRow::* phase) {
-    FaultTally& fault =
+              std::map<std::string, FaultCounts> SiteRow::* phase) {
+    FaultCounts& fault =
         (RowOf(*site_fault.group).*phase)[site_fault.fault->label];
     fault.kind = site_fault.fault->kind;
-    fault.tally.Add(cell.outcome);
-    if (cell.outcome == Outcome::kFinding) {
+    fault.counts.Add(cell.outcome);
+    if (cell.outcome == CellOutcome::kFinding) {
       fault.failures.push_back(cell.failure);
     }
     tried_[site_fault.group].insert(site_fault.nth);
@@ -388,8 +390,8 @@ class Searcher {
   uint64_t passed_ = 0;
   SiteListing first_sites_;
   std::vector<SiteFault> singles_;
-  std::vector<Outcome> single_outcomes_;
-  std::vector<Opening> openings_;
+  std::vector<CellOutcome> single_outcomes_;
+  std::vector<FirstFault> first_faults_;
   std::map<std::string, size_t> row_numbers_;
   std::map<const SiteGroup*, std::set<uint64_t>> tried_;
 };

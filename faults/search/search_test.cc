@@ -90,13 +90,13 @@ TEST(Search, TriesEachSiteOnceAndFromThenOn) {
   const SearchResult result =
       SearchIn(GivesUpOnlyOnB, {.depth = 1, .seeds = 0});
   EXPECT_EQ(result.singles.possible, 4);
-  EXPECT_EQ(result.singles.tally.recovered, 2);
-  EXPECT_EQ(result.singles.tally.failed_cleanly, 2);
-  EXPECT_EQ(result.pairs.tally.total(), 0);
+  EXPECT_EQ(result.singles.counts.recovered, 2);
+  EXPECT_EQ(result.singles.counts.failed_cleanly, 2);
+  EXPECT_EQ(result.pairs.counts.total(), 0);
   EXPECT_EQ(result.fired[static_cast<size_t>(FaultKind::kPoint)], 4);
   ASSERT_EQ(result.rows.size(), 2);
   EXPECT_EQ(result.rows[1].site, "point host=a name=b");
-  EXPECT_EQ(result.rows[1].singles.at("fail").tally.failed_cleanly, 2);
+  EXPECT_EQ(result.rows[1].singles.at("fail").counts.failed_cleanly, 2);
 }
 
 TEST(Search, CodeThatFailsEverythingDoesNotPass) {
@@ -128,7 +128,7 @@ TEST(Search, SamplesALongLoopAndSaysSo) {
         if (failed == 1000) steps.Break("only the last turn failed");
       },
       {.depth = 1, .seeds = 0});
-  EXPECT_EQ(result.singles.tally.total(), 12);
+  EXPECT_EQ(result.singles.counts.total(), 12);
   EXPECT_EQ(result.singles.possible, 2000);
   EXPECT_EQ(result.rows[0].tried, 6);
   EXPECT_EQ(result.rows[0].occurrences, 1000);
@@ -147,7 +147,7 @@ TEST(Search, MovesAFaultWhosePositionIsNotKnown) {
       {.base = *ParsePlan("point name=p nth=1 -> fail"),
        .move_base_rules = true,
        .seeds = 0});
-  EXPECT_EQ(result.positions.tally.total(), 19);
+  EXPECT_EQ(result.positions.counts.total(), 19);
   ASSERT_EQ(result.failures.size(), 1);
   EXPECT_EQ(Lines(result.failures[0].plan), "point name=p nth=13 -> fail");
 }
@@ -161,7 +161,7 @@ void FortySites(Steps& steps) {
 TEST(Search, ABudgetIsSpreadOverTheSites) {
   const SearchResult result =
       SearchIn(FortySites, {.depth = 1, .max_singles = 40, .seeds = 0});
-  EXPECT_EQ(result.singles.tally.total(), 40);
+  EXPECT_EQ(result.singles.counts.total(), 40);
   EXPECT_EQ(result.singles.possible, 80);
   int tried = 0;
   for (const SiteRow& row : result.rows) tried += row.tried != 0 ? 1 : 0;
@@ -201,13 +201,13 @@ TEST(Search, OneBugIsOneReportWhateverTheWorkers) {
 }
 
 TEST(Search, ShardsShareTheCells) {
-  Tally singles;
+  OutcomeCounts singles;
   uint64_t random = 0;
   for (int shard = 0; shard < 3; ++shard) {
     const SearchResult part = SearchIn(
         GivesUpOnlyOnB, {.depth = 1, .seeds = 10, .shard = shard, .shards = 3});
-    singles += part.singles.tally;
-    random += part.random.tally.total();
+    singles += part.singles.counts;
+    random += part.random.counts.total();
   }
   EXPECT_EQ(singles.recovered, 2);
   EXPECT_EQ(singles.failed_cleanly, 2);
@@ -229,7 +229,7 @@ TEST(Search, ACellThatDiesOrSpinsIsOneFindingAndTheRestRun) {
        .seeds = 0,
        .max_shrink_runs = 0,
        .workers = {.cell_timeout = absl::Milliseconds(150)}});
-  EXPECT_EQ(result.singles.tally.recovered, 2);
+  EXPECT_EQ(result.singles.counts.recovered, 2);
   ASSERT_EQ(result.failures.size(), 2);
   EXPECT_EQ(result.failures[0].findings[0].kind, sim::FindingKind::kCrash);
   EXPECT_EQ(result.failures[0].findings[0].details, "last words");
@@ -259,7 +259,7 @@ TEST(Search, ReportsTheFirstEventThatDiffersBetweenTwoRuns) {
   EXPECT_TRUE(absl::StrContains(result.failures[0].findings[0].message,
                                 "line 2 of the trace\n  one:   run1\n"
                                 "  other: run2"));
-  EXPECT_GT(result.singles.tally.not_reached, 0);
+  EXPECT_GT(result.singles.counts.not_reached, 0);
 }
 
 TEST(Search, AProcessPerCellHidesGlobalState) {
@@ -288,7 +288,7 @@ TEST(Search, RandomRunsFindAFaultThatNeedsAnOrder) {
         if (steps.Fails("p") && steps.seed % 5 == 4) steps.Break("raced");
       },
       {.seeds = 60});
-  EXPECT_EQ(result.singles.tally.findings + result.pairs.tally.findings, 0);
+  EXPECT_EQ(result.singles.counts.findings + result.pairs.counts.findings, 0);
   ASSERT_EQ(result.failures.size(), 1);
   EXPECT_EQ(result.failures[0].plan.seed.value_or(0) % 5, 4);
   ASSERT_EQ(result.failures[0].plan.rules.size(), 1);
@@ -304,7 +304,7 @@ TEST(Search, ASoakGoesByTimeAndReportsProgress) {
                        .progress = [&](const SearchProgress& progress) {
                          phases.emplace(progress.phase);
                        }});
-  EXPECT_GT(result.random.tally.total(), 0);
+  EXPECT_GT(result.random.counts.total(), 0);
   EXPECT_TRUE(phases.contains("random runs"));
 }
 

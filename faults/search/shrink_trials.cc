@@ -1,6 +1,7 @@
 #include "faults/search/shrink_trials.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstdint>
 #include <utility>
 
@@ -49,6 +50,7 @@ bool ShrinkTrials::FailsAlike(const CellResult& result) const {
 }
 
 void ShrinkTrials::Adopt(Plan plan, CellResult result) {
+  assert(FailsAlike(result));
   signature_ = SignatureOf(result.findings);
   best_ = std::move(plan);
   result_ = std::move(result);

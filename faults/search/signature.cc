@@ -1,40 +1,63 @@
 #include "faults/search/signature.h"
 
+#include <set>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/string_view.h"
 
 namespace faultline::faults {
 namespace {
 
-// "client/qp2" becomes "qp", and "12us" nothing.
-absl::string_view StemOf(absl::string_view word) {
-  word.remove_prefix(word.rfind('/') + 1);
-  return word.substr(0, word.find_first_of("0123456789"));
+// Text that is not ours has no fields. If it starts as "store.cc:12: ", that
+// place stands for it. Otherwise its first line does, without what one bug may
+// vary: "client/qp2" becomes "qp", and "12us" and the host nothing.
+std::string KeyOfText(absl::string_view text, absl::string_view host) {
+  const absl::string_view line = text.substr(0, text.find('\n'));
+  const absl::string_view place = line.substr(0, line.find(": "));
+  const size_t colon = place.rfind(':');
+  if (colon != place.npos && colon + 1 < place.size() &&
+      absl::ascii_isdigit(place[colon + 1]) && place.find(' ') == place.npos) {
+    return std::string(place);
+  }
+  std::string key;
+  for (absl::string_view word : absl::StrSplit(line, ' ')) {
+    if (word == host) continue;
+    word.remove_prefix(word.rfind('/') + 1);
+    absl::StrAppend(&key, " ",
+                    word.substr(0, word.find_first_of("0123456789")));
+  }
+  return key;
 }
 
 // One forgotten object keeps alive all that it holds, so only the outermost
 // tells one leak from another.
 absl::string_view OutermostLeak(absl::Span<const sim::Finding> findings) {
-  static constexpr absl::string_view kHoldersFirst[] = {
-      "qp", "ah", "mw", "srq", "mr", "cq", "channel", "pd"};
-  for (const absl::string_view type : kHoldersFirst) {
+  for (const char* kind :
+       {"qp", "ah", "mw", "srq", "mr", "cq", "channel", "pd"}) {
     for (const sim::Finding& finding : findings) {
-      if (StemOf(finding.object) == type) return type;
+      if (finding.kind == sim::FindingKind::kLeak &&
+          finding.object_kind == kind) {
+        return kind;
+      }
     }
   }
-  return StemOf(findings.front().object);
+  return findings.front().object_kind;
 }
 
-// "store.cc:12" if `line` starts with such a place; otherwise empty.
-absl::string_view SourcePlaceOf(absl::string_view line) {
-  const absl::string_view place = line.substr(0, line.find(": "));
-  const size_t colon = place.rfind(':');
-  const bool is_place = colon != place.npos && colon + 1 < place.size() &&
-                        absl::ascii_isdigit(place[colon + 1]) &&
-                        place.find(' ') == place.npos;
-  return is_place ? place : absl::string_view();
+// The other tasks mostly wait because the first one does.
+std::string WaitsOfFirstTask(const sim::Finding& hang) {
+  std::set<std::string> keys;
+  for (const sim::TaskWait& wait : hang.waits) {
+    if (wait.task != hang.waits.front().task) continue;
+    keys.insert(absl::StrCat(
+        static_cast<int>(wait.kind), wait.polls ? " polls " : " ",
+        wait.kind == sim::WaitKind::kNamed ? KeyOfText(wait.what, hang.host)
+                                           : wait.what));
+  }
+  return absl::StrJoin(keys, ",");
 }
 
 }  // namespace
@@ -42,24 +65,15 @@ absl::string_view SourcePlaceOf(absl::string_view line) {
 std::string SignatureOf(absl::Span<const sim::Finding> findings) {
   if (findings.empty()) return "";
   const sim::Finding& first = findings.front();
-  std::string signature(sim::FindingKindName(first.kind));
-  if (first.kind == sim::FindingKind::kLeak) {
-    return absl::StrCat(signature, " ", OutermostLeak(findings));
+  const absl::string_view kind = sim::FindingKindName(first.kind);
+  if (first.kind == sim::FindingKind::kLeak && !first.object_kind.empty()) {
+    return absl::StrCat(kind, "|", OutermostLeak(findings));
   }
-  size_t end = first.message.find('\n');
-  // A hang goes on to say who waits for what.
-  if (first.kind == sim::FindingKind::kHang && end != std::string::npos) {
-    end = first.message.find('\n', end + 1);
-  }
-  const absl::string_view line =
-      absl::string_view(first.message).substr(0, end);
-  if (const absl::string_view place = SourcePlaceOf(line); !place.empty()) {
-    return absl::StrCat(signature, " ", place);
-  }
-  for (const absl::string_view word : absl::StrSplit(line, ' ')) {
-    if (word != first.host) absl::StrAppend(&signature, " ", StemOf(word));
-  }
-  return signature;
+  return absl::StrCat(
+      kind, "|", first.check, "|", first.object_kind, "|", first.operation, "|",
+      first.code, "|", first.location, "|",
+      KeyOfText(first.check.empty() ? first.message : first.label, first.host),
+      "|", WaitsOfFirstTask(first));
 }
 
 }  // namespace faultline::faults

@@ -9,8 +9,8 @@
 
 namespace faultline::faults {
 
-// What the first of `findings` is, without what one bug varies from run to run:
-// hosts, object numbers, times and values. Empty if there are none.
+// A key for the first of `findings`, made of the fields that tell one bug from
+// another (see finding.h). Empty if there are none.
 std::string SignatureOf(absl::Span<const sim::Finding> findings);
 
 }  // namespace faultline::faults

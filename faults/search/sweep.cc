@@ -139,17 +139,17 @@ Selection<SiteFault> ChooseSingles(const SiteListing& listing,
   return {std::move(chosen).Take(), candidates.size() + unsampled};
 }
 
-std::vector<SiteFault> ChooseOpeners(absl::Span<const SiteFault> singles,
-                                     absl::Span<const Outcome> outcomes,
-                                     const Quota& quota) {
+std::vector<SiteFault> ChooseFirstFaults(absl::Span<const SiteFault> singles,
+                                         absl::Span<const CellOutcome> outcomes,
+                                         const Quota& quota) {
   Budget<SiteFault> chosen(quota.cells, quota.seed);
-  std::set<std::tuple<const SiteGroup*, uint64_t, FaultKind, bool, Outcome>>
+  std::set<std::tuple<const SiteGroup*, uint64_t, FaultKind, bool, CellOutcome>>
       seen;
   for (size_t i = 0; i < singles.size(); ++i) {
     const SiteFault& site_fault = singles[i];
     const Fault& fault = *site_fault.fault;
-    if (outcomes[i] == Outcome::kFinding ||
-        outcomes[i] == Outcome::kNotReached ||
+    if (outcomes[i] == CellOutcome::kFinding ||
+        outcomes[i] == CellOutcome::kNotReached ||
         !seen.emplace(site_fault.group, site_fault.nth, fault.kind,
                       fault.lasting, outcomes[i])
              .second) {
@@ -160,25 +160,25 @@ std::vector<SiteFault> ChooseOpeners(absl::Span<const SiteFault> singles,
   return std::move(chosen).Take();
 }
 
-Selection<ShotPair> ChoosePairs(absl::Span<const Opening> openings,
+Selection<ShotPair> ChoosePairs(absl::Span<const FirstFault> first_faults,
                                 const Quota& quota, SiteIndex& index) {
   Budget<ShotPair> chosen(quota.cells, quota.seed);
   uint64_t possible = 0;
-  for (const Opening& opening : openings) {
-    for (const LikeSites& like : opening.sites.groups) {
+  for (const FirstFault& first : first_faults) {
+    for (const LikeSites& like : first.sites.groups) {
       const SiteGroup& group = index.Add(like);
       possible += (like.listed - like.samples.size()) * group.faults.size();
       for (size_t i = 0; i < like.samples.size(); ++i) {
         const SiteSample& sample = like.samples[i];
         const bool is_new = sample.nth > group.without_faults;
         const uint64_t site_cost =
-            CostOf(opening.site_fault.fault->kind) * (1 + i) *
-            (is_new ? 1 : 4) * (2 + std::min<uint64_t>(sample.distance, 14));
+            CostOf(first.site_fault.fault->kind) * (1 + i) * (is_new ? 1 : 4) *
+            (2 + std::min<uint64_t>(sample.distance, 14));
         for (const Fault& fault : group.faults) {
           if (!Fits(fault, sample)) continue;
           ++possible;
           chosen.Offer(site_cost * CostOf(fault),
-                       {opening.site_fault, {&group, sample.nth, &fault}});
+                       {first.site_fault, {&group, sample.nth, &fault}});
         }
       }
     }

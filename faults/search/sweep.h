@@ -51,12 +51,12 @@ Selection<Position> ChoosePositions(const Plan& plan,
 
 // The singles that are worth following with a second fault. Those that differ
 // only in their errno or status, and ended alike, count as one.
-std::vector<SiteFault> ChooseOpeners(absl::Span<const SiteFault> singles,
-                                     absl::Span<const Outcome> outcomes,
-                                     const Quota& quota);
+std::vector<SiteFault> ChooseFirstFaults(absl::Span<const SiteFault> singles,
+                                         absl::Span<const CellOutcome> outcomes,
+                                         const Quota& quota);
 
 // A single fault, and the sites that came after it.
-struct Opening {
+struct FirstFault {
   SiteFault site_fault;
   SiteListing sites;
 };
@@ -64,7 +64,7 @@ struct Opening {
 // Prefers second faults on the paths that the first one opened: soon after it,
 // and at sites that the run without faults never reached. Adds the sites to
 // `index`.
-Selection<ShotPair> ChoosePairs(absl::Span<const Opening> openings,
+Selection<ShotPair> ChoosePairs(absl::Span<const FirstFault> first_faults,
                                 const Quota& quota, SiteIndex& index);
 
 }  // namespace faultline::faults

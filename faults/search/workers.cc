@@ -39,15 +39,15 @@ constexpr int kRealTimeAllowance = 6;
 constexpr int64_t kNoJob = -1;
 
 // In memory that the workers share with their parent.
-struct Board {
-  struct alignas(64) Seat {
+struct SharedProgress {
+  struct alignas(64) Slot {
     std::atomic<int64_t> job = kNoJob;
     std::atomic<off_t> output_start = 0;
   };
 
   std::atomic<size_t> next_job = 0;
   std::atomic<size_t> ended = 0;
-  Seat seats[kMaxWorkers];
+  Slot slots[kMaxWorkers];
 };
 
 // Comes before each result in a worker's file.
@@ -57,8 +57,8 @@ struct RecordHeader {
 };
 
 struct Worker {
-  pid_t pid = 0;      // 0 while the seat is empty.
-  int lifeline = -1;  // A pipe that reaches its end when the worker does.
+  pid_t pid = 0;       // 0 while the slot is empty.
+  int exit_pipe = -1;  // A pipe that reaches its end when the worker does.
   int results = -1;
   int output = -1;
   // The job that it was last seen at, and the clocks when it was first seen so.
@@ -107,53 +107,55 @@ std::string ReadFrom(int fd, off_t start, off_t most) {
   return bytes;
 }
 
-void Vacate(Worker& worker) {
-  for (const int fd : {worker.lifeline, worker.results, worker.output}) {
+void CloseFiles(Worker& worker) {
+  for (const int fd : {worker.exit_pipe, worker.results, worker.output}) {
     if (fd >= 0) close(fd);
   }
   worker = {};
 }
 
-class Pool {
+class WorkerPool {
  public:
-  Pool(size_t count, Job job, const WorkerOptions& options, Board& board)
+  WorkerPool(size_t count, WorkerJob job, const WorkerOptions& options,
+             SharedProgress& progress)
       : count_(count),
         job_(job),
         options_(options),
-        board_(board),
+        progress_(progress),
         results_(count) {
     const int jobs = options.jobs > 0 ? options.jobs : UsableCores();
     workers_.resize(std::min<size_t>(count, std::min(jobs, kMaxWorkers)));
   }
 
-  ~Pool() {
+  ~WorkerPool() {
     for (Worker& worker : workers_) {
       if (worker.pid > 0) {
         kill(worker.pid, SIGKILL);
         waitpid(worker.pid, nullptr, 0);
       }
-      Vacate(worker);
+      CloseFiles(worker);
     }
   }
 
   absl::StatusOr<std::vector<JobResult>> Run(
       absl::FunctionRef<void(size_t)> tick) {
     while (true) {
-      std::vector<pollfd> lifelines;
+      std::vector<pollfd> exit_pipes;
       bool running = false;
-      for (size_t seat = 0; seat < workers_.size(); ++seat) {
-        if (workers_[seat].pid == 0 && board_.next_job < count_) {
-          if (absl::Status status = Start(seat); !status.ok()) return status;
+      for (size_t slot = 0; slot < workers_.size(); ++slot) {
+        if (workers_[slot].pid == 0 && progress_.next_job < count_) {
+          if (absl::Status status = Start(slot); !status.ok()) return status;
         }
-        running = running || workers_[seat].pid != 0;
-        lifelines.push_back({.fd = workers_[seat].lifeline, .events = POLLIN});
+        running = running || workers_[slot].pid != 0;
+        exit_pipes.push_back(
+            {.fd = workers_[slot].exit_pipe, .events = POLLIN});
       }
       if (!running) break;
-      poll(lifelines.data(), lifelines.size(), kTickMs);
-      for (size_t seat = 0; seat < workers_.size(); ++seat) {
-        if (workers_[seat].pid != 0) Watch(seat, lifelines[seat].revents != 0);
+      poll(exit_pipes.data(), exit_pipes.size(), kTickMs);
+      for (size_t slot = 0; slot < workers_.size(); ++slot) {
+        if (workers_[slot].pid != 0) Watch(slot, exit_pipes[slot].revents != 0);
       }
-      tick(board_.ended);
+      tick(progress_.ended);
     }
     if (collected_ != count_) {
       return absl::InternalError("a worker process was killed between cells");
@@ -162,8 +164,8 @@ class Pool {
   }
 
  private:
-  absl::Status Start(size_t seat) {
-    Worker& worker = workers_[seat];
+  absl::Status Start(size_t slot) {
+    Worker& worker = workers_[slot];
     worker.results = memfd_create("faultline-results", MFD_CLOEXEC);
     worker.output = memfd_create("faultline-output", MFD_CLOEXEC);
     if (worker.results < 0 || worker.output < 0) {
@@ -171,20 +173,20 @@ class Pool {
     }
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0) return SystemError("pipe");
-    worker.lifeline = ends[0];
-    board_.seats[seat].job = kNoJob;
+    worker.exit_pipe = ends[0];
+    progress_.slots[slot].job = kNoJob;
     std::fflush(nullptr);
     const pid_t parent = getpid();
     const pid_t pid = fork();
-    if (pid == 0) Work(seat, parent);
+    if (pid == 0) Work(slot, parent);
     const absl::Status status = pid < 0 ? SystemError("fork") : absl::Status();
     close(ends[1]);
     worker.pid = std::max(pid, 0);
     return status;
   }
 
-  [[noreturn]] void Work(size_t seat, pid_t parent) {
-    const Worker& self = workers_[seat];
+  [[noreturn]] void Work(size_t slot, pid_t parent) {
+    const Worker& self = workers_[slot];
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(1);
     const rlimit no_core = {};
@@ -196,36 +198,36 @@ class Pool {
     std::string record;
     bool fit = true;
     for (size_t done = 0; fit && done < most; ++done) {
-      const size_t index = board_.next_job++;
+      const size_t index = progress_.next_job++;
       if (index >= count_) break;
-      board_.seats[seat].output_start = lseek(self.output, 0, SEEK_CUR);
-      board_.seats[seat].job = static_cast<int64_t>(index);
+      progress_.slots[slot].output_start = lseek(self.output, 0, SEEK_CUR);
+      progress_.slots[slot].job = static_cast<int64_t>(index);
       record.assign(sizeof(RecordHeader), '\0');
       fit = job_(index, record);
       const RecordHeader header = {index, record.size() - sizeof header};
       std::memcpy(record.data(), &header, sizeof header);
       if (internal::WriteFully(self.results, record) != 0) _exit(1);
-      board_.seats[seat].job = kNoJob;
-      ++board_.ended;
+      progress_.slots[slot].job = kNoJob;
+      ++progress_.ended;
     }
     if (__gcov_dump != nullptr) __gcov_dump();
     _exit(0);
   }
 
-  void Watch(size_t seat, bool lifeline_cut) {
-    Worker& worker = workers_[seat];
-    // A child of the worker may hold the lifeline, so ask in any case.
+  void Watch(size_t slot, bool pipe_closed) {
+    Worker& worker = workers_[slot];
+    // A child of the worker may hold the pipe, so ask in any case.
     int status = 0;
-    const bool ending = lifeline_cut && board_.seats[seat].job == kNoJob;
+    const bool ending = pipe_closed && progress_.slots[slot].job == kNoJob;
     const pid_t ended = waitpid(worker.pid, &status, ending ? 0 : WNOHANG);
     if (ended == worker.pid || (ended < 0 && errno == ECHILD)) {
-      Collect(seat, status);
+      Collect(slot, status);
       return;
     }
     // It is dying, or its job closed every descriptor: do not spin on that.
-    if (lifeline_cut) poll(nullptr, 0, 1);
+    if (pipe_closed) poll(nullptr, 0, 1);
 
-    const int64_t job = board_.seats[seat].job;
+    const int64_t job = progress_.slots[slot].job;
     const absl::Duration cpu = CpuTimeOf(worker.pid);
     const absl::Duration real = ReadClock(CLOCK_MONOTONIC);
     if (job != worker.job || job == kNoJob) {
@@ -240,9 +242,9 @@ class Pool {
     }
   }
 
-  void Collect(size_t seat, int wait_status) {
-    Worker& worker = workers_[seat];
-    int64_t unfinished = board_.seats[seat].job;
+  void Collect(size_t slot, int wait_status) {
+    Worker& worker = workers_[slot];
+    int64_t unfinished = progress_.slots[slot].job;
     const std::string file = ReadFrom(worker.results, 0, INT64_MAX);
     absl::string_view rest = file;
     RecordHeader header = {};
@@ -259,19 +261,19 @@ class Pool {
       results_[static_cast<size_t>(unfinished)] = {
           .end = worker.killed_at_job == kNoJob ? JobResult::End::kDied
                                                 : JobResult::End::kTimedOut,
-          .bytes = ReadFrom(worker.output, board_.seats[seat].output_start,
+          .bytes = ReadFrom(worker.output, progress_.slots[slot].output_start,
                             kOutputKept),
           .wait_status = wait_status};
       ++collected_;
-      ++board_.ended;
+      ++progress_.ended;
     }
-    Vacate(worker);
+    CloseFiles(worker);
   }
 
   const size_t count_;
-  const Job job_;
+  const WorkerJob job_;
   const WorkerOptions& options_;
-  Board& board_;
+  SharedProgress& progress_;
   std::vector<Worker> workers_;
   std::vector<JobResult> results_;
   size_t collected_ = 0;
@@ -280,13 +282,14 @@ class Pool {
 }  // namespace
 
 absl::StatusOr<std::vector<JobResult>> RunJobs(
-    size_t count, Job job, const WorkerOptions& options,
+    size_t count, WorkerJob job, const WorkerOptions& options,
     absl::FunctionRef<void(size_t ended)> tick) {
-  void* memory = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE,
+  void* memory = mmap(nullptr, sizeof(SharedProgress), PROT_READ | PROT_WRITE,
                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return SystemError("mmap");
-  auto results = Pool(count, job, options, *new (memory) Board).Run(tick);
-  munmap(memory, sizeof(Board));
+  auto results =
+      WorkerPool(count, job, options, *new (memory) SharedProgress).Run(tick);
+  munmap(memory, sizeof(SharedProgress));
   return results;
 }
 

@@ -25,13 +25,13 @@ struct JobResult {
 
 // Appends the result of job `index` to `bytes`. Returns false if the process
 // may be unfit for another job.
-using Job = absl::FunctionRef<bool(size_t index, std::string& bytes)>;
+using WorkerJob = absl::FunctionRef<bool(size_t index, std::string& bytes)>;
 
 // Runs jobs 0 to `count` - 1, which see memory as it is at this call, and calls
 // `tick` now and then with the number that have ended. No worker outlives the
 // call or this process.
 absl::StatusOr<std::vector<JobResult>> RunJobs(
-    size_t count, Job job, const WorkerOptions& options,
+    size_t count, WorkerJob job, const WorkerOptions& options,
     absl::FunctionRef<void(size_t ended)> tick);
 
 }  // namespace faultline::faults

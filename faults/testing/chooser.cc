@@ -10,7 +10,7 @@ namespace faultline::faults {
 
 uint32_t Chooser::Choose(uint32_t count) {
   if (count == 0) {
-    ReportMisuse("Choose(0) has nothing to choose from");
+    ReportMisuse("empty-choice", "Choose(0) has nothing to choose from");
     return 0;
   }
   Stream& stream = CallersStream();
@@ -46,9 +46,13 @@ std::vector<std::string> Chooser::hosts() const {
   return names;
 }
 
-Chooser::Stream& Chooser::CallersStream() {
+std::string Chooser::CallersHost() const {
   const sim::Host* host = world_.current_host();
-  const std::string name = host != nullptr ? host->name() : "";
+  return host != nullptr ? host->name() : "";
+}
+
+Chooser::Stream& Chooser::CallersStream() {
+  const std::string name = CallersHost();
   if (const auto known = streams_.find(name); known != streams_.end()) {
     return known->second;
   }
@@ -67,10 +71,11 @@ uint32_t Chooser::Take(Stream& stream, ChoiceLog::Event event, uint32_t largest,
                        uint32_t drawn) {
   if (++made_ > kMostChoices) {
     if (made_ == kMostChoices + 1) {
-      ReportMisuse(absl::StrCat(
-          "the scenario made more than ", kMostChoices,
-          " choices, which no plan can hold; for bulk data, choose one number "
-          "and derive the rest from it"));
+      ReportMisuse("too-many-choices",
+                   absl::StrCat("the scenario made more than ", kMostChoices,
+                                " choices, which no plan can hold; for bulk "
+                                "data, choose one number "
+                                "and derive the rest from it"));
     }
     // Not the plan's zeros, on which a loop may be spinning.
     return drawn;
@@ -86,11 +91,10 @@ uint32_t Chooser::Take(Stream& stream, ChoiceLog::Event event, uint32_t largest,
   return value;
 }
 
-void Chooser::ReportMisuse(std::string message) {
-  const sim::Host* host = world_.current_host();
-  world_.Report({.kind = sim::FindingKind::kInvariant,
-                 .host = host != nullptr ? host->name() : "",
-                 .message = std::move(message)});
+void Chooser::ReportMisuse(std::string check, std::string message) {
+  world_.Report({.host = CallersHost(),
+                 .message = std::move(message),
+                 .check = std::move(check)});
 }
 
 }  // namespace faultline::faults

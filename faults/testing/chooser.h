@@ -41,11 +41,12 @@ class Chooser {
     uint32_t position = 0;
   };
 
+  std::string CallersHost() const;  // Empty in the scenario's body.
   Stream& CallersStream();
   // The stream's next choice: `drawn` if the plan has none.
   uint32_t Take(Stream& stream, ChoiceLog::Event event, uint32_t largest,
                 uint32_t drawn);
-  void ReportMisuse(std::string message);
+  void ReportMisuse(std::string check, std::string message);
 
   sim::World& world_;
   const Plan& plan_;

@@ -43,14 +43,14 @@ void TraceCalls(sim::World& world, TraceSink& sink) {
   });
 }
 
-// `plan`, in which nothing that `excused` has too needs to take effect.
-Plan Excusing(const Plan& excused, Plan plan) {
-  for (const Setting& setting : excused.settings) {
+// `plan`, in which nothing that `lines` has too needs to take effect.
+Plan WithOptional(const Plan& lines, Plan plan) {
+  for (const Setting& setting : lines.settings) {
     std::erase(plan.settings, setting);
   }
   for (Rule& rule : plan.rules) {
     rule.optional |=
-        std::count(excused.rules.begin(), excused.rules.end(), rule) != 0;
+        std::count(lines.rules.begin(), lines.rules.end(), rule) != 0;
   }
   return plan;
 }
@@ -73,10 +73,10 @@ std::vector<std::string> UnusedChoices(
   return messages;
 }
 
-void AddBrokenInvariants(std::vector<std::string> messages, RunResult& result) {
+void AddFindings(const char* check, std::vector<std::string> messages,
+                 RunResult& result) {
   for (std::string& message : messages) {
-    result.findings.push_back(
-        {.kind = sim::FindingKind::kInvariant, .message = std::move(message)});
+    result.findings.push_back({.message = std::move(message), .check = check});
   }
 }
 
@@ -139,12 +139,12 @@ absl::StatusOr<RunResult> MatrixSubject::Run(const Plan& plan,
               plan.seed.value_or(world.seed), options.choice_log);
   if (replay_.rules_must_fire) {
     // The matrix's own lines serve all its workloads, and need not fit each.
-    const Plan binding = result.choices == 0 ? plan : Excusing(own_, plan);
-    AddBrokenInvariants(UnfiredRules(binding, result.log), result);
-    AddBrokenInvariants(UnusedChoices(plan, result.choosers), result);
+    const Plan binding = result.choices == 0 ? plan : WithOptional(own_, plan);
+    AddFindings("unfired-rule", UnfiredRules(binding, result.log), result);
+    AddFindings("unused-choices", UnusedChoices(plan, result.choosers), result);
   }
   if (replay_.enforce_expectations) {
-    AddBrokenInvariants(UnmetExpectations(plan, result.log), result);
+    AddFindings("unmet-expect", UnmetExpectations(plan, result.log), result);
   }
   if (text.has_value()) result.trace = text->text();
   return result;

@@ -1,6 +1,7 @@
 #include "faults/testing/running_cell.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cerrno>
 #include <string>
 #include <utility>
@@ -46,20 +47,26 @@ class CheckingVerbs final : public Verbs {
 class FailureCatcher final
     : public ::testing::ScopedFakeTestPartResultReporter {
  public:
-  explicit FailureCatcher(std::function<void(std::string)> report)
+  explicit FailureCatcher(std::function<void(sim::Finding)> report)
       : ScopedFakeTestPartResultReporter(INTERCEPT_ONLY_CURRENT_THREAD,
                                          nullptr),
         report_(std::move(report)) {}
 
   void ReportTestPartResult(const ::testing::TestPartResult& part) override {
     if (!part.failed()) return;
-    report_(absl::StrCat(
-        part.file_name() != nullptr ? part.file_name() : "unknown", ":",
-        part.line_number(), ": ", absl::StripAsciiWhitespace(part.summary())));
+    const std::string location =
+        absl::StrCat(part.file_name() != nullptr ? part.file_name() : "unknown",
+                     ":", part.line_number());
+    const std::string text(absl::StripAsciiWhitespace(part.summary()));
+    // A failure with no line, such as a mock's, has only its text.
+    report_({.message = absl::StrCat(location, ": ", text),
+             .check = "googletest",
+             .location = location,
+             .label = part.line_number() < 0 ? text : ""});
   }
 
  private:
-  const std::function<void(std::string)> report_;
+  const std::function<void(sim::Finding)> report_;
 };
 
 class RunningCell final : public Cell {
@@ -76,7 +83,7 @@ class RunningCell final : public Cell {
   RunResult Run(const std::function<void(sim::World&, Cell&)>& scenario,
                 bool may_fail_unprovoked) {
     const FailureCatcher catcher(
-        [this](std::string message) { Break(std::move(message)); });
+        [this](sim::Finding finding) { Report(std::move(finding)); });
     scenario(world_, *this);
     bool ended = world_.Join();
     if (ended && !after_faults_.empty()) {
@@ -154,11 +161,9 @@ class RunningCell final : public Cell {
     kept_.push_back(std::move(object));
   }
 
-  void Break(std::string message) {
-    const sim::Host* host = world_.current_host();
-    world_.Report({.kind = sim::FindingKind::kInvariant,
-                   .host = host != nullptr ? host->name() : "",
-                   .message = std::move(message)});
+  void Report(sim::Finding finding) {
+    if (const auto* host = world_.current_host()) finding.host = host->name();
+    world_.Report(std::move(finding));
   }
 
   void CheckInvariants() {
@@ -166,7 +171,9 @@ class RunningCell final : public Cell {
     for (NamedInvariant& invariant : invariants_) {
       if (!invariant.holds || invariant.holds()) continue;
       invariant.holds = nullptr;
-      Break(absl::StrCat("\"", invariant.name, "\" does not hold"));
+      Report({.message = absl::StrCat("\"", invariant.name, "\" does not hold"),
+              .check = "named-invariant",
+              .label = invariant.name});
     }
     errno = saved_errno;
   }
@@ -180,10 +187,13 @@ class RunningCell final : public Cell {
         return;
       }
     }
-    Break(absl::StrCat(fired.empty() ? "the job failed with no fault to blame"
-                                     : "the job failed under faults that it "
-                                       "must recover from",
-                       "\n  ", clean_failure_));
+    Report({.message = absl::StrCat(
+                fired.empty() ? "the job failed with no fault to blame"
+                              : "the job failed under faults that it "
+                                "must recover from",
+                "\n  ", clean_failure_),
+            .check = fired.empty() ? "unprovoked-failure" : "must-recover",
+            .label = clean_failure_});
   }
 
   // A task that never ended may have left its state half changed, which no
@@ -194,9 +204,9 @@ class RunningCell final : public Cell {
     const bool abandoned =
         !tasks_ended || std::any_of(hosts.begin(), hosts.end(),
                                     [](auto* host) { return host->crashed(); });
-    static auto* const graveyard = new std::vector<std::shared_ptr<void>>;
+    static auto* const never_destroyed = new std::vector<std::shared_ptr<void>>;
     for (; !kept_.empty(); kept_.pop_back()) {
-      if (abandoned) graveyard->push_back(kept_.back());
+      if (abandoned) never_destroyed->push_back(kept_.back());
     }
   }
 
@@ -235,6 +245,7 @@ RunResult RunCell(const std::function<void(sim::World&, Cell&)>& scenario,
                   bool may_fail_unprovoked, uint64_t seed,
                   ChoiceLog* choice_log) {
   RunningCell cell(std::move(applied), seed, choice_log);
+  assert(running_cell == nullptr);
   running_cell = &cell;
   RunResult result = cell.Run(scenario, may_fail_unprovoked);
   running_cell = nullptr;

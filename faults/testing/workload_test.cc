@@ -258,11 +258,11 @@ void OnAHostOfItsOwn(sim::World& world, Cell& cell) {
 TEST(WorkloadSearch, AimsFaultsAtTheSitesOfEachWorkload) {
   const SearchResult result = SearchOf({.scenario = OnAHostOfItsOwn});
   EXPECT_THAT(result.failures, IsEmpty());
-  EXPECT_EQ(result.workloads.tally.recovered, 60);
-  EXPECT_EQ(result.random.tally.total(), 60);
+  EXPECT_EQ(result.workloads.counts.recovered, 60);
+  EXPECT_EQ(result.random.counts.total(), 60);
   // Only a fault by chance can miss, and that is counted as no recovery.
-  EXPECT_GT(result.random.tally.failed_cleanly, 50);
-  EXPECT_EQ(result.random.tally.recovered, 0);
+  EXPECT_GT(result.random.counts.failed_cleanly, 50);
+  EXPECT_EQ(result.random.counts.recovered, 0);
   EXPECT_THAT(FormatTable(result, {}), HasSubstr("60 generated workloads"));
 }
 
@@ -318,8 +318,8 @@ TEST(WorkloadSearch, GivesTheSameCountsInAnyProcessesAndShards) {
   const auto counts = [&](SearchOptions options) {
     options.max_shrink_runs = options.max_workload_shrink_runs = 0;
     const SearchResult result = SearchOf(matrix, std::move(options));
-    return std::pair(result.workloads.tally.total(),
-                     result.random.tally.findings);
+    return std::pair(result.workloads.counts.total(),
+                     result.random.counts.findings);
   };
   const auto whole = counts({});
   EXPECT_GT(whole.second, 0);
@@ -355,8 +355,8 @@ TEST(WorkloadSearch, AScenarioWithFixedChoicesOrNoneRunsEachSeedOnce) {
         Matrix{.options = {.plan = "choices 5"},
                .scenario = OnAHostOfItsOwn}}) {
     const SearchResult result = SearchOf(matrix);
-    EXPECT_EQ(result.workloads.tally.total(), 0);
-    EXPECT_EQ(result.random.tally.total(), 60);
+    EXPECT_EQ(result.workloads.counts.total(), 0);
+    EXPECT_EQ(result.random.counts.total(), 60);
   }
 }
 

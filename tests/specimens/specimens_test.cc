@@ -78,7 +78,7 @@ class SpecimenTest : public testing::TestWithParam<Specimen> {};
 TEST_P(SpecimenTest, BugIsInvisibleWithoutFaults) {
   const faults::SearchResult result =
       SearchIn(GetParam(), false, {.kinds = {}, .seeds = 20});
-  EXPECT_EQ(result.random.tally.recovered, 20) << Describe(result);
+  EXPECT_EQ(result.random.counts.recovered, 20) << Describe(result);
 }
 
 TEST_P(SpecimenTest, DefaultSearchFindsAndShrinksTheBug) {
@@ -93,7 +93,7 @@ TEST_P(SpecimenTest, DefaultSearchFindsAndShrinksTheBug) {
   EXPECT_TRUE(failure.reproduced);
   EXPECT_LE(failure.plan.rules.size(), 3);
   if (specimen.needs == Needs::kOneFault) return;
-  EXPECT_EQ(result.singles.tally.findings, 0);
+  EXPECT_EQ(result.singles.counts.findings, 0);
   if (specimen.needs == Needs::kTwoFaults) {
     EXPECT_EQ(FaultsIn(failure.plan), 2);
   } else {

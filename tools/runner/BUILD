@@ -12,8 +12,6 @@ cc_library(
     srcs = [
         "clients.cc",
         "clients.h",
-        "keeper.cc",
-        "keeper.h",
         "process_tree.cc",
         "process_tree.h",
         "run.cc",
@@ -23,6 +21,8 @@ cc_library(
         "simulation.h",
         "stall_watch.cc",
         "stall_watch.h",
+        "subreaper.cc",
+        "subreaper.h",
         "system_view.cc",
         "system_view.h",
     ],

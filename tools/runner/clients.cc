@@ -58,31 +58,40 @@ std::string CallHistory::ToString() const {
   return text.empty() ? "none" : text;
 }
 
-std::string Client::Describe() const {
+std::string ClientProcess::Describe() const {
   return absl::StrCat(name.program, " (process ", name.process, " of ",
                       name.host, ")");
 }
 
-sim::Finding CrashOf(const Client& client, const std::string& how) {
+sim::Finding CrashOf(const ClientProcess& client, int signal) {
   return {.kind = sim::FindingKind::kCrash,
           .host = client.name.host,
-          .message = absl::StrCat(client.Describe(), " ", how),
-          .details = "  its last calls: " + client.calls.ToString()};
+          .message =
+              absl::StrCat(client.Describe(), " ",
+                           signal != 0 ? DiedFrom(signal)
+                                       : "was stopped by a sanitizer's report"),
+          .details = "  its last calls: " + client.calls.ToString(),
+          .check = signal != 0 ? "signal" : "sanitizer",
+          .code = signal,
+          .location = client.name.program};
 }
 
-std::optional<sim::Finding> Deaths::Judge(pid_t pid, int signal,
-                                          const Client* client,
-                                          const std::string& who) {
+std::optional<sim::Finding> CrashDetector::Classify(
+    pid_t pid, int signal, const ClientProcess* client, const std::string& who,
+    const std::string& program) {
   if (!IsFault(signal) && (client == nullptr || sent_.contains(signal))) {
     return std::nullopt;
   }
-  if (pid == 0 ? reported_.contains(signal) : !excused_.insert(pid).second) {
+  if (pid == 0 ? reported_.contains(signal) : !expected_.insert(pid).second) {
     return std::nullopt;
   }
   reported_.insert(signal);
-  if (client != nullptr) return CrashOf(*client, DiedFrom(signal));
+  if (client != nullptr) return CrashOf(*client, signal);
   return sim::Finding{.kind = sim::FindingKind::kCrash,
-                      .message = absl::StrCat(who, " ", DiedFrom(signal))};
+                      .message = absl::StrCat(who, " ", DiedFrom(signal)),
+                      .check = "signal",
+                      .code = signal,
+                      .location = program};
 }
 
 sim::remote::Fd OpenPidfd(pid_t pid) {

@@ -7,7 +7,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -39,7 +38,7 @@ class CallHistory {
   size_t added_ = 0;
 };
 
-struct Client {
+struct ClientProcess {
   // "rping (process 2 of host0)".
   std::string Describe() const;
 
@@ -52,25 +51,29 @@ struct Client {
 };
 
 // Tells a crash from a death that somebody meant.
-class Deaths {
+class CrashDetector {
  public:
   // The plan has crashed the process's host, or it has been reported already.
-  void Excuse(pid_t pid) { excused_.insert(pid); }
+  void ExpectDeath(pid_t pid) { expected_.insert(pid); }
   // A process of the run, or the runner on the user's behalf, sends `signal`.
   void NoteSent(int signal) { sent_.insert(signal); }
 
   // The finding, if `pid` (0 if unknown) has crashed by dying from `signal`.
-  // `client` is null if it never joined, and `who` then describes it.
-  std::optional<sim::Finding> Judge(pid_t pid, int signal, const Client* client,
-                                    const std::string& who);
+  // `client` is null if it never joined, and `who` then describes it; `program`
+  // is its own, or its parent's.
+  std::optional<sim::Finding> Classify(pid_t pid, int signal,
+                                       const ClientProcess* client,
+                                       const std::string& who,
+                                       const std::string& program);
 
  private:
-  std::set<pid_t> excused_;
+  std::set<pid_t> expected_;
   std::set<int> sent_;
   std::set<int> reported_;  // Signals.
 };
 
-sim::Finding CrashOf(const Client& client, const std::string& how);
+// `signal` is 0 for a sanitizer's report.
+sim::Finding CrashOf(const ClientProcess& client, int signal);
 
 // A descriptor for the process, which is readable once it has exited.
 sim::remote::Fd OpenPidfd(pid_t pid);

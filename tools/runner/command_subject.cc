@@ -5,7 +5,6 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "faults/search/signature.h"
+#include "faults/search/workers.h"
 #include "verbs_sim/remote/system.h"
 
 namespace faultline::runner {
@@ -77,7 +77,10 @@ absl::StatusOr<RunOutcome> CommandSubject::RunPatiently(RunRequest request) {
   }
   request.patience = std::min(kLongPatience, request.timeout / 2);
   absl::StatusOr<RunOutcome> outcome = RunCommand(request);
-  if (outcome.ok() && outcome->findings.empty()) has_hidden_deadline_ = true;
+  // An exit status that is a finding also shows that it went on.
+  if (outcome.ok() && (outcome->findings.empty() || outcome->exit_status)) {
+    has_hidden_deadline_ = true;
+  }
   return outcome;
 }
 
@@ -92,6 +95,7 @@ absl::StatusOr<faults::RunResult> CommandSubject::Run(
                     .plan = plan,
                     .leaks = options_.leaks,
                     .log_sites = options.log_sites,
+                    .handled_exits = options_.handled_exits,
                     .cell = true,
                     .timeout = options_.timeout});
   if (!outcome.ok()) return outcome.status();
@@ -99,19 +103,11 @@ absl::StatusOr<faults::RunResult> CommandSubject::Run(
   faults::RunResult result = {.findings = std::move(outcome->findings),
                               .log = std::move(outcome->log)};
   const int status = outcome->exit_status.value_or(0);
-  const std::string exited =
-      absl::StrCat("the command exited with status ", status);
-  if (outcome->deserted) {
+  if (outcome->only_servers_left) {
     result.clean_failure = "a server was left waiting for its first peer";
   } else if (status != 0 && result.findings.empty()) {
-    if (options_.handled_exits.empty() ||
-        options_.handled_exits.contains(status)) {
-      result.clean_failure = exited;
-    } else {
-      result.findings.push_back({.kind = sim::FindingKind::kInvariant,
-                                 .message = exited + ", which is not handled",
-                                 .faults = DescribeFirings(plan, result.log)});
-    }
+    result.clean_failure =
+        absl::StrCat("the command exited with status ", status);
   }
   if (!result.findings.empty()) {
     std::string& details = result.findings.front().details;
@@ -125,16 +121,19 @@ absl::StatusOr<faults::RunResult> CommandSubject::Run(
 
 bool WorksIsolated(CommandOptions options, const faults::Plan& plan) {
   options.isolate = true;
-  const pid_t child = fork();
-  if (child == 0) {
-    const auto result = CommandSubject(std::move(options)).Run(plan, {});
-    _exit(result.ok() && result->findings.empty() &&
-                  result->clean_failure.empty()
-              ? 0
-              : 1);
-  }
-  int status = 1;
-  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+  const auto jobs = faults::RunJobs(
+      1,
+      [&](size_t, std::string& verdict) {
+        const auto result = CommandSubject(options).Run(plan, {});
+        if (result.ok() && result->findings.empty() &&
+            result->clean_failure.empty()) {
+          verdict = "1";
+        }
+        return true;
+      },
+      {.cell_timeout = absl::InfiniteDuration()}, [](size_t) {});
+  return jobs.ok() && jobs->front().end == faults::JobResult::End::kReturned &&
+         !jobs->front().bytes.empty();
 }
 
 }  // namespace faultline::runner

@@ -20,35 +20,37 @@ namespace faultline::runner {
 namespace {
 
 using sim::remote::ReadSmallFile;
+using enum BlockedOn;
 
 struct WaitingCall {
   enum Limit : uint8_t { kNone, kPointer, kMillis };
   long number;
   absl::string_view name;
+  BlockedOn blocked_on;
   Limit limit = kNone;
   size_t argument = 0;  // Which, from 1, holds the limit.
 };
 
 constexpr WaitingCall kWaitingCalls[] = {
-    {SYS_read, "read"},
-    {SYS_readv, "read"},
-    {SYS_recvfrom, "recv"},
-    {SYS_recvmsg, "recv"},
-    {SYS_accept, "accept"},
-    {SYS_accept4, "accept"},
-    {SYS_wait4, "wait"},
-    {SYS_waitid, "wait"},
-    {SYS_rt_sigsuspend, "sigsuspend"},
-    {SYS_rt_sigtimedwait, "sigwait", WaitingCall::kPointer, 3},
-    {SYS_futex, "futex", WaitingCall::kPointer, 4},
-    {SYS_ppoll, "poll", WaitingCall::kPointer, 3},
-    {SYS_pselect6, "select", WaitingCall::kPointer, 5},
-    {SYS_epoll_pwait, "epoll_wait", WaitingCall::kMillis, 4},
+    {SYS_read, "read", kFile},
+    {SYS_readv, "read", kFile},
+    {SYS_recvfrom, "recv", kSocket},
+    {SYS_recvmsg, "recv", kSocket},
+    {SYS_accept, "accept", kConnection},
+    {SYS_accept4, "accept", kConnection},
+    {SYS_wait4, "wait", kOther},
+    {SYS_waitid, "wait", kOther},
+    {SYS_rt_sigsuspend, "sigsuspend", kOther},
+    {SYS_rt_sigtimedwait, "sigwait", kOther, WaitingCall::kPointer, 3},
+    {SYS_futex, "futex", kOther, WaitingCall::kPointer, 4},
+    {SYS_ppoll, "poll", kPoll, WaitingCall::kPointer, 3},
+    {SYS_pselect6, "select", kOther, WaitingCall::kPointer, 5},
+    {SYS_epoll_pwait, "epoll_wait", kPoll, WaitingCall::kMillis, 4},
 #ifdef SYS_poll
-    {SYS_pause, "pause"},
-    {SYS_poll, "poll", WaitingCall::kMillis, 3},
-    {SYS_select, "select", WaitingCall::kPointer, 5},
-    {SYS_epoll_wait, "epoll_wait", WaitingCall::kMillis, 4},
+    {SYS_pause, "pause", kOther},
+    {SYS_poll, "poll", kPoll, WaitingCall::kMillis, 3},
+    {SYS_select, "select", kOther, WaitingCall::kPointer, 5},
+    {SYS_epoll_wait, "epoll_wait", kPoll, WaitingCall::kMillis, 4},
 #endif
 };
 
@@ -103,8 +105,9 @@ void ReadWait(const std::string& folder, ThreadState& state) {
     if (call.limit == WaitingCall::kMillis && static_cast<int>(limit) >= 0) {
       return;
     }
-    state.waits_in = call.name;
-    state.waits_on_input = call.name == "read" && NumberIn(words[1]) == 0;
+    const bool input = call.blocked_on == kFile && NumberIn(words[1]) == 0;
+    state.blocked_on = input ? kStandardInput : call.blocked_on;
+    state.call = call.name;
   }
 }
 

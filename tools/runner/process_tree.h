@@ -17,13 +17,23 @@ bool IsDescendant(pid_t pid, pid_t ancestor);
 std::vector<pid_t> DescendantsOf(pid_t ancestor);
 std::string ProgramOf(pid_t pid);
 
+// What a thread may be woken by, as far as its system call shows.
+enum class BlockedOn : uint8_t {
+  kNothing,  // It runs, or its wait has a time limit.
+  kStandardInput,
+  kFile,
+  kSocket,
+  kConnection,
+  kPoll,  // poll or epoll_wait.
+  kOther,
+};
+
 struct ThreadState {
   pid_t thread = 0;
   bool ended = false;
-  // The system call in which it sleeps with no time limit; otherwise empty.
-  absl::string_view waits_in;
-  bool waits_on_input = false;  // That call reads standard input.
-  uint64_t sleeps = 0;          // Times that it has given up its core.
+  BlockedOn blocked_on = BlockedOn::kNothing;
+  absl::string_view call;  // In which it is blocked: "recv".
+  uint64_t sleeps = 0;     // Times that it has given up its core.
   uint64_t cpu_ticks = 0;
 };
 

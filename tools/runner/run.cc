@@ -9,16 +9,18 @@
 #include <algorithm>
 #include <csignal>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "tools/dropin/reports.h"
 #include "tools/runner/clients.h"
-#include "tools/runner/keeper.h"
 #include "tools/runner/process_tree.h"
 #include "tools/runner/run_directory.h"
 #include "tools/runner/simulation.h"
 #include "tools/runner/stall_watch.h"
+#include "tools/runner/subreaper.h"
+#include "verbs_sim/world/watchdog.h"
 
 namespace faultline::runner {
 namespace {
@@ -27,7 +29,7 @@ using sim::remote::Fd;
 
 constexpr absl::Duration kTick = absl::Milliseconds(20);
 // For how long processes that the command leaves behind may still tear down.
-constexpr absl::Duration kAfterglow = absl::Seconds(1);
+constexpr absl::Duration kGracePeriod = absl::Seconds(1);
 constexpr absl::string_view kOutputFile = "output";
 constexpr off_t kOutputKept = 1500;
 
@@ -55,16 +57,39 @@ std::string EndOfFile(const std::string& path) {
   return start == 0 ? text : text.substr(text.find('\n') + 1);
 }
 
-class Run {
+// Adds a process to `hang`. The first one is taken to be its cause.
+void AddWaits(const Activity& activity, sim::Finding& hang) {
+  const ClientProcess* client = activity.client;
+  const std::string program =
+      client != nullptr ? client->name.program : ProgramOf(activity.pid);
+  const std::string task = client != nullptr ? client->Describe() : program;
+  if (hang.waits.empty()) {
+    hang.host = client != nullptr ? client->name.host : "";
+    hang.location = program;
+  }
+  absl::StrAppend(&hang.message, "\n  ", task);
+  absl::string_view separator = " ";
+  for (const auto& [kind, what] : activity.waits) {
+    hang.waits.push_back(
+        {.task = task, .kind = kind, .what = std::string(what)});
+    absl::StrAppend(&hang.message, std::exchange(separator, ", and "),
+                    hang.waits.back().ToString());
+  }
+  if (client != nullptr) {
+    hang.message += "\n    its last calls: " + client->calls.ToString();
+  }
+}
+
+class CommandRun {
  public:
-  Run(const RunRequest& request, const RunDirectory& directory)
+  CommandRun(const RunRequest& request, const RunDirectory& directory)
       : request_(request),
         directory_(directory),
-        simulation_(request, directory, deaths_) {
+        simulation_(request, directory, crashes_) {
     sigprocmask(SIG_SETMASK, nullptr, &signal_mask_);
   }
-  ~Run() {
-    keeper_.reset();
+  ~CommandRun() {
+    subreaper_.reset();
     // One that came too late for the command must not end the runner instead.
     while (signals_.valid() && ForwardSignal()) {
     }
@@ -81,7 +106,9 @@ class Run {
       if (!Over() && !outcome_.exit_status) LookForHang(RealTime() >= deadline);
     }
     NoteDeaths();
-    if (keeper_lost_) return absl::AbortedError("the run's keeper was killed");
+    if (subreaper_lost_)
+      return absl::AbortedError("the run's subreaper was killed");
+    CheckExitStatus();
     outcome_.findings = simulation_.world().findings();
     outcome_.log = simulation_.log();
     if (request_.cell)
@@ -107,16 +134,16 @@ class Run {
     }
     notices_ = Fd(open(directory_.PathOf(dropin::kNoticeFile).c_str(),
                        O_RDONLY | O_CLOEXEC));
-    auto keeper = Keeper::Start(
+    auto subreaper = Subreaper::Start(
         {.command = request_.command,
          .environment = directory_.Environment(),
          .directory = directory_.path(),
          .output = request_.cell ? directory_.PathOf(kOutputFile) : "",
          .signal_mask = signal_mask_});
-    if (!keeper.ok()) return keeper.status();
-    keeper_ = *std::move(keeper);
-    simulation_.AdmitBelow(keeper_->pid());
-    server.Watch(keeper_->fd(), [this] { OnEnding(); });
+    if (!subreaper.ok()) return subreaper.status();
+    subreaper_ = *std::move(subreaper);
+    simulation_.AdmitBelow(subreaper_->pid());
+    server.Watch(subreaper_->fd(), [this] { OnChildExit(); });
     // The runner holds two descriptors for each channel of each client.
     rlimit files = {};
     if (!request_.cell && getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -129,7 +156,7 @@ class Run {
   bool Over() {
     return stop_ ||
            (outcome_.exit_status && (simulation_.server().sessions().empty() ||
-                                     RealTime() > ended_at_ + kAfterglow));
+                                     RealTime() > ended_at_ + kGracePeriod));
   }
 
   bool ForwardSignal() {
@@ -137,28 +164,29 @@ class Run {
     if (read(signals_.get(), &info, sizeof(info)) <= 0) return false;
     const int signal = static_cast<int>(info.ssi_signo);
     if (static_cast<pid_t>(info.ssi_pid) == getpid()) return true;
-    deaths_.NoteSent(signal);
+    crashes_.NoteSent(signal);
     // A terminal signals the whole foreground group, the command too.
-    if (info.ssi_code != SI_KERNEL && keeper_ && !outcome_.exit_status) {
-      kill(keeper_->command(), signal);
+    if (info.ssi_code != SI_KERNEL && subreaper_ && !outcome_.exit_status) {
+      kill(subreaper_->command(), signal);
     }
     return true;
   }
 
   // ---- Deaths.
 
-  void OnEnding() {
-    const std::optional<Ending> ending = keeper_->Read();
-    if (!ending) {
-      stop_ = keeper_lost_ = true;
+  void OnChildExit() {
+    const std::optional<ChildExit> child = subreaper_->Read();
+    if (!child) {
+      stop_ = subreaper_lost_ = true;
       return;
     }
-    const int status = ending->wait_status;
-    const bool is_command = ending->pid == keeper_->command();
+    const int status = child->wait_status;
+    const bool is_command = child->pid == subreaper_->command();
     if (WIFSIGNALED(status)) {
       NoteDeaths();
-      Died(ending->pid, WTERMSIG(status),
-           is_command ? request_.command[0] : "a process in the background");
+      Died(child->pid, WTERMSIG(status),
+           is_command ? request_.command[0] : "a process in the background",
+           is_command ? request_.command[0] : "");
     }
     if (!is_command) return;
     outcome_.exit_status =
@@ -176,29 +204,45 @@ class Run {
       if (notice.kind == dropin::Notice::kDied) {
         died.push_back(notice);
       } else {
-        deaths_.NoteSent(notice.signal);
+        crashes_.NoteSent(notice.signal);
       }
     }
     // For a parent that cannot tell, such as one that is linked statically.
     for (auto& [pid, client] : simulation_.clients()) {
       if (client.session != nullptr || !client.pidfd.valid()) continue;
       const std::optional<int> status = WaitStatusOf(client.pidfd);
-      if (status && WIFSIGNALED(*status)) Died(pid, WTERMSIG(*status), "");
+      if (status && WIFSIGNALED(*status)) Died(pid, WTERMSIG(*status), "", "");
       if (status || kill(pid, 0) != 0) client.pidfd = Fd();
     }
     for (const dropin::Notice& death : died) {
       Died(death.pid, death.signal,
-           absl::StrCat("a child of ", death.writer.data()));
+           absl::StrCat("a child of ", death.writer.data()),
+           death.writer.data());
     }
   }
 
-  void Died(pid_t pid, int signal, const std::string& who) {
+  void Died(pid_t pid, int signal, const std::string& who,
+            const std::string& program) {
     const auto known = simulation_.clients().find(pid);
-    const Client* client =
+    const ClientProcess* client =
         known == simulation_.clients().end() ? nullptr : &known->second;
-    if (auto crash = deaths_.Judge(pid, signal, client, who)) {
+    if (auto crash = crashes_.Classify(pid, signal, client, who, program)) {
       simulation_.world().Report(*std::move(crash));
     }
+  }
+
+  void CheckExitStatus() {
+    const int status = outcome_.exit_status.value_or(0);
+    const std::set<int>& handled = request_.handled_exits;
+    if (status == 0 || handled.empty() || handled.contains(status) ||
+        !simulation_.world().findings().empty()) {
+      return;
+    }
+    simulation_.world().Report(
+        {.message = absl::StrCat("the command exited with status ", status,
+                                 ", which is not handled"),
+         .check = "exit",
+         .code = status});
   }
 
   // ---- Hangs.
@@ -211,23 +255,21 @@ class Run {
       return;
     }
     const absl::Duration stalled =
-        watch_.Look(keeper_->pid(), simulation_.clients(), RealTime());
+        watch_.Look(subreaper_->pid(), simulation_.clients(), RealTime());
     if (out_of_time) {
-      ReportHang(absl::StrCat("the time limit of ",
-                              absl::FormatDuration(request_.timeout),
-                              " has passed"));
+      ReportHang(sim::HangCause::kTimeLimit);
     } else if (stalled >= request_.patience) {
-      if (MayHaveVisitors() || simulation_.SkipAhead()) {
+      if (MayBeWokenFromOutside() || simulation_.SkipAhead()) {
         watch_.Reset();
       } else {
         outcome_.stalled = true;
-        ReportHang("nothing can make progress");
+        ReportHang(sim::HangCause::kDeadlock);
       }
     }
   }
 
   // Whether something outside the run may yet wake it.
-  bool MayHaveVisitors() const {
+  bool MayBeWokenFromOutside() const {
     if (request_.cell) return false;
     bool waits_for_nic = false;
     for (const Activity& activity : watch_.activities()) {
@@ -237,10 +279,10 @@ class Run {
     return !waits_for_nic;
   }
 
-  bool Deserted() const {
+  bool OnlyServersAreLeft() const {
     bool any = false;
     for (const Activity& activity : watch_.activities()) {
-      const Client* client = activity.client;
+      const ClientProcess* client = activity.client;
       const bool awaits =
           activity.accepts ||
           (client != nullptr && simulation_.AwaitsFirstPeer(*client));
@@ -251,36 +293,26 @@ class Run {
     return any;
   }
 
-  void ReportHang(std::string message) {
-    if (request_.cell && Deserted()) {
-      stop_ = outcome_.deserted = true;
+  void ReportHang(sim::HangCause cause) {
+    if (request_.cell && OnlyServersAreLeft()) {
+      stop_ = outcome_.only_servers_left = true;
       return;
     }
-    sim::Finding hang = {.kind = sim::FindingKind::kHang,
-                         .message = std::move(message)};
-    std::vector<std::string> others;
-    for (const Activity& activity : watch_.activities()) {
-      const Client* client = activity.client;
-      if (client == nullptr) {
-        others.push_back(absl::StrCat("\n  ", ProgramOf(activity.pid), " ",
-                                      activity.description));
-        continue;
+    sim::Finding hang = sim::HangFinding(cause, request_.timeout);
+    for (const bool joined : {true, false}) {
+      for (const Activity& activity : watch_.activities()) {
+        if ((activity.client != nullptr) == joined) AddWaits(activity, hang);
       }
-      if (hang.host.empty()) hang.host = client->name.host;
-      absl::StrAppend(&hang.message, "\n  ", client->Describe(), " ",
-                      activity.description,
-                      "\n    its last calls: ", client->calls.ToString());
     }
-    for (const std::string& line : others) hang.message += line;
     simulation_.world().Report(std::move(hang));
   }
 
   const RunRequest& request_;
   const RunDirectory& directory_;
-  Deaths deaths_;
+  CrashDetector crashes_;
   Simulation simulation_;
   StallWatch watch_;
-  std::unique_ptr<Keeper> keeper_;
+  std::unique_ptr<Subreaper> subreaper_;
   sigset_t signal_mask_ = {};
   Fd signals_;
   Fd notices_;
@@ -288,7 +320,7 @@ class Run {
   absl::Duration ended_at_;
   uint64_t progress_ = 0;
   bool stop_ = false;
-  bool keeper_lost_ = false;
+  bool subreaper_lost_ = false;
 };
 
 }  // namespace
@@ -296,7 +328,7 @@ class Run {
 absl::StatusOr<RunOutcome> RunCommand(const RunRequest& request) {
   const auto directory = RunDirectory::Create(request.hardware);
   if (!directory.ok()) return directory.status();
-  return Run(request, **directory).ToTheEnd();
+  return CommandRun(request, **directory).ToTheEnd();
 }
 
 }  // namespace faultline::runner

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -22,10 +23,14 @@ struct RunRequest {
   bool hardware = false;
   bool leaks = false;
   bool log_sites = false;
+  // Unless this is empty, an exit status that is neither 0 nor in it is a
+  // finding.
+  std::set<int> handled_exits = {};
   FileTraceWriter* trace = nullptr;  // Not owned.
 
-  // A cell of a search has no terminal, signals or visitors, and stops at its
-  // first finding. Otherwise the command shares the runner's.
+  // A cell of a search has no terminal, gets no signal or connection from
+  // outside, and stops at its first finding. Otherwise the command shares the
+  // runner's.
   bool cell = false;
   absl::Duration timeout = absl::InfiniteDuration();
   // For how long every process must be stalled before the simulator's clock
@@ -43,7 +48,7 @@ struct RunOutcome {
   bool stalled = false;  // A hang was found before the time limit.
   // A cell was stopped because only servers were left, waiting for their first
   // peer. That is no hang of theirs.
-  bool deserted = false;
+  bool only_servers_left = false;
   std::string output;  // The end of a cell's.
 };
 

@@ -9,10 +9,10 @@
 
 #include <array>
 #include <cerrno>
-#include <climits>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
+#include <filesystem>
+#include <system_error>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -29,9 +29,8 @@ constexpr absl::string_view kViewLibrary = "libfaultline_view.so";
 
 // Empty if there is no such file.
 std::string RealPath(const std::string& path) {
-  std::array<char, PATH_MAX> resolved = {};
-  return realpath(path.c_str(), resolved.data()) == nullptr ? ""
-                                                            : resolved.data();
+  std::error_code error;
+  return std::filesystem::canonical(path, error);
 }
 
 absl::StatusOr<std::string> FindLibraries() {
@@ -117,12 +116,9 @@ std::string RunDirectory::PathOf(absl::string_view name) const {
 }
 
 std::string RunDirectory::Prepare(absl::string_view name) const {
-  std::string path = PathOf(name);
-  if (access(path.substr(0, path.rfind('/')).c_str(), F_OK) == 0) return path;
-  for (size_t slash = path.find('/', path_.size() + 1); slash != path.npos;
-       slash = path.find('/', slash + 1)) {
-    mkdir(path.substr(0, slash).c_str(), 0700);
-  }
+  const std::filesystem::path path = PathOf(name);
+  std::error_code error;  // Making the file itself then fails too.
+  std::filesystem::create_directories(path.parent_path(), error);
   return path;
 }
 

@@ -137,25 +137,25 @@ absl::Status Simulation::Admit(pid_t pid, const std::string& host) {
 }
 
 void Simulation::OnJoin(Session& session) {
-  Client& client = clients_[session.pid] = {
+  ClientProcess& client = clients_[session.pid] = {
       .name = {session.host, session.process, session.program},
       .session = &session,
       .pidfd = OpenPidfd(session.pid)};
   client.party = applied_->AddProcess(client.Describe(), client.name);
   verbs_->Join(session, client.Describe());
   if (world().host(session.host).crashed()) {
-    deaths_.Excuse(session.pid);
+    crashes_.ExpectDeath(session.pid);
     kill(session.pid, SIGKILL);
   }
 }
 
 void Simulation::OnLeave(Session& session) {
   ++calls_;
-  Client& client = clients_.at(session.pid);
+  ClientProcess& client = clients_.at(session.pid);
   client.session = nullptr;
   if (session.mailbox->sanitizer_reported) {
-    deaths_.Excuse(session.pid);
-    world().Report(CrashOf(client, "was stopped by a sanitizer's report"));
+    crashes_.ExpectDeath(session.pid);
+    world().Report(CrashOf(client, /*signal=*/0));
   }
   const bool report_leaks = request_.leaks && session.mailbox->exiting;
   verbs_->Leave(session, report_leaks);
@@ -165,7 +165,7 @@ void Simulation::OnLeave(Session& session) {
 void Simulation::OnCall(Session& session) {
   ++calls_;
   ClientMailbox& mailbox = *session.mailbox;
-  Client& client = clients_.at(session.pid);
+  ClientProcess& client = clients_.at(session.pid);
   verbs_->NoteUnmapped(session);
   if (const absl::Duration now = Now(); now > world().now()) {
     world().RunUntil(now);
@@ -195,7 +195,7 @@ int Simulation::ServeCm(Session& session) {
   return error;
 }
 
-void Simulation::ServeReport(Client& client, ClientMailbox& mailbox) {
+void Simulation::ServeReport(ClientProcess& client, ClientMailbox& mailbox) {
   const auto& arguments = mailbox.arguments;
   const auto text = [&arguments](size_t at) {
     return absl::string_view(FromWord<char*>(arguments[at]), arguments[at + 1]);
@@ -244,7 +244,7 @@ void Simulation::ServeReport(Client& client, ClientMailbox& mailbox) {
 
 sim::remote::CmEventFate Simulation::FateOf(const Session& receiver,
                                             rdma_cm_event_type type) {
-  const Client& client = clients_.at(receiver.pid);
+  const ClientProcess& client = clients_.at(receiver.pid);
   const faults::Occurrence occurrence = {.stage = faults::FaultStage::kCmEvent,
                                          .where = faults::Noun::kCmEvent,
                                          .type = type};
@@ -298,7 +298,7 @@ void Simulation::CarryOutActions() {
     for (const auto& session : server_->sessions()) {
       if (rule.effect.action == faults::Action::kCrash &&
           session->host == firing.host) {
-        deaths_.Excuse(session->pid);
+        crashes_.ExpectDeath(session->pid);
         kill(session->pid, SIGKILL);
       }
     }

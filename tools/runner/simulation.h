@@ -31,8 +31,8 @@ class Simulation final : private sim::remote::Server::Handler,
                          private faults::InjectorObserver {
  public:
   Simulation(const RunRequest& request, const RunDirectory& directory,
-             Deaths& deaths)
-      : request_(request), directory_(directory), deaths_(deaths) {}
+             CrashDetector& crashes)
+      : request_(request), directory_(directory), crashes_(crashes) {}
 
   absl::Status Start();
   // Only the descendants of `root` may join.
@@ -48,7 +48,7 @@ class Simulation final : private sim::remote::Server::Handler,
   absl::Duration Now() const;
   // Changes whenever a client calls, or is shown something.
   uint64_t progress() const;
-  bool AwaitsFirstPeer(const Client& client) const {
+  bool AwaitsFirstPeer(const ClientProcess& client) const {
     return cm_->AwaitsFirstPeer(*client.session);
   }
 
@@ -56,7 +56,7 @@ class Simulation final : private sim::remote::Server::Handler,
   sim::World& world() { return applied_->world(); }
   faults::FaultLog log() { return applied_->log(); }
   // By process id; those that have left too.
-  std::map<pid_t, Client>& clients() { return clients_; }
+  std::map<pid_t, ClientProcess>& clients() { return clients_; }
 
  private:
   absl::Status Admit(pid_t pid, const std::string& host) override;
@@ -67,7 +67,7 @@ class Simulation final : private sim::remote::Server::Handler,
   void OnFiring(const faults::Firing& firing) override;
 
   int ServeCm(sim::remote::Session& session);
-  void ServeReport(Client& client, sim::remote::ClientMailbox& mailbox);
+  void ServeReport(ClientProcess& client, sim::remote::ClientMailbox& mailbox);
   sim::remote::CmEventFate FateOf(const sim::remote::Session& receiver,
                                   rdma_cm_event_type type);
   void CarryOutActions();
@@ -75,14 +75,14 @@ class Simulation final : private sim::remote::Server::Handler,
 
   const RunRequest& request_;
   const RunDirectory& directory_;
-  Deaths& deaths_;
+  CrashDetector& crashes_;
   pid_t root_ = 0;
   // The world goes first: its processes' memory belongs to the server.
   std::unique_ptr<sim::remote::Server> server_;
   std::unique_ptr<faults::AppliedPlan> applied_;
   std::optional<sim::remote::VerbsService> verbs_;
   std::optional<sim::remote::CmService> cm_;
-  std::map<pid_t, Client> clients_;
+  std::map<pid_t, ClientProcess> clients_;
   std::set<std::string> shown_hosts_;
   std::set<size_t> moments_;             // The named rules that have fired.
   std::vector<faults::Firing> actions_;  // Of `at` rules, not yet followed up.

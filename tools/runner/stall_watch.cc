@@ -1,21 +1,19 @@
 #include "tools/runner/stall_watch.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
-
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 
 namespace faultline::runner {
 namespace {
+
+using sim::WaitKind;
 
 // A thread that polls less often than this, for each sleep or each 10 ms of CPU
 // time, is doing something else in between.
 constexpr uint64_t kLeastPollsPerSleep = 32;
 constexpr uint64_t kLeastPollsPerTick = 500;
 
-uint64_t EmptyPollsOf(const Client* client, pid_t thread) {
+uint64_t EmptyPollsOf(const ClientProcess* client, pid_t thread) {
   if (client == nullptr) return 0;
   const auto& pollers = client->session->mailbox->pollers;
   const auto& poller = pollers[static_cast<size_t>(thread) % pollers.size()];
@@ -24,10 +22,13 @@ uint64_t EmptyPollsOf(const Client* client, pid_t thread) {
 
 }  // namespace
 
-Activity StallWatch::LookAt(pid_t pid, const Client* client,
+Activity StallWatch::LookAt(pid_t pid, const ClientProcess* client,
                             std::map<pid_t, Sample>& samples) const {
   Activity activity = {.pid = pid, .client = client};
-  std::set<std::string> doings;
+  const bool awaits_event =
+      client != nullptr && client->session->mailbox->blocked_threads > 0;
+  bool spins = false;
+  bool in_poll = false;
   for (const ThreadState& state : ThreadsOf(pid)) {
     if (state.ended) continue;
     const Sample& now =
@@ -39,45 +40,40 @@ Activity StallWatch::LookAt(pid_t pid, const Client* client,
     const uint64_t ticks = state.cpu_ticks - then.state.cpu_ticks;
     bool stalled = false;
     if (polls > 0) {
-      activity.polls = true;
-      doings.insert("polls an empty CQ");
+      spins = true;
+      activity.waits.emplace(WaitKind::kEmptyCqs, "");
       stalled = polls >= sleeps * kLeastPollsPerSleep &&
                 polls >= ticks * kLeastPollsPerTick;
-    } else if (!state.waits_in.empty()) {
-      activity.accepts = activity.accepts || state.waits_in == "accept";
-      activity.reads_input = activity.reads_input || state.waits_on_input;
-      doings.insert(absl::StrCat("is blocked in ", state.waits_in));
+    } else if (state.blocked_on != BlockedOn::kNothing) {
+      activity.accepts |= state.blocked_on == BlockedOn::kConnection;
+      activity.reads_input |= state.blocked_on == BlockedOn::kStandardInput;
+      in_poll |= state.blocked_on == BlockedOn::kPoll;
+      // The drop-in waits for an event on a socket.
+      if (!awaits_event || state.blocked_on != BlockedOn::kSocket) {
+        activity.waits.emplace(WaitKind::kSystemCall, state.call);
+      }
       stalled = sleeps == 0;
     } else {
-      doings.insert("runs or sleeps");
+      activity.waits.emplace(WaitKind::kRunning, "");
     }
     activity.stalled = activity.stalled && stalled;
   }
   if (client != nullptr) {
-    sim::remote::ClientMailbox& mailbox = *client->session->mailbox;
-    const bool read_clock = mailbox.read_clock.exchange(false);
-    const bool awaits_event = mailbox.blocked_threads > 0;
-    if (awaits_event) {
-      doings.erase("is blocked in recv");
-      doings.insert("waits for an event");
-    }
-    if (!client->hung_by.empty()) {
-      doings.insert(absl::StrCat("hangs in `", client->hung_by, "`"));
-    }
+    const bool read_clock =
+        client->session->mailbox->read_clock.exchange(false);
+    const bool hung = !client->hung_by.empty();
+    if (awaits_event) activity.waits.emplace(WaitKind::kChannelEvent, "");
+    if (hung) activity.waits.emplace(WaitKind::kHungCall, client->hung_by);
     // In poll or epoll_wait, it may be waiting for a channel.
-    activity.waits_for_nic = activity.polls || awaits_event ||
-                             !client->hung_by.empty() ||
-                             doings.contains("is blocked in poll") ||
-                             doings.contains("is blocked in epoll_wait");
-    activity.stalled = activity.stalled && !(activity.polls && read_clock) &&
-                       !MayHaveTimer(pid);
+    activity.waits_for_nic = spins || awaits_event || hung || in_poll;
+    activity.stalled =
+        activity.stalled && !(spins && read_clock) && !MayHaveTimer(pid);
   }
-  activity.description = absl::StrJoin(doings, ", and ");
   return activity;
 }
 
 absl::Duration StallWatch::Look(pid_t root,
-                                const std::map<pid_t, Client>& clients,
+                                const std::map<pid_t, ClientProcess>& clients,
                                 absl::Duration now) {
   std::map<pid_t, Sample> samples;
   bool stalled = true;
@@ -87,7 +83,7 @@ absl::Duration StallWatch::Look(pid_t root,
     const bool joined =
         known != clients.end() && known->second.session != nullptr;
     Activity activity = LookAt(pid, joined ? &known->second : nullptr, samples);
-    if (activity.description.empty()) continue;
+    if (activity.waits.empty()) continue;
     stalled = stalled && activity.stalled;
     activities_.push_back(std::move(activity));
   }

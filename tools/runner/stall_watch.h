@@ -7,25 +7,28 @@
 
 #include <cstdint>
 #include <map>
-#include <string>
+#include <set>
+#include <utility>
 #include <vector>
 
+#include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "tools/runner/clients.h"
 #include "tools/runner/process_tree.h"
+#include "verbs_sim/world/finding.h"
 
 namespace faultline::runner {
 
 // What one process is doing.
 struct Activity {
   pid_t pid = 0;
-  const Client* client = nullptr;  // Null unless it is in the run now.
+  const ClientProcess* client = nullptr;  // Null unless it is in the run now.
   bool stalled = true;
-  bool polls = false;
   bool accepts = false;
   bool reads_input = false;
   bool waits_for_nic = false;  // In a poll, for an event, or by the plan.
-  std::string description;     // "polls an empty CQ, and is blocked in read"
+  // Of its threads, each once, as TaskWait's `kind` and `what`.
+  std::set<std::pair<sim::WaitKind, absl::string_view>> waits;
 };
 
 class StallWatch {
@@ -35,7 +38,7 @@ class StallWatch {
 
   // Looks at every process below `root`. Returns for how long all of them have
   // been stalled: zero at the first look, and whenever one is not.
-  absl::Duration Look(pid_t root, const std::map<pid_t, Client>& clients,
+  absl::Duration Look(pid_t root, const std::map<pid_t, ClientProcess>& clients,
                       absl::Duration now);
 
   // As of the latest look.
@@ -47,7 +50,7 @@ class StallWatch {
     uint64_t empty_polls = 0;
   };
 
-  Activity LookAt(pid_t pid, const Client* client,
+  Activity LookAt(pid_t pid, const ClientProcess* client,
                   std::map<pid_t, Sample>& samples) const;
 
   std::map<pid_t, Sample> before_;  // By thread, from the start of the stall.

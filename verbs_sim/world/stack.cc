@@ -19,7 +19,7 @@ namespace {
 constexpr size_t kGuardBytes = size_t{64} << 10;
 constexpr size_t kMaxPooled = 256;
 
-struct Pool {
+struct StackPool {
   struct Spare {
     char* bottom;
     size_t size;
@@ -28,13 +28,13 @@ struct Pool {
   std::vector<Spare> spares;
 };
 
-Pool& ThePool() {
-  static Pool* const pool = new Pool;
+StackPool& ThePool() {
+  static StackPool* const pool = new StackPool;
   return *pool;
 }
 
 char* TakeFromPool(size_t size) {
-  Pool& pool = ThePool();
+  StackPool& pool = ThePool();
   std::lock_guard lock(pool.mutex);
   for (auto spare = pool.spares.rbegin(); spare != pool.spares.rend();
        ++spare) {
@@ -48,7 +48,7 @@ char* TakeFromPool(size_t size) {
 }
 
 bool ReturnToPool(char* bottom, size_t size) {
-  Pool& pool = ThePool();
+  StackPool& pool = ThePool();
   std::lock_guard lock(pool.mutex);
   if (pool.spares.size() == kMaxPooled) return false;
   pool.spares.push_back({bottom, size});

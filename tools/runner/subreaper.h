@@ -1,10 +1,10 @@
 // Starts a command, and sees to it that nothing outlives the run.
 //
-// The command is the child of a small process, the keeper, which adopts every
-// orphan below it. When the runner is done, or dies, the keeper kills them all
-// and removes the run's directory.
-#ifndef FAULTLINE_TOOLS_RUNNER_KEEPER_H_
-#define FAULTLINE_TOOLS_RUNNER_KEEPER_H_
+// The command is the child of a small process, the subreaper, which adopts
+// every orphan below it. When the runner is done, or dies, the subreaper kills
+// them all and removes the run's directory.
+#ifndef FAULTLINE_TOOLS_RUNNER_SUBREAPER_H_
+#define FAULTLINE_TOOLS_RUNNER_SUBREAPER_H_
 
 #include <sys/types.h>
 
@@ -29,34 +29,35 @@ struct Launch {
   sigset_t signal_mask = {};
 };
 
-// How a child of the keeper ended: the command, or an orphan.
-struct Ending {
+// How a child of the subreaper ended: the command, or an orphan.
+struct ChildExit {
   pid_t pid = 0;
   int wait_status = 0;
 };
 
-class Keeper {
+class Subreaper {
  public:
   // Forks, so the process must have no other threads.
-  static absl::StatusOr<std::unique_ptr<Keeper>> Start(const Launch& launch);
+  static absl::StatusOr<std::unique_ptr<Subreaper>> Start(const Launch& launch);
   // Returns once every process is gone.
-  ~Keeper();
+  ~Subreaper();
 
   pid_t pid() const { return pid_; }
   pid_t command() const { return command_; }
 
-  // Readable when Read has something. Nothing means that the keeper was killed.
-  int fd() const { return line_.get(); }
-  std::optional<Ending> Read();
+  // Readable when Read has something. Nothing means that the subreaper was
+  // killed.
+  int fd() const { return socket_.get(); }
+  std::optional<ChildExit> Read();
 
  private:
-  Keeper() = default;
+  Subreaper() = default;
 
   pid_t pid_ = 0;
   pid_t command_ = 0;
-  sim::remote::Fd line_;
+  sim::remote::Fd socket_;
 };
 
 }  // namespace faultline::runner
 
-#endif  // FAULTLINE_TOOLS_RUNNER_KEEPER_H_
+#endif  // FAULTLINE_TOOLS_RUNNER_SUBREAPER_H_

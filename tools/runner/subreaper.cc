@@ -1,4 +1,4 @@
-#include "tools/runner/keeper.h"
+#include "tools/runner/subreaper.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -22,14 +22,14 @@ namespace {
 
 using sim::remote::Fd;
 
-// The keeper's first message.
+// The subreaper's first message.
 struct Started {
   pid_t command = 0;
   int error = 0;
 };
 
 // Returns only if it fails, with errno set.
-void Become(const Launch& launch) {
+void Exec(const Launch& launch) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (!launch.output.empty()) {
     setsid();
@@ -57,7 +57,7 @@ Started StartCommand(const Launch& launch) {
   const Fd failure(ends[0]);
   Started started = {.command = fork()};
   if (started.command == 0) {
-    Become(launch);
+    Exec(launch);
     const int error = errno;
     _exit(write(ends[1], &error, sizeof(error)) > 0 ? 127 : 126);
   }
@@ -78,16 +78,16 @@ void KillDescendants() {
   } while (waitpid(-1, nullptr, 0) > 0);
 }
 
-void RelayEndings(int line) {
-  sigset_t child = {};
-  sigemptyset(&child);
-  sigaddset(&child, SIGCHLD);
-  std::array<pollfd, 2> waits = {pollfd{line, POLLIN, 0},
-                                 pollfd{signalfd(-1, &child, 0), POLLIN, 0}};
+void RelayExits(int socket) {
+  sigset_t sigchld = {};
+  sigemptyset(&sigchld);
+  sigaddset(&sigchld, SIGCHLD);
+  std::array<pollfd, 2> waits = {pollfd{socket, POLLIN, 0},
+                                 pollfd{signalfd(-1, &sigchld, 0), POLLIN, 0}};
   for (;;) {
-    Ending ending;
-    while ((ending.pid = waitpid(-1, &ending.wait_status, WNOHANG)) > 0) {
-      send(line, &ending, sizeof(ending), MSG_NOSIGNAL);
+    ChildExit child;
+    while ((child.pid = waitpid(-1, &child.wait_status, WNOHANG)) > 0) {
+      send(socket, &child, sizeof(child), MSG_NOSIGNAL);
     }
     if (poll(waits.data(), waits.size(), -1) < 0) continue;
     signalfd_siginfo taken = {};
@@ -97,21 +97,21 @@ void RelayEndings(int line) {
   }
 }
 
-[[noreturn]] void Keep(const Launch& launch, int line) {
+[[noreturn]] void RunSubreaper(const Launch& launch, int socket) {
   sigset_t all = {};
   sigfillset(&all);
   sigprocmask(SIG_SETMASK, &all, nullptr);
   std::signal(SIGCHLD, SIG_DFL);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  prctl(PR_SET_NAME, "run-keeper");
+  prctl(PR_SET_NAME, "run-subreaper");
   const Started started = StartCommand(launch);
-  // The command stays in the terminal's foreground; the keeper must survive a
-  // signal to that group. It holds nothing open that another may wait on.
+  // The command stays in the terminal's foreground; the subreaper must survive
+  // a signal to that group. It holds nothing open that another may wait on.
   setpgid(0, 0);
-  dup2(line, 0);
+  dup2(socket, 0);
   closefrom(1);
   send(0, &started, sizeof(started), MSG_NOSIGNAL);
-  RelayEndings(0);
+  RelayExits(0);
   KillDescendants();
   RemoveTree(launch.directory);
   _exit(0);
@@ -119,40 +119,41 @@ void RelayEndings(int line) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Keeper>> Keeper::Start(const Launch& launch) {
+absl::StatusOr<std::unique_ptr<Subreaper>> Subreaper::Start(
+    const Launch& launch) {
   std::array<int, 2> ends = {};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return sim::remote::SystemError("make a socket");
   }
-  std::unique_ptr<Keeper> keeper(new Keeper);
-  keeper->line_ = Fd(ends[0]);
+  std::unique_ptr<Subreaper> subreaper(new Subreaper);
+  subreaper->socket_ = Fd(ends[0]);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  keeper->pid_ = fork();
-  if (keeper->pid_ == 0) Keep(launch, ends[1]);
-  Started started = {.error = keeper->pid_ < 0 ? errno : ECHILD};
+  subreaper->pid_ = fork();
+  if (subreaper->pid_ == 0) RunSubreaper(launch, ends[1]);
+  Started started = {.error = subreaper->pid_ < 0 ? errno : ECHILD};
   close(ends[1]);
   TEMP_FAILURE_RETRY(recv(ends[0], &started, sizeof(started), 0));
   if (started.error != 0) {
     errno = started.error;
     return sim::remote::SystemError(absl::StrCat("run ", launch.command[0]));
   }
-  keeper->command_ = started.command;
-  return keeper;
+  subreaper->command_ = started.command;
+  return subreaper;
 }
 
-Keeper::~Keeper() {
-  line_ = Fd();
+Subreaper::~Subreaper() {
+  socket_ = Fd();
   int status = 0;
   if (pid_ > 0) TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));
   if (WIFSIGNALED(status)) KillDescendants();  // They have come to the runner.
 }
 
-std::optional<Ending> Keeper::Read() {
-  Ending ending;
-  if (TEMP_FAILURE_RETRY(recv(line_.get(), &ending, sizeof(ending), 0)) <= 0) {
+std::optional<ChildExit> Subreaper::Read() {
+  ChildExit child;
+  if (TEMP_FAILURE_RETRY(recv(socket_.get(), &child, sizeof(child), 0)) <= 0) {
     return std::nullopt;
   }
-  return ending;
+  return child;
 }
 
 }  // namespace faultline::runner
