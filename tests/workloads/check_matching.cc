@@ -110,12 +110,30 @@ class MatchingCheck {
     return false;
   }
 
+  // Whether the connection that lost the message came and went while the
+  // receiver was still reconnecting. To it, that is all one failure.
+  bool IsOneOutage(const Operation& failed, const Operation& lost) const {
+    if (failed.end == kNone) return false;
+    const auto next = [&](int end, EndpointState state, Tick after) {
+      for (const End::Change& change : history_.ends[end].changes) {
+        if (change.state == state && change.tick > after) return change.tick;
+      }
+      return kNever;
+    };
+    const bool was_reconnecting = next(failed.end, EndpointState::kReconnecting,
+                                       failed.started) < failed.ended;
+    return was_reconnecting &&
+           next(lost.end, EndpointState::kReconnecting, lost.started) <
+               next(failed.end, EndpointState::kReady, failed.ended);
+  }
+
   bool WasTold(const Operation& lost, const Operation& receive) {
     const bool tag_known = untaken_[lost.end] <= kMostLossesByTag;
     return std::ranges::any_of(
         facts_.LossesToldAt(receive.host), [&](const Operation* failed) {
           return facts_.Faces(*failed, lost.end) &&
-                 failed->ended > facts_.EarlierConnectionEnded(lost) &&
+                 (failed->ended > facts_.EarlierConnectionEnded(lost) ||
+                  IsOneOutage(*failed, lost)) &&
                  (failed->queued < receive.queued ||
                   ToldAt(*failed) < receive.ended) &&
                  (tag_known

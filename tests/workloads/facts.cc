@@ -82,12 +82,13 @@ bool Facts::Faces(int end, int sender) const {
          (SessionOf(end) == SessionOf(sender) || SessionOf(end) == kNone);
 }
 
-// A QP that cannot be stopped takes messages after its handshake was given up.
+// A fault or a Close can end an endpoint before its messages are noticed.
 bool Facts::Faces(int host, EndpointId source, int sender) const {
   const int end = EndOf(host, source);
   if (end != kNone) return Faces(end, sender);
   return source != EndpointId{} && PeerOf(sender) == host &&
-         history_.hosts[host].disturbance.stuck_qps;
+         (history_.hosts[host].disturbance.any ||
+          history_.hosts[host].closing != kNever);
 }
 
 bool Facts::Faces(const Operation& receive, int sender) const {
