@@ -128,5 +128,26 @@ TEST(Fencing, AListenerThatDoesNotReconnectStillFencesItsOldEndpoint) {
       cluster.Until([&] { return ends.dialed.info().generation == 2; }));
 }
 
+TEST(Fencing, ALateEventOfARearmedQpDoesNotFailItsNextConnection) {
+  Cluster cluster("event host=b type=QP_ACCESS_ERR nth=1 -> delay 2s");
+  ContextOptions options = Reconnecting();
+  options.connections.rearm_queue_pairs = true;
+  cluster.Open("a", options);
+  Context& b = cluster.Open("b", options);
+  Ends ends = cluster.Connect("a", "b");
+  Exposed& exposed = cluster.Expose("b", 64);
+  const RemoteKey key = exposed.Key();
+  Answer& revoked = cluster.Make<Answer>();
+  exposed.region.Revoke(revoked.callback());
+  ASSERT_TRUE(cluster.Until([&] { return revoked.ok(); }));
+  ASSERT_FALSE(cluster.Put(ends.dialed, key, "late").status.ok());
+  ASSERT_TRUE(cluster.Reconnects(ends, 2));
+  ASSERT_GT(b.counters()->rearmed_queue_pairs.value(), 0);
+
+  cluster.RunFor(absl::Seconds(3));
+  EXPECT_EQ(ends.accepted.info().state, EndpointState::kReady);
+  EXPECT_EQ(ends.accepted.info().generation, 2U);
+}
+
 }  // namespace
 }  // namespace faultline::promises

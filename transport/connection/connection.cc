@@ -141,7 +141,11 @@ void Connection::SetCause(absl::Status cause, FaultSide side,
   Wake();
 }
 
-void Connection::HandleEvent(ibv_event_type type) {
+void Connection::HandleEvent(const ibv_qp* qp, ibv_event_type type) {
+  // Before that, a late event costs only an attempt, which the peer never uses.
+  const bool in_use =
+      set_up_ == SetUp::kActive && state_ < ConnectionState::kDraining;
+  if (in_use && owned_.IsRearmedAndWell(qp)) return;
   if (type == IBV_EVENT_QP_LAST_WQE_REACHED) {
     --last_wqe_events_due_;
     return Wake();

@@ -72,7 +72,7 @@ class Connection final : public Link, public EventHandler {
   void DeviceDown(absl::Status cause);
   // Stops it and gives every operation its result, before returning.
   void ConcludeNow();
-  void HandleEvent(ibv_event_type type);
+  void HandleEvent(const ibv_qp* qp, ibv_event_type type);
 
   // Null to let go.
   void set_owner(ConnectionOwner* owner) { owner_ = owner; }

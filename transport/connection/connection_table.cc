@@ -87,7 +87,7 @@ void ConnectionTable::DeviceDown(Device& device, const absl::Status& cause) {
 
 void ConnectionTable::QpEvent(const ibv_qp* qp, ibv_event_type type) {
   const auto found = by_qp_.find(qp);
-  if (found != by_qp_.end()) found->second->HandleEvent(type);
+  if (found != by_qp_.end()) found->second->HandleEvent(qp, type);
 }
 
 }  // namespace faultline::internal

@@ -42,6 +42,7 @@ void OwnedQps::Plan(QueuePairs& qps, QpSpec spec,
   for (SpareQp& spare : spares) {
     if (!spare.qp || !SameNeeds(spare.request, plan.request)) continue;
     lane.qp = std::exchange(spare.qp, {});
+    lane.rearmed = true;
     plan.qp = lane.qp.get();
     plan.granted = spare.granted;
     table_.RouteEvents(plan.qp, &connection_);
@@ -112,6 +113,18 @@ void OwnedQps::Destroy() {
     });
     lane.qp.reset();
   }
+}
+
+bool OwnedQps::IsRearmedAndWell(const ibv_qp* qp) const {
+  for (const Lane& lane : lanes_) {
+    if (lane.qp.get() != qp || !lane.rearmed) continue;
+    ibv_qp_attr attr = {};
+    ibv_qp_init_attr init = {};
+    return table_.env().verbs.QueryQp(lane.qp.get(), &attr, IBV_QP_STATE,
+                                      &init) == 0 &&
+           attr.qp_state == IBV_QPS_RTS;
+  }
+  return false;
 }
 
 void OwnedQps::Clear() {

@@ -51,6 +51,9 @@ class OwnedQps {
   bool AllowsPsn(size_t lane, Direction direction, uint32_t psn) const {
     return retired_.Allows(lanes_[lane].qp->qp_num, direction, psn);
   }
+  // Whether `qp` served an earlier connection, and is in RTS now. An event
+  // that says otherwise is then the earlier one's.
+  bool IsRearmedAndWell(const ibv_qp* qp) const;
   bool uses_srq(size_t lane) const { return !!lanes_[lane].spec.srq; }
   // Whether each is in ERR or RESET, or gone.
   bool fenced() const { return std::ranges::all_of(lanes_, &Lane::fenced); }
@@ -63,6 +66,7 @@ class OwnedQps {
     QpSpec spec;
     SharedHandle<ibv_qp> qp;
     RetiredIdentities::Slot retired_slot;
+    bool rearmed = false;
     bool fenced = false;
     absl::Status destroy_error;
   };
