@@ -27,12 +27,25 @@ cc_library(
     ],
 )
 
-exports_files(["fabric.h"])
-
-alias(
+cc_library(
     name = "fabric",
-    actual = "//verbs_sim/device:model",
+    srcs = ["fabric.cc"],
+    hdrs = ["fabric.h"],
     visibility = ["//:simulator_and_above"],
+    deps = [
+        "//transport/verbs",
+        "//verbs_sim/fabric",
+        "//verbs_sim/nic",
+        "//verbs_sim/objects",
+        "//verbs_sim/objects:interfaces",
+        "//verbs_sim/os",
+        "//verbs_sim/profile",
+        "//verbs_sim/verbs",
+        "//verbs_sim/wire",
+        "//verbs_sim/world",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/strings",
+    ],
 )
 
 # The ABI and the stand-ins, bound to a World.

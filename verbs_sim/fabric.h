@@ -1,4 +1,6 @@
-// The simulated NICs of a world, and the network between them.
+// The simulated NICs of a world, and the network between them, as the rest of
+// Faultline sees them. Behind it are four folders, each of which uses only
+// those after it: verbs/, nic/, objects/ and fabric/.
 #ifndef FAULTLINE_VERBS_SIM_FABRIC_H_
 #define FAULTLINE_VERBS_SIM_FABRIC_H_
 
@@ -13,9 +15,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "transport/verbs/verbs.h"
+#include "verbs_sim/fabric/counters.h"
+#include "verbs_sim/nic/reach.h"
 #include "verbs_sim/objects/fault_points.h"
 #include "verbs_sim/objects/memory.h"
 #include "verbs_sim/objects/object_info.h"
@@ -28,7 +31,7 @@ namespace faultline::sim {
 class Core;
 class Descriptors;
 namespace nic {
-class Network;
+class Cluster;
 }  // namespace nic
 
 // Some of a host's ports: an empty device, or port 0, means all of them.
@@ -50,25 +53,6 @@ struct PortInfo {
   int gid_index = 0;           // Where `gid` is now.
   ibv_mtu mtu = IBV_MTU_1024;  // The active one.
   bool active = false;
-};
-
-// How a NIC could still touch some bytes. Each is empty, or says how in words.
-struct Reach {
-  // A posted request that can still run names them.
-  std::string posted;
-  // A live key offers them to the peer of a QP that still answers.
-  std::string remote;
-
-  bool any() const { return !posted.empty() || !remote.empty(); }
-};
-
-struct FabricCounters {
-  uint64_t whole_messages = 0;  // Those that travelled as one event.
-  uint64_t packets = 0;
-  uint64_t packets_lost = 0;  // To a fault, a dead link or a partition.
-  uint64_t retransmissions = 0;
-  uint64_t rnr_naks = 0;
-  uint64_t refusals = 0;
 };
 
 // One thread uses a fabric and its tables. `core` must outlive it. No method
@@ -133,7 +117,7 @@ class Fabric final : public SystemInfo {
 
   // ---- Queries.
 
-  // Reports each live object, unless it is excused (see FaultPoints), is on a
+  // Reports each live object, unless it is exempt (see FaultPoints), is on a
   // crashed host, or went with a dead device.
   void ReportLeaks();
   // In the order in which they were made; of every host for kNoHost.
@@ -156,7 +140,7 @@ class Fabric final : public SystemInfo {
                                             absl::string_view path) override;
 
  private:
-  std::unique_ptr<nic::Network> network_;
+  std::unique_ptr<nic::Cluster> cluster_;
 };
 
 }  // namespace faultline::sim

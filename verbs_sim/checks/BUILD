@@ -5,8 +5,6 @@ cc_library(
     srcs = [
         "guarded_access.cc",
         "pinned_pages.cc",
-        "short_copy.cc",
-        "short_copy.h",
     ],
     hdrs = [
         "guarded_access.h",

@@ -14,7 +14,6 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "verbs_sim/checks/short_copy.h"
 
 // Null unless the program runs under ASan, however this file was compiled.
 // NOLINTBEGIN
@@ -31,12 +30,10 @@ namespace faultline::sim::nic {
 namespace {
 
 constinit thread_local sigjmp_buf* recovery_point = nullptr;
-constinit std::atomic<bool> short_copies_ready = false;
 struct sigaction earlier_segv_action;
 struct sigaction earlier_bus_action;
 
 void OnMemoryFault(int signal, siginfo_t* info, void* context) {
-  if (RescueShortCopy(context)) return;
   if (recovery_point != nullptr) siglongjmp(*recovery_point, 1);
   const struct sigaction& earlier =
       signal == SIGSEGV ? earlier_segv_action : earlier_bus_action;
@@ -61,17 +58,13 @@ bool InstallFaultHandler() {
   action.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;
   sigaction(SIGSEGV, &action, &earlier_segv_action);
   sigaction(SIGBUS, &action, &earlier_bus_action);
-  short_copies_ready.store(CanCopyShort(), std::memory_order_release);
   return true;
 }
 
-void EnsureFaultHandler() {
-  [[maybe_unused]] static const bool installed = InstallFaultHandler();
-}
-
+// Runs `access`, and abandons it if it faults.
 template <typename Access>
-[[gnu::noinline]] bool Survives(const Access& access) {
-  EnsureFaultHandler();
+bool Survives(const Access& access) {
+  [[maybe_unused]] static const bool installed = InstallFaultHandler();
   sigjmp_buf point;
   if (sigsetjmp(point, 0) != 0) {
     recovery_point = nullptr;
@@ -99,8 +92,9 @@ void* FirstPoisoned(const void* begin, size_t length) {
   return __asan_region_is_poisoned(const_cast<void*>(begin), length);
 }
 
-[[gnu::noinline]] bool CopyAnyLength(void* to, const void* from,
-                                     size_t length) {
+}  // namespace
+
+bool GuardedCopy(void* to, const void* from, size_t length) {
   if (length == 0) return true;
   if (to == nullptr || from == nullptr ||
       FirstPoisoned(to, length) != nullptr ||
@@ -108,16 +102,6 @@ void* FirstPoisoned(const void* begin, size_t length) {
     return false;
   }
   return Survives([&] { std::memmove(to, from, length); });
-}
-
-}  // namespace
-
-bool GuardedCopy(void* to, const void* from, size_t length) {
-  if (IsShortCopy(length) &&
-      short_copies_ready.load(std::memory_order_acquire)) {
-    return faultline_copy_short(to, from, length);
-  }
-  return CopyAnyLength(to, from, length);
 }
 
 bool IsAccessible(uint64_t address, uint64_t length, bool writable) {

@@ -20,6 +20,11 @@ class OwnMemory final : public Memory {
   bool Write(uint64_t address, const void* from, size_t length) override {
     return nic::GuardedCopy(nic::PointerTo(address), from, length);
   }
+  bool CopyFrom(uint64_t address, Memory& source, uint64_t source_address,
+                size_t length) override {
+    return &source == this &&
+           Write(address, nic::PointerTo(source_address), length);
+  }
 };
 
 }  // namespace

@@ -86,7 +86,7 @@ std::vector<std::string> WordsOf(absl::string_view enumerators) {
 }
 
 // A flag or a choice is stored as the position of its word.
-struct Setting {
+struct SettingRow {
   SettingInfo info;
   uint64_t (*get)(const Profile&);
   void (*set)(Profile&, uint64_t);
@@ -106,7 +106,7 @@ void SetField(Profile& profile, uint64_t value) {
   field = static_cast<std::remove_reference_t<decltype(field)>>(value);
 }
 
-const std::vector<Setting>& Settings() {
+const std::vector<SettingRow>& Settings() {
 #define FAULTLINE_ACCESS(name) \
   GetField<&Profile::name>, SetField<&Profile::name>
 #define FAULTLINE_NUMBER(name, unit, initial, least, most, help) \
@@ -115,7 +115,7 @@ const std::vector<Setting>& Settings() {
   {{#name, help, WordsOf("kOff, kOn")}, FAULTLINE_ACCESS(name)},
 #define FAULTLINE_CHOICE(name, Enum, enumerators, help) \
   {{#name, help, WordsOf(#enumerators)}, FAULTLINE_ACCESS(name)},
-  static const auto& settings = *new std::vector<Setting>{
+  static const auto& settings = *new std::vector<SettingRow>{
       FAULTLINE_SETTINGS(FAULTLINE_NUMBER, FAULTLINE_FLAG, FAULTLINE_CHOICE)};
 #undef FAULTLINE_CHOICE
 #undef FAULTLINE_FLAG
@@ -124,14 +124,14 @@ const std::vector<Setting>& Settings() {
   return settings;
 }
 
-const Setting* FindSetting(absl::string_view key) {
-  for (const Setting& setting : Settings()) {
+const SettingRow* FindSetting(absl::string_view key) {
+  for (const SettingRow& setting : Settings()) {
     if (absl::EqualsIgnoreCase(setting.info.key, key)) return &setting;
   }
   return nullptr;
 }
 
-std::optional<uint64_t> ParseValue(const Setting& setting,
+std::optional<uint64_t> ParseValue(const SettingRow& setting,
                                    absl::string_view text) {
   const std::vector<std::string>& words = setting.info.words;
   for (size_t i = 0; i < words.size(); ++i) {
@@ -146,7 +146,7 @@ std::optional<uint64_t> ParseValue(const Setting& setting,
   return number;
 }
 
-std::string ValidValues(const Setting& setting) {
+std::string ValidValues(const SettingRow& setting) {
   if (!setting.info.words.empty()) {
     return absl::StrCat("one of ", absl::StrJoin(setting.info.words, ", "));
   }
@@ -162,7 +162,7 @@ std::string Quote(absl::string_view text) {
 }  // namespace
 
 absl::Status Profile::Set(absl::string_view key, absl::string_view value) {
-  const Setting* setting = FindSetting(key);
+  const SettingRow* setting = FindSetting(key);
   if (setting == nullptr) {
     return absl::NotFoundError(
         absl::StrCat(Quote(key), " is not a setting of a profile"));
@@ -178,7 +178,7 @@ absl::Status Profile::Set(absl::string_view key, absl::string_view value) {
 }
 
 std::string Profile::Get(absl::string_view key) const {
-  const Setting* setting = FindSetting(key);
+  const SettingRow* setting = FindSetting(key);
   if (setting == nullptr) return "";
   const uint64_t value = setting->get(*this);
   return setting->info.words.empty() ? FormatNumber(value, setting->unit)
@@ -188,7 +188,7 @@ std::string Profile::Get(absl::string_view key) const {
 const std::vector<SettingInfo>& AllSettings() {
   static const auto& all = *[] {
     auto* infos = new std::vector<SettingInfo>;
-    for (const Setting& setting : Settings()) infos->push_back(setting.info);
+    for (const SettingRow& setting : Settings()) infos->push_back(setting.info);
     return infos;
   }();
   return all;

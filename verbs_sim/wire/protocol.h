@@ -4,6 +4,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <bit>
 #include <cstdint>
 
 namespace faultline::sim::nic {
@@ -31,6 +32,11 @@ constexpr bool PkeysMatch(uint16_t a, uint16_t b) {
 // How far `psn` is ahead of `base`; negative if it is behind.
 constexpr int32_t PsnDistance(uint64_t psn, uint64_t base) {
   return static_cast<int32_t>(static_cast<uint32_t>(psn - base) << 8) >> 8;
+}
+
+constexpr uint32_t MtuBytes(int code) { return 128U << code; }
+constexpr ibv_mtu MtuCode(uint64_t bytes) {
+  return static_cast<ibv_mtu>(bytes == 0 ? 0 : std::countr_zero(bytes) - 7);
 }
 
 // An empty message still takes one packet.
@@ -75,8 +81,9 @@ constexpr bool Supports(ibv_qp_type type, ibv_wr_opcode opcode) {
          (FetchesData(opcode) || opcode == IBV_WR_SEND_WITH_INV);
 }
 
-// The acknowledgement header's first byte. An RNR NAK adds its timer code.
-enum Syndrome : uint8_t {
+// The first byte of the ACK extended transport header. An RNR NAK adds its
+// timer code.
+enum AethSyndrome : uint8_t {
   kAck = 0x1f,
   kRnrNak = 0x20,
   kNakSequence = 0x60,

@@ -3,46 +3,39 @@
 #define FAULTLINE_VERBS_SIM_WIRE_RING_H_
 
 #include <algorithm>
+#include <cassert>
 #include <cstdint>
+#include <memory>
 #include <utility>
 
 namespace faultline::sim::nic {
 
 // Slots are recycled, not destroyed, so an element keeps the buffers that its
-// predecessor grew. Append and Next invalidate references.
+// predecessor grew. Append invalidates references.
 template <typename T>
 class Ring {
  public:
-  Ring() = default;
-  Ring(Ring&& other) noexcept { Swap(other); }
-  Ring& operator=(Ring&&) = delete;
-  ~Ring() { delete[] slots_; }
-
   bool empty() const { return size_ == 0; }
   uint32_t size() const { return size_; }
-  bool has_slots() const { return slots_ != nullptr; }
   T& operator[](uint32_t i) const {
+    assert(i < size_);
     return slots_[(head_ + i) & (capacity_ - 1)];
   }
-  T& front() const { return slots_[head_]; }
+  T& front() const { return (*this)[0]; }
 
   // The new last element, which holds whatever its slot last held.
   T& Append() {
-    T& last = Next();
-    KeepNext();
-    return last;
-  }
-  // The slot that Append will return, to be filled in before KeepNext.
-  T& Next() {
     if (size_ == capacity_) Grow();
-    return (*this)[size_];
+    return (*this)[size_++];
   }
-  void KeepNext() { ++size_; }
   void PopFront() {
-    // Starting again at slot 0 keeps a shallow queue in the cache.
+    assert(!empty());
     head_ = --size_ == 0 ? 0 : (head_ + 1) & (capacity_ - 1);
   }
-  void PopBack() { --size_; }
+  void PopBack() {
+    assert(!empty());
+    --size_;
+  }
 
   // Keeps the order of the rest. `unwanted` may change what it keeps.
   template <typename Predicate>
@@ -56,33 +49,21 @@ class Ring {
     size_ = kept;
   }
 
-  void Swap(Ring& other) {
-    std::swap(slots_, other.slots_);
-    std::swap(capacity_, other.capacity_);
-    std::swap(head_, other.head_);
-    std::swap(size_, other.size_);
-  }
-
   // Also gives the memory back.
-  void Clear() {
-    delete[] std::exchange(slots_, nullptr);
-    capacity_ = head_ = size_ = 0;
-  }
+  void Clear() { *this = {}; }
 
  private:
-  [[gnu::noinline]] void Grow() {
-    // 1, 4, 16, 64, 128, 256, ...
-    const uint32_t capacity =
-        std::max(1U, capacity_ * (capacity_ < 64 ? 4 : 2));
-    T* slots = new T[capacity];
+  void Grow() {
+    const uint32_t capacity = std::max(1U, 2 * capacity_);
+    auto slots = std::make_unique<T[]>(capacity);
     for (uint32_t i = 0; i < size_; ++i) slots[i] = std::move((*this)[i]);
-    delete[] std::exchange(slots_, slots);
+    slots_ = std::move(slots);
     capacity_ = capacity;
     head_ = 0;
   }
 
-  T* slots_ = nullptr;
-  uint32_t capacity_ = 0;
+  std::unique_ptr<T[]> slots_;
+  uint32_t capacity_ = 0;  // 0 or a power of two.
   uint32_t head_ = 0;
   uint32_t size_ = 0;
 };

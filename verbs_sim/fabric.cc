@@ -1,0 +1,279 @@
+#include "verbs_sim/fabric.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "verbs_sim/fabric/sysfs.h"
+#include "verbs_sim/nic/nic_qp.h"
+#include "verbs_sim/objects/context.h"
+#include "verbs_sim/objects/leaks.h"
+#include "verbs_sim/verbs/table.h"
+#include "verbs_sim/wire/address.h"
+
+namespace faultline::sim {
+namespace {
+
+void Announce(nic::Cluster& cluster, const nic::Hca& device,
+              ibv_event_type type, int port) {
+  if (device.dead) return;
+  for (nic::DeviceContext* context : cluster.ResourcesOf(device).contexts) {
+    context->RaiseForPort(type, port);
+  }
+}
+
+// Stops at the first failure.
+absl::Status ForEachPort(nic::Cluster& cluster, const PortScope& scope,
+                         const std::function<absl::Status(nic::Port&)>& act) {
+  if (!cluster.topology().HasNode(scope.host)) {
+    return absl::NotFoundError("the action names no host");
+  }
+  const nic::Node& node = cluster.topology().WithDevices(scope.host);
+  bool found = false;
+  absl::Status status;
+  for (const std::unique_ptr<nic::Port>& port : node.ports) {
+    if ((!scope.device.empty() && scope.device != port->device->name) ||
+        (scope.port != 0 && scope.port != port->number)) {
+      continue;
+    }
+    found = true;
+    status = act(*port);
+    if (!status.ok()) break;
+  }
+  cluster.NoteChange();
+  if (found) return status;
+  return absl::NotFoundError(absl::StrCat(
+      node.name, " has no device", scope.device.empty() ? "" : " ",
+      scope.device,
+      scope.port == 0 ? "" : absl::StrCat(" with a port ", scope.port)));
+}
+
+absl::Status SetLink(nic::Cluster& cluster, const PortScope& scope, bool up) {
+  return ForEachPort(cluster, scope, [&](nic::Port& port) {
+    if (std::exchange(port.up, up) != up) {
+      Announce(cluster, *port.device,
+               up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, port.number);
+    }
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace
+
+Fabric::Fabric(Core& core, Descriptors& descriptors)
+    : cluster_(std::make_unique<nic::Cluster>(core, descriptors,
+                                              nic::NicQp::Deliver)) {}
+Fabric::~Fabric() = default;
+
+void Fabric::AddHost(HostId host) {
+  cluster_->AddHost(host);
+  AddProcess(host, "", LocalMemory());
+}
+
+Verbs& Fabric::verbs(HostId host) {
+  return *cluster_->hosts()[host].processes.front()->verbs;
+}
+
+Verbs& Fabric::AddProcess(HostId host, absl::string_view name, Memory& memory) {
+  nic::HostKernel& kernel = cluster_->hosts()[host];
+  nic::Process& process = *kernel.processes.emplace_back(
+      std::make_unique<nic::Process>(kernel, std::string(name), memory));
+  process.verbs = nic::NewVerbsTable(process);
+  return *process.verbs;
+}
+
+void Fabric::EndProcess(Verbs& process, bool report_leaks) {
+  nic::Process& ended = nic::ProcessOf(process);
+  if (report_leaks) nic::ReportLeaks(ended);
+  while (!ended.objects.empty()) {
+    nic::Object& newest = *ended.objects.back();
+    if (newest.alive() && newest.kind == ObjectKind::kContext) {
+      static_cast<nic::DeviceContext&>(newest).Close();
+    } else if (newest.alive()) {
+      newest.Stop(nic::Lifecycle::kDestroying);
+    }
+    cluster_->handles().Retire(newest);
+  }
+  ended.memory = nullptr;
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static)
+void Fabric::NoteUnmapped(Verbs& process, uint64_t address, uint64_t length) {
+  nic::ProcessOf(process).pages.NoteUnmapped(address, length);
+}
+
+void Fabric::OnCqReady(std::function<void(ibv_cq*)> observer) {
+  cluster_->on_cq_ready = std::move(observer);
+}
+
+void Fabric::SetProfile(const Profile& profile) {
+  cluster_->topology().SetProfile(profile);
+  cluster_->NoteChange();
+}
+
+absl::Status Fabric::Set(absl::string_view key, absl::string_view value,
+                         absl::string_view host, absl::string_view device) {
+  if (absl::Status status = Profile().Set(key, value); !status.ok()) {
+    return status;
+  }
+  cluster_->topology().AddOverride({std::string(key), std::string(value),
+                                    std::string(host), std::string(device)});
+  cluster_->NoteChange();
+  return absl::OkStatus();
+}
+
+uint64_t Fabric::LockedMemoryLimit(HostId host) {
+  return cluster_->topology().ProfileOf(host, "").memlock;
+}
+
+void Fabric::SetFaultPoints(FaultPoints* points) {
+  cluster_->faults = points;
+  cluster_->NoteChange();
+}
+
+FaultPoints* Fabric::fault_points() const { return cluster_->faults; }
+
+void Fabric::ReleaseCompletions(uint64_t hold) {
+  for (const nic::HostKernel& kernel : cluster_->hosts()) {
+    nic::ForEachLive<nic::Cq>(kernel,
+                              [&](nic::Cq& cq) { cq.ReleaseHeld(hold); });
+  }
+}
+
+absl::Status Fabric::PortDown(const PortScope& scope) {
+  return SetLink(*cluster_, scope, false);
+}
+
+absl::Status Fabric::PortUp(const PortScope& scope) {
+  return SetLink(*cluster_, scope, true);
+}
+
+absl::Status Fabric::MoveGid(const PortScope& scope, int index) {
+  return ForEachPort(*cluster_, scope, [&](nic::Port& port) {
+    absl::Status status = port.MoveMainGid(index);
+    if (status.ok()) {
+      Announce(*cluster_, *port.device, IBV_EVENT_GID_CHANGE, port.number);
+    }
+    return status;
+  });
+}
+
+absl::Status Fabric::KillDevice(const PortScope& scope) {
+  return ForEachPort(*cluster_, scope, [&](nic::Port& port) {
+    Announce(*cluster_, *port.device, IBV_EVENT_DEVICE_FATAL, 0);
+    port.device->dead = true;
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Fabric::ReviveDevice(const PortScope& scope) {
+  return ForEachPort(*cluster_, scope, [](nic::Port& port) {
+    if (port.device->dead) port.node->Replace(*port.device);
+    return absl::OkStatus();
+  });
+}
+
+void Fabric::Partition(HostId from, HostId to) {
+  Heal(from, to);
+  cluster_->topology().node(from).cut_off_from.push_back(to);
+}
+
+void Fabric::Heal(HostId from, HostId to) {
+  std::erase(cluster_->topology().node(from).cut_off_from, to);
+  cluster_->NoteChange();
+}
+
+void Fabric::Crash(HostId host) {
+  cluster_->topology().node(host).crashed = true;
+  cluster_->NoteChange();
+}
+
+void Fabric::ReportLeaks() {
+  for (const nic::HostKernel& kernel : cluster_->hosts()) {
+    for (const std::unique_ptr<nic::Process>& process : kernel.processes) {
+      nic::ReportLeaks(*process);
+    }
+  }
+}
+
+std::vector<ObjectInfo> Fabric::LiveObjects(HostId host) const {
+  std::vector<ObjectInfo> objects;
+  for (const nic::HostKernel& kernel : cluster_->hosts()) {
+    if (host != kNoHost && host != kernel.node.id) continue;
+    nic::ForEachLive<nic::Object>(kernel, [&](const nic::Object& object) {
+      objects.push_back(object.Info());
+    });
+  }
+  return objects;
+}
+
+std::optional<ObjectInfo> Fabric::Identify(const void* handle) const {
+  const nic::Object* object = cluster_->handles().Find(handle);
+  if (object == nullptr) return std::nullopt;
+  return object->Info();
+}
+
+const std::string& Fabric::LastRefusal(HostId host) const {
+  return cluster_->hosts()[host].last_refusal;
+}
+
+Reach Fabric::Reachable(HostId host, const void* address, size_t length) const {
+  return nic::FindReach(cluster_->hosts()[host], address, length);
+}
+
+const FabricCounters& Fabric::counters() const { return cluster_->counters(); }
+
+std::vector<PortInfo> Fabric::Ports(HostId host) {
+  std::vector<PortInfo> ports;
+  for (const std::unique_ptr<nic::Port>& port :
+       cluster_->topology().WithDevices(host).ports) {
+    ports.push_back({.host = host,
+                     .device = port->device->name,
+                     .port = port->number,
+                     .lid = port->lid,
+                     .ipv4 = port->ipv4,
+                     .gid = port->main_gid().gid,
+                     .gid_index = port->main_gid().index,
+                     .mtu = nic::MtuCode(port->device->profile.mtu),
+                     .active = port->up && !port->device->dead});
+  }
+  return ports;
+}
+
+std::vector<std::string> Fabric::InterfaceAddresses(HostId host) {
+  std::vector<std::string> addresses;
+  for (const std::unique_ptr<nic::Port>& port :
+       cluster_->topology().WithDevices(host).ports) {
+    for (const nic::GidSlot& slot : port->gids) {
+      if (slot.type != IBV_GID_TYPE_ROCE_V2 ||
+          slot.interface == nic::GidSlot::Interface::kForeign) {
+        continue;
+      }
+      addresses.emplace_back(
+          absl::StripPrefix(nic::FormatGid(slot.gid), "::ffff:"));
+    }
+  }
+  return addresses;
+}
+
+HostId Fabric::HostAt(const ibv_ah_attr& address) const {
+  const nic::Port* port =
+      cluster_->topology().PortAt(address, address.is_global == 0);
+  return port == nullptr ? kNoHost : port->node->id;
+}
+
+bool Fabric::Connected(HostId from, HostId to) {
+  const nic::Node& source = cluster_->topology().WithDevices(from);
+  const nic::Node& destination = cluster_->topology().WithDevices(to);
+  return !source.ports.empty() && !destination.ports.empty() &&
+         nic::ResolvedPath{.source = source.ports.front().get(),
+                           .destination = destination.ports.front().get()}
+             .IsOpen();
+}
+
+std::optional<std::string> Fabric::ReadSystemFile(HostId host,
+                                                  absl::string_view path) {
+  return nic::ReadSysfs(cluster_->topology().WithDevices(host), path);
+}
+
+}  // namespace faultline::sim

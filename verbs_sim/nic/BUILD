@@ -1,0 +1,52 @@
+load("//tools/build:cc.bzl", "cc_library")
+
+cc_library(
+    name = "nic",
+    srcs = [
+        "buffer_check.cc",
+        "completer.cc",
+        "dma.cc",
+        "keys.cc",
+        "nic_qp.cc",
+        "reach.cc",
+        "reply_queue.cc",
+        "requester.cc",
+        "responder.cc",
+        "transmitter.cc",
+        "whole_message.cc",
+    ],
+    hdrs = [
+        "buffer_check.h",
+        "completer.h",
+        "dma.h",
+        "keys.h",
+        "nic_qp.h",
+        "reach.h",
+        "reply_queue.h",
+        "requester.h",
+        "responder.h",
+        "transmitter.h",
+        "whole_message.h",
+    ],
+    # Position-independent code may otherwise inline no external function.
+    copts = ["-fno-semantic-interposition"],
+    visibility = [
+        "//verbs_sim:__pkg__",
+        "//verbs_sim/verbs:__pkg__",
+    ],
+    deps = [
+        "//transport/verbs",
+        "//transport/verbs:opcodes",
+        "//verbs_sim/checks",
+        "//verbs_sim/fabric",
+        "//verbs_sim/objects",
+        "//verbs_sim/profile",
+        "//verbs_sim/wire",
+        "//verbs_sim/world",
+        "@com_google_absl//absl/container:inlined_vector",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/strings:str_format",
+        "@com_google_absl//absl/time",
+        "@com_google_absl//absl/types:span",
+    ],
+)

@@ -1,0 +1,153 @@
+#include "verbs_sim/nic/dma.h"
+
+#include <algorithm>
+#include <cassert>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "verbs_sim/checks/guarded_access.h"
+#include "verbs_sim/nic/nic_qp.h"
+
+namespace faultline::sim::nic {
+namespace {
+
+void ReportFreed(const DmaRange& range, const char* access,
+                 const DmaCause& cause) {
+  Mr& region = *range.region;
+  if (region.process.memory->IsGone() || std::exchange(region.reported, true)) {
+    return;
+  }
+  const std::string freed =
+      region.process.local ? DescribeFree(range.address, range.length) : "";
+  // A peer's request can be told only when it has no other.
+  const Origin* posted = cause.posted;
+  const NicQp* peer = posted == nullptr ? cause.qp.Peer() : nullptr;
+  if (peer != nullptr && peer->sends.requests().size() == 1) {
+    posted = &peer->sends.requests().front().posted;
+  }
+  region.Report(
+      FindingKind::kDmaAfterFree,
+      absl::StrCat(cause.qp.name, " ", access,
+                   " memory that was freed or unmapped, through ",
+                   region.Describe(), ", for a request ",
+                   posted == nullptr ? "of its peer" : "posted ",
+                   posted == nullptr ? "" : region.core.Describe(*posted)),
+      freed + PostStack(region.core, posted));
+}
+
+// Every access starts here, with a range that a key has just granted.
+bool IsStillMapped(const DmaRange& range) {
+  assert(range.region != nullptr && range.region->alive() && range.length != 0);
+  assert(range.region->pin.has_value() &&
+         range.region->process.memory != nullptr);
+  return !range.region->pin->WasUnmapped(range.address, range.length);
+}
+
+Memory& MemoryOf(const DmaRange& range) {
+  return *range.region->process.memory;
+}
+
+void CopyRange(const DmaRange& to, const DmaCause& writer, const DmaRange& from,
+               const DmaCause& reader) {
+  assert(to.length == from.length);
+  if (IsStillMapped(to) && IsStillMapped(from) &&
+      MemoryOf(to).CopyFrom(to.address, MemoryOf(from), from.address,
+                            to.length)) {
+    return;
+  }
+  constexpr uint64_t kChunk = 256 << 10;
+  std::vector<char>& buffer = to.region->cluster.bounce_buffer;
+  buffer.resize(std::max<uint64_t>(buffer.size(), std::min(kChunk, to.length)));
+  for (uint64_t done = 0; done < to.length; done += kChunk) {
+    const uint64_t bytes = std::min(kChunk, to.length - done);
+    DmaRead({{from.region, from.address + done, bytes}}, buffer.data(), reader);
+    DmaWrite({{to.region, to.address + done, bytes}}, buffer.data(), writer);
+  }
+}
+
+}  // namespace
+
+std::string PostStack(const Core& core, const Origin* posted) {
+  const std::string stack = posted == nullptr ? "" : core.StackOf(*posted);
+  return stack.empty() ? "" : absl::StrCat("  posted at:\n", stack);
+}
+
+bool TryDmaRead(const DmaRange& from, void* to) {
+  return IsStillMapped(from) &&
+         MemoryOf(from).Read(from.address, to, from.length);
+}
+
+void DmaRead(absl::Span<const DmaRange> from, void* to, const DmaCause& cause) {
+  char* next = static_cast<char*>(to);
+  for (const DmaRange& range : from) {
+    if (!TryDmaRead(range, next)) {
+      std::memset(next, 0, range.length);
+      ReportFreed(range, "read", cause);
+    }
+    next += range.length;
+  }
+}
+
+void DmaWrite(absl::Span<const DmaRange> to, const void* from,
+              const DmaCause& cause) {
+  const char* next = static_cast<const char*>(from);
+  for (const DmaRange& range : to) {
+    if (!IsStillMapped(range) ||
+        !MemoryOf(range).Write(range.address, next, range.length)) {
+      ReportFreed(range, "wrote to", cause);
+    }
+    next += range.length;
+  }
+}
+
+void DmaWriteToCqe(absl::Span<const DmaRange> to, const void* from,
+                   const DmaCause& cause, CqeData& data) {
+  data.Clear();
+  const char* next = static_cast<const char*>(from);
+  for (const DmaRange& range : to) {
+    // Another NIC would write now, so this is a bug even with no poll.
+    char old_bytes[CqeData::kMaxBytes];
+    assert(range.length <= sizeof old_bytes);
+    if (TryDmaRead(range, old_bytes)) {
+      data.Append(range, next);
+    } else {
+      ReportFreed(range, "wrote to", cause);
+    }
+    next += range.length;
+  }
+}
+
+void DmaCopy(absl::Span<DmaRange> to, const DmaCause& writer,
+             absl::Span<DmaRange> from, const DmaCause& reader) {
+  const auto take = [](absl::Span<DmaRange>& list, uint64_t bytes) {
+    DmaRange& first = list.front();
+    const DmaRange taken = {first.region, first.address, bytes};
+    first.address += bytes;
+    first.length -= bytes;
+    if (first.length == 0) list.remove_prefix(1);
+    return taken;
+  };
+  while (!to.empty() && !from.empty()) {
+    const uint64_t bytes = std::min(to.front().length, from.front().length);
+    CopyRange(take(to, bytes), writer, take(from, bytes), reader);
+  }
+  assert(to.empty() && from.empty());
+}
+
+uint64_t DmaAtomic(const DmaRange& target, ibv_wr_opcode opcode,
+                   uint64_t compare_add, uint64_t swap, const DmaCause& cause) {
+  assert(IsAtomic(opcode) && target.length == kAtomicBytes);
+  uint64_t found = 0;
+  DmaRead({target}, &found, cause);
+  if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+    const uint64_t sum = found + compare_add;
+    DmaWrite({target}, &sum, cause);
+  } else if (found == compare_add) {
+    DmaWrite({target}, &swap, cause);
+  }
+  return found;
+}
+
+}  // namespace faultline::sim::nic

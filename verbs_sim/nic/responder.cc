@@ -1,0 +1,371 @@
+#include "verbs_sim/nic/responder.h"
+
+#include <algorithm>
+#include <cassert>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "transport/verbs/names.h"
+#include "verbs_sim/nic/dma.h"
+#include "verbs_sim/nic/keys.h"
+#include "verbs_sim/nic/nic_qp.h"
+#include "verbs_sim/objects/context.h"
+#include "verbs_sim/wire/address.h"
+
+namespace faultline::sim::nic {
+namespace {
+
+ibv_wc ReceiveCompletion(const Headers& last, uint64_t bytes,
+                         uint32_t source_qpn) {
+  ibv_wc wc = {};
+  wc.opcode = IsWrite(last.operation) ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
+  wc.byte_len = static_cast<uint32_t>(bytes);
+  wc.src_qp = source_qpn;
+  if (HasImmediate(last.operation)) wc.wc_flags = IBV_WC_WITH_IMM;
+  if (last.operation == IBV_WR_SEND_WITH_INV) wc.wc_flags = IBV_WC_WITH_INV;
+  if (wc.wc_flags != 0) wc.imm_data = last.immediate;
+  return wc;
+}
+
+}  // namespace
+
+void Responder::Receive(const Packet& packet) {
+  assert(qp_.receiving() && packet.role == PacketRole::kRequest);
+  assert(packet.service == qp_.type && expected_ <= kPsnMask);
+  if (qp_.type == IBV_QPT_UD) return ServeDatagram(packet);
+  if (!IsInSequence(packet)) return;
+  NoteFirstPacket();
+  const MaybeNak nak = Serve(packet);
+  if (!nak.has_value() || !IsRnrNak(nak->syndrome)) {
+    qp_.NoteAccepted(packet);
+  }
+  if (nak.has_value()) return Reject(packet, *nak);
+  nak_sent_ = false;
+  if (FetchesData(packet.operation)) return;
+  expected_ = (expected_ + 1) & kPsnMask;
+  if (packet.last) FinishMessage(packet, packet.source_qpn);
+  if (packet.wants_ack) Acknowledge(packet, kAck, packet.psn);
+}
+
+bool Responder::IsInSequence(const Packet& packet) {
+  const int32_t distance = PsnDistance(packet.psn, expected_);
+  if (qp_.type == IBV_QPT_UC) {
+    // A gap costs the message in progress; any first packet starts afresh.
+    if (distance != 0 || packet.first) message_ = Message::kNone;
+    if (packet.first) expected_ = packet.psn;
+    return packet.first || message_ != Message::kNone;
+  }
+  // A duplicate changes nothing, and is only answered again.
+  if (distance < 0 && FetchesData(packet.operation)) {
+    replies_.RespondAgain(packet);
+  } else if (distance < 0 && packet.wants_ack) {
+    Acknowledge(packet, kAck, expected_ - 1);
+  }
+  if (distance > 0 && !std::exchange(nak_sent_, true)) {
+    Acknowledge(packet, kNakSequence, expected_);
+  }
+  return distance == 0;
+}
+
+Responder::MaybeNak Responder::Serve(const Packet& packet) {
+  if (MaybeNak nak = CheckOpcode(packet)) return nak;
+  if (MaybeNak nak = CheckLength(packet)) return nak;
+  if (packet.first) received_ = 0;
+  if (IsSend(packet.operation)) return ServeSend(packet);
+  if (IsWrite(packet.operation)) return ServeWrite(packet);
+  return ServeFetch(packet);
+}
+
+Responder::MaybeNak Responder::CheckOpcode(const Packet& packet) const {
+  Message continues = Message::kNone;
+  if (!packet.first) {
+    continues = IsSend(packet.operation) ? Message::kSend : Message::kWrite;
+  }
+  if (continues != message_) {
+    return Nak{kNakInvalidRequest,
+               "the packet does not follow from the one before it"};
+  }
+  const unsigned right = RemoteRightFor(packet.operation);
+  if ((qp_.attr.access & right) != right) {
+    return Nak{kNakInvalidRequest, "qp_access_flags does not allow it"};
+  }
+  return std::nullopt;
+}
+
+Responder::MaybeNak Responder::CheckLength(const Packet& packet) const {
+  const uint64_t bytes = packet.payload.size();
+  if (!qp_.profile().check_packet_length || bytes == qp_.attr.mtu ||
+      (packet.last && bytes < qp_.attr.mtu)) {
+    return std::nullopt;
+  }
+  return Nak{kNakInvalidRequest,
+             absl::StrCat("a packet has ", bytes,
+                          " bytes, and the path MTU is ", qp_.attr.mtu)};
+}
+
+Responder::MaybeNak Responder::EnsureReceive(const Packet& packet) {
+  if (qp_.current_receive() != nullptr) return std::nullopt;
+  if (qp_.receives().requests.empty()) {
+    return Nak{static_cast<uint8_t>(kRnrNak | qp_.attr.min_rnr_timer),
+               "no receive is posted"};
+  }
+  qp_.TakeReceive();
+  if (!qp_.cluster.WantsWork()) return std::nullopt;
+  const std::optional<WorkFault> fault = qp_.cluster.faults->OnExecute(
+      {.at = qp_.Site(packet.path.source),
+       .cq = qp_.recv_cq->ordinal,
+       .is_send = false,
+       .opcode = ReceiveCompletion(packet, 0, 0).opcode});
+  if (!fault.has_value() || fault->status == IBV_WC_SUCCESS) {
+    return std::nullopt;
+  }
+  AethSyndrome syndrome = kNakOperation;
+  if (fault->status == IBV_WC_LOC_LEN_ERR) syndrome = kNakInvalidRequest;
+  if (fault->status == IBV_WC_LOC_ACCESS_ERR) syndrome = kNakAccess;
+  return Nak{syndrome, "a fault was injected", fault->status,
+             fault->vendor_err};
+}
+
+Responder::MaybeNak Responder::Fill(uint64_t offset, const void* bytes,
+                                    uint64_t length, Placement placement) {
+  assert(qp_.current_receive() != nullptr);
+  assert(placement == Placement::kDma || offset == 0);
+  const RecvRequest& receive = *qp_.current_receive();
+  const uint64_t room = TotalBytes(receive.sges);
+  const bool specific =
+      qp_.profile().local_errors == Profile::LocalErrors::kSpecific;
+  if (offset + length > room) {
+    return Nak{specific ? kNakInvalidRequest : kNakOperation,
+               absl::StrCat("the receive holds only ", room, " bytes"),
+               specific ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_QP_OP_ERR};
+  }
+  const DmaCause cause = {qp_, &receive.posted};
+  DmaRanges ranges;
+  const KeyError error =
+      ResolveList(qp_.receive_pd(), receive.sges, offset, length, true, ranges);
+  if (placement == Placement::kCqe) {
+    DmaWriteToCqe(ranges, bytes, cause, qp_.receive_data);
+  } else {
+    DmaWrite(ranges, bytes, cause);
+  }
+  if (error == KeyError::kNone) return std::nullopt;
+  return Nak{kNakOperation, DescribeKeyError(error, "the receive's lkey"),
+             specific ? IBV_WC_LOC_PROT_ERR : IBV_WC_LOC_QP_OP_ERR};
+}
+
+Responder::MaybeNak Responder::ServeSend(const Packet& packet) {
+  if (MaybeNak nak = EnsureReceive(packet)) return nak;
+  const uint64_t bytes = packet.payload.size();
+  const bool in_cqe =
+      packet.first && packet.last && CqeData::Fits(qp_.profile(), bytes);
+  if (MaybeNak nak = Fill(received_, packet.payload.data(), bytes,
+                          in_cqe ? Placement::kCqe : Placement::kDma)) {
+    return nak;
+  }
+  if (packet.last && packet.operation == IBV_WR_SEND_WITH_INV &&
+      !Invalidate(qp_, packet.immediate)) {
+    return Nak{kNakAccess, "the key to invalidate is no type 2 window's",
+               IBV_WC_LOC_ACCESS_ERR};
+  }
+  received_ += bytes;
+  message_ = Message::kSend;
+  return std::nullopt;
+}
+
+Responder::MaybeNak Responder::ServeWrite(const Packet& packet) {
+  if (packet.first) {
+    write_key_ = packet.key;
+    write_address_ = packet.address;
+    write_length_ = packet.length;
+  }
+  const uint64_t bytes = packet.payload.size();
+  assert(received_ <= write_length_);
+  const uint64_t remaining = write_length_ - received_;
+  if (packet.last ? bytes != remaining : bytes >= remaining) {
+    return Nak{kNakInvalidRequest,
+               "the packets do not add up to the write's length"};
+  }
+  // Only the last packet shows that there is an immediate.
+  const bool notifies = packet.last && HasImmediate(packet.operation);
+  if (notifies) {
+    if (MaybeNak nak = EnsureReceive(packet)) return nak;
+  }
+  DmaRanges ranges;
+  const KeyError error =
+      ResolveRemote(qp_, write_key_, write_address_ + received_, remaining,
+                    IBV_ACCESS_REMOTE_WRITE, ranges);
+  if (error != KeyError::kNone) {
+    Nak nak = {kNakAccess, DescribeKeyError(error, "its rkey")};
+    if (notifies && qp_.type == IBV_QPT_RC) {
+      nak.receive_status =
+          qp_.profile().imm_access_error == Profile::ImmAccessError::kLocal
+              ? IBV_WC_LOC_ACCESS_ERR
+              : IBV_WC_REM_ACCESS_ERR;
+    }
+    return nak;
+  }
+  // The key must cover all that remains, of which this packet is the start.
+  if (!ranges.empty()) ranges.front().length = bytes;
+  DmaWrite(ranges, packet.payload.data(), {qp_, nullptr});
+  qp_.core.scheduler().Notify(qp_.process.node.id);
+  received_ += bytes;
+  message_ = Message::kWrite;
+  return std::nullopt;
+}
+
+Responder::MaybeNak Responder::ServeFetch(const Packet& packet) {
+  assert(FetchesData(packet.operation) && qp_.type == IBV_QPT_RC);
+  const Profile& profile = qp_.profile();
+  const bool atomic = IsAtomic(packet.operation);
+  const int ahead = profile.check_read_depth ? packet.reads_ahead : 0;
+  if (ahead >= qp_.attr.max_dest_rd_atomic) {
+    return Nak{
+        kNakInvalidRequest,
+        absl::StrCat("max_dest_rd_atomic is ", qp_.attr.max_dest_rd_atomic,
+                     ", and the peer has ", ahead + 1, " outstanding")};
+  }
+  if (atomic && (!profile.atomics || packet.address % kAtomicBytes != 0)) {
+    return Nak{kNakInvalidRequest, profile.atomics
+                                       ? "its address is not a multiple of 8"
+                                       : "the device has no atomics"};
+  }
+  DmaRanges ranges;
+  const KeyError error =
+      ResolveRemote(qp_, packet.key, packet.address, packet.length,
+                    RemoteRightFor(packet.operation), ranges);
+  if (error != KeyError::kNone) {
+    return Nak{kNakAccess, DescribeKeyError(error, "its rkey")};
+  }
+  uint64_t found = 0;
+  if (atomic) {
+    found = DmaAtomic(ranges.front(), packet.operation, packet.compare_add,
+                      packet.swap, {qp_, nullptr});
+    qp_.core.scheduler().Notify(qp_.process.node.id);
+  }
+  expected_ = (expected_ + PacketsFor(packet.length, qp_.attr.mtu)) & kPsnMask;
+  replies_.CountMessage();
+  replies_.Respond(packet, found);
+  return std::nullopt;
+}
+
+void Responder::ServeDatagram(const Packet& packet) {
+  if (packet.key != qp_.attr.qkey) {
+    return qp_.RecordReason("dropped a datagram with another Q_Key");
+  }
+  const ResolvedPath& path = packet.path;
+  const auto bytes = static_cast<uint32_t>(packet.payload.size());
+  MaybeNak nak = EnsureReceive(packet);
+  if (!nak.has_value()) {
+    qp_.NoteAccepted(packet);
+    nak = Fill(kGrhBytes, packet.payload.data(), bytes);
+  }
+  if (!nak.has_value() && path.attr.is_global != 0) {
+    const ibv_grh grh = MakeGrh(path.source_gid, path.attr.grh,
+                                path.gid_type == IBV_GID_TYPE_ROCE_V2, bytes);
+    nak = Fill(0, &grh, kGrhBytes);
+  }
+  if (nak.has_value()) return Reject(packet, *nak);
+  ibv_wc wc = ReceiveCompletion(packet, kGrhBytes + bytes, packet.source_qpn);
+  if (path.attr.is_global != 0) wc.wc_flags |= IBV_WC_GRH;
+  wc.slid = path.source->lid;
+  wc.sl = path.attr.sl;
+  if (qp_.profile().packet_type_in_sl && !path.source->infiniband) {
+    wc.sl = RocePacketType(path.source_gid, path.gid_type);
+  }
+  qp_.CompleteReceive(wc, packet.solicited);
+}
+
+void Responder::Reject(const Packet& packet, const Nak& nak) {
+  assert(nak.syndrome != kAck && nak.syndrome != kNakSequence);
+  const std::string message =
+      absl::StrCat("refused a ", kWrOpcodeNames.Name(packet.operation),
+                   " from ", packet.path.source->node->name, ": ", nak.reason);
+  const bool receive_fails = nak.receive_status != IBV_WC_SUCCESS;
+  if (qp_.type != IBV_QPT_RC && !receive_fails) {
+    message_ = Message::kNone;
+    return qp_.RecordReason(message);
+  }
+  Acknowledge(packet, nak.syndrome, packet.psn);
+  if (IsRnrNak(nak.syndrome)) {
+    nak_sent_ = true;
+    ++qp_.cluster.counters().rnr_naks;
+    return;
+  }
+  // Earlier requests are still answered, and one of them may fail first.
+  replies_.Drain();
+  if (qp_.state == IBV_QPS_ERR) return;
+  if (!receive_fails) {
+    return qp_.FailAsResponder(static_cast<AethSyndrome>(nak.syndrome),
+                               message);
+  }
+  ibv_wc wc = ReceiveCompletion(packet, 0, 0);
+  wc.status = nak.receive_status;
+  wc.vendor_err = nak.vendor_err;
+  qp_.CompleteReceive(wc, false);
+  qp_.MoveTo(IBV_QPS_ERR, message);
+}
+
+void Responder::Acknowledge(const Packet& request, uint8_t syndrome,
+                            uint32_t psn) {
+  if (qp_.type != IBV_QPT_RC) return;
+  // An earlier QP's packet can provoke one, which is still true of the present
+  // connection. Had that packet been accepted, it would be the finding.
+  // So while this QP's peer is not known, neither is whom the answer is for.
+  replies_.Acknowledge(request.operation, syndrome, psn,
+                       qp_.peer == 0 ? 0 : std::max(request.sender, qp_.peer));
+}
+
+void Responder::NoteFirstPacket() {
+  if (heard_from_peer_) return;
+  heard_from_peer_ = true;
+  if (qp_.state == IBV_QPS_RTR && qp_.profile().responder_events) {
+    qp_.context->Raise(IBV_EVENT_COMM_EST, qp_);
+  }
+}
+
+bool Responder::IsIdleAt(uint64_t psn) const {
+  return PsnDistance(psn, expected_) == 0 && message_ == Message::kNone &&
+         replies_.empty() && qp_.current_receive() == nullptr;
+}
+
+void Responder::AcceptWhole(const SendRequest& request, NicQp& sender) {
+  assert(qp_.receiving() && IsIdleAt(request.first_psn));
+  NoteFirstPacket();
+  if (qp_.peer == 0) qp_.peer = sender.incarnation;
+  if (sender.peer == 0) sender.peer = qp_.incarnation;
+  nak_sent_ = false;
+  expected_ = request.end_psn() & kPsnMask;
+  if (!TakesReceive(request.opcode)) {
+    replies_.CountMessage();
+    return;
+  }
+  qp_.TakeReceive();
+  received_ = request.length;
+  FinishMessage({.operation = request.opcode,
+                 .solicited = (request.flags & IBV_SEND_SOLICITED) != 0,
+                 .immediate = request.immediate},
+                sender.number);
+}
+
+void Responder::FinishMessage(const Headers& last, uint32_t source_qpn) {
+  message_ = Message::kNone;
+  replies_.CountMessage();
+  if (!TakesReceive(last.operation)) return;
+  ibv_wc wc = ReceiveCompletion(last, received_, source_qpn);
+  if (qp_.profile().grh_flag_when_connected) wc.wc_flags |= IBV_WC_GRH;
+  qp_.CompleteReceive(wc, last.solicited);
+}
+
+void Responder::Halt() {
+  replies_.Halt();
+  message_ = Message::kNone;
+}
+
+void Responder::Reset() {
+  replies_.Reset();
+  message_ = Message::kNone;
+  expected_ = 0;
+  nak_sent_ = heard_from_peer_ = false;
+}
+
+}  // namespace faultline::sim::nic

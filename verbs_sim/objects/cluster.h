@@ -1,0 +1,92 @@
+// What the simulated NICs of one world share.
+#ifndef FAULTLINE_VERBS_SIM_OBJECTS_CLUSTER_H_
+#define FAULTLINE_VERBS_SIM_OBJECTS_CLUSTER_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/time/time.h"
+#include "verbs_sim/fabric/counters.h"
+#include "verbs_sim/fabric/topology.h"
+#include "verbs_sim/fabric/wire.h"
+#include "verbs_sim/objects/device_resources.h"
+#include "verbs_sim/objects/fault_points.h"
+#include "verbs_sim/objects/handle_table.h"
+#include "verbs_sim/objects/multicast.h"
+#include "verbs_sim/objects/process.h"
+#include "verbs_sim/os/descriptors.h"
+#include "verbs_sim/world/core.h"
+#include "verbs_sim/world/types.h"
+
+namespace faultline::sim::nic {
+
+class Cluster {
+ public:
+  // Is given each packet that enters a port.
+  using Receiver = void (*)(Cluster&, const Packet&);
+
+  Cluster(Core& core, Descriptors& descriptors, Receiver receiver);
+
+  Core& core() const { return core_; }
+  Descriptors& descriptors() const { return descriptors_; }
+  Topology& topology() { return topology_; }
+  Wire& wire() { return wire_; }
+  HandleTable& handles() { return handles_; }
+  MulticastGroups& multicast() { return multicast_; }
+  FabricCounters& counters() { return counters_; }
+
+  // Call in the order of their ids.
+  void AddHost(HostId host);
+  std::deque<HostKernel>& hosts() { return hosts_; }
+  DeviceResources& ResourcesOf(const Hca& device);
+
+  bool WantsPackets() const {
+    return faults != nullptr && faults->WantsPackets();
+  }
+  bool WantsWork() const { return faults != nullptr && faults->WantsWork(); }
+
+  // A delay that the seed chooses, to reorder what nothing orders.
+  Nanos Jitter(const Hca& device);
+  // Grows with each call.
+  uint64_t NextStamp() { return ++stamp_; }
+
+  // A QP that is certain to get another RNR NAK stops retrying until the next
+  // NoteChange. So call that for each posted receive, and on any change to a
+  // QP's state or attributes, a port, a device, a link or the faults.
+  void NoteChange();
+  void OnNextChange(std::function<void()> callback) {
+    change_callbacks_.push_back(std::move(callback));
+  }
+
+  FaultPoints* faults = nullptr;
+  std::function<void(ibv_cq*)> on_cq_ready;
+  std::vector<char> bounce_buffer;  // For DMA between two address spaces.
+
+ private:
+  Core& core_;
+  Descriptors& descriptors_;
+  FabricCounters counters_;
+  uint64_t stamp_ = 0;
+  std::vector<std::function<void()>> change_callbacks_;
+  Topology topology_;
+  // Never iterated.
+  absl::flat_hash_map<const Hca*, std::unique_ptr<DeviceResources>> resources_;
+  std::deque<HostKernel> hosts_;
+  HandleTable handles_;
+  MulticastGroups multicast_;
+  Wire wire_;
+};
+
+// A fault's delay may be negative or endless.
+Nanos TimeAfter(Nanos time, absl::Duration delay);
+
+}  // namespace faultline::sim::nic
+
+#endif  // FAULTLINE_VERBS_SIM_OBJECTS_CLUSTER_H_

@@ -1,0 +1,126 @@
+#include "verbs_sim/objects/qp.h"
+
+#include <cassert>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "transport/verbs/opcodes.h"
+#include "verbs_sim/objects/context.h"
+
+namespace faultline::sim::nic {
+
+QpSite Qp::Site(const Port* far_end) const {
+  if (far_end == nullptr) far_end = attr.path.destination;
+  QpSite site = {.host = process.node.name,
+                 .process = process.name,
+                 .device = device.name,
+                 .port = attr.port == nullptr ? 0 : attr.port->number,
+                 .qp = ordinal,
+                 .state = state};
+  if (far_end != nullptr) site.peer = far_end->node->name;
+  return site;
+}
+
+void Qp::RecordReason(absl::string_view reason) const {
+  process.kernel.last_refusal = absl::StrCat(name, ": ", reason);
+}
+
+// Firmware chooses these; they are values that public logs pair with a status.
+uint32_t Qp::VendorError(ibv_wc_status status) const {
+  if (!profile().vendor_errors) return 0;
+  switch (status) {
+    case IBV_WC_WR_FLUSH_ERR:
+      return 0xf9;
+    case IBV_WC_RETRY_EXC_ERR:
+      return 0x81;
+    case IBV_WC_LOC_QP_OP_ERR:
+      return 0x70;
+    case IBV_WC_LOC_PROT_ERR:
+      return 0x51;
+    case IBV_WC_REM_ACCESS_ERR:
+      return 0x88;
+    case IBV_WC_REM_OP_ERR:
+      return 0x89;
+    case IBV_WC_REM_INV_REQ_ERR:
+      return 0x8a;
+    default:
+      return 0;
+  }
+}
+
+void Qp::CompleteSend(ibv_wc_status status, uint32_t vendor_err) {
+  const SendRequest& request = sends.requests().front();
+  const bool succeeded = status == IBV_WC_SUCCESS;
+  const bool signaled = (request.flags & IBV_SEND_SIGNALED) != 0;
+  Cqe cqe = {.wc = {.wr_id = request.wr_id,
+                    .status = status,
+                    .opcode = CompletionOpcode(request.opcode),
+                    .vendor_err = vendor_err,
+                    .byte_len = static_cast<uint32_t>(request.length),
+                    .qp_num = number},
+             .qp = this};
+  if (profile().imm_flag_on_sends && HasImmediate(request.opcode)) {
+    cqe.wc.wc_flags = IBV_WC_WITH_IMM;
+  }
+  if (request.response_in_cqe && succeeded) {
+    cqe.data = request.extras_if_any->response;
+  }
+  cqe.sends_finished = sends.FinishOldest();
+  if (profile().send_slots == Profile::SendSlots::kFinished) {
+    sends.FreeSlots(cqe.sends_finished);
+  }
+  if (signaled || !succeeded) send_cq->Add(std::move(cqe));
+}
+
+void Qp::TakeReceive() {
+  assert(!has_current_receive_);
+  Ring<RecvRequest>& requests = receives().requests;
+  current_receive_ = requests.front();
+  has_current_receive_ = true;
+  requests.PopFront();
+  if (srq != nullptr && requests.size() < srq->limit) {
+    srq->limit = 0;
+    srq->context->Raise(IBV_EVENT_SRQ_LIMIT_REACHED, *srq);
+  }
+}
+
+void Qp::CompleteReceive(ibv_wc wc, bool solicited) {
+  assert(has_current_receive_);
+  has_current_receive_ = false;
+  wc.wr_id = current_receive_.wr_id;
+  wc.qp_num = number;
+  Cqe cqe = {.wc = wc, .qp = this, .solicited = solicited};
+  if (wc.status == IBV_WC_SUCCESS && !receive_data.empty()) {
+    cqe.data = receive_data;
+  }
+  receive_data.Clear();
+  recv_cq->Add(std::move(cqe));
+}
+
+bool Qp::FlushReceive() {
+  if (!has_current_receive_) {
+    // An SRQ keeps its receives for its other QPs.
+    if (own_receives.requests.empty()) return false;
+    TakeReceive();
+  }
+  CompleteReceive({.status = IBV_WC_WR_FLUSH_ERR,
+                   .opcode = IBV_WC_RECV,
+                   .vendor_err = VendorError(IBV_WC_WR_FLUSH_ERR)},
+                  false);
+  return true;
+}
+
+void Qp::Clear(bool remove_completions) {
+  sends = {};
+  own_receives.requests.Clear();
+  has_current_receive_ = false;
+  receive_data.Clear();
+  if (completions_queued != 0) {
+    send_cq->Disown(*this, remove_completions);
+    recv_cq->Disown(*this, remove_completions);
+    completions_queued = 0;
+  }
+  attr = {};
+}
+
+}  // namespace faultline::sim::nic
