@@ -73,4 +73,5 @@ expect 2 '--replay=Sample.Point' "$binary" --fault='reg_mr -> ENOMEM'
 expect 2 'reg_mr' "$binary" --replay=Sample.Pd --fault='reg_mrr -> ENOMEM'
 expect 1 'invariant' "$binary" --replay=Sample.Pd --fault='reg_mr -> ENOMEM'
 expect 1 'nonesuch' "$binary" --profiles=nonesuch
+expect 2 "did you mean '--seeds'" "$binary" --sedes=3
 expect 0 '--soak=DURATION' "$binary" --help

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "faults/plan/format.h"
 #include "faults/plan/parse.h"
-#include "faults/testing/flags.h"
+#include "faults/testing/matrix_flags.h"
 #include "faults/testing/matrix_subject.h"
 #include "gtest/gtest.h"
 
@@ -145,17 +145,18 @@ TEST(Cell, AChosenRuleMustFire) {
       OutcomeOf("reg_mr -> ENOMEM", [](sim::World&, Cell&) {}), "invariant: "));
 }
 
-TEST(MatrixFlags, SayWhatIsWrong) {
-  const auto error = [](std::string word) {
-    return std::string(ParseMatrixFlags({std::move(word)}).status().message());
-  };
-  EXPECT_EQ(error("--sedes=3"), "unknown flag --sedes=3; --help lists them");
-  EXPECT_EQ(error("--seeds=-1"),
-            "cannot read --seeds=-1; the form is --seeds=N");
-  EXPECT_EQ(error("--soak"), "cannot read --soak; the form is --soak=DURATION");
-  EXPECT_EQ(error("--expect=no"),
-            "cannot read --expect=no; the form is --expect");
-  EXPECT_EQ(error("--fault=reg_mr nth=1 -> ENOMEM"), "");
+TEST(MatrixFlags, AUsersFlagsReplaceThoseOfTheBuildRule) {
+  MatrixFlags flags;
+  ASSERT_TRUE(ParseCommandLine(flags.MakeUsage(),
+                               {"--default_seeds=5", "--profiles=strict,rxe",
+                                "--regression=a", "--profiles=mlx5", "--seeds",
+                                "7", "--regression=b"})
+                  .ok());
+  EXPECT_EQ(flags.profiles, std::vector<std::string>{"mlx5"});
+  EXPECT_EQ(flags.regressions, (std::vector<std::string>{"a", "b"}));
+  EXPECT_EQ(flags.defaults.seeds, 5);
+  EXPECT_EQ(flags.overrides.seeds, 7);
+  EXPECT_FALSE(flags.replays());
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
@@ -17,12 +16,13 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "faults/apply/apply.h"
+#include "faults/flags/command_line.h"
 #include "faults/plan/parse.h"
 #include "faults/report/report.h"
 #include "faults/search/cell_runner.h"
 #include "faults/search/search.h"
-#include "faults/testing/flags.h"
 #include "faults/testing/matrix.h"
+#include "faults/testing/matrix_flags.h"
 #include "faults/testing/matrix_subject.h"
 #include "faults/testing/replay.h"
 #include "gtest/gtest.h"
@@ -31,7 +31,6 @@ namespace faultline::faults {
 namespace {
 
 constexpr int kExitBadUsage = 2;
-constexpr int kMostJobs = 1024;
 // With more, a replay command names the plan's file if it can.
 constexpr size_t kMostChoicesInFlags = 32;
 
@@ -150,8 +149,7 @@ class MatrixTests {
     workers.cell_timeout = flags_.cell_timeout.value_or(workers.cell_timeout);
     // `bazel test` sets one core aside for a test.
     const bool one_core = UnderBazelTest() && !flags_.soak.has_value();
-    workers.jobs = static_cast<int>(
-        std::min<uint64_t>(flags_.jobs.value_or(one_core ? 1 : 0), kMostJobs));
+    workers.jobs = static_cast<int>(flags_.jobs.value_or(one_core ? 1 : 0));
     return options;
   }
 
@@ -282,13 +280,14 @@ void RequireMatrixMain() {
 int MatrixMain(int argc, char** argv) {
   in_matrix_main = true;
   ::testing::InitGoogleTest(&argc, argv);
-  const std::vector<std::string> words(argv + 1, argv + argc);
-  if (std::count(words.begin(), words.end(), "--help") != 0) {
-    absl::PrintF("\n%s", MatrixFlagsHelp());
+  MatrixFlags flags;
+  const absl::StatusOr<CommandLine> line = ParseCommandLine(
+      flags.MakeUsage(), std::vector<std::string>(argv + 1, argv + argc));
+  if (!line.ok()) return Refuse(line.status());
+  if (!line->help.empty()) {
+    absl::PrintF("\n%s", line->help);  // After GoogleTest's own.
     return EXIT_SUCCESS;
   }
-  const absl::StatusOr<MatrixFlags> flags = ParseMatrixFlags(words);
-  if (!flags.ok()) return Refuse(flags.status());
   for (const Matrix& matrix : RegisteredMatrices()) {
     if (FindMatrix(matrix.full_name()) != &matrix) {
       return Refuse(absl::AlreadyExistsError(
@@ -296,13 +295,13 @@ int MatrixMain(int argc, char** argv) {
                        "matrix called ", matrix.full_name())));
     }
   }
-  if (flags->replays()) {
-    const absl::StatusOr<bool> clean = ReplayCell(*flags);
+  if (flags.replays()) {
+    const absl::StatusOr<bool> clean = ReplayCell(flags);
     if (!clean.ok()) return Refuse(clean.status());
     return *clean ? EXIT_SUCCESS : EXIT_FAILURE;
   }
   for (const Matrix& matrix : RegisteredMatrices()) {
-    MatrixTests(matrix, *flags, argv[0]).Register();
+    MatrixTests(matrix, flags, argv[0]).Register();
   }
   return RUN_ALL_TESTS();
 }

@@ -9,9 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "faults/apply/apply.h"
 #include "faults/plan/format.h"
-#include "faults/plan/parse.h"
 #include "faults/testing/matrix.h"
 #include "faults/testing/matrix_subject.h"
 #include "transport/verbs/recorder/trace_writer.h"
@@ -30,16 +28,6 @@ absl::StatusOr<const Matrix*> MatrixToReplay(const std::string& name) {
     absl::StrAppend(&message, "\n  --replay=", matrix.full_name());
   }
   return absl::InvalidArgumentError(message);
-}
-
-absl::StatusOr<Plan> PlanToReplay(const MatrixFlags& flags) {
-  absl::StatusOr<Plan> plan =
-      LoadPlan(flags.plan, flags.faults, SimulatorChecks());
-  if (!plan.ok()) return plan;
-  if (flags.seed.has_value()) plan->seed = flags.seed;
-  if (!flags.device.empty()) plan->device = flags.device;
-  if (plan->device.empty()) plan->device = flags.profiles.front();
-  return plan;
 }
 
 }  // namespace
@@ -76,8 +64,9 @@ absl::StatusOr<bool> ReplayPlan(const Matrix& matrix, const Plan& given,
 absl::StatusOr<bool> ReplayCell(const MatrixFlags& flags) {
   const absl::StatusOr<const Matrix*> matrix = MatrixToReplay(flags.replay);
   if (!matrix.ok()) return matrix.status();
-  const absl::StatusOr<Plan> given = PlanToReplay(flags);
+  absl::StatusOr<Plan> given = flags.plan.Load();
   if (!given.ok()) return given.status();
+  if (given->device.empty()) given->device = flags.profiles.front();
   std::unique_ptr<FileTraceWriter> trace;
   if (!flags.trace.empty()) {
     auto created = FileTraceWriter::Create(flags.trace);

@@ -4,8 +4,8 @@
 
 #include "absl/status/statusor.h"
 #include "faults/plan/plan.h"
-#include "faults/testing/flags.h"
 #include "faults/testing/matrix.h"
+#include "faults/testing/matrix_flags.h"
 #include "transport/verbs/trace_event.h"
 
 namespace faultline::faults {

@@ -35,11 +35,13 @@ _ABSEIL = {
 
 # Repository, Debian package, targets.
 _SYSTEM_LIBRARIES = [
+    ("cli11", "libcli11-dev", {":cli11": "headers:CLI11"}),
     ("com_github_google_benchmark", "libbenchmark-dev", {":benchmark": "benchmark"}),
     ("com_google_absl", "libabsl-dev", {"absl/" + label: "absl_" + module for label, module in _ABSEIL.items()}),
     ("com_google_googletest", "libgmock-dev", {":gtest": "gmock", ":gtest_main": "gmock_main"}),
-    ("jsoncpp", "libjsoncpp-dev", {":jsoncpp": "jsoncpp"}),
+    ("com_googlesource_code_re2", "libre2-dev", {":re2": "re2"}),
     ("openssl", "libssl-dev", {":crypto": "libcrypto"}),
+    ("rapidjson", "rapidjson-dev", {":rapidjson": "headers:RapidJSON"}),
     ("rdma_cm", "librdmacm-dev", {":headers": "headers:librdmacm", ":rdmacm": "librdmacm"}),
     ("rdma_core", "libibverbs-dev", {":headers": "headers:libibverbs", ":ibverbs": "libibverbs"}),
     ("zlib", "zlib1g-dev", {":zlib": "zlib"}),

@@ -6,14 +6,15 @@ package(default_visibility = ["//:tools_and_tests"])
 cc_library(
     name = "command",
     srcs = ["command.cc"],
-    hdrs = ["command.h"],
+    hdrs = [
+        "command.h",
+        "commands.h",
+    ],
     deps = [
-        "//faults/plan",
-        "@com_google_absl//absl/status",
+        "//faults/flags:command_line",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/strings:str_format",
-        "@com_google_absl//absl/time",
         "@com_google_absl//absl/types:span",
     ],
 )
@@ -45,7 +46,6 @@ cc_library(
 cc_library(
     name = "doctor",
     srcs = [
-        "commands.h",
         "doctor.cc",
         "doctor_loopback.cc",
         "doctor_loopback.h",
@@ -68,14 +68,12 @@ cc_library(
 cc_library(
     name = "stock_programs",
     srcs = [
-        "plan_flags.cc",
-        "plan_flags.h",
         "run.cc",
         "sweep.cc",
     ],
     deps = [
         ":command",
-        "//faults/apply:simulator_checks",
+        "//faults/flags:shared_flags",
         "//faults/inject",
         "//faults/plan",
         "//faults/report",
@@ -85,15 +83,13 @@ cc_library(
         "//transport/verbs/recorder:trace_writer",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
     ],
 )
 
 cc_library(
     name = "main",
-    srcs = [
-        "commands.h",
-        "main.cc",
-    ],
+    srcs = ["main.cc"],
     deps = [
         ":check",
         ":command",
@@ -111,12 +107,8 @@ cc_library(
 cc_test(
     name = "cli_test",
     size = "small",
-    srcs = [
-        "command_test.cc",
-        "doctor_test.cc",
-    ],
+    srcs = ["doctor_test.cc"],
     deps = [
-        ":command",
         ":doctor",
         "//faults/apply",
         "//verbs_sim",

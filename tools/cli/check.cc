@@ -11,8 +11,8 @@
 namespace faultline::cli {
 namespace {
 
-absl::StatusOr<int> RunCheck(const Arguments& arguments) {
-  const std::string& path = arguments.operands().front();
+absl::StatusOr<int> RunCheck(const Words& operands) {
+  const std::string& path = operands.front();
   if (path.empty())
     return absl::InvalidArgumentError("the plan's name is empty");
   const absl::StatusOr<faults::Plan> plan =
@@ -25,13 +25,12 @@ absl::StatusOr<int> RunCheck(const Arguments& arguments) {
 }  // namespace
 
 Command CheckCommand() {
-  return {.name = "faultline check",
-          .summary = "print a plan in canonical form, or say what is wrong",
-          .flags = {},
-          .operands = Operands::kOne,
-          .operand_name = "PLAN",
-          .example = "echo 'destroy_qp nth=1 -> EBUSY' | faultline check -",
-          .run = RunCheck};
+  return {{.name = "faultline check",
+           .summary = "print a plan in canonical form, or say what is wrong",
+           .operands = Operands::kOne,
+           .operand_name = "PLAN",
+           .example = "echo 'destroy_qp nth=1 -> EBUSY' | faultline check -"},
+          RunCheck};
 }
 
 }  // namespace faultline::cli

@@ -8,6 +8,7 @@
 // clang-format off
 #define FAULTLINE_COMMANDS(X) \
   /* Plans. */ \
+  X(Demo) \
   X(Check) \
   \
   /* Stock programs. */ \
@@ -30,6 +31,17 @@ namespace faultline::cli {
 #define FAULTLINE_DECLARE(Name) Command Name##Command();
 FAULTLINE_COMMANDS(FAULTLINE_DECLARE)
 #undef FAULTLINE_DECLARE
+
+// The demo links GoogleTest, tests/ and examples/, which the tool must not. Its
+// flags and its code are in tools/demo.
+inline Command DemoCommand() {
+  return {
+      .usage =
+          {.name = "faultline demo",
+           .summary =
+               "run the transport's fault matrices, then find a planted bug"},
+      .program = "demo"};
+}
 
 }  // namespace faultline::cli
 

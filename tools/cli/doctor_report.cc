@@ -96,30 +96,29 @@ absl::Status TryPorts(const Backend& backend, NetworkOptions options,
 
 }  // namespace
 
-Diagnosis Diagnose(const Backend& backend, const NetworkOptions& options) {
-  Diagnosis diagnosis;
+DoctorReport Diagnose(const Backend& backend, const NetworkOptions& options) {
+  DoctorReport report;
   const uint64_t limit = backend.platform->LockedMemoryLimit();
-  diagnosis.report = absl::StrCat(
+  report.text = absl::StrCat(
       "memlock (ulimit -l): ",
       limit == UINT64_MAX ? "unlimited" : absl::StrCat(limit / 1024, " KiB"),
       "\n");
   const absl::StatusOr<std::vector<DeviceReport>> devices =
       InspectDevices(backend, options);
   if (!devices.ok()) {
-    diagnosis.obstacles.push_back(absl::StrCat(
+    report.obstacles.push_back(absl::StrCat(
         devices.status().message(),
         "\n  'rdma link' should list a device once its driver is loaded. With "
         "no NIC, "
         "'faultline run -- COMMAND' gives a program a simulated one."));
-    return diagnosis;
+    return report;
   }
   for (const DeviceReport& device : *devices)
-    DescribeDevice(device, diagnosis.report);
+    DescribeDevice(device, report.text);
   absl::Status tried = TryRegistering(backend, options);
-  if (tried.ok())
-    tried = TryPorts(backend, options, *devices, diagnosis.report);
-  if (!tried.ok()) diagnosis.obstacles.emplace_back(tried.message());
-  return diagnosis;
+  if (tried.ok()) tried = TryPorts(backend, options, *devices, report.text);
+  if (!tried.ok()) report.obstacles.emplace_back(tried.message());
+  return report;
 }
 
 }  // namespace faultline::cli

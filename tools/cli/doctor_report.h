@@ -9,13 +9,13 @@
 
 namespace faultline::cli {
 
-struct Diagnosis {
-  std::string report;
+struct DoctorReport {
+  std::string text;
   // What would stop the transport. A bad port is none while another is good.
   std::vector<std::string> obstacles;
 };
 
-Diagnosis Diagnose(const Backend& backend, const NetworkOptions& options);
+DoctorReport Diagnose(const Backend& backend, const NetworkOptions& options);
 
 }  // namespace faultline::cli
 

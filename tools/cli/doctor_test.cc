@@ -9,14 +9,14 @@
 namespace faultline::cli {
 namespace {
 
-Diagnosis DiagnoseUnder(absl::string_view plan) {
+DoctorReport DiagnoseUnder(absl::string_view plan) {
   const auto run =
       faults::AppliedPlan::Create(faults::ParsePlan(plan).value(), {}).value();
   run->world().host("h");
   run->world().RunFor(absl::Milliseconds(1));
-  Diagnosis diagnosis = Diagnose(run->world().host("h").backend(), {});
+  DoctorReport report = Diagnose(run->world().host("h").backend(), {});
   EXPECT_TRUE(run->world().Finish().empty());
-  return diagnosis;
+  return report;
 }
 
 std::string ObstaclesUnder(absl::string_view plan) {
@@ -24,11 +24,11 @@ std::string ObstaclesUnder(absl::string_view plan) {
 }
 
 TEST(Doctor, ShowsTheChosenGidOfAHealthyHost) {
-  const Diagnosis diagnosis = DiagnoseUnder("");
-  EXPECT_TRUE(diagnosis.obstacles.empty());
+  const DoctorReport report = DiagnoseUnder("");
+  EXPECT_TRUE(report.obstacles.empty());
   EXPECT_PRED_FORMAT2(testing::IsSubstring,
-                      "port 1: ACTIVE, Ethernet, MTU 1024", diagnosis.report);
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "(chosen)", diagnosis.report);
+                      "port 1: ACTIVE, Ethernet, MTU 1024", report.text);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "(chosen)", report.text);
 }
 
 TEST(Doctor, NamesWhatWouldStopTheTransport) {
@@ -43,12 +43,12 @@ TEST(Doctor, NamesWhatWouldStopTheTransport) {
 }
 
 TEST(Doctor, ConnectsEachPortToItself) {
-  const Diagnosis diagnosis =
+  const DoctorReport report =
       DiagnoseUnder("set devices=2\nset host=h dev=sim0 rc_qps=off");
-  EXPECT_TRUE(diagnosis.obstacles.empty());
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "EOPNOTSUPP", diagnosis.report);
+  EXPECT_TRUE(report.obstacles.empty());
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "EOPNOTSUPP", report.text);
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "sim1 port 1 to itself: works",
-                      diagnosis.report);
+                      report.text);
   EXPECT_EQ(ObstaclesUnder("set memlock=8MiB"), "");
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "ibv_create_qp",
                       ObstaclesUnder("set rc_qps=off"));
@@ -59,17 +59,17 @@ TEST(Doctor, ConnectsEachPortToItself) {
 TEST(Doctor, ShowsThePartition) {
   const std::string limited = "set link_layer=infiniband pkey0=0x7fff";
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "P_Key 0x8001, a full member",
-                      DiagnoseUnder(limited + " pkey1=0x8001").report);
+                      DiagnoseUnder(limited + " pkey1=0x8001").text);
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "P_Key 0x7fff, a limited member",
-                      DiagnoseUnder(limited).report);
+                      DiagnoseUnder(limited).text);
   EXPECT_EQ(ObstaclesUnder(limited), "");
 }
 
 TEST(Doctor, ADeadPortBesideAGoodOneIsNoObstacle) {
-  const Diagnosis diagnosis =
+  const DoctorReport report =
       DiagnoseUnder("set ports=2\nat 1us host=h port=1 -> port_down");
-  EXPECT_TRUE(diagnosis.obstacles.empty());
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "unusable", diagnosis.report);
+  EXPECT_TRUE(report.obstacles.empty());
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "unusable", report.text);
 }
 
 }  // namespace

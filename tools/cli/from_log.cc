@@ -40,9 +40,9 @@ absl::Status ReadLog(const std::string& path, faults::LogPlanner& planner) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<int> RunFromLog(const Arguments& arguments) {
+absl::StatusOr<int> RunFromLog(const Words& paths) {
   faults::LogPlanner planner;
-  for (const std::string& path : arguments.operands()) {
+  for (const std::string& path : paths) {
     if (absl::Status status = ReadLog(path, planner); !status.ok()) {
       return status;
     }
@@ -65,13 +65,13 @@ absl::StatusOr<int> RunFromLog(const Arguments& arguments) {
 }  // namespace
 
 Command FromLogCommand() {
-  return {.name = "faultline from-log",
-          .summary = "print a plan that repeats the failures in logs",
-          .flags = {},
-          .operands = Operands::kOneOrMore,
-          .operand_name = "LOG",
-          .example = "dmesg | faultline from-log job.log.gz - > incident.plan",
-          .run = RunFromLog};
+  return {
+      {.name = "faultline from-log",
+       .summary = "print a plan that repeats the failures in logs",
+       .operands = Operands::kOneOrMore,
+       .operand_name = "LOG",
+       .example = "dmesg | faultline from-log job.log.gz - > incident.plan"},
+      RunFromLog};
 }
 
 }  // namespace faultline::cli

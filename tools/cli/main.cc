@@ -1,10 +1,5 @@
 // The `faultline` tool: finds the command and hands over.
-#include <unistd.h>
-
-#include <cerrno>
 #include <cstdio>
-#include <cstring>
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -24,31 +19,13 @@ std::vector<Command> AllCommands() {
 #undef FAULTLINE_MAKE
 }
 
-int StartDemo(std::vector<std::string> words) {
-  std::error_code ignored;
-  const std::filesystem::path folder =
-      std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
-  const std::string installed = folder.parent_path() / "libexec/faultline/demo";
-  std::vector<char*> argv;
-  for (std::string& word : words) argv.push_back(word.data());
-  argv.push_back(nullptr);
-  execv(installed.c_str(), argv.data());
-  if (errno == ENOENT) execv((folder / "demo/demo").c_str(), argv.data());
-  absl::FPrintF(stderr,
-                "faultline demo: cannot start %s: %s; in a checkout, build "
-                "//tools/demo\n",
-                installed, std::strerror(errno));
-  return kExitBadInput;
-}
-
 void PrintOverview(std::FILE* out) {
   absl::FPrintF(
       out,
       "Faultline tests the error paths of RDMA code on a simulated NIC.\n\n");
-  absl::FPrintF(out, "  %-22s %s\n", "faultline demo",
-                "run the transport's fault matrices, then find a planted bug");
   for (const Command& command : AllCommands()) {
-    absl::FPrintF(out, "  %-22s %s\n", command.name, command.summary);
+    absl::FPrintF(out, "  %-22s %s\n", command.usage.name,
+                  command.usage.summary);
   }
   absl::FPrintF(out,
                 "\n'faultline COMMAND --help' gives flags and an example, and\n"
@@ -70,11 +47,10 @@ int Main(std::vector<std::string> words) {
     absl::PrintF("faultline %s\n", kVersion);
     return kExitClean;
   }
-  if (words[0] == "demo") return StartDemo(words);
-  std::vector<absl::string_view> names = {"demo"};
+  std::vector<absl::string_view> names;
   const std::vector<Command> commands = AllCommands();
   for (const Command& command : commands) {
-    names.push_back(absl::StripPrefix(command.name, "faultline "));
+    names.push_back(absl::StripPrefix(command.usage.name, "faultline "));
     if (names.back() == words[0]) {
       return Execute(command, absl::MakeConstSpan(words).subspan(1));
     }

@@ -24,6 +24,14 @@ expect 2 '' '*from-trace*' '{"faultline_trace":1}' check -
 expect 2 '' "*did you mean 'check'*" '' chek -
 expect 2 '' '*1 MiB' '' check /dev/zero
 
+# demo_test shows that this search finds GoogleTest where it is linked.
+if grep -q GTEST_ "$faultline"; then
+  echo 'the tool links GoogleTest; only tools/demo may'
+  exit 1
+fi
+cp "$faultline" "$TEST_TMPDIR/alone"
+faultline=$TEST_TMPDIR/alone expect 2 '' '*cannot start */libexec/faultline/demo*' '' demo
+
 failure='ibv_dereg_mr() failed: Input/output error'
 expect 0 $'*\ndereg_mr nth=1 -> EIO' '' "$failure" from-log -
 expect 0 $'faultline-plan 1\ndereg_mr nth=1 -> EIO' '' \

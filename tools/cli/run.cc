@@ -9,47 +9,54 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "faults/flags/shared_flags.h"
 #include "faults/inject/fault_log.h"
 #include "faults/plan/placement.h"
 #include "tools/cli/command.h"
-#include "tools/cli/plan_flags.h"
 #include "transport/verbs/recorder/trace_writer.h"
 
 namespace faultline::cli {
 namespace {
 
-absl::StatusOr<runner::RunRequest> RequestFromFlags(
-    const Arguments& arguments) {
-  absl::StatusOr<faults::Plan> plan = PlanFromFlags(arguments);
+struct RunFlags {
+  faults::PlanSource plan;
+  std::string trace;
+  bool leaks = false;
+  bool expect = false;
+  bool hardware = false;
+  std::optional<absl::Duration> timeout;
+};
+
+absl::StatusOr<runner::RunRequest> RequestFromFlags(const RunFlags& flags,
+                                                    const Words& command) {
+  absl::StatusOr<faults::Plan> plan = flags.plan.Load();
   if (!plan.ok()) return plan.status();
-  const absl::StatusOr<absl::Duration> timeout =
-      arguments.Duration("timeout", absl::InfiniteDuration());
-  if (!timeout.ok()) return timeout.status();
-  const bool hardware = arguments.Has("hardware");
-  if (hardware && (arguments.Has("leaks") || arguments.Has("device"))) {
+  if (flags.hardware && (flags.leaks || !flags.plan.device.empty())) {
     return absl::InvalidArgumentError(
         "--leaks and --device need the simulator; leave out --hardware");
   }
-  const absl::Status fits = faults::CheckPlan(
-      *plan, hardware ? faults::Target::kHardware : faults::Target::kRunner);
+  const absl::Status fits =
+      faults::CheckPlan(*plan, flags.hardware ? faults::Target::kHardware
+                                              : faults::Target::kRunner);
   if (!fits.ok()) return fits;
-  return runner::RunRequest{.command = arguments.operands(),
-                            .plan = *std::move(plan),
-                            .hardware = hardware,
-                            .leaks = arguments.Has("leaks"),
-                            .timeout = *timeout,
-                            .on_finding = [](const sim::Finding& finding) {
-                              std::fprintf(stderr, "%s\n",
-                                           finding.ToString().c_str());
-                            }};
+  return runner::RunRequest{
+      .command = command,
+      .plan = *std::move(plan),
+      .hardware = flags.hardware,
+      .leaks = flags.leaks,
+      .timeout = flags.timeout.value_or(absl::InfiniteDuration()),
+      .on_finding = [](const sim::Finding& finding) {
+        std::fprintf(stderr, "%s\n", finding.ToString().c_str());
+      }};
 }
 
-absl::StatusOr<int> RunRun(const Arguments& arguments) {
-  absl::StatusOr<runner::RunRequest> request = RequestFromFlags(arguments);
+absl::StatusOr<int> RunRun(const RunFlags& flags, const Words& command) {
+  absl::StatusOr<runner::RunRequest> request = RequestFromFlags(flags, command);
   if (!request.ok()) return request.status();
   std::unique_ptr<FileTraceWriter> trace;
-  if (const std::optional<std::string> path = arguments.Value("trace")) {
-    auto created = FileTraceWriter::Create(*path);
+  if (!flags.trace.empty()) {
+    auto created = FileTraceWriter::Create(flags.trace);
     if (!created.ok()) return created.status();
     trace = *std::move(created);
     request->trace = trace.get();
@@ -60,7 +67,7 @@ absl::StatusOr<int> RunRun(const Arguments& arguments) {
 
   std::vector<std::string> complaints =
       faults::UnfiredRules(request->plan, outcome->log);
-  if (arguments.Has("expect")) {
+  if (flags.expect) {
     for (std::string& unmet :
          faults::UnmetExpectations(request->plan, outcome->log)) {
       complaints.push_back(std::move(unmet));
@@ -78,22 +85,26 @@ absl::StatusOr<int> RunRun(const Arguments& arguments) {
 }  // namespace
 
 Command RunCommand() {
+  const auto flags = std::make_shared<RunFlags>();
   return {
-      .name = "faultline run",
-      .summary = "run any RDMA program with a simulated NIC and a plan",
-      .flags = {kPlanFlag,
-                kFaultFlag,
-                kSeedFlag,
-                kDeviceFlag,
-                {"trace", "FILE", "record every call, completion and fault"},
-                kLeaksFlag,
-                {"expect", "", "fail unless each `expect` of the plan is met"},
-                {"hardware", "", "use this machine's NICs, not the simulator"},
-                {"timeout", "DURATION", "stop the command then, as a hang"}},
-      .operands = Operands::kCommand,
-      .operand_name = "COMMAND",
-      .example = "faultline run --fault='open_device -> ENOMEM' -- ibv_devinfo",
-      .run = RunRun};
+      {.name = "faultline run",
+       .summary = "run any RDMA program with a simulated NIC and a plan",
+       .flags = {flags->plan.PlanFlag(),
+                 flags->plan.FaultFlag(),
+                 flags->plan.SeedFlag(),
+                 flags->plan.DeviceFlag(),
+                 faults::TraceFlag(flags->trace),
+                 faults::LeaksFlag(flags->leaks),
+                 faults::ExpectFlag(flags->expect),
+                 {"hardware", "", "use this machine's NICs, not the simulator",
+                  Into(flags->hardware)},
+                 {"timeout", "DURATION", "stop the command then, as a hang",
+                  Into(flags->timeout)}},
+       .operands = Operands::kCommand,
+       .operand_name = "COMMAND",
+       .example =
+           "faultline run --fault='open_device -> ENOMEM' -- ibv_devinfo"},
+      [flags](const Words& command) { return RunRun(*flags, command); }};
 }
 
 }  // namespace faultline::cli

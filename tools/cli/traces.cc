@@ -4,8 +4,10 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <optional>
+#include <functional>
+#include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -27,25 +29,37 @@ namespace {
 using faults::Diagnosis;
 using faults::Recording;
 
-constexpr Flag kStandInFlag = {
-    "device", "PROFILE",
-    "the profile to replay on; by default the nearest to the trace"};
+struct TraceFlags {
+  std::string device;
+  std::string html;
+  std::string pcap;
+};
 
-// Reads and diagnoses the trace that `arguments` name, for `kUse`.
-template <absl::StatusOr<int> (*kUse)(const Arguments&, const Recording&,
-                                      const Diagnosis&)>
-absl::StatusOr<int> WithTrace(const Arguments& arguments) {
-  const absl::StatusOr<Recording> recording =
-      Recording::From(faults::LoadTrace(arguments.operands().front()));
-  if (!recording.ok()) return recording.status();
-  const absl::StatusOr<Diagnosis> diagnosis =
-      faults::Diagnose(*recording, arguments.Value("device").value_or(""));
-  if (!diagnosis.ok()) return diagnosis.status();
-  return kUse(arguments, *recording, *diagnosis);
+// Adds to `usage` what the three commands share. Running the command reads and
+// diagnoses its trace, for `use`.
+Command TraceCommand(
+    faults::Usage usage, const std::shared_ptr<TraceFlags>& flags,
+    std::function<absl::StatusOr<int>(const Recording&, const Diagnosis&)>
+        use) {
+  usage.flags.push_back(
+      {"device", "PROFILE",
+       "the profile to replay on; by default the nearest to the trace",
+       Into(flags->device)});
+  usage.operands = Operands::kOne;
+  usage.operand_name = "TRACE";
+  const auto run = [flags, use](const Words& operands) -> absl::StatusOr<int> {
+    const absl::StatusOr<Recording> recording =
+        Recording::From(faults::LoadTrace(operands.front()));
+    if (!recording.ok()) return recording.status();
+    const absl::StatusOr<Diagnosis> diagnosis =
+        faults::Diagnose(*recording, flags->device);
+    if (!diagnosis.ok()) return diagnosis.status();
+    return use(*recording, *diagnosis);
+  };
+  return {std::move(usage), run};
 }
 
-absl::StatusOr<int> PrintPlan(const Arguments&, const Recording& recording,
-                              const Diagnosis& diagnosis) {
+int PrintPlan(const Recording& recording, const Diagnosis& diagnosis) {
   const faults::Plan plan = faults::PlanFromTrace(recording, diagnosis);
   std::fputs(faults::FormatPlan(plan).c_str(), stdout);
   if (recording.trace().cut_off) {
@@ -59,8 +73,7 @@ absl::StatusOr<int> PrintPlan(const Arguments&, const Recording& recording,
   return kExitClean;
 }
 
-absl::StatusOr<int> PrintReplay(const Arguments&, const Recording& recording,
-                                const Diagnosis& diagnosis) {
+int PrintReplay(const Recording& recording, const Diagnosis& diagnosis) {
   std::fputs(faults::TellReplay(recording, diagnosis).c_str(), stdout);
   std::fflush(stdout);
   const faults::Replay& replay = diagnosis.replay;
@@ -78,10 +91,10 @@ bool IsSameFile(const std::string& one, const std::string& other) {
          first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
-absl::Status Save(const Arguments& arguments, const std::string& path,
+absl::Status Save(const Recording& recording, const std::string& path,
                   const absl::StatusOr<std::string>& bytes) {
   if (!bytes.ok()) return bytes.status();
-  if (IsSameFile(path, arguments.operands().front())) {
+  if (IsSameFile(path, recording.trace().source)) {
     return absl::InvalidArgumentError(
         absl::StrCat(path, " is the trace itself"));
   }
@@ -92,19 +105,19 @@ absl::Status Save(const Arguments& arguments, const std::string& path,
   return absl::ErrnoToStatus(error, absl::StrCat("cannot write ", path));
 }
 
-absl::StatusOr<int> PrintReport(const Arguments& arguments,
+absl::StatusOr<int> PrintReport(const TraceFlags& flags,
                                 const Recording& recording,
                                 const Diagnosis& diagnosis) {
   std::fputs(faults::TellStory(recording, diagnosis).c_str(), stdout);
   std::fflush(stdout);
   absl::Status status;
-  if (const std::optional<std::string> path = arguments.Value("html")) {
-    status.Update(
-        Save(arguments, *path, faults::TimelinePage(recording, diagnosis)));
+  if (!flags.html.empty()) {
+    status.Update(Save(recording, flags.html,
+                       faults::TimelinePage(recording, diagnosis)));
   }
-  if (const std::optional<std::string> path = arguments.Value("pcap")) {
+  if (!flags.pcap.empty()) {
     status.Update(
-        Save(arguments, *path, faults::PacketCapture(recording.trace())));
+        Save(recording, flags.pcap, faults::PacketCapture(recording.trace())));
   }
   if (!status.ok()) return status;
   return kExitClean;
@@ -113,38 +126,35 @@ absl::StatusOr<int> PrintReport(const Arguments& arguments,
 }  // namespace
 
 Command FromTraceCommand() {
-  return {.name = "faultline from-trace",
-          .summary =
-              "print a plan that injects a trace's causes and expects the rest",
-          .flags = {kStandInFlag},
-          .operands = Operands::kOne,
-          .operand_name = "TRACE",
-          .example = "faultline from-trace crash.trace > crash.plan",
-          .run = WithTrace<PrintPlan>};
+  return TraceCommand(
+      {.name = "faultline from-trace",
+       .summary =
+           "print a plan that injects a trace's causes and expects the rest",
+       .example = "faultline from-trace crash.trace > crash.plan"},
+      std::make_shared<TraceFlags>(), PrintPlan);
 }
 
 Command ReplayCommand() {
-  return {.name = "faultline replay",
-          .summary =
-              "repeat a trace's set-up and teardown calls, without the program",
-          .flags = {kStandInFlag},
-          .operands = Operands::kOne,
-          .operand_name = "TRACE",
-          .example = "faultline replay crash.trace",
-          .run = WithTrace<PrintReplay>};
+  return TraceCommand(
+      {.name = "faultline replay",
+       .summary =
+           "repeat a trace's set-up and teardown calls, without the program",
+       .example = "faultline replay crash.trace"},
+      std::make_shared<TraceFlags>(), PrintReplay);
 }
 
 Command ReportCommand() {
-  return {.name = "faultline report",
-          .summary = "tell a trace's story, first cause first",
-          .flags = {{"html", "FILE", "also write a timeline, as one page"},
-                    {"pcap", "FILE",
-                     "also write a simulated run's packets, as RoCEv2"},
-                    kStandInFlag},
-          .operands = Operands::kOne,
-          .operand_name = "TRACE",
-          .example = "faultline report crash.trace --html=crash.html",
-          .run = WithTrace<PrintReport>};
+  const auto flags = std::make_shared<TraceFlags>();
+  return TraceCommand(
+      {.name = "faultline report",
+       .summary = "tell a trace's story, first cause first",
+       .flags = {{"html", "FILE", "also write a timeline, as one page",
+                  Into(flags->html)},
+                 {"pcap", "FILE",
+                  "also write a simulated run's packets, as RoCEv2",
+                  Into(flags->pcap)}},
+       .example = "faultline report crash.trace --html=crash.html"},
+      flags, std::bind_front(PrintReport, std::cref(*flags)));
 }
 
 }  // namespace faultline::cli

@@ -9,6 +9,7 @@ cc_binary(
     visibility = ["//:tools_and_tests"],
     deps = [
         "//examples/teardown_bug:matrix",
+        "//faults/flags:shared_flags",
         "//faults/report",
         "//faults/search",
         "//faults/testing:matrix",

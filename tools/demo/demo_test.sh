@@ -3,6 +3,7 @@
 set -euo pipefail
 
 faultline=$PWD/$1
+grep -q GTEST_ "${faultline%/*}/demo/demo"
 cd "$TEST_TMPDIR"
 
 "$faultline" demo --singles=24 --out=report 2>&1 | tee log

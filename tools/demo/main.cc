@@ -3,18 +3,22 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "faults/flags/shared_flags.h"
 #include "faults/report/report.h"
 #include "faults/search/search.h"
 #include "faults/testing/matrix.h"
+#include "faults/testing/matrix_flags.h"
 #include "faults/testing/matrix_subject.h"
 #include "faults/testing/replay.h"
 #include "tools/cli/command.h"
+#include "tools/cli/commands.h"
 
 namespace faultline::cli {
 namespace {
@@ -25,6 +29,12 @@ constexpr absl::string_view kWorkloadMatrix = "Transport.GeneratedWorkloads";
 constexpr absl::string_view kExampleMatrix = "Session.ReleasesEverything";
 // Above what the search wants to try, so that it leaves none out.
 constexpr uint64_t kDemoSingles = 4000;
+
+struct DemoFlags {
+  faults::MatrixFlags matrix;
+  uint64_t singles = kDemoSingles;
+  std::optional<uint64_t> workloads;
+};
 
 void Say(absl::string_view text) {
   absl::PrintF("%s\n", text);
@@ -39,10 +49,10 @@ faults::SearchOptions SinglesAndMore(uint64_t singles) {
 // Prints the table and the failures.
 absl::StatusOr<faults::SearchResult> ShowMatrix(absl::string_view name,
                                                 faults::SearchOptions options,
-                                                const Arguments& arguments) {
+                                                const DemoFlags& flags) {
   auto subject = faults::MatrixSubject::Create(*faults::FindMatrix(name));
   if (!subject.ok()) return subject.status();
-  options.base.device = arguments.Value("device").value_or("");
+  options.base.device = flags.matrix.plan.device;
   options.progress = faults::ProgressPrinter();
   auto result = faults::Search(*subject, subject->Configure(options));
   if (!result.ok()) return result;
@@ -59,57 +69,43 @@ absl::StatusOr<faults::SearchResult> ShowMatrix(absl::string_view name,
   for (const faults::Failure& failure : result->failures) {
     Say(faults::FormatFailure(failure, report));
   }
-  if (const auto out = arguments.Value("out")) {
-    const auto plans = faults::WriteReport(*result, report, *out, name);
+  if (const std::string& out = flags.matrix.out; !out.empty()) {
+    const auto plans = faults::WriteReport(*result, report, out, name);
     if (!plans.ok()) return plans.status();
-    Say(absl::StrCat("The report is in ", *out, ".\n"));
+    Say(absl::StrCat("The report is in ", out, ".\n"));
   }
   return result;
 }
 
-absl::StatusOr<int> ReplayDemoCell(const Arguments& arguments) {
-  faults::MatrixFlags flags = {.replay = arguments.Value("replay").value_or(""),
-                               .plan = arguments.Value("plan").value_or(""),
-                               .faults = arguments.Values("fault"),
-                               .device = arguments.Value("device").value_or(""),
-                               .trace = arguments.Value("trace").value_or("")};
-  const absl::StatusOr<uint64_t> seed = arguments.Number("seed", 0);
-  if (!seed.ok()) return seed.status();
-  if (arguments.Has("seed")) flags.seed = *seed;
-  const absl::StatusOr<bool> clean = faults::ReplayCell(flags);
-  if (!clean.ok()) return clean.status();
-  return *clean ? kExitClean : kExitFinding;
-}
-
-absl::StatusOr<int> RunDemo(const Arguments& arguments) {
-  for (const auto flag : {"replay", "plan", "fault", "seed", "trace"}) {
-    if (arguments.Has(flag)) return ReplayDemoCell(arguments);
+absl::StatusOr<int> RunDemo(const DemoFlags& flags) {
+  // Unlike in a test, --device alone does not ask for one cell.
+  faults::MatrixFlags cell = flags.matrix;
+  cell.plan.device.clear();
+  if (cell.replays()) {
+    const absl::StatusOr<bool> clean = faults::ReplayCell(flags.matrix);
+    if (!clean.ok()) return clean.status();
+    return *clean ? kExitClean : kExitFinding;
   }
-  const absl::StatusOr<uint64_t> singles =
-      arguments.Number("singles", kDemoSingles, 1);
-  if (!singles.ok()) return singles.status();
-  const absl::StatusOr<uint64_t> workloads =
-      arguments.Number("workloads", *singles / 8 + 1, 1);
-  if (!workloads.ok()) return workloads.status();
+  const uint64_t workloads = flags.workloads.value_or(flags.singles / 8 + 1);
   Say("1. The production transport connects, transfers and tears down on two\n"
       "   simulated hosts. Each cell is one run with different faults.\n");
   const auto transport =
-      ShowMatrix(kTransportMatrix, SinglesAndMore(*singles), arguments);
+      ShowMatrix(kTransportMatrix, SinglesAndMore(flags.singles), flags);
   if (!transport.ok()) return transport.status();
 
   Say("2. Generated workloads: 2 to 8 hosts, any options and every public "
       "call,\n"
       "   without faults and with. A model holds each run to "
       "docs/promises.md.\n");
-  const auto generated = ShowMatrix(
-      kWorkloadMatrix, {.max_singles = 0, .max_pairs = 0, .seeds = *workloads},
-      arguments);
+  const auto generated =
+      ShowMatrix(kWorkloadMatrix,
+                 {.max_singles = 0, .max_pairs = 0, .seeds = workloads}, flags);
   if (!generated.ok()) return generated.status();
 
   Say("3. The same search on examples/teardown_bug, which has a bug that no\n"
       "   run without faults can show.\n");
   const auto example =
-      ShowMatrix(kExampleMatrix, SinglesAndMore(kDemoSingles), arguments);
+      ShowMatrix(kExampleMatrix, SinglesAndMore(kDemoSingles), flags);
   if (!example.ok()) return example.status();
   if (example->failures.empty()) {
     Say("The search missed the example's bug.");
@@ -130,28 +126,29 @@ absl::StatusOr<int> RunDemo(const Arguments& arguments) {
              : kExitFinding;
 }
 
-Command DemoCommand() {
-  return {
-      .name = "faultline demo",
-      .summary = "run the transport's fault matrices, then find a planted bug",
-      .flags = {{"device", "PROFILE", "the simulated device (default strict)"},
-                {"singles", "N",
-                 "single faults to try on the transport (4000)"},
-                {"workloads", "N", "workloads to generate (an eighth of that)"},
-                {"out", "DIR", "write the HTML reports and plans here"},
-                {"replay", "MATRIX", "run only one cell of this matrix"},
-                {"plan", "FILE", "the plan of that cell"},
-                {"fault", "RULE", "a line to add to the plan", true},
-                {"seed", "N", "the seed of that cell"},
-                {"trace", "FILE", "write the trace of that cell"}},
-      .example = "faultline demo --out=/tmp/demo",
-      .run = RunDemo};
+int DemoMain(const Words& words) {
+  DemoFlags flags;
+  faults::MatrixFlags& matrix = flags.matrix;
+  faults::Usage usage = DemoCommand().usage;
+  usage.flags = {
+      matrix.plan.DeviceFlag(),
+      {"singles", "N", "single faults to try on the transport (4000)",
+       Into(flags.singles, 1)},
+      {"workloads", "N", "workloads to generate (an eighth of that)",
+       Into(flags.workloads, 1)},
+      faults::OutFlag(matrix.out),
+      matrix.ReplayFlag(),
+      matrix.plan.PlanFlag("the plan of that cell"),
+      matrix.plan.FaultFlag(),
+      matrix.plan.SeedFlag(),
+      faults::TraceFlag(matrix.trace)};
+  usage.example = "faultline demo --out=/tmp/demo";
+  return Execute({usage, [&](const Words&) { return RunDemo(flags); }}, words);
 }
 
 }  // namespace
 }  // namespace faultline::cli
 
 int main(int argc, char** argv) {
-  return faultline::cli::Execute(faultline::cli::DemoCommand(),
-                                 faultline::cli::StartUp(argc, argv));
+  return faultline::cli::DemoMain(faultline::cli::StartUp(argc, argv));
 }

@@ -27,6 +27,7 @@ cc_library(
     deps = [
         ":rank",
         "//faults/apply",
+        "//faults/flags:shared_flags",
         "//tools/cli:command",
         "//verbs_sim",
         "@com_google_absl//absl/strings",

@@ -1,7 +1,9 @@
 // The multi-node test: every rank in the simulator, or one of them on hardware.
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "faults/apply/apply.h"
+#include "faults/flags/shared_flags.h"
 #include "tools/cli/command.h"
 #include "tools/ranks/rank.h"
 #include "verbs_sim/world.h"
@@ -21,54 +24,42 @@ constexpr int kMostSimulatedRanks = 1024;
 constexpr uint64_t kMostBytesInAWindow = uint64_t{1} << 30;
 constexpr absl::string_view kRowFormat = "%-10s %-6s %10s %14s %12s\n";
 
-// The entries of `known` that `flag` names; all of them if it is not given.
-template <typename Entry>
-absl::Status Choose(const cli::Arguments& arguments, absl::string_view flag,
-                    std::vector<Entry>& known) {
-  std::vector<Entry> chosen;
-  for (const std::string& name : arguments.Values(flag)) {
-    const size_t before = chosen.size();
+struct MultinodeFlags {
+  RankOptions rank;
+  std::vector<Pattern> patterns;
+  std::vector<Method> methods;
+  std::optional<absl::Duration> timeout;
+  int ranks = 0;  // To simulate.
+  faults::PlanSource plan;
+  std::string root;
+};
+
+// Adds to `chosen` the entry of `known` that a flag names.
+template <typename Entry, size_t kCount>
+faults::FlagSetter IntoChoice(std::vector<Entry>& chosen,
+                              const std::array<Entry, kCount>& known) {
+  return [&](const std::string& name) {
+    std::vector<absl::string_view> names;
     for (const Entry& entry : known) {
-      if (entry.name == name) chosen.push_back(entry);
+      names.push_back(entry.name);
+      if (entry.name != name) continue;
+      chosen.push_back(entry);
+      return absl::OkStatus();
     }
-    if (chosen.size() > before) continue;
-    const auto append_name = [](std::string* out, const Entry& entry) {
-      absl::StrAppend(out, entry.name);
-    };
-    return absl::InvalidArgumentError(absl::StrCat(
-        "--", flag, " is one of ", absl::StrJoin(known, ", ", append_name),
-        "; not '", name, "'"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("one of ", absl::StrJoin(names, ", ")));
+  };
+}
+
+absl::StatusOr<RankOptions> OptionsFromFlags(const MultinodeFlags& flags) {
+  RankOptions job = flags.rank;
+  if (job.load.message_bytes * job.load.window > kMostBytesInAWindow) {
+    return absl::InvalidArgumentError(
+        "--bytes times --window may be at most 1 GiB");
   }
-  if (!chosen.empty()) known = std::move(chosen);
-  return absl::OkStatus();
-}
-
-template <typename Number>
-absl::Status Read(const cli::Arguments& arguments, absl::string_view flag,
-                  uint64_t most, Number& number) {
-  const absl::StatusOr<uint64_t> value =
-      arguments.Number(flag, number, 1, most);
-  if (value.ok()) number = static_cast<Number>(*value);
-  return value.status();
-}
-
-absl::StatusOr<Job> ReadJob(const cli::Arguments& arguments) {
-  Job job;
-  absl::Status status = Choose(arguments, "pattern", job.patterns);
-  status.Update(Choose(arguments, "method", job.methods));
-  status.Update(Read(arguments, "window", 4096, job.load.window));
-  status.Update(Read(arguments, "bytes", kMostBytesInAWindow / job.load.window,
-                     job.load.message_bytes));
-  status.Update(Read(arguments, "rounds", 100'000'000, job.load.rounds));
-  status.Update(Read(arguments, "srq", 1 << 20, job.context.data.srq_depth));
-  const absl::StatusOr<absl::Duration> timeout =
-      arguments.Duration("timeout", job.group.timeout);
-  status.Update(timeout.status());
-  if (!status.ok()) return status;
-
-  job.group.timeout = *timeout;
-  job.context.network.devices = arguments.Values("dev");
-  job.context.network.gid_subnet = arguments.Value("gid-subnet").value_or("");
+  if (!flags.patterns.empty()) job.patterns = flags.patterns;
+  if (!flags.methods.empty()) job.methods = flags.methods;
+  job.group.timeout = flags.timeout.value_or(job.group.timeout);
   if (const char* const key = std::getenv("FAULTLINE_JOB_KEY"))
     job.context.connections.job_keys.current = key;
   job.report = [bytes = job.load.message_bytes, first = true](
@@ -101,18 +92,13 @@ bool Report(int rank, const RankResult& result) {
   return false;
 }
 
-absl::StatusOr<int> RunSimulated(const cli::Arguments& arguments, Job job) {
-  if (absl::Status read =
-          Read(arguments, "ranks", kMostSimulatedRanks, job.group.size);
-      !read.ok())
-    return read;
-  if (arguments.Has("root"))
+absl::StatusOr<int> RunSimulated(const MultinodeFlags& flags, RankOptions job) {
+  job.group.size = flags.ranks;
+  if (!flags.root.empty())
     return absl::InvalidArgumentError(
         "--root is for hardware; with --ranks, rank 0 is on host0");
   job.group.root_address = "host0:7471";
-  const absl::StatusOr<faults::Plan> plan =
-      faults::LoadPlan(arguments.Value("plan").value_or(""),
-                       arguments.Values("fault"), faults::SimulatorChecks());
+  const absl::StatusOr<faults::Plan> plan = flags.plan.Load();
   if (!plan.ok()) return plan.status();
   const auto run = faults::AppliedPlan::Create(
       *plan, {.time_limit = absl::Hours(24), .real_descriptors = false});
@@ -139,8 +125,9 @@ absl::StatusOr<int> RunSimulated(const cli::Arguments& arguments, Job job) {
                                                       : cli::kExitFinding;
 }
 
-absl::StatusOr<int> RunOnHardware(const cli::Arguments& arguments, Job job) {
-  if (arguments.Has("plan") || arguments.Has("fault")) {
+absl::StatusOr<int> RunOnHardware(const MultinodeFlags& flags,
+                                  RankOptions job) {
+  if (flags.plan.has_text()) {
     return absl::InvalidArgumentError(
         "a plan needs --ranks; on hardware, use faultline run --hardware");
   }
@@ -148,7 +135,7 @@ absl::StatusOr<int> RunOnHardware(const cli::Arguments& arguments, Job job) {
     return absl::InvalidArgumentError(
         absl::StrCat(read.message(), "; or simulate with --ranks=N"));
   }
-  job.group.root_address = arguments.Value("root").value_or("127.0.0.1:7471");
+  job.group.root_address = flags.root.empty() ? "127.0.0.1:7471" : flags.root;
   const absl::StatusOr<Backend> backend = HardwareBackend();
   if (!backend.ok()) return backend.status();
   if (!Report(job.group.rank, RunRank(*backend, job))) return cli::kExitFinding;
@@ -156,37 +143,55 @@ absl::StatusOr<int> RunOnHardware(const cli::Arguments& arguments, Job job) {
   return cli::kExitClean;
 }
 
-absl::StatusOr<int> Run(const cli::Arguments& arguments) {
-  absl::StatusOr<Job> job = ReadJob(arguments);
+absl::StatusOr<int> Run(const MultinodeFlags& flags) {
+  absl::StatusOr<RankOptions> job = OptionsFromFlags(flags);
   if (!job.ok()) return job.status();
-  return (arguments.Has("ranks") ? RunSimulated : RunOnHardware)(
-      arguments, *std::move(job));
+  return (flags.ranks != 0 ? RunSimulated : RunOnHardware)(flags,
+                                                           *std::move(job));
+}
+
+int Main(const cli::Words& words) {
+  using faults::Into;
+  MultinodeFlags flags;
+  Load& load = flags.rank.load;
+  ContextOptions& context = flags.rank.context;
+  const faults::Usage usage = {
+      .name = "multinode",
+      .summary = "move verified data among many ranks, and time it",
+      .flags =
+          {{"ranks", "N",
+            "simulate N ranks; without it, be one rank on hardware",
+            Into(flags.ranks, 1, kMostSimulatedRanks)},
+           flags.plan.PlanFlag("faults for the simulator; rank 3 is on host3"),
+           flags.plan.FaultFlag(),
+           {"root", "HOST:PORT", "where rank 0 listens (127.0.0.1:7471)",
+            Into(flags.root)},
+           {"pattern", "NAME", "mesh, ring, gather or broadcast (all)",
+            IntoChoice(flags.patterns, kPatterns), true},
+           {"method", "NAME", "send or rma (both)",
+            IntoChoice(flags.methods, kMethods), true},
+           {"bytes", "N", "in a message (4096)",
+            Into(load.message_bytes, 1, kMostBytesInAWindow)},
+           {"window", "N", "messages in flight to each peer in a round (4)",
+            Into(load.window, 1, 4096)},
+           {"rounds", "N", "with a barrier after each (2)",
+            Into(load.rounds, 1, 100'000'000)},
+           {"timeout", "DURATION", "for each wait (30s)", Into(flags.timeout)},
+           {"srq", "N", "receive from shared queues of N buffers",
+            Into(context.data.srq_depth, 1, 1 << 20)},
+           {"dev", "NAME", "use this device; may be repeated",
+            Into(context.network.devices), true},
+           {"gid-subnet", "SUBNET", "use a GID in this subnet",
+            Into(context.network.gid_subnet)}},
+      .example =
+          "mpirun -n 4 multinode --root=node0:7471 --bytes=65536 --rounds=100"};
+  return cli::Execute({usage, [&](const cli::Words&) { return Run(flags); }},
+                      words);
 }
 
 }  // namespace
 }  // namespace faultline::multinode
 
 int main(int argc, char** argv) {
-  const faultline::cli::Command command = {
-      .name = "multinode",
-      .summary = "move verified data among many ranks, and time it",
-      .flags =
-          {{"ranks", "N",
-            "simulate N ranks; without it, be one rank on hardware"},
-           {"plan", "FILE", "faults for the simulator; rank 3 is on host3"},
-           {"fault", "RULE", "one more rule; may be repeated", true},
-           {"root", "HOST:PORT", "where rank 0 listens (127.0.0.1:7471)"},
-           {"pattern", "NAME", "mesh, ring, gather or broadcast (all)", true},
-           {"method", "NAME", "send or rma (both)", true},
-           {"bytes", "N", "in a message (4096)"},
-           {"window", "N", "messages in flight to each peer in a round (4)"},
-           {"rounds", "N", "with a barrier after each (2)"},
-           {"timeout", "DURATION", "for each wait (30s)"},
-           {"srq", "N", "receive from shared queues of N buffers"},
-           {"dev", "NAME", "use this device; may be repeated", true},
-           {"gid-subnet", "SUBNET", "use a GID in this subnet"}},
-      .example =
-          "mpirun -n 4 multinode --root=node0:7471 --bytes=65536 --rounds=100",
-      .run = faultline::multinode::Run};
-  return faultline::cli::Execute(command, faultline::cli::StartUp(argc, argv));
+  return faultline::multinode::Main(faultline::cli::StartUp(argc, argv));
 }

@@ -67,8 +67,8 @@ need_bazel() {
 }
 
 need_build_tools() {
-  need_packages g++ pkg-config libabsl-dev libbenchmark-dev libgmock-dev libgtest-dev \
-    libibverbs-dev libjsoncpp-dev librdmacm-dev libssl-dev zlib1g-dev
+  need_packages g++ pkg-config libabsl-dev libbenchmark-dev libcli11-dev libgmock-dev libgtest-dev \
+    libibverbs-dev librdmacm-dev libre2-dev libssl-dev rapidjson-dev zlib1g-dev
   need_bazel
 }
 

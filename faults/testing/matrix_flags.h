@@ -1,15 +1,15 @@
 // The command line of a test that holds matrices.
-#ifndef FAULTLINE_FAULTS_TESTING_FLAGS_H_
-#define FAULTLINE_FAULTS_TESTING_FLAGS_H_
+#ifndef FAULTLINE_FAULTS_TESTING_MATRIX_FLAGS_H_
+#define FAULTLINE_FAULTS_TESTING_MATRIX_FLAGS_H_
 
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "absl/types/span.h"
+#include "faults/flags/command_line.h"
+#include "faults/flags/shared_flags.h"
 #include "faults/search/options.h"
 
 namespace faultline::faults {
@@ -25,10 +25,14 @@ struct SearchLimits {
 };
 
 struct MatrixFlags {
+  // Its flags write to this object.
+  Usage MakeUsage();
+  Flag ReplayFlag();
+
   // Whether one cell is to run in the foreground.
   bool replays() const {
-    return !replay.empty() || !plan.empty() || !faults.empty() ||
-           seed.has_value() || !device.empty() || !trace.empty();
+    return !replay.empty() || plan.has_text() || plan.seed.has_value() ||
+           !plan.device.empty() || !trace.empty();
   }
 
   SearchLimits defaults;   // From the build rule; a matrix overrides them.
@@ -44,20 +48,11 @@ struct MatrixFlags {
   std::string out;
 
   std::string replay;
-  std::string plan;
-  std::vector<std::string> faults;
-  std::optional<uint64_t> seed;
-  std::string device;
+  PlanSource plan;
   std::string trace;
   bool expect = false;
 };
 
-// `words` are what GoogleTest has left, without the program's name.
-absl::StatusOr<MatrixFlags> ParseMatrixFlags(
-    absl::Span<const std::string> words);
-
-std::string MatrixFlagsHelp();
-
 }  // namespace faultline::faults
 
-#endif  // FAULTLINE_FAULTS_TESTING_FLAGS_H_
+#endif  // FAULTLINE_FAULTS_TESTING_MATRIX_FLAGS_H_
