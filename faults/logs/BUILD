@@ -17,15 +17,15 @@ cc_library(
 cc_library(
     name = "logs",
     srcs = [
-        "clue_reader.cc",
-        "clue_reader.h",
+        "failure_reader.cc",
+        "failure_reader.h",
         "fields.cc",
         "fields.h",
         "formats.cc",
         "formats.h",
+        "log_pattern.cc",
+        "log_pattern.h",
         "log_plan.cc",
-        "pattern.cc",
-        "pattern.h",
         "phrases.cc",
         "phrases.h",
         "recognize.cc",
@@ -34,12 +34,10 @@ cc_library(
         "rule_writer.h",
         "unwrap.cc",
         "unwrap.h",
-        "word_set.cc",
-        "word_set.h",
     ],
     hdrs = [
-        "clue.h",
         "log_plan.h",
+        "logged_failure.h",
     ],
     deps = [
         ":lines",
@@ -49,6 +47,7 @@ cc_library(
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/types:span",
+        "@com_googlesource_code_re2//:re2",
     ],
 )
 

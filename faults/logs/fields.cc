@@ -2,66 +2,76 @@
 
 #include <infiniband/verbs.h>
 
-#include <algorithm>
-#include <array>
 #include <charconv>
 #include <cstdint>
 #include <optional>
 #include <system_error>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "faults/logs/pattern.h"
 #include "faults/logs/phrases.h"
 #include "transport/verbs/names.h"
 
 namespace faultline::faults {
 namespace {
 
-using Text = absl::string_view;
-
-bool IsWordCharacter(char c) { return absl::ascii_isalnum(c) || c == '_'; }
-
-Text TakeWord(Text& text) {
-  const Text word = text.substr(
-      0, std::find_if_not(text.begin(), text.end(), IsWordCharacter) -
-             text.begin());
-  text.remove_prefix(word.size());
-  return word;
-}
+using absl::string_view;
 
 // "0x" always means hexadecimal.
-std::optional<uint64_t> TakeNumber(Text& text, int base = 10) {
-  Text digits = text;
-  if (absl::ConsumePrefix(&digits, "0x")) base = 16;
+std::optional<uint64_t> NumberOf(string_view text, int base = 10) {
+  if (absl::ConsumePrefix(&text, "0x")) base = 16;
   uint64_t number = 0;
-  const auto [end, error] = std::from_chars(
-      digits.data(), digits.data() + digits.size(), number, base);
-  if (error != std::errc()) return std::nullopt;
-  text.remove_prefix(end - text.data());
+  const char* const limit = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), limit, number, base);
+  if (error != std::errc() || end != limit) return std::nullopt;
   return number;
 }
 
-// The first phrase that ends where a word does.
+// A number that `names` has a name for.
+std::optional<int> NamedNumberOf(const NameTable& names, string_view text) {
+  const uint64_t number = NumberOf(text).value_or(UINT64_MAX);
+  if (number > UINT8_MAX || names.Find(static_cast<int>(number)).empty()) {
+    return std::nullopt;
+  }
+  return static_cast<int>(number);
+}
+
+// The shape takes in the rest of the last word, so that PhraseOf refuses a
+// phrase that ends inside one.
 template <typename Row>
-const Row* TakePhrase(absl::Span<const Row> phrases, Text& text) {
+std::string ShapeOf(absl::Span<const Row> phrases) {
+  std::vector<string_view> patterns;
+  for (const Row& phrase : phrases) patterns.push_back(phrase.pattern.text());
+  return absl::StrCat("(", absl::StrJoin(patterns, "|"), ")[a-z]*");
+}
+
+std::string ShapeOf(string_view prefix, const NameTable& names) {
+  std::vector<std::string> all;
+  for (const NameTable::Entry& entry : names.entries()) {
+    all.push_back(absl::AsciiStrToLower(entry.name));
+  }
+  return absl::StrCat("(", prefix, ")?(", absl::StrJoin(all, "|"), ")\\b");
+}
+
+template <typename Row>
+const Row* PhraseOf(absl::Span<const Row> phrases, string_view text) {
   for (const Row& phrase : phrases) {
-    Text rest = text;
-    if (ConsumePattern(phrase.pattern, rest) &&
-        (rest.empty() || !absl::ascii_isalpha(rest.front()))) {
-      text = rest;
-      return &phrase;
-    }
+    if (phrase.pattern.MatchesAllOf(text)) return &phrase;
   }
   return nullptr;
 }
 
-// A phrase, or else a name.
-std::optional<int> TakeValue(absl::Span<const Phrase> phrases,
-                             const NameTable& names, Text& text) {
-  if (const Phrase* phrase = TakePhrase(phrases, text)) return phrase->value;
-  return names.Parse(TakeWord(text));
+// Of a name, or else of a phrase.
+std::optional<int> ValueOf(absl::Span<const Phrase> phrases,
+                           const NameTable& names, string_view text) {
+  if (const std::optional<int> named = names.Parse(text)) return named;
+  const Phrase* phrase = PhraseOf(phrases, text);
+  return phrase != nullptr ? std::optional(phrase->value) : std::nullopt;
 }
 
 bool Store(std::optional<int> value, int& field) {
@@ -69,19 +79,7 @@ bool Store(std::optional<int> value, int& field) {
   return value.has_value();
 }
 
-// A number that `names` has a name for.
-std::optional<int> TakeNamedNumber(const NameTable& names, Text& text) {
-  const std::optional<uint64_t> number = TakeNumber(text);
-  if (!number || *number > UINT8_MAX ||
-      names.Find(static_cast<int>(*number)).empty() ||
-      (!text.empty() && absl::ascii_isalpha(text.front()))) {
-    return std::nullopt;
-  }
-  return static_cast<int>(*number);
-}
-
-bool ReadVerb(Text& text, Clue& clue) {
-  Text word = TakeWord(text);
+bool ReadVerb(string_view word, LoggedFailure& failure) {
   absl::ConsumePrefix(&word, "wrap_");  // NCCL's wrappers.
   if (!absl::StrContains(word, '_')) return false;
   // These only pass the verb's own failure on.
@@ -90,66 +88,54 @@ bool ReadVerb(Text& text, Clue& clue) {
   }
   if (absl::EndsWith(word, "reg_mr_iova")) word = "reg_mr";
   if (const auto verb = kVerbNames.Parse(word)) {
-    clue.call = InfoOf(static_cast<Verb>(*verb)).family;
+    failure.call = InfoOf(static_cast<Verb>(*verb)).family;
   } else if (const auto call = kCmCallNames.Parse(word)) {
-    clue.call = static_cast<CmCall>(*call);
+    failure.call = static_cast<CmCall>(*call);
   } else {
     return false;
   }
   return true;
 }
 
-bool ReadCallPhrase(absl::Span<const CallPhrase> phrases, Text& text,
-                    Clue& clue) {
-  const CallPhrase* phrase = TakePhrase(phrases, text);
+template <absl::Span<const CallPhrase> (*kPhrases)()>
+bool ReadCallPhrase(string_view text, LoggedFailure& failure) {
+  const CallPhrase* phrase = PhraseOf(kPhrases(), text);
   if (phrase == nullptr) return false;
-  clue.call = phrase->verb;
-  clue.to = phrase->to;
+  failure.call = phrase->verb;
+  failure.to = phrase->to;
   return true;
 }
 
-bool ReadProse(Text& text, Clue& clue) {
-  return ReadCallPhrase(ProsePhrases(), text, clue);
+bool ReadAction(string_view text, LoggedFailure& failure) {
+  return ReadVerb(text, failure) || ReadCallPhrase<ProsePhrases>(text, failure);
 }
 
-bool ReadAction(Text& text, Clue& clue) {
-  return ReadProse(text, clue) || ReadVerb(text, clue);
-}
-
-bool ReadStatus(Text& text, Clue& clue) {
+bool ReadStatus(string_view text, LoggedFailure& failure) {
   const std::optional<int> status =
-      !text.empty() && absl::ascii_isdigit(text.front())
-          ? TakeNamedNumber(kWcStatusNames, text)
-          : TakeValue(StatusPhrases(), kWcStatusNames, text);
-  return status != IBV_WC_SUCCESS && Store(status, clue.status);
+      absl::ascii_isdigit(text.front())
+          ? NamedNumberOf(kWcStatusNames, text)
+          : ValueOf(StatusPhrases(), kWcStatusNames, text);
+  return status != IBV_WC_SUCCESS && Store(status, failure.status);
 }
 
 template <int kBase>
-bool ReadVendor(Text& text, Clue& clue) {
-  const std::optional<uint64_t> number = TakeNumber(text, kBase);
-  if (!number || *number > UINT32_MAX) return false;
-  clue.vendor_err = static_cast<uint32_t>(*number);
-  return true;
+bool ReadVendor(string_view text, LoggedFailure& failure) {
+  const uint64_t number = NumberOf(text, kBase).value_or(UINT64_MAX);
+  failure.vendor_err = static_cast<uint32_t>(number);
+  return number <= UINT32_MAX;
 }
 
 // Decimal 81 goes with a protection error, and hexadecimal 81 with a timeout.
-bool ReadVendorInEitherRadix(Text& text, Clue& clue) {
-  Text after_hex = text;
-  Text after_decimal = text;
-  const std::optional<uint64_t> hex = TakeNumber(after_hex, 16);
-  TakeNumber(after_decimal, 10);
-  if (!hex || (!after_hex.empty() && IsWordCharacter(after_hex.front()))) {
-    return false;
-  }
-  const bool is_hex = after_hex.size() != after_decimal.size() ||
-                      IsUsualVendorError(clue.status, *hex);
-  return is_hex ? ReadVendor<16>(text, clue) : ReadVendor<10>(text, clue);
+bool ReadVendorInEitherRadix(string_view text, LoggedFailure& failure) {
+  const bool is_hex =
+      !NumberOf(text) ||
+      IsUsualVendorError(failure.status, NumberOf(text, 16).value_or(0));
+  return is_hex ? ReadVendor<16>(text, failure) : ReadVendor<10>(text, failure);
 }
 
-bool ReadSyndrome(Text& text, Clue& clue) {
-  const int status = StatusOfSyndrome(TakeNumber(text, 16).value_or(0));
-  if (status >= 0) clue.status = status;
-  return status >= 0;
+bool ReadSyndrome(string_view text, LoggedFailure& failure) {
+  return Store(StatusOfSyndrome(NumberOf(text, 16).value_or(0)),
+               failure.status);
 }
 
 int OpcodeOfMlx5(uint64_t opcode) {
@@ -170,174 +156,127 @@ int OpcodeOfMlx5(uint64_t opcode) {
 // The last three words of an mlx5 error completion: "....VVSS OO......
 // ......K." has the vendor error, the syndrome, the opcode and the kind of
 // entry.
-bool ReadCqe(Text& text, Clue& clue) {
-  std::array<uint64_t, 3> words = {};
-  for (uint64_t& word : words) {
-    ConsumePattern(" ", text);
-    const size_t before = text.size();
-    word = TakeNumber(text, 16).value_or(0);
-    if (before - text.size() != 8) return false;
+bool ReadCqe(string_view text, LoggedFailure& failure) {
+  std::vector<uint64_t> words;
+  for (const string_view word : absl::StrSplit(text, ' ', absl::SkipEmpty())) {
+    if (word.size() != 8) return false;
+    words.push_back(NumberOf(word, 16).value_or(0));
   }
   const uint64_t kind = words[2] >> 4 & 0xf;
-  const int status = StatusOfSyndrome(words[0] & 0xff);
-  if (status < 0 || (kind != 0xd && kind != 0xe)) return false;
-  clue.status = status;
-  clue.vendor_err = words[0] >> 8 & 0xff;
-  clue.queue = kind == 0xd ? kSendQueue : kRecvQueue;
-  if (kind == 0xd) clue.opcode = OpcodeOfMlx5(words[1] >> 24);
+  failure.vendor_err = words[0] >> 8 & 0xff;
+  failure.queue = kind == 0xd ? kSendQueue : kRecvQueue;
+  if (kind == 0xd) failure.opcode = OpcodeOfMlx5(words[1] >> 24);
+  return (kind == 0xd || kind == 0xe) &&
+         Store(StatusOfSyndrome(words[0] & 0xff), failure.status);
+}
+
+bool ReadQueue(string_view word, LoggedFailure& failure) {
+  failure.queue = absl::StartsWith(word, "rec") ? kRecvQueue : kSendQueue;
   return true;
 }
 
-bool ReadQueue(Text& text, Clue& clue) {
-  const Text word = TakeWord(text);
-  const bool sends = word == "send" || word == "data";
-  if (!sends && word != "recv" && word != "receive") return false;
-  clue.queue = sends ? kSendQueue : kRecvQueue;
-  return true;
-}
-
-bool ReadOpcode(Text& text, Clue& clue) {
-  const Phrase* phrase = TakePhrase(OpcodePhrases(), text);
+bool ReadOpcode(string_view text, LoggedFailure& failure) {
+  const Phrase* phrase = PhraseOf(OpcodePhrases(), text);
   if (phrase == nullptr) return false;
-  clue.opcode = phrase->value;
-  clue.queue = kSendQueue;
+  failure.opcode = phrase->value;
+  failure.queue = kSendQueue;
   return true;
 }
 
-bool ReadState(Text& text, Clue& clue) {
-  const Text word = TakeWord(text);
-  return Store(kQpStateNames.Parse(word == "error" ? "err" : word), clue.to);
+bool ReadState(string_view word, LoggedFailure& failure) {
+  return Store(kQpStateNames.Parse(word == "error" ? "err" : word), failure.to);
 }
 
 template <int kQueue>
-bool ReadCompleted(Text& text, Clue& clue) {
-  const std::optional<uint64_t> count = TakeNumber(text);
-  if (!count || *count > INT64_MAX) return false;
-  clue.completed = count;
-  clue.queue = kQueue;
+bool ReadCompleted(string_view text, LoggedFailure& failure) {
+  failure.completed = NumberOf(text).value_or(UINT64_MAX);
+  failure.queue = kQueue;
+  return *failure.completed <= INT64_MAX;
+}
+
+bool ReadCommandStatus(string_view text, LoggedFailure& failure) {
+  const Phrase* phrase = PhraseOf(FirmwareStatuses(), text);
+  failure.error = phrase != nullptr ? phrase->value : 0;
   return true;
 }
 
-struct Field {
-  Text name;
-  bool (*read)(Text& text, Clue& clue);
-};
+// -1 only says "see errno".
+bool ReadErrno(string_view text, LoggedFailure& failure) {
+  return text != "-1" &&
+         Store(NamedNumberOf(kErrnoNames, absl::StripPrefix(text, "-")),
+               failure.error);
+}
 
-constexpr auto kFields = std::to_array<Field>({
-    {"verb", ReadVerb},
-    {"prose", ReadProse},
-    {"action", ReadAction},
-    {"status", ReadStatus},
-    {"vendor", ReadVendor<10>},
-    {"vendor_hex", ReadVendor<16>},
-    {"vendor_either", ReadVendorInEitherRadix},
-    {"syndrome", ReadSyndrome},
-    {"cqe", ReadCqe},
-    {"queue", ReadQueue},
-    {"opcode", ReadOpcode},
-    {"state", ReadState},
-    {"sends_done", ReadCompleted<kSendQueue>},
-    {"receives_done", ReadCompleted<kRecvQueue>},
-    {"command",
-     [](Text& text, Clue& clue) {
-       return ReadCallPhrase(FirmwareCommands(), text, clue);
-     }},
-    {"command_status",
-     [](Text& text, Clue& clue) {
-       const Phrase* phrase = TakePhrase(FirmwareStatuses(), text);
-       clue.error = phrase != nullptr ? phrase->value : 0;
-       return true;
-     }},
-    {"state_number",
-     [](Text& text, Clue& clue) {
-       return Store(TakeNamedNumber(kQpStateNames, text), clue.to);
-     }},
-    {"event",
-     [](Text& text, Clue& clue) {
-       return Store(TakeValue(EventPhrases(), kEventNames, text), clue.event);
-     }},
-    {"cm_event",
-     [](Text& text, Clue& clue) {
-       return Store(kCmEventNames.Parse(TakeWord(text)), clue.cm_event);
-     }},
-    {"count", [](Text& text, Clue&) { return TakeNumber(text).has_value(); }},
-    {"hex", [](Text& text, Clue&) { return TakeNumber(text, 16).has_value(); }},
-});
+// What a poll returns is a count, unless it is negative.
+bool ReadReturned(string_view text, LoggedFailure& failure) {
+  return (failure.call != Where(Verb::kPollCq) || text.front() == '-') &&
+         ReadErrno(text, failure);
+}
 
-// After one of `labels`, a number, perhaps negated. -1 only says "see errno".
-std::optional<int> FindErrnoNumber(Text text, absl::Span<const Text> labels,
-                                   bool only_negated = false) {
-  std::optional<int> error;
-  const auto number = [&](Text /*name*/, Text& rest) {
-    ConsumePattern(" (=|:|is|) ", rest);
-    ConsumePattern("\\(", rest);
-    const bool negated = absl::ConsumePrefix(&rest, "-");
-    if (absl::StartsWith(rest, "0") || (only_negated && !negated)) return false;
-    error = TakeNamedNumber(kErrnoNames, rest);
-    return error && !(negated && error == 1);
+template <const NameTable& kNames, int LoggedFailure::* kField>
+bool ReadName(string_view word, LoggedFailure& failure) {
+  return Store(kNames.Parse(word), failure.*kField);
+}
+
+bool ReadStateNumber(string_view text, LoggedFailure& failure) {
+  return Store(NamedNumberOf(kQpStateNames, text), failure.to);
+}
+
+bool ReadEvent(string_view text, LoggedFailure& failure) {
+  return Store(ValueOf(EventPhrases(), kEventNames, text), failure.event);
+}
+
+bool Ignore(string_view, LoggedFailure&) { return true; }
+
+// A field that may follow "..." has a narrow shape, so that the search goes on
+// past what only looks like it.
+std::vector<LogField> ListFields() {
+  const std::string word = R"(\w+\b)";
+  const std::string verb = R"([a-z0-9]+_\w*\b)";
+  const std::string decimal = R"(0x[0-9a-f]+|\d+)";
+  const std::string hex = "(0x)?[0-9a-f]+";
+  const std::string error = R"(-?[1-9]\d*[a-z]*)";
+  const std::string status =
+      absl::StrCat(R"((0x0*1?[0-9a-f]|0*[12]?\d)\b|)", ShapeOf(StatusPhrases()),
+                   "|", ShapeOf("ibv_wc_", kWcStatusNames));
+  const std::string event = absl::StrCat(ShapeOf(EventPhrases()), "|",
+                                         ShapeOf("ibv_event_", kEventNames));
+  return {
+      {"verb", verb, ReadVerb},
+      {"prose", ShapeOf(ProsePhrases()), ReadCallPhrase<ProsePhrases>},
+      {"action", ShapeOf(ProsePhrases()) + "|" + verb, ReadAction},
+      {"status", status, ReadStatus},
+      {"status_name", R"([a-z_]+_err\b)", ReadStatus},
+      {"vendor", decimal, ReadVendor<10>},
+      {"vendor_hex", hex, ReadVendor<16>},
+      {"vendor_either", hex + R"(\b)", ReadVendorInEitherRadix},
+      {"syndrome", hex, ReadSyndrome},
+      {"cqe", R"(([0-9a-f]{8}\s+){2}[0-9a-f]+)", ReadCqe},
+      {"command", ShapeOf(FirmwareCommands()),
+       ReadCallPhrase<FirmwareCommands>},
+      {"command_status", ShapeOf(FirmwareStatuses()) + "|", ReadCommandStatus},
+      {"errno", error, ReadErrno},
+      {"returned", error, ReadReturned},
+      {"errno_name", R"(e\w\w+\b)",
+       ReadName<kErrnoNames, &LoggedFailure::error>},
+      {"queue", R"((send|data|recv|receive)\b)", ReadQueue},
+      {"opcode", ShapeOf(OpcodePhrases()), ReadOpcode},
+      {"state", word, ReadState},
+      {"state_number", "(" + decimal + ")[a-z]*", ReadStateNumber},
+      {"event", event, ReadEvent},
+      {"cm_event", word, ReadName<kCmEventNames, &LoggedFailure::cm_event>},
+      {"sends_done", decimal, ReadCompleted<kSendQueue>},
+      {"receives_done", decimal, ReadCompleted<kRecvQueue>},
+      {"count", decimal, Ignore},
+      {"hex", hex, Ignore},
   };
-  for (const Text label : labels) {
-    if (FindPattern(label, text, number)) return error;
-  }
-  return std::nullopt;
-}
-
-std::optional<int> FindErrnoName(Text text) {
-  while (!text.empty()) {
-    const Text word = TakeWord(text);
-    if (word.empty()) text.remove_prefix(1);
-    if (word.size() < 3 || word.front() != 'e') continue;
-    if (const auto error = kErrnoNames.Parse(word)) return error;
-  }
-  return std::nullopt;
-}
-
-// The first, and of those that start there the longest.
-std::optional<int> FindErrnoText(Text text) {
-  const ErrnoText* best = nullptr;
-  size_t best_at = Text::npos;
-  for (const ErrnoText& known : ErrnoTexts()) {
-    const size_t at = FindText(text, known.text);
-    if (at == Text::npos || at > best_at ||
-        (at == best_at && known.text.size() <= best->text.size())) {
-      continue;
-    }
-    best = &known;
-    best_at = at;
-  }
-  return best != nullptr ? std::optional(best->error) : std::nullopt;
 }
 
 }  // namespace
 
-bool ReadField(Text name, Text& text, Clue& clue) {
-  for (const Field& field : kFields) {
-    if (field.name == name) return field.read(text, clue);
-  }
-  return false;
-}
-
-bool FindErrno(Text text, Clue& clue) {
-  // What the call returned is to be trusted over what errno then held.
-  static constexpr auto kReturned =
-      std::to_array<Text>({"return(ed|s| code| value|){n}", "ret{n}", "rc{n}"});
-  static constexpr auto kLabelled = std::to_array<Text>(
-      {"errno{n}", "err(or code|or|){n}", "failed(. status| with|){n}"});
-  std::optional<int> error = FindErrnoName(text);
-  const bool returns_count = clue.call == Where(Verb::kPollCq);
-  if (!error) error = FindErrnoNumber(text, kReturned, returns_count);
-  if (!error) {
-    error = FindErrnoText(text);
-    clue.may_be_stale = error.has_value();
-  }
-  if (!error) error = FindErrnoNumber(text, kLabelled);
-  return Store(error, clue.error);
-}
-
-bool HasVagueText(int status) {
-  return status == IBV_WC_FATAL_ERR || status == IBV_WC_GENERAL_ERR ||
-         status == IBV_WC_REM_ABORT_ERR || status == IBV_WC_RESP_TIMEOUT_ERR ||
-         status == IBV_WC_BAD_RESP_ERR;
+absl::Span<const LogField> LogFields() {
+  static const auto* const fields = new std::vector(ListFields());
+  return *fields;
 }
 
 }  // namespace faultline::faults

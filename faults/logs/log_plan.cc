@@ -6,7 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "faults/logs/clue_reader.h"
+#include "faults/logs/failure_reader.h"
 #include "faults/logs/line_reader.h"
 #include "faults/logs/rule_writer.h"
 
@@ -20,20 +20,20 @@ bool Agrees(int a, int b, int unknown) {
   return a == b || a == unknown || b == unknown;
 }
 
-bool IsSameFailure(const Clue& a, const Clue& b) {
+bool IsSameFailure(const LoggedFailure& a, const LoggedFailure& b) {
   return a.call == b.call && a.status == b.status && a.event == b.event &&
          a.cm_event == b.cm_event && Agrees(a.to, b.to, kAny) &&
          Agrees(a.error, b.error, 0) && Agrees(a.queue, b.queue, kAny);
 }
 
-absl::Status ReadClues(ClueReader::Sink sink,
-                       absl::FunctionRef<absl::Status(LineReader&)> feed) {
-  ClueReader clues(std::move(sink));
+absl::Status ReadFailures(FailureReader::Sink sink,
+                          absl::FunctionRef<absl::Status(LineReader&)> feed) {
+  FailureReader failures(std::move(sink));
   LineReader lines([&](absl::string_view line, uint64_t number) {
-    clues.Read(line, number);
+    failures.Read(line, number);
   });
   absl::Status status = feed(lines);
-  clues.Finish();
+  failures.Finish();
   return status;
 }
 
@@ -42,40 +42,40 @@ absl::Status ReadClues(ClueReader::Sink sink,
 absl::Status LogPlanner::ReadFile(const std::string& path,
                                   const Progress& progress) {
   const std::string name = path == "-" ? "<stdin>" : path;
-  return ReadClues(
+  return ReadFailures(
       [&](auto... found) { Add(name, found...); },
       [&](LineReader& lines) { return ReadLines(path, lines, progress); });
 }
 
 absl::Status LogPlanner::ReadBytes(absl::string_view name,
                                    absl::string_view bytes) {
-  return ReadClues([&](auto... found) { Add(name, found...); },
-                   [&](LineReader& lines) {
-                     absl::Status status = lines.Feed(bytes);
-                     status.Update(lines.Finish());
-                     return status;
-                   });
+  return ReadFailures([&](auto... found) { Add(name, found...); },
+                      [&](LineReader& lines) {
+                        absl::Status status = lines.Feed(bytes);
+                        status.Update(lines.Finish());
+                        return status;
+                      });
 }
 
-void LogPlanner::Add(absl::string_view name, const Clue& clue, uint64_t line,
-                     absl::string_view words) {
+void LogPlanner::Add(absl::string_view name, const LoggedFailure& failure,
+                     uint64_t line, absl::string_view words) {
   const auto source = [&] {
     return absl::StrCat(absl::StrReplaceAll(name, {{"\n", "?"}}), ":", line,
                         ": ", words.substr(0, kLongestQuote),
                         words.size() > kLongestQuote ? "..." : "");
   };
-  const auto known = std::find_if(failures_.begin(), failures_.end(),
-                                  [&](const Failure& failure) {
-                                    return IsSameFailure(failure.clue, clue);
-                                  });
+  const auto known =
+      std::find_if(failures_.begin(), failures_.end(), [&](const Entry& entry) {
+        return IsSameFailure(entry.failure, failure);
+      });
   if (known != failures_.end()) {
     ++known->repeats;
-    if (clue.Detail() > known->clue.Detail()) {
-      known->clue = clue;
+    if (failure.Detail() > known->failure.Detail()) {
+      known->failure = failure;
       known->source = source();
     }
   } else if (failures_.size() < kMostFailures) {
-    failures_.push_back({clue, source()});
+    failures_.push_back({failure, source()});
   } else {
     ++omitted_;
   }
@@ -83,11 +83,11 @@ void LogPlanner::Add(absl::string_view name, const Clue& clue, uint64_t line,
 
 Plan LogPlanner::MakePlan() const {
   RuleWriter writer;
-  for (const Failure& failure : failures_) {
-    writer.Add(failure.clue,
-               failure.repeats == 0
-                   ? failure.source
-                   : absl::StrCat(failure.source, "\n(and ", failure.repeats,
+  for (const Entry& entry : failures_) {
+    writer.Add(entry.failure,
+               entry.repeats == 0
+                   ? entry.source
+                   : absl::StrCat(entry.source, "\n(and ", entry.repeats,
                                   " more like it)"));
   }
   Plan plan;

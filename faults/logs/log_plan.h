@@ -10,7 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "faults/logs/clue.h"
+#include "faults/logs/logged_failure.h"
 #include "faults/plan/plan.h"
 
 namespace faultline::faults {
@@ -39,16 +39,16 @@ class LogPlanner {
   static bool LacksCause(const Plan& plan);
 
  private:
-  struct Failure {
-    Clue clue;
+  struct Entry {
+    LoggedFailure failure;
     std::string source;  // "FILE:LINE: words"
     uint64_t repeats = 0;
   };
 
-  void Add(absl::string_view name, const Clue& clue, uint64_t line,
+  void Add(absl::string_view name, const LoggedFailure& failure, uint64_t line,
            absl::string_view words);
 
-  std::vector<Failure> failures_;
+  std::vector<Entry> failures_;
   uint64_t omitted_ = 0;
 };
 

@@ -5,16 +5,20 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <map>
+#include <string>
 #include <system_error>
-#include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "re2/re2.h"
 #include "transport/verbs/names.h"
 
 namespace faultline::faults {
 namespace {
 
-constexpr auto kStatusPhrases = std::to_array<Phrase>({
+constinit const Phrase kStatusPhrases[] = {
     {"local length error", IBV_WC_LOC_LEN_ERR},
     {"local qp operation error", IBV_WC_LOC_QP_OP_ERR},
     {"local ee context operation error", IBV_WC_LOC_EEC_OP_ERR},
@@ -37,9 +41,9 @@ constexpr auto kStatusPhrases = std::to_array<Phrase>({
     {"fatal error", IBV_WC_FATAL_ERR},
     {"response timeout error", IBV_WC_RESP_TIMEOUT_ERR},
     {"general error", IBV_WC_GENERAL_ERR},
-});
+};
 
-constexpr auto kEventPhrases = std::to_array<Phrase>({
+constinit const Phrase kEventPhrases[] = {
     {"cq error", IBV_EVENT_CQ_ERR},
     {"local work queue catastrophic error", IBV_EVENT_QP_FATAL},
     {"invalid request local work queue error", IBV_EVENT_QP_REQ_ERR},
@@ -50,18 +54,18 @@ constexpr auto kEventPhrases = std::to_array<Phrase>({
     {"srq catastrophic error", IBV_EVENT_SRQ_ERR},
     {"last wqe reached", IBV_EVENT_QP_LAST_WQE_REACHED},
     {"gid table change", IBV_EVENT_GID_CHANGE},
-});
+};
 
-constexpr auto kOpcodePhrases = std::to_array<Phrase>({
+constinit const Phrase kOpcodePhrases[] = {
     {"send(_imm|_inval|)", IBV_WC_SEND},
     {"rdma_write(_imm|)", IBV_WC_RDMA_WRITE},
     {"rdma_read", IBV_WC_RDMA_READ},
     {"cswap", IBV_WC_COMP_SWAP},
     {"fetch_add", IBV_WC_FETCH_ADD},
-});
+};
 
 // clang-format off
-constexpr auto kProsePhrases = std::to_array<CallPhrase>({
+constinit const CallPhrase kProsePhrases[] = {
     {"get (the|) (ib|rdma) device(s|) list", Verb::kGetDeviceList},
     {"open (the|) (ib|rdma) device", Verb::kOpenDevice},
     {"open device mlx", Verb::kOpenDevice},
@@ -93,10 +97,10 @@ constexpr auto kProsePhrases = std::to_array<CallPhrase>({
     {"post (recv|receive) srq", Verb::kPostSrqRecv},
     {"post(ing|) (a|) (recv|receive)", Verb::kPostRecv},
     {"post(ing|) (a|) send", Verb::kPostSend},
-});
+};
 // clang-format on
 
-constexpr auto kFirmwareCommands = std::to_array<CallPhrase>({
+constinit const CallPhrase kFirmwareCommands[] = {
     {"create_(qp|dct)", Verb::kCreateQp},
     {"destroy_(qp|dct)", Verb::kDestroyQp},
     {"(rst|init)2init_qp", Verb::kModifyQp, IBV_QPS_INIT},
@@ -116,10 +120,10 @@ constexpr auto kFirmwareCommands = std::to_array<CallPhrase>({
     {"destroy_(srq|rmp)", Verb::kDestroySrq},
     {"alloc_uar", Verb::kOpenDevice},
     {"attach_to_mcg", Verb::kAttachMcast},
-});
+};
 
 // The errno that the driver turns each into.
-constexpr auto kFirmwareStatuses = std::to_array<Phrase>({
+constinit const Phrase kFirmwareStatuses[] = {
     {"internal error", EIO},
     {"bad (system state|input length|output length)", EIO},
     {"bad (operation|parameter|resource state|resource|index|qp state)",
@@ -127,15 +131,15 @@ constexpr auto kFirmwareStatuses = std::to_array<Phrase>({
     {"resource busy", EBUSY},
     {"limits exceeded", ENOMEM},
     {"no resources", EAGAIN},
-});
+};
 
-struct Syndrome {
+struct Mlx5Syndrome {
   uint8_t syndrome;
   int status;
   std::array<uint8_t, 3> vendor_errors;
 };
 
-constexpr auto kSyndromes = std::to_array<Syndrome>({
+constexpr auto kSyndromes = std::to_array<Mlx5Syndrome>({
     {0x01, IBV_WC_LOC_LEN_ERR, {}},
     {0x02, IBV_WC_LOC_QP_OP_ERR, {0x70}},
     {0x04, IBV_WC_LOC_PROT_ERR, {0x51, 0x52, 0x53}},
@@ -151,18 +155,18 @@ constexpr auto kSyndromes = std::to_array<Syndrome>({
     {0x22, IBV_WC_REM_ABORT_ERR, {}},
 });
 
-std::vector<ErrnoText> ListErrnoTexts() {
+std::map<std::string, int> ErrnosByText() {
   // musl's wording, where it differs for the errnos that verbs give.
-  std::vector<ErrnoText> texts = {{"out of memory", ENOMEM},
-                                  {"resource busy", EBUSY},
-                                  {"i/o error", EIO},
-                                  {"operation timed out", ETIMEDOUT}};
+  std::map<std::string, int> errnos = {{"out of memory", ENOMEM},
+                                       {"resource busy", EBUSY},
+                                       {"i/o error", EIO},
+                                       {"operation timed out", ETIMEDOUT}};
   for (const NameTable::Entry& entry : kErrnoNames.entries()) {
-    texts.push_back(
-        {absl::AsciiStrToLower(std::generic_category().message(entry.value)),
-         entry.value});
+    errnos.emplace(
+        absl::AsciiStrToLower(std::generic_category().message(entry.value)),
+        entry.value);
   }
-  return texts;
+  return errnos;
 }
 
 }  // namespace
@@ -174,15 +178,15 @@ absl::Span<const CallPhrase> ProsePhrases() { return kProsePhrases; }
 absl::Span<const CallPhrase> FirmwareCommands() { return kFirmwareCommands; }
 absl::Span<const Phrase> FirmwareStatuses() { return kFirmwareStatuses; }
 
-int StatusOfSyndrome(uint64_t syndrome) {
-  for (const Syndrome& known : kSyndromes) {
+std::optional<int> StatusOfSyndrome(uint64_t syndrome) {
+  for (const Mlx5Syndrome& known : kSyndromes) {
     if (known.syndrome == syndrome) return known.status;
   }
-  return -1;
+  return std::nullopt;
 }
 
 bool IsUsualVendorError(int status, uint64_t vendor_err) {
-  for (const Syndrome& known : kSyndromes) {
+  for (const Mlx5Syndrome& known : kSyndromes) {
     const auto& usual = known.vendor_errors;
     if (known.status != status || vendor_err == 0) continue;
     return std::find(usual.begin(), usual.end(), vendor_err) != usual.end();
@@ -190,9 +194,20 @@ bool IsUsualVendorError(int status, uint64_t vendor_err) {
   return false;
 }
 
-const std::vector<ErrnoText>& ErrnoTexts() {
-  static const auto* const texts = new std::vector(ListErrnoTexts());
-  return *texts;
+std::optional<int> FindErrnoText(absl::string_view text) {
+  static const auto* const errnos = new std::map(ErrnosByText());
+  static const RE2* const any = [] {
+    // In reverse order, a text is tried before a shorter one that it starts
+    // with.
+    std::vector<std::string> texts;
+    for (const auto& [known, error] : *errnos)
+      texts.insert(texts.begin(), RE2::QuoteMeta(known));
+    return new RE2("(" + absl::StrJoin(texts, "|") + ")", RE2::Latin1);
+  }();
+  std::string found;
+  if (!RE2::PartialMatch({text.data(), text.size()}, *any, &found))
+    return std::nullopt;
+  return errnos->at(found);
 }
 
 }  // namespace faultline::faults

@@ -3,22 +3,22 @@
 #define FAULTLINE_FAULTS_LOGS_PHRASES_H_
 
 #include <cstdint>
-#include <string>
-#include <vector>
+#include <optional>
 
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "faults/logs/log_pattern.h"
 #include "transport/verbs/verb.h"
 
 namespace faultline::faults {
 
 struct Phrase {
-  absl::string_view pattern;
+  LogPattern pattern;
   int value;
 };
 
 struct CallPhrase {
-  absl::string_view pattern;
+  LogPattern pattern;
   Verb verb;
   int to = -1;  // The QP's next state, if the phrase implies one.
 };
@@ -30,17 +30,14 @@ absl::Span<const CallPhrase> ProsePhrases();  // "destroy completion queue"
 absl::Span<const CallPhrase> FirmwareCommands();
 absl::Span<const Phrase> FirmwareStatuses();  // Values are errnos.
 
-// The ibv_wc_status for a syndrome in an mlx5 completion; -1 if there is none.
-int StatusOfSyndrome(uint64_t syndrome);
+// The ibv_wc_status for a syndrome in an mlx5 completion.
+std::optional<int> StatusOfSyndrome(uint64_t syndrome);
 
 // Whether mlx5 NICs have been seen to report the two together.
 bool IsUsualVendorError(int status, uint64_t vendor_err);
 
-struct ErrnoText {
-  std::string text;  // Plain text, not a pattern.
-  int error;
-};
-const std::vector<ErrnoText>& ErrnoTexts();
+// The errno of the first strerror text in `text`.
+std::optional<int> FindErrnoText(absl::string_view text);
 
 }  // namespace faultline::faults
 

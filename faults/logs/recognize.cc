@@ -1,15 +1,14 @@
 #include "faults/logs/recognize.h"
 
+#include <infiniband/verbs.h>
+
 #include <algorithm>
-#include <initializer_list>
 #include <optional>
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "faults/logs/fields.h"
+#include "absl/types/span.h"
 #include "faults/logs/formats.h"
-#include "faults/logs/pattern.h"
+#include "faults/logs/log_pattern.h"
 #include "faults/logs/phrases.h"
 
 namespace faultline::faults {
@@ -17,37 +16,30 @@ namespace {
 
 constexpr size_t kLongestMessage = 600;
 
-// Reads the first match's fields into `clue`, which a failure leaves as it was.
-std::optional<Extent> Find(absl::string_view pattern, absl::string_view text,
-                           Clue& clue) {
-  Clue read = clue;
-  const std::optional<Extent> found = FindPattern(
-      pattern, text, [&](absl::string_view name, absl::string_view& rest) {
-        return ReadField(name, rest, read);
-      });
-  if (found) clue = read;
-  return found;
+// Tries the patterns in their order, not in that of the text.
+std::optional<TextRange> FindAny(absl::Span<const LogPattern> patterns,
+                                 absl::string_view text,
+                                 LoggedFailure& failure) {
+  for (const LogPattern& pattern : patterns) {
+    if (const auto found = pattern.Find(text, failure)) return found;
+  }
+  return std::nullopt;
 }
 
-bool FindAny(std::initializer_list<absl::string_view> patterns,
-             absl::string_view text, Clue& clue) {
-  return std::any_of(patterns.begin(), patterns.end(), [&](auto pattern) {
-    return Find(pattern, text, clue).has_value();
-  });
-}
-
-void FindNextState(absl::string_view text, Clue& clue) {
-  if (clue.call != Where(Verb::kModifyQp) || clue.to != kAny) return;
-  FindAny({"next state {state}", "to( state|=|) {state}", "-> {state}",
-           "to state {state_number}", "qp_state(=|:|) {state}", "dct, {state}",
-           "modify_qp\\({state}", "ibv_qps_{state}"},
-          text, clue);
+void FindNextState(absl::string_view text, LoggedFailure& failure) {
+  static const LogPattern kNextState[] = {
+      "next state {state}",      "to( state|=|) {state}",  "-> {state}",
+      "to state {state_number}", "qp_state(=|:|) {state}", "dct, {state}",
+      "modify_qp\\({state}",     "ibv_qps_{state}"};
+  if (failure.call == Where(Verb::kModifyQp) && failure.to == kAny) {
+    FindAny(kNextState, text, failure);
+  }
 }
 
 struct FormatMatch {
   const LogFormat* format;
-  Extent extent;
-  Clue clue;
+  TextRange range;
+  LoggedFailure failure;
 };
 
 // The first match of each format, after `from`, is kept from call to call, so
@@ -63,7 +55,7 @@ class FormatScanner {
   std::optional<FormatMatch> Next(size_t from) {
     std::vector<FormatMatch> ahead;
     for (const FormatMatch& match : ahead_) {
-      if (match.extent.begin >= from) {
+      if (match.range.begin >= from) {
         ahead.push_back(match);
       } else if (auto later = Search(*match.format, from)) {
         ahead.push_back(*later);
@@ -73,120 +65,132 @@ class FormatScanner {
     if (ahead_.empty()) return std::nullopt;
     return *std::min_element(ahead_.begin(), ahead_.end(),
                              [](const FormatMatch& a, const FormatMatch& b) {
-                               return a.extent.begin < b.extent.begin;
+                               return a.range.begin < b.range.begin;
                              });
   }
 
  private:
   std::optional<FormatMatch> Search(const LogFormat& format,
                                     size_t from) const {
-    Clue clue = format.given;
-    const auto found = Find(format.pattern, text_.substr(from), clue);
+    LoggedFailure failure = format.given;
+    const auto found = format.pattern.Find(text_.substr(from), failure);
     if (!found) return std::nullopt;
-    return FormatMatch{&format, {from + found->begin, from + found->end}, clue};
+    return FormatMatch{
+        &format, {from + found->begin, from + found->end}, failure};
   }
 
   absl::string_view text_;
   std::vector<FormatMatch> ahead_;
 };
 
-// Each word of `text` in turn, with all that follows it.
-template <typename Visitor>
-bool AnyWord(absl::string_view text, Visitor visit) {
-  for (size_t at = 0; at < text.size(); ++at) {
-    const bool starts = absl::ascii_isalpha(text[at]) &&
-                        (at == 0 || !(absl::ascii_isalnum(text[at - 1]) ||
-                                      text[at - 1] == '_'));
-    if (starts && visit(at, text.substr(at))) return true;
+// Whether `status` has a text too common to be believed out of context.
+bool HasVagueText(int status) {
+  return status == IBV_WC_FATAL_ERR || status == IBV_WC_GENERAL_ERR ||
+         status == IBV_WC_REM_ABORT_ERR || status == IBV_WC_RESP_TIMEOUT_ERR ||
+         status == IBV_WC_BAD_RESP_ERR;
+}
+
+std::optional<TextRange> FindStatus(absl::string_view text,
+                                    LoggedFailure& failure) {
+  static const LogPattern kCompletion =
+      "completion|wc|cqe|work request|poll( |_)cq|wr_id";
+  static const LogPattern kName = "\\b{status_name}";
+  static const LogPattern kLabelled[] = {
+      "status( code| number|) (=|:|is|) {status}", "status \\({status}"};
+  const bool of_completion = kCompletion.Find(text, failure).has_value();
+  for (auto name = kName.Find(text, failure); name;
+       name = kName.Find(text, failure, name->end)) {
+    if (of_completion || !HasVagueText(failure.status)) return name;
   }
-  return false;
+  for (const Phrase& phrase : StatusPhrases()) {
+    if (HasVagueText(phrase.value) && !of_completion) continue;
+    failure.status = phrase.value;
+    if (const auto found = phrase.pattern.Find(text, failure)) return found;
+  }
+  return of_completion ? FindAny(kLabelled, text, failure) : std::nullopt;
 }
 
 // Before errnos, since some programs print status 12 as "out of memory".
 std::optional<Recognized> FindAnyStatus(absl::string_view text) {
-  Recognized found;
-  Clue& clue = found.clue;
-  const bool of_completion = FindAny(
-      {"completion", "wc", "cqe", "work request", "poll( |_)cq", "wr_id"}, text,
-      clue);
-  std::optional<Extent> where;
-  if (FindText(text, "_err") != absl::string_view::npos) {
-    AnyWord(text, [&](size_t at, absl::string_view rest) {
-      const absl::string_view word =
-          rest.substr(0, rest.find_first_not_of("abcdefghijklmnopqrstuvwxyz_"));
-      if (!absl::EndsWith(word, "_err") || !ReadField("status", rest, clue)) {
-        return false;
-      }
-      if (!HasVagueText(clue.status) || of_completion) where = Extent{at, at};
-      return where.has_value();
-    });
-  }
-  for (const Phrase& phrase : StatusPhrases()) {
-    if (where) break;
-    if (HasVagueText(phrase.value) && !of_completion) continue;
-    where = Find(phrase.pattern, text, clue);
-    clue.status = phrase.value;
-  }
-  if (!where && of_completion) {
-    where = Find("status( code| number|) (=|:|is|) {status}", text, clue);
-    if (!where) where = Find("status \\({status}", text, clue);
-  }
-  if (!where) return std::nullopt;
-  found.begin = where->begin;
-  Find("vendor(_| |)err(or|) (=|:|) {vendor_either}", text, clue);
-  Find("on the {queue} queue", text, clue);
-  return found;
+  static const LogPattern kVendor =
+      "vendor(_| |)err(or|) (=|:|) {vendor_either}";
+  static const LogPattern kQueue = "on the {queue} queue";
+  LoggedFailure failure;
+  const std::optional<TextRange> status = FindStatus(text, failure);
+  if (!status) return std::nullopt;
+  kVendor.Find(text, failure);
+  kQueue.Find(text, failure);
+  return Recognized{failure, status->begin};
 }
 
 std::optional<Recognized> FindAnyCall(absl::string_view text) {
-  if (!absl::StrContains(text, '_')) return std::nullopt;
-  Recognized found;
-  size_t tries = 0;
-  const bool any = AnyWord(text, [&](size_t at, absl::string_view rest) {
-    found = {.clue = {}, .begin = at};
-    // Reading stops at the first few verbs, as a stack trace can name many.
-    if (!ReadField("verb", rest, found.clue) || ++tries > 8) return false;
-    rest = rest.substr(0, kLongestMessage);
-    FindNextState(rest, found.clue);
-    const size_t start = at - std::min<size_t>(at, 80);
-    return FindErrno(rest, found.clue) ||
-           FindErrno(text.substr(start, at - start), found.clue) ||
-           ConsumePattern(" (:|) (call|has|) (failed|failure|error)", rest) ||
-           ConsumePattern("\\(*\\) (:|) failed", rest);
-  });
-  return any ? std::optional(found) : std::nullopt;
+  static const LogPattern kVerb = "\\b{verb}";
+  static const LogPattern kFailed =
+      "^( (:|) (call|has|) (failed|failure|error)|\\(...\\) (:|) failed)";
+  // Reading stops at the first few verbs, as a stack trace can name many.
+  for (size_t from = 0, tries = 0; tries < 8; ++tries) {
+    LoggedFailure failure;
+    const std::optional<TextRange> verb = kVerb.Find(text, failure, from);
+    if (!verb) break;
+    from = verb->end;
+    const absl::string_view after = text.substr(from, kLongestMessage);
+    const size_t start = verb->begin - std::min<size_t>(verb->begin, 80);
+    FindNextState(after, failure);
+    if (FindErrno(after, failure) ||
+        FindErrno(text.substr(start, verb->begin - start), failure) ||
+        kFailed.Find(after, failure)) {
+      return Recognized{failure, verb->begin};
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
+
+bool FindErrno(absl::string_view text, LoggedFailure& failure) {
+  // What the call returned is to be trusted over what errno then held.
+  static const LogPattern kCertain[] = {
+      "\\b{errno_name}", "return(ed|s| code| value|) (=|:|is|) \\(?{returned}",
+      "ret (=|:|is|) \\(?{returned}", "rc (=|:|is|) \\(?{returned}"};
+  static const LogPattern kLabelled[] = {
+      "errno (=|:|is|) \\(?{errno}", "err(or code|or|) (=|:|is|) \\(?{errno}",
+      "failed(\\. status| with|) (=|:|is|) \\(?{errno}"};
+  if (FindAny(kCertain, text, failure)) return true;
+  const std::optional<int> error = FindErrnoText(text);
+  failure.may_be_stale = error.has_value();
+  failure.error = error.value_or(failure.error);
+  return error || FindAny(kLabelled, text, failure);
+}
 
 std::vector<Recognized> RecognizeFormats(absl::string_view text) {
   std::vector<Recognized> all;
   FormatScanner scanner(text);
   for (std::optional<FormatMatch> next = scanner.Next(0); next;) {
     FormatMatch match = *next;
-    const auto [begin, end] = match.extent;
+    const auto [begin, end] = match.range;
     next = scanner.Next(end);
-    const size_t limit = std::min(next ? next->extent.begin : text.size(),
-                                  end + kLongestMessage);
+    const size_t limit =
+        std::min(next ? next->range.begin : text.size(), end + kLongestMessage);
     const absl::string_view message = text.substr(begin, limit - begin);
     bool lacks_details = false;
-    for (const absl::string_view detail : match.format->details) {
-      if (!detail.empty() && !Find(detail, message, match.clue)) {
+    for (const LogPattern& detail : match.format->details) {
+      if (detail.text() != nullptr && !detail.Find(message, match.failure)) {
         lacks_details = true;
       }
     }
-    if (match.clue.call == Where(Verb::kPollCq)) {
+    if (match.failure.call == Where(Verb::kPollCq)) {
       // "Failed to poll CQ: status 12" is about a completion.
-      if (auto status = FindAnyStatus(message)) match.clue = status->clue;
+      if (auto status = FindAnyStatus(message)) match.failure = status->failure;
     }
-    if (match.clue.call) {
-      if (match.clue.error == 0) FindErrno(message, match.clue);
-      FindNextState(message, match.clue);
+    if (match.failure.call) {
+      if (match.failure.error == 0) FindErrno(message, match.failure);
+      FindNextState(message, match.failure);
     }
-    if (match.format->needs_errno && match.clue.call && match.clue.error == 0) {
+    if (match.format->needs_errno && match.failure.call &&
+        match.failure.error == 0) {
       continue;
     }
-    all.push_back({match.clue, begin, /*by_format=*/true, lacks_details});
+    all.push_back({match.failure, begin, /*by_format=*/true, lacks_details});
   }
   return all;
 }

@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "absl/strings/string_view.h"
-#include "faults/logs/clue.h"
+#include "faults/logs/logged_failure.h"
 
 namespace faultline::faults {
 
 struct Recognized {
-  Clue clue;
+  LoggedFailure failure;
   size_t begin = 0;            // Where its words start.
   bool by_format = false;      // Not by the fallback.
   bool lacks_details = false;  // Its format has more to say.
@@ -22,6 +22,10 @@ std::vector<Recognized> Recognize(absl::string_view text);
 
 // The same without the fallback, which takes any verb with an errno, or status.
 std::vector<Recognized> RecognizeFormats(absl::string_view text);
+
+// Looks anywhere in `text` for an errno: its name, its text, or a number that
+// is labelled as one. False if there is none.
+bool FindErrno(absl::string_view text, LoggedFailure& failure);
 
 }  // namespace faultline::faults
 

@@ -17,7 +17,7 @@ namespace faultline::faults {
 namespace {
 
 // The moment at which ports and devices fail.
-constexpr const char* kTraffic = "traffic";
+constexpr const char* kTrafficMoment = "traffic";
 
 bool IsIn(int value, absl::Span<const int> values) {
   return std::find(values.begin(), values.end(), value) != values.end();
@@ -69,24 +69,24 @@ void Expect(Rule& rule, absl::string_view reason) {
 
 }  // namespace
 
-void RuleWriter::Add(const Clue& clue, std::string source) {
+void RuleWriter::Add(const LoggedFailure& failure, std::string source) {
   Rule rule;
   rule.comment = std::move(source);
-  if (!clue.guess.empty()) Remark(rule, "guess: ", clue.guess);
+  if (!failure.guess.empty()) Remark(rule, "guess: ", failure.guess);
   const bool has_cause = std::any_of(rules_.begin(), rules_.end(),
                                      [](const Rule& r) { return !r.expect; });
   bool failed = false;
-  if (clue.call) {
-    failed = WriteCall(clue, rule);
-  } else if (clue.status != kAny) {
-    failed = WriteCompletion(clue, rule);
+  if (failure.call) {
+    failed = WriteCall(failure, rule);
+  } else if (failure.status != kAny) {
+    failed = WriteCompletion(failure, rule);
   } else {
-    failed =
-        clue.event != kAny ? WriteEvent(clue, rule) : WriteCmEvent(clue, rule);
+    failed = failure.event != kAny ? WriteEvent(failure, rule)
+                                   : WriteCmEvent(failure, rule);
   }
   if (!failed) return;
   rule.optional = !rule.expect && has_cause;
-  // Two clues can come to one rule once the guesses are made.
+  // Two failures can come to one rule once the guesses are made.
   for (const Rule& earlier : rules_) {
     if (earlier.expect == rule.expect && earlier.where == rule.where &&
         earlier.select == rule.select && earlier.effect == rule.effect) {
@@ -119,25 +119,25 @@ bool RuleWriter::Injects(Action action) const {
   });
 }
 
-bool RuleWriter::WriteCall(const Clue& clue, Rule& rule) const {
-  const Where call = *clue.call;
+bool RuleWriter::WriteCall(const LoggedFailure& failure, Rule& rule) const {
+  const Where call = *failure.call;
   if (!InfoOf(Action::kErrno).applies(call) ||
-      (clue.error == EAGAIN &&
+      (failure.error == EAGAIN &&
        IsOneOf(call, {Verb::kGetCqEvent, Verb::kGetAsyncEvent}))) {
     return false;
   }
-  int error = clue.error;
-  if (error == 0 || (clue.may_be_stale && !IsBelievable(call, error))) {
+  int error = failure.error;
+  if (error == 0 || (failure.may_be_stale && !IsBelievable(call, error))) {
     const absl::Span<const int> usual = ErrnosOf(call);
     error = usual.empty() ? EINVAL : usual.front();
     Remark(rule, "guess: ", kErrnoNames.Name(error), "; the errno is unknown",
-           clue.error == 0
+           failure.error == 0
                ? ""
-               : absl::StrCat(", as ", kErrnoNames.Name(clue.error),
+               : absl::StrCat(", as ", kErrnoNames.Name(failure.error),
                               " is stale: this verb does not give it"));
   }
   rule.where = call;
-  rule.select.to = clue.to;
+  rule.select.to = failure.to;
   rule.effect = Effect::Errno(error);
   if (error == EBUSY &&
       IsOneOf(call, {Verb::kDestroyCq, Verb::kDestroySrq, Verb::kDeallocPd,
@@ -150,50 +150,53 @@ bool RuleWriter::WriteCall(const Clue& clue, Rule& rule) const {
   return true;
 }
 
-bool RuleWriter::WriteCompletion(const Clue& clue, Rule& rule) const {
+bool RuleWriter::WriteCompletion(const LoggedFailure& failure,
+                                 Rule& rule) const {
   rule.where = Noun::kCompletion;
   rule.effect.action = Action::kStatus;
-  rule.effect.status = clue.status;
-  if (clue.status == IBV_WC_WR_FLUSH_ERR) {
+  rule.effect.status = failure.status;
+  if (failure.status == IBV_WC_WR_FLUSH_ERR) {
     Expect(rule, "requests are flushed once their QP has failed");
     return true;
   }
-  if (clue.status == IBV_WC_RETRY_EXC_ERR && Injects(Action::kPortDown) &&
+  if (failure.status == IBV_WC_RETRY_EXC_ERR && Injects(Action::kPortDown) &&
       !Injects(Action::kPortUp)) {
     Expect(rule, "it follows from the port going down");
     return true;
   }
-  rule.effect.vendor_err = clue.vendor_err;
-  rule.select.queue = clue.queue == kAny && IsRequesterStatus(clue.status)
+  rule.effect.vendor_err = failure.vendor_err;
+  rule.select.queue = failure.queue == kAny && IsRequesterStatus(failure.status)
                           ? kSendQueue
-                          : clue.queue;
-  rule.select.opcode = clue.opcode;
-  if (clue.completed) {
-    rule.schedule = Schedule::Nth(*clue.completed + 1);
-    Remark(rule, "guess: nth=", *clue.completed + 1, ", as ", *clue.completed,
+                          : failure.queue;
+  rule.select.opcode = failure.opcode;
+  if (failure.completed) {
+    rule.schedule = Schedule::Nth(*failure.completed + 1);
+    Remark(rule, "guess: nth=", *failure.completed + 1, ", as ",
+           *failure.completed,
            " had completed; it is less if not all were signaled");
   }
   return true;
 }
 
-bool RuleWriter::WriteEvent(const Clue& clue, Rule& rule) {
+bool RuleWriter::WriteEvent(const LoggedFailure& failure, Rule& rule) {
   Action action = Action::kPass;
-  if (clue.event == IBV_EVENT_PORT_ERR) action = Action::kPortDown;
-  if (clue.event == IBV_EVENT_GID_CHANGE) action = Action::kGidChange;
-  if (clue.event == IBV_EVENT_DEVICE_FATAL) action = Action::kDeviceFatal;
-  if (clue.event == IBV_EVENT_PORT_ACTIVE && Injects(Action::kPortDown)) {
+  if (failure.event == IBV_EVENT_PORT_ERR) action = Action::kPortDown;
+  if (failure.event == IBV_EVENT_GID_CHANGE) action = Action::kGidChange;
+  if (failure.event == IBV_EVENT_DEVICE_FATAL) action = Action::kDeviceFatal;
+  if (failure.event == IBV_EVENT_PORT_ACTIVE && Injects(Action::kPortDown)) {
     action = Action::kPortUp;
   }
   if (action == Action::kPass) {
     rule.where = Noun::kEvent;
-    rule.select.type = clue.event;
+    rule.select.type = failure.event;
     Expect(rule, "the NIC raises it when a queue fails");
-    return IsIn(clue.event, {IBV_EVENT_CQ_ERR, IBV_EVENT_QP_FATAL,
-                             IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR,
-                             IBV_EVENT_SRQ_ERR, IBV_EVENT_QP_LAST_WQE_REACHED});
+    return IsIn(failure.event,
+                {IBV_EVENT_CQ_ERR, IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR,
+                 IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_SRQ_ERR,
+                 IBV_EVENT_QP_LAST_WQE_REACHED});
   }
   if (!Injects(Action::kPass)) {
-    Rule moment = {.name = kTraffic, .where = Verb::kPostSend};
+    Rule moment = {.name = kTrafficMoment, .where = Verb::kPostSend};
     moment.comment = "guess: the log does not say when; this marks a moment";
     moment.optional = true;
     Place(moment);
@@ -201,7 +204,7 @@ bool RuleWriter::WriteEvent(const Clue& clue, Rule& rule) {
     rules_.push_back(std::move(moment));
   }
   rule.where = Noun::kAt;
-  rule.at.name = kTraffic;
+  rule.at.name = kTrafficMoment;
   rule.effect.action = action;
   if (action == Action::kPortUp) rule.at.offset = absl::Seconds(1);
   Remark(rule, action == Action::kPortUp ? "guess: the port was down for 1s"
@@ -209,7 +212,7 @@ bool RuleWriter::WriteEvent(const Clue& clue, Rule& rule) {
   return true;
 }
 
-bool RuleWriter::WriteCmEvent(const Clue& clue, Rule& rule) {
+bool RuleWriter::WriteCmEvent(const LoggedFailure& failure, Rule& rule) {
   // Each failure, and the event that comes in its place when all is well.
   static constexpr auto kInsteadOf =
       std::to_array<std::pair<absl::string_view, absl::string_view>>(
@@ -218,12 +221,12 @@ bool RuleWriter::WriteCmEvent(const Clue& clue, Rule& rule) {
            {"CONNECT_ERROR", "ESTABLISHED"},
            {"UNREACHABLE", "ESTABLISHED"},
            {"REJECTED", "ESTABLISHED"}});
-  for (const auto& [failure, success] : kInsteadOf) {
-    if (kCmEventNames.Find(clue.cm_event) != failure) continue;
+  for (const auto& [error, success] : kInsteadOf) {
+    if (kCmEventNames.Find(failure.cm_event) != error) continue;
     rule.where = Noun::kCmEvent;
     rule.select.type = kCmEventNames.Parse(success).value_or(kAny);
     rule.effect.action = Action::kBecome;
-    rule.effect.type = clue.cm_event;
+    rule.effect.type = failure.cm_event;
     return true;
   }
   return false;

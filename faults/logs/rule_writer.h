@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "faults/logs/clue.h"
+#include "faults/logs/logged_failure.h"
 #include "faults/plan/plan.h"
 
 namespace faultline::faults {
@@ -16,16 +16,16 @@ namespace faultline::faults {
 class RuleWriter {
  public:
   // In the order of the log. `source` starts the rule's comment.
-  void Add(const Clue& clue, std::string source);
+  void Add(const LoggedFailure& failure, std::string source);
 
   std::vector<Rule> Finish() && { return std::move(rules_); }
 
  private:
-  // Each returns false if the clue is no failure after all.
-  bool WriteCall(const Clue& clue, Rule& rule) const;
-  bool WriteCompletion(const Clue& clue, Rule& rule) const;
-  bool WriteEvent(const Clue& clue, Rule& rule);
-  static bool WriteCmEvent(const Clue& clue, Rule& rule);
+  // Each returns false if nothing went wrong after all.
+  bool WriteCall(const LoggedFailure& failure, Rule& rule) const;
+  bool WriteCompletion(const LoggedFailure& failure, Rule& rule) const;
+  bool WriteEvent(const LoggedFailure& failure, Rule& rule);
+  static bool WriteCmEvent(const LoggedFailure& failure, Rule& rule);
 
   void Place(Rule& rule) const;
   bool Injects(Action action) const;

@@ -1,9 +1,7 @@
 #include "faults/logs/unwrap.h"
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
-#include <cstdint>
 #include <initializer_list>
 #include <string>
 
@@ -12,67 +10,29 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "faults/logs/pattern.h"
+#include "re2/re2.h"
 
 namespace faultline::faults {
 namespace {
 
 constexpr int kDeepestWrapping = 3;
 
-// The length of the colour code that starts `text`, or 0. Besides ESC itself,
-// there are the ways in which syslog and pagers spell it.
-size_t ColourCodeLength(absl::string_view text) {
-  for (const absl::string_view start : {"\x1b[", "#033[", "^[[", "\\x1b["}) {
-    if (!absl::StartsWith(text, start)) continue;
-    const size_t end = text.find_first_not_of("0123456789;:?", start.size());
-    if (end < text.size() && absl::ascii_isalpha(text[end])) return end + 1;
-  }
-  return absl::StartsWith(text, "\x1b(B") ? 3 : 0;
-}
+// Besides ESC itself, there are the ways in which syslog and pagers spell it.
+constinit LazyRE2 kColourCode = {
+    R"((\x1b|#033|\^\[|\\x1b)\[[0-9;:?]*[A-Za-z]|\x1b\(B)", RE2::Latin1};
+// A line without this is printable as it stands.
+constinit LazyRE2 kUnprintable = {R"([^ -~]|[3\[b]\[)", RE2::Latin1};
 
-bool IsPlain(absl::string_view text) {
-  // Plain pointers, so that it is fast without optimisation too.
-  const char* const end = text.data() + text.size();
-  char previous = 0;
-  for (const char* c = text.data(); c != end; previous = *c++) {
-    if (static_cast<uint8_t>(*c - ' ') > '~' - ' ') return false;
-    if (*c == '[' && (previous == '3' || previous == '[' || previous == 'b')) {
-      return false;
-    }
-  }
-  return true;
-}
-
-std::string Printable(absl::string_view text) {
-  std::string out;
-  while (!text.empty()) {
-    // Most of a line is a run of characters that need no second look.
-    const char* run = text.data();
-    for (const char* end = run + text.size(); run != end && *run >= ' ' &&
-                                              *run <= '~' && *run != '#' &&
-                                              *run != '^' && *run != '\\';) {
-      ++run;
-    }
-    out.append(text.data(), run - text.data());
-    text.remove_prefix(run - text.data());
-    if (text.empty()) break;
-
-    const char c = text.front();
-    size_t length = 1;
-    if (const size_t colour = ColourCodeLength(text)) {
-      length = colour;
-    } else if (absl::ascii_isspace(c) || absl::StartsWith(text, "\xc2\xa0")) {
-      out += ' ';
-    } else if (absl::StartsWith(text, "\xe2\x80\x99")) {
-      out += '\'';
-    } else if (absl::ascii_isprint(c)) {
-      out += c;
-    }
-    text.remove_prefix(length);
-  }
-  return out;
+std::string WithoutControlCodes(absl::string_view line) {
+  std::string text(line);
+  RE2::GlobalReplace(&text, *kColourCode, "");
+  absl::StrReplaceAll({{"\xc2\xa0", " "}, {"\xe2\x80\x99", "'"}}, &text);
+  std::replace_if(text.begin(), text.end(), absl::ascii_isspace, ' ');
+  std::erase_if(text, [](char c) { return !absl::ascii_isprint(c); });
+  return text;
 }
 
 // `text` starts just after the opening quote. Tolerates a missing end.
@@ -130,7 +90,9 @@ struct JsonRecord {
          quote = text.find('"')) {
       text.remove_prefix(quote + 1);
       const std::string key = TakeJsonString(text);
-      if (!ConsumePattern(" : ", text)) continue;
+      text = absl::StripLeadingAsciiWhitespace(text);
+      if (!absl::ConsumePrefix(&text, ":")) continue;
+      text = absl::StripLeadingAsciiWhitespace(text);
       if (IsAmong(key, {"log", "message", "msg", "textPayload", "line", "body",
                         "text", "content", "_raw"})) {
         if (absl::ConsumePrefix(&text, "\"")) Add(TakeJsonString(text));
@@ -158,54 +120,40 @@ struct JsonRecord {
   std::string writer;
 };
 
-// {id} tells writers apart; {n} and {word} do not.
-constexpr auto kLauncherPrefixes = std::to_array<absl::string_view>({
-    "{n}-{n}-{n}T{word} (stdout|stderr) (F|P)",         // containerd, CRI-O
-    "{n}-{n}-{n}T{word}",                               // --timestamps
-    "[{id},{id}]<(stdout|stderr)>:",                    // mpirun --tag-output
-    "[(rank|default){id}]:",                            // torchrun
-    "[pod/{id}/{id}]",                                  // kubectl --prefix
-    "\\({word} pid={id}(, ip=|){id?}\\)",               // Ray
-    "{month} {n} {n}:{n}:{n} {id} {id}([|){id?}(]|):",  // syslog
-    "[{rank}]",                                         // mpiexec -l
-    "{rank}:",                                          // srun --label
-    "{id} \\|",                                         // docker compose
-    "{node}:",                                          // pdsh
-});
+// The groups tell writers apart.
+// clang-format off
+constinit LazyRE2 kLauncherPrefixes[] = {
+    {R"(\d+-\d+-\d+T[\w.:+-]+(?: +std(?:out|err) *[FP])?)"},  // containerd, --timestamps
+    {R"(\[([\w.-]+,[\w.-]+)\]<std(?:out|err)>:)"},            // mpirun --tag-output
+    {R"(\[(?:rank|default)([\w.-]+)\]:)"},                    // torchrun
+    {R"(\[pod/([\w.-]+/[\w.-]+)\])"},                         // kubectl --prefix
+    {R"(\([\w.:+-]+ +pid=([\w.-]+(?:, *ip=[\w.-]*)?)\))"},    // Ray
+    {R"([A-Za-z]{3} *\d+ +\d+:\d+:\d+ +([\w.-]+ +[\w.-]+\[?[\w.-]*\]?):)"},  // syslog
+    {R"(\[(\d+)\])"},                                         // mpiexec -l
+    {R"(([\w.-]+) *\|)"},                                     // docker compose
+    // srun --label and pdsh. A host's name has a number at its end, unlike
+    // "Error:" and "file.c:"; and "node01:410:455" is NCCL's own.
+    {R"(([\w.-]*\d): )"},
+};
+// clang-format on
+
+// UCX's "[host:pid:thread]", perhaps after a time.
+constinit LazyRE2 kWriterTag = {R"(^\[(?:.{0,300}?\] *\[)?([^\]]*))",
+                                RE2::Latin1};
 
 // Removes one prefix, and adds what identifies the writer to `stream`.
 bool TakeLauncherPrefix(absl::string_view& text, std::string& stream) {
-  std::string ids;
-  const auto field = [&](absl::string_view name, absl::string_view& rest) {
-    const auto fits = [&](char c) {
-      if (name == "n" || name == "rank") return absl::ascii_isdigit(c);
-      if (name == "month") return absl::ascii_isalpha(c);
-      return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.' ||
-             (name == "word" && (c == ':' || c == '+'));
-    };
-    const absl::string_view value = rest.substr(
-        0, std::find_if_not(rest.begin(), rest.end(), fits) - rest.begin());
-    rest.remove_prefix(value.size());
-    if (name != "n" && name != "word" && name != "month") {
-      absl::StrAppend(&ids, value, " ");
+  for (const LazyRE2& prefix : kLauncherPrefixes) {
+    re2::StringPiece groups[2];
+    if (!prefix->Match({text.data(), text.size()}, 0, text.size(),
+                       RE2::ANCHOR_START, groups, 2)) {
+      continue;
     }
-    // A host's name has a number at its end, unlike "Error:" and "file.c:".
-    if (name == "node") {
-      return !value.empty() && absl::ascii_isdigit(value.back()) &&
-             !absl::StartsWith(value, "mlx");
-    }
-    return name == "month" ? value.size() == 3
-                           : name == "id?" || !value.empty();
-  };
-  for (const absl::string_view prefix : kLauncherPrefixes) {
-    ids.clear();
-    absl::string_view rest = text;
-    if (!ConsumePattern(prefix, rest, field)) continue;
-    // "node01:410:455" is NCCL's own.
-    const bool bare = prefix == "{rank}:" || prefix == "{node}:";
-    if (bare && !absl::StartsWith(rest, " ")) continue;
-    text = absl::StripLeadingAsciiWhitespace(rest);
-    stream += ids;
+    // "mlx5_0: " names a device, not a host.
+    if (absl::StartsWith(text, "mlx") && text[groups[1].size()] == ':') break;
+    absl::StrAppend(&stream, std::string(groups[1]),
+                    groups[1].empty() ? "" : " ");
+    text = absl::StripLeadingAsciiWhitespace(text.substr(groups[0].size()));
     return true;
   }
   return false;
@@ -214,7 +162,9 @@ bool TakeLauncherPrefix(absl::string_view& text, std::string& stream) {
 void UnwrapLine(absl::string_view line, std::string stream, int depth,
                 MessageFilter wanted, MessageSink sink) {
   std::string printable;
-  if (!IsPlain(line)) line = printable = Printable(line);
+  if (RE2::PartialMatch({line.data(), line.size()}, *kUnprintable)) {
+    line = printable = WithoutControlCodes(line);
+  }
   if (!wanted(line)) return;
   line = absl::StripAsciiWhitespace(line);
   int prefixes = 0;
@@ -230,13 +180,10 @@ void UnwrapLine(absl::string_view line, std::string stream, int depth,
       return;
     }
   }
-  // UCX's "[host:pid:thread]", perhaps after a time.
-  absl::string_view tag = line;
-  if (ConsumePattern("[*] [", tag) || ConsumePattern("[", tag = line)) {
-    tag = tag.substr(0, tag.find(']'));
-    if (absl::StrContains(tag, ':') && !absl::StrContains(tag, ' ')) {
-      absl::StrAppend(&stream, tag.substr(0, 64));
-    }
+  std::string tag;
+  if (RE2::PartialMatch({line.data(), line.size()}, *kWriterTag, &tag) &&
+      absl::StrContains(tag, ':') && !absl::StrContains(tag, ' ')) {
+    stream += tag.substr(0, 64);
   }
   if (!line.empty()) sink(line, stream);
 }

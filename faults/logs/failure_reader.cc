@@ -1,4 +1,4 @@
-#include "faults/logs/clue_reader.h"
+#include "faults/logs/failure_reader.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -8,10 +8,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "faults/logs/fields.h"
 #include "faults/logs/formats.h"
 #include "faults/logs/unwrap.h"
-#include "faults/logs/word_set.h"
 
 namespace faultline::faults {
 namespace {
@@ -22,11 +20,6 @@ constexpr uint64_t kLongestGap = 200;
 constexpr int kMostLinesAdded = 3;
 constexpr size_t kLongestKept = 800;
 constexpr size_t kContextBefore = 200;
-
-bool HasTroubleWord(absl::string_view text) {
-  static const auto* const words = new WordSet(TroubleWords());
-  return words->AnyIn(text);
-}
 
 // A wrapped line goes on at once, but other writers may come between the lines
 // of a format that has several.
@@ -40,34 +33,34 @@ bool LooksLikeNewMessage(absl::string_view text) {
   const size_t colon = text.find_first_of(":[");
   if (colon == absl::string_view::npos) return false;
   const absl::string_view before = text.substr(0, colon);
-  Clue ignored;
+  LoggedFailure ignored;
   return !FindErrno(absl::AsciiStrToLower(before), ignored) &&
          !absl::StrContains(before, ',');
 }
 
 }  // namespace
 
-void ClueReader::Read(absl::string_view line, uint64_t number) {
+void FailureReader::Read(absl::string_view line, uint64_t number) {
   while (!open_.empty() && !open_.front().IsOpenAt(number)) PassOnFront();
   Unwrap(
       line,
       [this](absl::string_view text) {
-        return !open_.empty() || HasTroubleWord(text);
+        return !open_.empty() || HasKeyword(text);
       },
       [&](absl::string_view text, absl::string_view stream) {
         ReadMessage(text, stream, number);
       });
 }
 
-void ClueReader::Finish() {
+void FailureReader::Finish() {
   while (!open_.empty()) PassOnFront();
 }
 
-void ClueReader::ReadMessage(absl::string_view text, absl::string_view stream,
-                             uint64_t number) {
-  const bool troubled = HasTroubleWord(text);
+void FailureReader::ReadMessage(absl::string_view text,
+                                absl::string_view stream, uint64_t number) {
+  const bool has_keyword = HasKeyword(text);
   std::vector<Recognized> all;
-  if (troubled) all = Recognize(absl::AsciiStrToLower(text));
+  if (has_keyword) all = Recognize(absl::AsciiStrToLower(text));
 
   for (Message& earlier : open_) {
     // The rest of a wrapped line has lost its prefix.
@@ -96,15 +89,16 @@ void ClueReader::ReadMessage(absl::string_view text, absl::string_view stream,
     const size_t end = last ? text.size() : all[i + 1].begin;
     open(all[i], begin, std::min(end, begin + kLongestKept), last);
   }
-  if (all.empty() && troubled && text.size() <= kLongestKept) {
+  if (all.empty() && has_keyword && text.size() <= kLongestKept) {
     open(std::nullopt, 0, text.size(), true);
   }
 }
 
-bool ClueReader::Continue(Message& message, absl::string_view text) {
+bool FailureReader::Continue(Message& message, absl::string_view text) {
   if (text.size() > kLongestKept) return false;
   // The errno of another message is not this call's.
-  if (message.found && message.found->clue.call && LooksLikeNewMessage(text)) {
+  if (message.found && message.found->failure.call &&
+      LooksLikeNewMessage(text)) {
     return false;
   }
   // A wrap may fall between words or inside one.
@@ -114,7 +108,7 @@ bool ClueReader::Continue(Message& message, absl::string_view text) {
         RecognizeFormats(absl::AsciiStrToLower(joined));
     if (all.size() != 1 || all[0].begin >= message.text.size() ||
         (message.found &&
-         all[0].clue.Detail() <= message.found->clue.Detail())) {
+         all[0].failure.Detail() <= message.found->failure.Detail())) {
       continue;
     }
     message.found = all[0];
@@ -124,9 +118,9 @@ bool ClueReader::Continue(Message& message, absl::string_view text) {
   return false;
 }
 
-void ClueReader::PassOnFront() {
+void FailureReader::PassOnFront() {
   const Message& message = open_.front();
-  if (message.found) sink_(message.found->clue, message.line, message.text);
+  if (message.found) sink_(message.found->failure, message.line, message.text);
   open_.pop_front();
 }
 

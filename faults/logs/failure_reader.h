@@ -1,6 +1,6 @@
-// Turns the lines of one log into clues, joining those that belong together.
-#ifndef FAULTLINE_FAULTS_LOGS_CLUE_READER_H_
-#define FAULTLINE_FAULTS_LOGS_CLUE_READER_H_
+// Turns the lines of one log into failures, joining those that belong together.
+#ifndef FAULTLINE_FAULTS_LOGS_FAILURE_READER_H_
+#define FAULTLINE_FAULTS_LOGS_FAILURE_READER_H_
 
 #include <cstdint>
 #include <deque>
@@ -10,19 +10,19 @@
 #include <utility>
 
 #include "absl/strings/string_view.h"
-#include "faults/logs/clue.h"
+#include "faults/logs/logged_failure.h"
 #include "faults/logs/recognize.h"
 
 namespace faultline::faults {
 
-class ClueReader {
+class FailureReader {
  public:
-  // Gets the clues in the order of their lines, each with its line's number and
-  // the words that it came from.
-  using Sink = std::function<void(const Clue& clue, uint64_t line,
+  // Gets the failures in the order of their lines, each with its line's number
+  // and the words that it came from.
+  using Sink = std::function<void(const LoggedFailure& failure, uint64_t line,
                                   absl::string_view words)>;
 
-  explicit ClueReader(Sink sink) : sink_(std::move(sink)) {}
+  explicit FailureReader(Sink sink) : sink_(std::move(sink)) {}
 
   void Read(absl::string_view line, uint64_t number);
   void Finish();
@@ -55,4 +55,4 @@ class ClueReader {
 
 }  // namespace faultline::faults
 
-#endif  // FAULTLINE_FAULTS_LOGS_CLUE_READER_H_
+#endif  // FAULTLINE_FAULTS_LOGS_FAILURE_READER_H_

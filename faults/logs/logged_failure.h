@@ -1,6 +1,6 @@
 // What one message in a log says went wrong.
-#ifndef FAULTLINE_FAULTS_LOGS_CLUE_H_
-#define FAULTLINE_FAULTS_LOGS_CLUE_H_
+#ifndef FAULTLINE_FAULTS_LOGS_LOGGED_FAILURE_H_
+#define FAULTLINE_FAULTS_LOGS_LOGGED_FAILURE_H_
 
 #include <cstdint>
 #include <optional>
@@ -12,7 +12,7 @@ namespace faultline::faults {
 
 // It is about a call, a completion or an event: one of `call`, `status`,
 // `event` and `cm_event` is set.
-struct Clue {
+struct LoggedFailure {
   // How much it says, to choose between readings of a wrapped line.
   int Detail() const {
     return 1 + (error != 0) + (to != kAny) + (vendor_err != 0) +
@@ -39,4 +39,4 @@ struct Clue {
 
 }  // namespace faultline::faults
 
-#endif  // FAULTLINE_FAULTS_LOGS_CLUE_H_
+#endif  // FAULTLINE_FAULTS_LOGS_LOGGED_FAILURE_H_
