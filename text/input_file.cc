@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -38,8 +37,7 @@ absl::Status ReadInputInPieces(
 absl::StatusOr<std::string> ReadInput(const std::string& path, size_t limit) {
   std::string all;
   const absl::Status status =
-      ReadInputInPieces(path, [&](absl::string_view bytes, uint64_t size) {
-        if (all.empty()) all.reserve(std::min(size, limit) + bytes.size());
+      ReadInputInPieces(path, [&](absl::string_view bytes, uint64_t) {
         return all.append(bytes.data(), bytes.size()).size() <= limit;
       });
   if (!status.ok()) return status;

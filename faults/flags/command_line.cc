@@ -17,7 +17,7 @@
 namespace faultline::faults {
 namespace {
 
-using Words = absl::Span<const std::string>;
+using WordSpan = absl::Span<const std::string>;
 
 template <typename... Pieces>
 absl::Status BadUsage(const Pieces&... pieces) {
@@ -70,7 +70,7 @@ void Declare(const Usage& usage, CLI::App& app) {
 
 // CLI11 gives a flag that lacks its value the next word, whatever that is.
 bool TookNextWord(const std::string& name, const std::string& value,
-                  Words words) {
+                  WordSpan words) {
   const auto took = [&](const std::string& word, const std::string& next) {
     return next == value && (word == name + "=" ||
                              (word == name && absl::StartsWith(next, "--")));
@@ -78,7 +78,7 @@ bool TookNextWord(const std::string& name, const std::string& value,
   return std::adjacent_find(words.begin(), words.end(), took) != words.end();
 }
 
-absl::Status SetFlag(const Flag& flag, Words values, Words words) {
+absl::Status SetFlag(const Flag& flag, WordSpan values, WordSpan words) {
   const std::string name = Spelling(flag);
   for (const std::string& value : values) {
     if (flag.value.empty()) {
@@ -102,7 +102,8 @@ absl::Status UnknownFlag(const Usage& usage, absl::string_view word) {
   return BadUsage(UnknownWord("flag", word.substr(0, word.find('=')), valid));
 }
 
-absl::StatusOr<CommandLine> TakeOperands(const Usage& usage, Words left_over) {
+absl::StatusOr<CommandLine> TakeOperands(const Usage& usage,
+                                         WordSpan left_over) {
   std::vector<std::string> operands;
   bool flags_ended = false;
   for (const std::string& word : left_over) {
@@ -168,7 +169,8 @@ FlagSetter IntoNumber(uint64_t least, uint64_t most,
   };
 }
 
-absl::StatusOr<CommandLine> ParseCommandLine(const Usage& usage, Words words) {
+absl::StatusOr<CommandLine> ParseCommandLine(const Usage& usage,
+                                             WordSpan words) {
   CLI::App app;
   Declare(usage, app);
   try {
@@ -183,7 +185,7 @@ absl::StatusOr<CommandLine> ParseCommandLine(const Usage& usage, Words words) {
     return BadUsage(error.what());
   }
   for (const Flag& flag : usage.flags) {
-    const Words values = app.get_option(Spelling(flag))->results();
+    const WordSpan values = app.get_option(Spelling(flag))->results();
     if (values.size() > 1 && !flag.repeats && !usage.last_flag_wins) {
       return BadUsage(Spelling(flag), " is given twice");
     }

@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <cassert>
 #include <charconv>
 #include <cstdint>
 #include <optional>
@@ -162,6 +163,7 @@ bool ReadCqe(string_view text, LoggedFailure& failure) {
     if (word.size() != 8) return false;
     words.push_back(NumberOf(word, 16).value_or(0));
   }
+  assert(words.size() == 3);
   const uint64_t kind = words[2] >> 4 & 0xf;
   failure.vendor_err = words[0] >> 8 & 0xff;
   failure.queue = kind == 0xd ? kSendQueue : kRecvQueue;

@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include <array>
+#include <cassert>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -111,6 +112,7 @@ void LineReader::Split(absl::string_view text) {
       text.remove_prefix(1);
       continue;
     }
+    assert(partial_line_.size() < kLongestLine);
     const absl::string_view room =
         text.substr(0, kLongestLine - partial_line_.size());
     absl::string_view line = room.substr(0, room.find('\n'));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cassert>
 #include <cerrno>
 #include <initializer_list>
 
@@ -70,6 +71,8 @@ void Expect(Rule& rule, absl::string_view reason) {
 }  // namespace
 
 void RuleWriter::Add(const LoggedFailure& failure, std::string source) {
+  assert(failure.call || failure.status != kAny || failure.event != kAny ||
+         failure.cm_event != kAny);
   Rule rule;
   rule.comment = std::move(source);
   if (!failure.guess.empty()) Remark(rule, "guess: ", failure.guess);

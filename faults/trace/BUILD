@@ -5,8 +5,6 @@ package(default_visibility = ["//:faults_and_above"])
 cc_library(
     name = "reader",
     srcs = [
-        "flat_json.cc",
-        "flat_json.h",
         "recording.cc",
         "trace.cc",
     ],
@@ -15,14 +13,15 @@ cc_library(
         "trace.h",
     ],
     deps = [
+        "//text",
         "//transport/verbs",
         "//transport/verbs/recorder:record",
         "//transport/verbs/recorder:trace_writer",
-        "@com_google_absl//absl/cleanup",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/types:span",
+        "@rapidjson",
         "@rdma_core//:headers",
     ],
 )

@@ -11,11 +11,11 @@ namespace faultline::faults {
 
 using internal::HandleKind;
 
-Selectors SelectActor(const Actor* actor) {
+Selectors SelectProcess(const RecordedProcess* process) {
   Selectors select;
-  if (actor == nullptr) return select;
-  select.host = PlanHostName(actor->host);
-  if (actor->shares_host) select.process = absl::StrCat(actor->process);
+  if (process == nullptr) return select;
+  select.host = PlanHostName(process->host);
+  if (process->shares_host) select.process = absl::StrCat(process->number);
   return select;
 }
 
@@ -33,7 +33,7 @@ CallPositions::CallPositions(const Recording& recording)
   for (const RecordedCall& call : recording.calls()) {
     const Selectors select = RuleFor(call).select;
     const auto [it, is_first] =
-        previous.try_emplace({call.actor->index, call.family(), select.qp,
+        previous.try_emplace({call.process->index, call.family(), select.qp,
                               select.cq, select.mr, select.to},
                              call.index);
     Position& position = at_[call.index];
@@ -42,14 +42,14 @@ CallPositions::CallPositions(const Recording& recording)
     it->second = call.index;
     // The recorder's own count also covers the calls that it has dropped.
     const int64_t recorded = call.begin->Number("nth");
-    if (select == SelectActor(call.actor) && recorded > 0) {
+    if (select == SelectProcess(call.process) && recorded > 0) {
       position.nth = static_cast<uint64_t>(recorded);
     }
   }
 }
 
 Rule CallPositions::RuleFor(const RecordedCall& call) {
-  Rule rule{.where = call.family(), .select = SelectActor(call.actor)};
+  Rule rule{.where = call.family(), .select = SelectProcess(call.process)};
   // These take their objects inside a struct, where a plan does not look.
   if (call.verb == Verb::kAckAsyncEvent || call.family() == Verb::kCreateQp ||
       call.verb == Verb::kReregMr) {

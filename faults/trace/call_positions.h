@@ -11,7 +11,7 @@
 namespace faultline::faults {
 
 // The host and, where it has several, the process.
-Selectors SelectActor(const Actor* actor);
+Selectors SelectProcess(const RecordedProcess* process);
 // Adds qp=, cq= or mr=, if `object` is one of those.
 void SelectObject(const RecordedObject* object, Selectors& select);
 

@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <cassert>
 #include <map>
 #include <optional>
 #include <set>
@@ -16,7 +17,7 @@
 namespace faultline::faults {
 namespace {
 
-using Kind = Verdict::Kind;
+using enum Verdict::Kind;
 
 // A call that succeeds after this long has stalled its thread.
 constexpr int64_t kSlowCallNs = 1'000'000'000;
@@ -30,8 +31,9 @@ class StepFinder {
  public:
   StepFinder(const Recording& recording, Diagnosis& diagnosis)
       : recording_(recording), diagnosis_(diagnosis), traffic_(recording) {
+    assert(diagnosis.replay.verdicts.size() == recording.calls().size());
     for (const RecordedCall& call : recording.calls()) {
-      if (diagnosis.replay.verdicts[call.index].kind == Kind::kInjected) {
+      if (diagnosis.replay.verdicts[call.index].kind == kInjected) {
         told_by_call_.insert(call.fault);
       }
     }
@@ -67,10 +69,10 @@ class StepFinder {
  private:
   // Adds `step`, or counts it as a repeat of an earlier one that is `alike`.
   void Keep(Step step, absl::string_view alike) {
-    step.actor = recording_.ActorOf(*step.line);
+    step.process = recording_.ProcessOf(*step.line);
     // The simulator's own trace names every cause in a "fault" line.
-    if (recording_.simulation() != nullptr && step.kind == Kind::kCause) {
-      step.kind = Kind::kConsequence;
+    if (recording_.simulation() != nullptr && step.kind == kCause) {
+      step.kind = kConsequence;
     }
     const std::string key =
         absl::StrCat(step.line->host, "\n", step.line->Number("process"), "\n",
@@ -86,13 +88,13 @@ class StepFinder {
   void AddCall(const RecordedCall& call) {
     Verdict verdict = diagnosis_.replay.verdicts[call.index];
     std::string text;
-    if (verdict.kind == Kind::kFine) {
-      text = Oddity(call, verdict);
+    if (verdict.kind == kFine) {
+      text = Anomaly(call, verdict);
       if (text.empty()) return;
-    } else if (verdict.kind == Kind::kInjected) {
+    } else if (verdict.kind == kInjected) {
       text = absl::StrCat(OutcomeText(call), ", injected by `",
                           call.fault->Text("rule"), "`");
-    } else if (call.succeeded() && verdict.kind == Kind::kCause) {
+    } else if (call.succeeded() && verdict.kind == kCause) {
       text = absl::StrCat(OutcomeText(call), ", yet the QP stayed in RTS");
     } else {
       const std::string reason = Reason(call, verdict);
@@ -107,13 +109,13 @@ class StepFinder {
   }
 
   // What is wrong with a call that the replay had nothing to say about.
-  std::string Oddity(const RecordedCall& call, Verdict& verdict) const {
+  std::string Anomaly(const RecordedCall& call, Verdict& verdict) const {
     if (call.reads_events()) return "";
-    verdict.kind = Kind::kConsequence;
+    verdict.kind = kConsequence;
     if (call.end == nullptr) return OutcomeText(call);
     if (call.subject != nullptr && !call.subject->AliveAt(*call.begin)) {
       return absl::StrCat(OutcomeText(call), ", although ",
-                          ExplainByLives(call));
+                          ExplainByLifetimes(call));
     }
     const int64_t took_ns = call.end->time_ns - call.begin->time_ns;
     // Finding and opening devices loads libraries, which may well be slow.
@@ -121,19 +123,19 @@ class StepFinder {
         call.subject == nullptr) {
       return "";
     }
-    if (!call.has_unacked_events()) verdict.kind = Kind::kCause;
+    if (!call.has_unacked_events()) verdict.kind = kCause;
     return Because(
         absl::StrCat(OutcomeText(call), ", but only after ", TimeText(took_ns)),
-        ExplainByLives(call));
+        ExplainByLifetimes(call));
   }
 
   std::string Reason(const RecordedCall& call, Verdict& verdict) {
     if (std::string full = traffic_.ExplainPost(call); !full.empty()) {
-      verdict.kind = Kind::kConsequence;
+      verdict.kind = kConsequence;
       return full;
     }
-    if (verdict.kind == Kind::kConsequence || call.refusal != nullptr) {
-      if (std::string lives = ExplainByLives(call); !lives.empty())
+    if (verdict.kind == kConsequence || call.refusal != nullptr) {
+      if (std::string lives = ExplainByLifetimes(call); !lives.empty())
         return lives;
     }
     if (call.refusal == nullptr) return verdict.reason;
@@ -156,11 +158,11 @@ class StepFinder {
     if (step.object != nullptr) {
       reason = traffic_.ExplainCompletion(*step.object, line);
       step.is_receive = traffic_.IsReceive(*step.object, status);
-      const Traffic::Qp& queues = traffic_.of(*step.object);
+      const TrafficHistory::Qp& queues = traffic_.of(*step.object);
       step.completions_before =
           (step.is_receive ? queues.recv : queues.send).completed;
     }
-    if (reason.empty() && !completions_injected_) step.kind = Kind::kCause;
+    if (reason.empty() && !completions_injected_) step.kind = kCause;
     std::string text = absl::StrCat("a request of ", qp, " failed with ",
                                     kWcStatusNames.Name(status));
     if (const int64_t vendor = line.Number("vendor_err"); vendor != 0) {
@@ -187,7 +189,7 @@ class StepFinder {
     }
     const bool of_device = step.object == nullptr ||
                            step.object->is(internal::HandleKind::kContext);
-    if (of_device) step.kind = Kind::kCause;
+    if (of_device) step.kind = kCause;
     // The order of a port's ups and downs matters, so they are never merged.
     Keep(std::move(step), absl::StrCat(type, of_device ? line.number : 0));
   }
@@ -197,7 +199,7 @@ class StepFinder {
     if (rule && rule->effect.action == Action::kPass) return;
     completions_injected_ |= rule && rule->effect.action == Action::kStatus;
     if (told_by_call_.contains(&line)) return;
-    Step step{.kind = Kind::kInjected,
+    Step step{.kind = kInjected,
               .line = &line,
               .object = recording_.ObjectIn(line, "object"),
               .text = absl::StrCat("injected `", line.Text("rule"), "`")};
@@ -221,7 +223,7 @@ class StepFinder {
 
   const Recording& recording_;
   Diagnosis& diagnosis_;
-  Traffic traffic_;
+  TrafficHistory traffic_;
   std::set<const TraceLine*> told_by_call_;
   std::map<std::string, size_t> known_;
   bool completions_injected_ = false;

@@ -21,7 +21,7 @@ struct Step {
   Verdict::Kind kind = Verdict::Kind::kConsequence;
   const TraceLine* line = nullptr;  // The first time.
   size_t times = 1;
-  const Actor* actor = nullptr;
+  const RecordedProcess* process = nullptr;
   const RecordedObject* object = nullptr;
   std::vector<const RecordedCall*> calls;  // Each time, if it is a call.
   // Of a completion: its queue, and how many had been polled from that before.

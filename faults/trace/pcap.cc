@@ -21,7 +21,7 @@ constexpr uint32_t kMaxOverhead = 144;  // Of one packet, in the file.
 constexpr uint32_t kDatagramService = 0x60;
 
 // The low five bits of a base transport header's opcode.
-enum Operation : uint32_t {
+enum BthOperation : uint32_t {
   kSendFirst = 0x00,
   kSendLastImmediate = 0x03,
   kSendOnly = 0x04,
@@ -44,12 +44,12 @@ enum Operation : uint32_t {
 
 // The forms that an Only operation takes in a longer message. Middle always
 // follows First.
-struct Split {
+struct OpcodeForms {
   uint32_t only;
   uint32_t first;
   uint32_t last;
 };
-constexpr Split kSplits[] = {
+constexpr OpcodeForms kOpcodeForms[] = {
     {kSendOnly, kSendFirst, kSendFirst + 2},
     {kSendOnlyImmediate, kSendFirst, kSendLastImmediate},
     {kSendOnlyInvalidate, kSendFirst, kSendLastInvalidate},
@@ -147,9 +147,10 @@ class Capture {
     const uint32_t bytes = Field(line, "bytes");
     const uint32_t mtu = Field(line, "mtu");
     const auto* split = std::find_if(
-        std::begin(kSplits), std::end(kSplits),
-        [&](const Split& each) { return each.only == (opcode & 0x1f); });
-    const bool is_long = mtu != 0 && bytes > mtu && split != std::end(kSplits);
+        std::begin(kOpcodeForms), std::end(kOpcodeForms),
+        [&](const OpcodeForms& each) { return each.only == (opcode & 0x1f); });
+    const bool is_long =
+        mtu != 0 && bytes > mtu && split != std::end(kOpcodeForms);
     const uint32_t count = is_long ? (bytes - 1) / mtu + 1 : 1;
     packets_ += count;
     const uint64_t payload =

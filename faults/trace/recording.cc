@@ -1,6 +1,7 @@
 #include "faults/trace/recording.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cerrno>
 #include <optional>
 #include <tuple>
@@ -21,7 +22,9 @@ constexpr absl::string_view kObjectKeys[] = {
     "context", "pd",      "qp",      "mr",      "mw", "ah",
     "cq",      "send_cq", "recv_cq", "channel", "srq"};
 
-int64_t ProcessOf(const TraceLine& line) { return line.Number("process", 1); }
+int64_t ProcessNumber(const TraceLine& line) {
+  return line.Number("process", 1);
+}
 
 std::optional<internal::ObjectId> ParseObjectName(absl::string_view name) {
   for (size_t i = 1; i < internal::kHandleKinds; ++i) {
@@ -59,23 +62,24 @@ class Recording::Builder {
 
   void Finish() {
     for (const auto& [key, call] : open_) Index(*call);
-    std::map<absl::string_view, int> processes;
-    for (const Actor& actor : out_.actors_) ++processes[actor.host];
-    for (Actor& actor : out_.actors_) {
-      actor.shares_host = processes[actor.host] > 1;
-      actor.label = std::string(actor.host);
-      if (actor.shares_host) {
-        absl::StrAppend(&actor.label, " process ", actor.process);
+    std::map<absl::string_view, int> on_host;
+    for (const RecordedProcess& process : out_.processes_)
+      ++on_host[process.host];
+    for (RecordedProcess& process : out_.processes_) {
+      process.shares_host = on_host[process.host] > 1;
+      process.label = std::string(process.host);
+      if (process.shares_host) {
+        absl::StrAppend(&process.label, " process ", process.number);
       }
     }
   }
 
  private:
-  // The actor, and the "call" and "op" fields.
+  // The process, and the "call" and "op" fields.
   using CallKey = std::tuple<size_t, int64_t, int64_t>;
 
-  static CallKey KeyOf(const Actor& actor, const TraceLine& line) {
-    return {actor.index, line.Number("call"), line.Number("op")};
+  static CallKey KeyOf(const RecordedProcess& process, const TraceLine& line) {
+    return {process.index, line.Number("call"), line.Number("op")};
   }
 
   RecordedObject& Edit(const RecordedObject& object) {
@@ -91,24 +95,25 @@ class Recording::Builder {
     // A later release may know more verbs.
     const std::optional<int> verb = kVerbNames.Parse(line.Text("verb"));
     if (!verb) return absl::OkStatus();
-    Actor*& actor = out_.actor_by_name_[{line.host, ProcessOf(line)}];
-    if (actor == nullptr) {
-      if (out_.actors_.size() == kMaxTraceProcesses) {
+    RecordedProcess*& process =
+        out_.process_by_name_[{line.host, ProcessNumber(line)}];
+    if (process == nullptr) {
+      if (out_.processes_.size() == kMaxTraceProcesses) {
         return absl::InvalidArgumentError(absl::StrCat(
             "a trace may have at most ", kMaxTraceProcesses, " processes"));
       }
-      actor = &out_.actors_.emplace_back(
-          Actor{out_.actors_.size(), line.host, ProcessOf(line)});
+      process = &out_.processes_.emplace_back(RecordedProcess{
+          out_.processes_.size(), line.host, ProcessNumber(line)});
     }
     RecordedCall& call = out_.calls_.emplace_back(RecordedCall{
-        out_.calls_.size(), static_cast<Verb>(*verb), actor, &line});
+        out_.calls_.size(), static_cast<Verb>(*verb), process, &line});
     for (const absl::string_view key : kObjectKeys) {
       if (call.subject == nullptr) call.subject = out_.ObjectIn(line, key);
     }
     if (call.subject != nullptr && internal::IsDestroy(call.verb)) {
       Edit(*call.subject).destroys.push_back(&call);
     }
-    if (!open_.emplace(KeyOf(*actor, line), &call).second) {
+    if (!open_.emplace(KeyOf(*process, line), &call).second) {
       return absl::InvalidArgumentError(
           "this call has the number of one that is still in progress");
     }
@@ -118,9 +123,9 @@ class Recording::Builder {
   }
 
   absl::Status AddReturn(const TraceLine& line) {
-    const Actor* actor = out_.ActorOf(line);
+    const RecordedProcess* process = out_.ProcessOf(line);
     const auto it =
-        actor == nullptr ? open_.end() : open_.find(KeyOf(*actor, line));
+        process == nullptr ? open_.end() : open_.find(KeyOf(*process, line));
     if (it == open_.end()) return absl::OkStatus();
     RecordedCall& call = *it->second;
     open_.erase(it);
@@ -149,12 +154,12 @@ class Recording::Builder {
     const absl::string_view name = full_name.substr(full_name.rfind('/') + 1);
     const std::optional<internal::ObjectId> id = ParseObjectName(name);
     if (!id) return absl::OkStatus();
-    if (out_.by_name_.contains({call.actor->index, full_name})) {
+    if (out_.by_name_.contains({call.process->index, full_name})) {
       return absl::InvalidArgumentError(absl::StrCat(
           name, " is made twice; traces that are joined need different hosts"));
     }
     RecordedObject& object = out_.objects_.emplace_back(RecordedObject{
-        out_.objects_.size(), *id, std::string(name), call.actor, &call});
+        out_.objects_.size(), *id, std::string(name), call.process, &call});
     for (const absl::string_view key : kObjectKeys) {
       const RecordedObject* parent = out_.ObjectIn(*call.begin, key);
       if (parent == nullptr || parent->id.kind >= id->kind ||
@@ -165,7 +170,7 @@ class Recording::Builder {
       object.parents.push_back(parent);
       Edit(*parent).children.push_back(&object);
     }
-    out_.by_name_[{call.actor->index, full_name}] = &object;
+    out_.by_name_[{call.process->index, full_name}] = &object;
     call.made = &object;
     SetState(object, *call.end, IBV_QPS_RESET);
     return absl::OkStatus();
@@ -245,11 +250,12 @@ absl::StatusOr<Recording> Recording::From(absl::StatusOr<Trace> trace) {
   return recording;
 }
 
-const Actor* Recording::ActorOf(const TraceLine& line) const {
-  const auto it = actor_by_name_.lower_bound({line.host, ProcessOf(line)});
-  if (it == actor_by_name_.end() || it->first.first != line.host)
+const RecordedProcess* Recording::ProcessOf(const TraceLine& line) const {
+  const auto it =
+      process_by_name_.lower_bound({line.host, ProcessNumber(line)});
+  if (it == process_by_name_.end() || it->first.first != line.host)
     return nullptr;
-  return !line.Has("process") || it->first.second == ProcessOf(line)
+  return !line.Has("process") || it->first.second == ProcessNumber(line)
              ? it->second
              : nullptr;
 }
@@ -257,13 +263,14 @@ const Actor* Recording::ActorOf(const TraceLine& line) const {
 const RecordedObject* Recording::ObjectIn(const TraceLine& line,
                                           absl::string_view key) const {
   const absl::string_view name = line.Text(key);
-  const Actor* actor = name.empty() ? nullptr : ActorOf(line);
-  if (actor == nullptr) return nullptr;
-  const auto it = by_name_.find({actor->index, name});
+  const RecordedProcess* process = name.empty() ? nullptr : ProcessOf(line);
+  if (process == nullptr) return nullptr;
+  const auto it = by_name_.find({process->index, name});
   return it == by_name_.end() ? nullptr : it->second;
 }
 
 const RecordedCall* Recording::CallEndingAt(const TraceLine& line) const {
+  assert(&line >= trace_.lines.data() && &line <= &trace_.lines.back());
   return call_by_line_[static_cast<size_t>(&line - trace_.lines.data())];
 }
 

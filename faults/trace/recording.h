@@ -26,10 +26,10 @@ inline constexpr size_t kMaxTraceProcesses = 8192;
 struct RecordedCall;
 
 // What counts objects and calls for itself: a host, or one process of it.
-struct Actor {
+struct RecordedProcess {
   size_t index = 0;
   absl::string_view host;
-  int64_t process = 0;
+  int64_t number = 0;  // Among those of its host, from 1.
   bool shares_host = false;
   std::string label;  // "client", or "client process 2" if it shares its host.
 };
@@ -49,7 +49,7 @@ struct RecordedObject {
   size_t index = 0;
   internal::ObjectId id;
   std::string name;  // "qp2"
-  const Actor* actor = nullptr;
+  const RecordedProcess* process = nullptr;
   const RecordedCall* made_by = nullptr;
   const RecordedCall* destroyed_by = nullptr;
   std::vector<const RecordedObject*> parents;   // What it keeps busy.
@@ -74,7 +74,7 @@ struct RecordedCall {
 
   size_t index = 0;
   Verb verb = Verb::kPollCq;
-  const Actor* actor = nullptr;
+  const RecordedProcess* process = nullptr;
   const TraceLine* begin = nullptr;
   const TraceLine* end = nullptr;  // Null if it never returned.
   int error = 0;
@@ -91,13 +91,13 @@ class Recording {
   static absl::StatusOr<Recording> From(absl::StatusOr<Trace> trace);
 
   const Trace& trace() const { return trace_; }
-  const std::deque<Actor>& actors() const { return actors_; }
+  const std::deque<RecordedProcess>& processes() const { return processes_; }
   const std::deque<RecordedCall>& calls() const { return calls_; }
   const std::deque<RecordedObject>& objects() const { return objects_; }
 
   // Null if there is none. A line from the simulator names no process, and is
   // taken for the first of its host.
-  const Actor* ActorOf(const TraceLine& line) const;
+  const RecordedProcess* ProcessOf(const TraceLine& line) const;
   const RecordedObject* ObjectIn(const TraceLine& line,
                                  absl::string_view key) const;
   // The call whose outcome `line` is: its return, or itself if it has none.
@@ -115,10 +115,11 @@ class Recording {
   Recording() = default;
 
   Trace trace_;
-  std::deque<Actor> actors_;
+  std::deque<RecordedProcess> processes_;
   std::deque<RecordedCall> calls_;
   std::deque<RecordedObject> objects_;
-  std::map<std::pair<absl::string_view, int64_t>, Actor*> actor_by_name_;
+  std::map<std::pair<absl::string_view, int64_t>, RecordedProcess*>
+      process_by_name_;
   std::map<std::pair<size_t, absl::string_view>, RecordedObject*> by_name_;
   std::vector<const RecordedCall*> call_by_line_;
   const TraceLine* simulation_ = nullptr;

@@ -20,7 +20,7 @@
 namespace faultline::faults {
 namespace {
 
-using Kind = Verdict::Kind;
+using enum Verdict::Kind;
 
 // Whether a plan made the call do something else than it was asked to.
 bool WasInjected(const RecordedCall& call) {
@@ -42,7 +42,7 @@ void MarkIgnoredTransitions(const Recording& recording,
       if (modify != nullptr && modify->verb == Verb::kModifyQp &&
           qp.states[i - 1].state == IBV_QPS_ERR && query != nullptr &&
           query->verb == Verb::kQueryQp && qp.states[i].state == IBV_QPS_RTS) {
-        verdicts[modify->index].kind = Kind::kCause;
+        verdicts[modify->index].kind = kCause;
       }
     }
   }
@@ -54,7 +54,7 @@ std::vector<Verdict> FirstVerdicts(const Recording& recording) {
   MarkIgnoredTransitions(recording, verdicts);
   for (const RecordedCall& call : recording.calls()) {
     if (call.fault != nullptr && WasInjected(call)) {
-      verdicts[call.index].kind = Kind::kInjected;
+      verdicts[call.index].kind = kInjected;
     }
   }
   return verdicts;
@@ -62,9 +62,9 @@ std::vector<Verdict> FirstVerdicts(const Recording& recording) {
 
 // One run through the trace, in a world of its own. Causes are not played: a
 // call that fails, hangs or is ignored leaves its object as it was.
-class Pass {
+class ReplayPass {
  public:
-  Pass(const Recording& recording, Replay& replay)
+  ReplayPass(const Recording& recording, Replay& replay)
       : recording_(recording),
         replay_(replay),
         world_({.check_leaks = false,
@@ -84,8 +84,8 @@ class Pass {
                                everywhere ? "" : setting.host, setting.dev);
       if (!status.ok()) return status;
     }
-    for (const Actor& actor : recording_.actors()) {
-      hosts_.push_back(&world_.host(PlanHostName(actor.host)));
+    for (const RecordedProcess& process : recording_.processes()) {
+      hosts_.push_back(&world_.host(PlanHostName(process.host)));
     }
     player_ = std::make_unique<CallPlayer>(recording_, replay_.stand_in,
                                            world_.host("(peer)"));
@@ -99,7 +99,7 @@ class Pass {
     for (const TraceLine& line : recording_.trace().lines) {
       const RecordedCall* call = recording_.CallEndingAt(line);
       if (call == nullptr) {
-        Undergo(line);
+        ApplyEvent(line);
       } else if (!Judge(*call)) {
         return false;
       }
@@ -109,23 +109,24 @@ class Pass {
   }
 
  private:
-  sim::Host& HostOf(const Actor& actor) { return *hosts_[actor.index]; }
+  sim::Host& HostOf(const RecordedProcess& process) {
+    return *hosts_[process.index];
+  }
 
   bool Judge(const RecordedCall& call) {
     Verdict& verdict = replay_.verdicts[call.index];
-    if (verdict.kind == Kind::kInjected && RuleOf(call.fault)->effect.gone) {
+    if (verdict.kind == kInjected && RuleOf(call.fault)->effect.gone) {
       Play(call);
       gone_.insert(call.subject);
     }
-    if (verdict.kind == Kind::kInjected || verdict.kind == Kind::kCause) {
+    if (verdict.kind == kInjected || verdict.kind == kCause) {
       return true;
     }
     if (call.reads_events()) return JudgeEventRead(call, verdict);
     // That is how a scan of the GID table learns that a slot is empty.
     if (call.family() == Verb::kQueryGid && call.error == ENODATA) return true;
     if (gone_.contains(call.subject)) {
-      verdict = {Kind::kConsequence,
-                 "it went with an earlier destroy that failed"};
+      verdict = {kConsequence, "it went with an earlier destroy that failed"};
       return true;
     }
     if (call.end == nullptr) return JudgeUnfinished(call, verdict);
@@ -139,7 +140,7 @@ class Pass {
 
   bool JudgeEventRead(const RecordedCall& call, Verdict& verdict) {
     if (call.error != 0 && call.error != EAGAIN && call.error != EINTR) {
-      verdict.kind = OnDeadDevice(call) ? Kind::kConsequence : Kind::kCause;
+      verdict.kind = OnDeadDevice(call) ? kConsequence : kCause;
     }
     return true;
   }
@@ -149,9 +150,9 @@ class Pass {
         call.subject != nullptr && !call.subject->AliveAt(*call.begin);
     if (after_destroy) Play(call);
     if (after_destroy || call.has_unacked_events()) {
-      verdict.kind = Kind::kConsequence;
+      verdict.kind = kConsequence;
     } else if (!internal::IsDataPath(call.verb)) {
-      verdict.kind = Kind::kCause;
+      verdict.kind = kCause;
     }
     return true;
   }
@@ -159,11 +160,11 @@ class Pass {
   bool JudgeFailure(const RecordedCall& call, std::optional<int> error,
                     Verdict& verdict) {
     if (error == call.error) {
-      verdict = {Kind::kConsequence, LastRefusal(call)};
+      verdict = {kConsequence, LastRefusal(call)};
     } else if (!error && call.error == EIO && OnDeadDevice(call)) {
-      verdict = {Kind::kConsequence, "its device had died"};
+      verdict = {kConsequence, "its device had died"};
     } else if (error != 0) {
-      verdict = {Kind::kCause};
+      verdict = {kCause};
     } else {
       MarkLikeCauses(call);
       return false;
@@ -182,14 +183,14 @@ class Pass {
       if (call.error != cause.error) {
         if (same_object) return;
       } else if ((same_object || any_object) &&
-                 replay_.verdicts[i].kind != Kind::kInjected) {
-        replay_.verdicts[i] = {Kind::kCause};
+                 replay_.verdicts[i].kind != kInjected) {
+        replay_.verdicts[i] = {kCause};
       }
     }
   }
 
   std::optional<int> Play(const RecordedCall& call) {
-    sim::Host& host = HostOf(*call.actor);
+    sim::Host& host = HostOf(*call.process);
     if (call.made != nullptr && call.verb == Verb::kOpenDevice) {
       const std::string device = replay_.stand_in.DeviceOf(*call.made);
       if (dead_.erase({host.id(), device}) + dead_.erase({host.id(), ""}) > 0) {
@@ -202,11 +203,11 @@ class Pass {
   }
 
   // Applies what happened to the NIC between calls.
-  void Undergo(const TraceLine& line) {
+  void ApplyEvent(const TraceLine& line) {
     if (line.kind == "call" || line.kind == "packet") return;
-    const Actor* actor = recording_.ActorOf(line);
-    if (actor == nullptr) return;
-    sim::Host& host = HostOf(*actor);
+    const RecordedProcess* process = recording_.ProcessOf(line);
+    if (process == nullptr) return;
+    sim::Host& host = HostOf(*process);
     if (line.kind == "fault") {
       const std::optional<Rule> rule = RuleOf(&line);
       if (rule && rule->effect.action == Action::kDeviceFatal) {
@@ -232,7 +233,7 @@ class Pass {
 
   bool OnDeadDevice(const RecordedCall& call) {
     if (call.subject == nullptr) return false;
-    const int host = HostOf(*call.actor).id();
+    const int host = HostOf(*call.process).id();
     return dead_.contains({host, ""}) ||
            dead_.contains({host, replay_.stand_in.DeviceOf(*call.subject)});
   }
@@ -240,7 +241,7 @@ class Pass {
   std::string LastRefusal(const RecordedCall& call) {
     // It reads "VERB on OBJECT gave ERRNO: REASON".
     const std::string& refusal =
-        FabricOf(world_).LastRefusal(HostOf(*call.actor).id());
+        FabricOf(world_).LastRefusal(HostOf(*call.process).id());
     const size_t colon = refusal.find(": ");
     return colon == std::string::npos ? refusal : refusal.substr(colon + 2);
   }
@@ -249,10 +250,10 @@ class Pass {
   Replay& replay_;
   std::unique_ptr<CallPlayer> player_;  // Its memory outlives the regions.
   sim::World world_;
-  std::vector<sim::Host*> hosts_;  // By Actor::index.
+  std::vector<sim::Host*> hosts_;  // By RecordedProcess::index.
   std::set<const RecordedObject*> gone_;
-  std::set<std::pair<int, std::string>>
-      dead_;  // An empty name is every device.
+  // By host and name. An empty name is every device.
+  std::set<std::pair<int, std::string>> dead_;
 };
 
 }  // namespace
@@ -265,7 +266,7 @@ absl::StatusOr<Replay> ReplayCalls(const Recording& recording,
   Replay replay{*std::move(stand_in), FirstVerdicts(recording)};
   for (size_t played = 0; played < max_calls;
        played += replay.calls_played + 1) {
-    Pass pass(recording, replay);
+    ReplayPass pass(recording, replay);
     if (absl::Status status = pass.SetUp(); !status.ok()) return status;
     if (pass.Run()) return replay;
   }

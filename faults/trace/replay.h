@@ -48,7 +48,7 @@ struct Replay {
   std::vector<sim::Finding> findings;
 };
 
-// `profile` overrides the choice of a stand-in.
+// `profile` overrides the choice of a device.
 absl::StatusOr<Replay> ReplayCalls(const Recording& recording,
                                    absl::string_view profile = {},
                                    size_t max_calls = kMaxReplayedCalls);

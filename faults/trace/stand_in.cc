@@ -49,7 +49,7 @@ std::map<size_t, int> NumberDevices(const Recording& recording) {
   for (const RecordedObject& object : recording.objects()) {
     if (!object.is(internal::HandleKind::kContext)) continue;
     absl::string_view name = object.made_by->end->Text("dev");
-    auto& known = by_host[object.actor->host];
+    auto& known = by_host[object.process->host];
     int number = known.emplace(name, known.size()).first->second;
     if (int own = 0; absl::ConsumePrefix(&name, "sim") &&
                      absl::SimpleAtoi(name, &own) && own >= 0 && own < 1024) {
@@ -73,15 +73,15 @@ std::vector<Setting> RecordedSettings(const Recording& recording) {
 }
 
 // Gathers what a trace shows of each device.
-class DeviceFacts {
+class ObservedLimits {
  public:
-  explicit DeviceFacts(const StandIn& stand_in) : stand_in_(stand_in) {}
+  explicit ObservedLimits(const StandIn& stand_in) : stand_in_(stand_in) {}
 
   void Add(const RecordedCall& call) {
     const RecordedObject* object =
         call.made != nullptr ? call.made : call.subject;
     if (!call.succeeded() || object == nullptr) return;
-    host_ = PlanHostName(call.actor->host);
+    host_ = PlanHostName(call.process->host);
     device_ = stand_in_.DeviceOf(*object);
     if (const auto it = stand_in_.devices.find(object->index);
         it != stand_in_.devices.end()) {
@@ -176,7 +176,7 @@ absl::StatusOr<StandIn> ChooseStandIn(const Recording& recording,
     stand_in.plan.settings = RecordedSettings(recording);
     return stand_in;
   }
-  DeviceFacts facts(stand_in);
+  ObservedLimits facts(stand_in);
   for (const TraceLine& line : recording.trace().lines) {
     if (const RecordedCall* call = recording.CallEndingAt(line)) {
       if (!internal::IsDataPath(call->verb)) facts.Add(*call);

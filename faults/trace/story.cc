@@ -30,8 +30,8 @@ void AddSection(absl::string_view title, const std::vector<std::string>& lines,
 }
 
 std::string StepLine(const Step& step) {
-  const std::string who(step.actor != nullptr ? step.actor->label
-                                              : step.line->host);
+  const std::string who(step.process != nullptr ? step.process->label
+                                                : step.line->host);
   return absl::StrFormat("%10s  %s%s", TimeText(step.line->time_ns),
                          who.empty() ? "" : who + ": ", StepText(step));
 }
@@ -50,7 +50,7 @@ std::vector<std::string> Survivors(const Recording& recording) {
       continue;
     }
     lines.push_back(
-        absl::StrCat(object.actor->label, ": ",
+        absl::StrCat(object.process->label, ": ",
                      WhyAlive(object, recording.trace().lines.back())));
   }
   return lines;
@@ -60,8 +60,8 @@ std::vector<std::string> Waits(const Recording& recording) {
   std::vector<std::string> lines;
   for (const RecordedCall& call : recording.calls()) {
     if (call.end != nullptr || !call.reads_events()) continue;
-    lines.push_back(absl::StrCat(call.actor->label, ": ", CallText(call), ", ",
-                                 PlaceOf(call), ", since ",
+    lines.push_back(absl::StrCat(call.process->label, ": ", CallText(call),
+                                 ", ", PlaceOf(call), ", since ",
                                  TimeText(call.begin->time_ns)));
   }
   return lines;
@@ -82,12 +82,13 @@ std::vector<std::string> Summary(const Recording& recording) {
                     [](const RecordedObject& object) {
                       return object.destroyed_by == nullptr;
                     });
-  std::vector<std::string> lines = {absl::StrCat(
-      trace.source, ": ", CountOf(recording.actors().size(), "process", "es"),
-      ", ", CountOf(recording.calls().size(), "call"), " and ",
-      CountOf(completions, "completion"), " in ", TimeText(end_ns), "; ",
-      CountOf(recording.objects().size(), "object"), ", ", alive,
-      " never destroyed.")};
+  std::vector<std::string> lines = {
+      absl::StrCat(trace.source, ": ",
+                   CountOf(recording.processes().size(), "process", "es"), ", ",
+                   CountOf(recording.calls().size(), "call"), " and ",
+                   CountOf(completions, "completion"), " in ", TimeText(end_ns),
+                   "; ", CountOf(recording.objects().size(), "object"), ", ",
+                   alive, " never destroyed.")};
   if (!recording.reason().empty()) {
     lines.push_back(
         absl::StrCat("Written by a flight recorder: ", recording.reason()));
@@ -159,7 +160,7 @@ std::string TellReplay(const Recording& recording, const Diagnosis& diagnosis) {
     absl::StrAppend(
         &out, "\nThe replay first differs at line ",
         difference->call->begin->number, ", on ",
-        difference->call->actor->label,
+        difference->call->process->label,
         ":\n  recorded:   ", OutcomeText(*difference->call),
         "\n  simulated:  ", kErrnoNames.Name(difference->error), " because ",
         difference->reason,

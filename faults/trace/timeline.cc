@@ -64,8 +64,9 @@ class Timeline {
       const Step& step = diagnosis.steps[i];
       const bool has_row =
           step.object != nullptr && shown_.contains(RowOf(*step.object));
-      const size_t actor = step.actor == nullptr ? 0 : step.actor->index;
-      marks_[has_row ? RowOf(*step.object) : Row{actor, kHostRow}].push_back(i);
+      const size_t process = step.process == nullptr ? 0 : step.process->index;
+      marks_[has_row ? RowOf(*step.object) : Row{process, kHostRow}].push_back(
+          i);
       columns_.push_back(step.line);
     }
     std::sort(columns_.begin(), columns_.end());
@@ -85,19 +86,20 @@ class Timeline {
     }
     absl::StrAppend(&out_, kTimelineLegend);
     AddAxis();
-    for (const Actor& actor : recording_.actors()) AddActor(actor);
+    for (const RecordedProcess& process : recording_.processes())
+      AddActor(process);
     AddRemainder(recording_.objects().size() - shown_.size(), "object");
     AddSteps();
     return out_ + "</body></html>\n";
   }
 
  private:
-  // The indexes of an actor and of one of its objects.
+  // The indexes of a process and of one of its objects.
   using Row = std::pair<size_t, size_t>;
   static constexpr size_t kHostRow = SIZE_MAX;
 
   static Row RowOf(const RecordedObject& object) {
-    return {object.actor->index, object.index};
+    return {object.process->index, object.index};
   }
 
   void ChooseObjects() {
@@ -156,12 +158,12 @@ class Timeline {
     out_ += "</div></div>\n";
   }
 
-  void AddActor(const Actor& actor) {
-    const Row host_row{actor.index, kHostRow};
-    const auto first = shown_.lower_bound({actor.index, 0});
+  void AddActor(const RecordedProcess& process) {
+    const Row host_row{process.index, kHostRow};
+    const auto first = shown_.lower_bound({process.index, 0});
     const auto end = shown_.lower_bound(host_row);
     if (first == end && !marks_.contains(host_row)) return;
-    absl::StrAppend(&out_, "<h3>", EscapeHtml(actor.label), "</h3>\n");
+    absl::StrAppend(&out_, "<h3>", EscapeHtml(process.label), "</h3>\n");
     if (marks_.contains(host_row)) {
       BeginRow("host");
       EndRow(host_row);

@@ -137,8 +137,7 @@ class PlanWriter {
   }
 
   // A rule that held something until a moment that never came has fired, and
-  // the
-  // rule for that moment has not.
+  // the rule for that moment has not.
   bool DropRuleWithoutItsMoment() {
     const auto is_named = [this](const Moment& moment) {
       return moment.name.empty() ||
@@ -215,7 +214,7 @@ class PlanWriter {
     Rule rule{
         .expect = !step.is_cause(),
         .where = Noun::kCompletion,
-        .select = SelectActor(step.actor),
+        .select = SelectProcess(step.process),
         .effect = {.action = Action::kStatus,
                    .status = *step.line->Named("status", kWcStatusNames)}};
     SelectObject(step.object, rule.select);
@@ -232,7 +231,7 @@ class PlanWriter {
   void ExpectEvent(const Step& step) {
     Rule rule{.expect = true,
               .where = Noun::kEvent,
-              .select = SelectActor(step.actor)};
+              .select = SelectProcess(step.process)};
     rule.select.type = step.line->Named("type", kEventNames).value_or(kAny);
     SelectObject(step.object, rule.select);
     Add(std::move(rule), *step.line, step.text);
@@ -240,12 +239,12 @@ class PlanWriter {
 
   void InjectEvent(const Step& step) {
     const std::optional<Action> action = ActionBehind(step.line->Text("type"));
-    if (!action || step.actor == nullptr) {
+    if (!action || step.process == nullptr) {
       return Note(*step.line, absl::StrCat(step.text, " cannot be injected"));
     }
     Rule rule{.where = Noun::kAt,
               .at = MomentOf(step),
-              .select = {.host = PlanHostName(step.actor->host)},
+              .select = {.host = PlanHostName(step.process->host)},
               .effect = {.action = *action}};
     if (step.object != nullptr) {
       rule.select.dev = replay_.stand_in.DeviceOf(*step.object);
@@ -263,7 +262,7 @@ class PlanWriter {
         [&](const RecordedCall& call) { return call.begin < step.line; });
     while (it != calls.begin()) {
       const RecordedCall& call = *--it;
-      if (call.actor != step.actor ||
+      if (call.process != step.process ||
           !IsLandmark(call, recording_.has_gaps())) {
         continue;
       }

@@ -1,21 +1,22 @@
 #include "faults/trace/trace.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
+#include <cassert>
+#include <charconv>
 #include <climits>
+#include <system_error>
 #include <utility>
 #include <variant>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "faults/trace/flat_json.h"
+#include "absl/types/span.h"
+#include "rapidjson/error/en.h"
+#include "rapidjson/reader.h"
+#include "text/decoder.h"
+#include "text/input_file.h"
 #include "transport/verbs/recorder/trace_writer.h"
 
 namespace faultline::faults {
@@ -24,24 +25,76 @@ namespace {
 // A century, so that sums and differences of times cannot overflow.
 constexpr int64_t kMaxTimeNs = int64_t{100} * 365 * 86400 * 1'000'000'000;
 
-absl::Status TooLarge(absl::string_view source) {
-  return absl::InvalidArgumentError(
-      absl::StrCat(source, ": a trace may be at most ", kMaxTraceBytes >> 20,
-                   " MiB; its beginning (head -c) is a trace too"));
-}
+// Gathers the members of one object from RapidJSON. Only strings and 64-bit
+// integers mean anything to this release. A null is left out, and any other
+// value reads as an empty string.
+class FieldCollector
+    : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, FieldCollector> {
+ public:
+  explicit FieldCollector(std::vector<TraceField>& fields) : fields_(fields) {}
 
-absl::Status CheckEncoding(absl::string_view text) {
-  if (absl::StartsWith(text, "\x1f\x8b")) {
-    return absl::InvalidArgumentError(
-        "this is compressed: pipe it through zcat, and name '-'");
+  bool Key(const char* text, unsigned size, bool /*copy*/) {
+    key_ = {text, size};
+    return true;
   }
-  if (absl::StartsWith(text, "\xff\xfe") ||
-      absl::StartsWith(text, "\xfe\xff") ||
-      absl::StartsWith(text, absl::string_view("{\0\"\0", 4))) {
-    return absl::InvalidArgumentError(
-        "this is UTF-16: convert it with iconv -f UTF-16 -t UTF-8");
+  bool String(const char* text, unsigned size, bool /*copy*/) {
+    return Add(absl::string_view(text, size));
   }
-  return absl::OkStatus();
+  bool RawNumber(const char* text, unsigned size, bool /*copy*/) {
+    int64_t number = 0;
+    const auto [end, error] = std::from_chars(text, text + size, number);
+    // Tools that hold numbers as doubles write 9 back as 9.0.
+    const absl::string_view rest(end, text + size - end);
+    return error == std::errc() && (rest.empty() || rest == ".0") ? Add(number)
+                                                                  : Default();
+  }
+  bool Null() { return depth_ > 0; }
+  bool Default() { return Add(absl::string_view()); }
+  bool StartObject() { return (depth_ == 0 || Default()) && Nest(1); }
+  bool StartArray() { return Default() && Nest(1); }
+  bool EndObject(unsigned /*count*/) { return Nest(-1); }
+  bool EndArray(unsigned /*count*/) { return Nest(-1); }
+
+ private:
+  bool Add(decltype(TraceField::value) value) {
+    if (depth_ == 1) fields_.push_back({key_, value});
+    return depth_ > 0 && fields_.size() <= kMaxTraceFields;
+  }
+  bool Nest(int levels) {
+    depth_ += levels;
+    return true;
+  }
+
+  std::vector<TraceField>& fields_;
+  absl::string_view key_;
+  int depth_ = 0;
+};
+
+// Strings are unescaped in place, so `fields` point into `text`. After an
+// error, `fields` holds the members before it.
+absl::Status ParseFields(absl::Span<char> text,
+                         std::vector<TraceField>& fields) {
+  assert(*text.end() == '\0');
+  constexpr unsigned kFlags = rapidjson::kParseInsituFlag |
+                              rapidjson::kParseIterativeFlag |
+                              rapidjson::kParseNumbersAsStringsFlag;
+  fields.clear();
+  FieldCollector collector(fields);
+  rapidjson::InsituStringStream stream(text.data());
+  const rapidjson::ParseResult result =
+      rapidjson::Reader().Parse<kFlags>(stream, collector);
+  if (result.Code() == rapidjson::kParseErrorTermination) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a line must be one JSON object, of at most ",
+                     kMaxTraceFields, " fields"));
+  }
+  if (!result.IsError() && stream.Tell() == text.size())
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "not JSON at column ",
+      (result.IsError() ? result.Offset() : stream.Tell()) + 1, ": ",
+      result.IsError() ? rapidjson::GetParseError_En(result.Code())
+                       : "a zero byte"));
 }
 
 // A later version may put anything after the version itself.
@@ -87,7 +140,7 @@ class TraceParser {
     }
     if (absl::StripAsciiWhitespace(view).empty()) return absl::OkStatus();
     line_.number = number;
-    absl::Status status = ParseFlatJson(text, kMaxTraceFields, line_.fields);
+    absl::Status status = ParseFields(text, line_.fields);
     // A later header is where the traces of two hosts were joined.
     if (!has_header_ || (status.ok() && line_.Has("faultline_trace"))) {
       has_header_ = true;
@@ -110,22 +163,20 @@ class TraceParser {
   bool has_header_ = false;
 };
 
-absl::StatusOr<std::string> ReadTraceFile(int fd, absl::string_view source) {
-  struct stat info = {};
-  if (fstat(fd, &info) == 0 && std::cmp_greater(info.st_size, kMaxTraceBytes)) {
-    return TooLarge(source);
+absl::Status CheckSize(uint64_t bytes) {
+  if (bytes <= kMaxTraceBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("a trace may be at most ", kMaxTraceBytes >> 20,
+                   " MiB; its beginning (head -c) is a trace too"));
+}
+
+absl::StatusOr<std::string> TraceText(std::string bytes) {
+  if (absl::Status fits = CheckSize(bytes.size()); !fits.ok()) return fits;
+  if (absl::StartsWith(bytes, "\x1f\x8b")) {
+    return absl::InvalidArgumentError(
+        "this is compressed: pipe it through zcat, and name '-'");
   }
-  std::string text;
-  char buffer[1 << 16];
-  while (const ssize_t got = read(fd, buffer, sizeof(buffer))) {
-    if (got < 0 && errno == EINTR) continue;
-    if (got < 0) return absl::ErrnoToStatus(errno, source);
-    if (text.size() + static_cast<size_t>(got) > kMaxTraceBytes) {
-      return TooLarge(source);
-    }
-    text.append(buffer, static_cast<size_t>(got));
-  }
-  return text;
+  return DecodeText(std::move(bytes));
 }
 
 }  // namespace
@@ -159,19 +210,23 @@ std::optional<int> TraceLine::Named(absl::string_view key,
   return name.empty() ? std::nullopt : names.Parse(name);
 }
 
-absl::StatusOr<Trace> ParseTrace(std::string text, absl::string_view source) {
-  if (text.size() > kMaxTraceBytes) return TooLarge(source);
+absl::StatusOr<Trace> ParseTrace(std::string bytes, absl::string_view source) {
+  absl::StatusOr<std::string> decoded = TraceText(std::move(bytes));
+  if (!decoded.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(source, ": ", decoded.status().message()));
+  }
   Trace trace{.source = std::string(source),
-              .storage = std::make_unique<std::string>(std::move(text))};
-  std::string& bytes = *trace.storage;
+              .storage = std::make_unique<std::string>(*std::move(decoded))};
+  std::string& text = *trace.storage;
   TraceParser parser(trace);
-  absl::Status status = CheckEncoding(bytes);
+  absl::Status status;
   int number = 0;
-  size_t start = absl::StartsWith(bytes, "\xef\xbb\xbf") ? 3 : 0;
-  while (status.ok() && start < bytes.size()) {
-    const size_t end = std::min(bytes.find('\n', start), bytes.size());
+  for (size_t start = 0; status.ok() && start < text.size();) {
+    const size_t end = std::min(text.find('\n', start), text.size());
+    text[end] = '\0';
     status =
-        parser.Add({&bytes[start], end - start}, ++number, end < bytes.size());
+        parser.Add({&text[start], end - start}, ++number, end < text.size());
     start = end + 1;
   }
   if (status.ok() && !parser.has_header()) {
@@ -184,13 +239,18 @@ absl::StatusOr<Trace> ParseTrace(std::string text, absl::string_view source) {
 
 absl::StatusOr<Trace> LoadTrace(const std::string& path) {
   const std::string source = path == "-" ? "standard input" : path;
-  const int fd = path == "-" ? dup(STDIN_FILENO)
-                             : open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return absl::ErrnoToStatus(errno, source);
-  const absl::Cleanup close_file = [fd] { close(fd); };
-  absl::StatusOr<std::string> text = ReadTraceFile(fd, source);
-  if (!text.ok()) return text.status();
-  return ParseTrace(*std::move(text), source);
+  std::string bytes;
+  absl::Status fits;
+  absl::Status status =
+      ReadInputInPieces(path, [&](absl::string_view piece, uint64_t size) {
+        bytes.append(piece.data(), piece.size());
+        fits = CheckSize(std::max<uint64_t>(size, bytes.size()));
+        return fits.ok();
+      });
+  status.Update(fits);
+  if (status.ok()) return ParseTrace(std::move(bytes), source);
+  return absl::InvalidArgumentError(
+      absl::StrCat(source, ": ", status.message()));
 }
 
 }  // namespace faultline::faults

@@ -45,8 +45,9 @@ struct Trace {
   std::unique_ptr<std::string> storage;
 };
 
-// An error is kInvalidArgument, and reads "SOURCE:LINE: cause".
-absl::StatusOr<Trace> ParseTrace(std::string text,
+// An error is kInvalidArgument, and reads "SOURCE:LINE: cause", or without the
+// line.
+absl::StatusOr<Trace> ParseTrace(std::string bytes,
                                  absl::string_view source = "trace");
 
 // "-" is standard input.

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <algorithm>
+#include <cassert>
 #include <cerrno>
 
 #include "absl/strings/match.h"
@@ -22,7 +23,7 @@ int64_t RequestsOf(const RecordedCall& post) {
 
 }  // namespace
 
-void Traffic::Add(const TraceLine& line) {
+void TrafficHistory::Add(const TraceLine& line) {
   if (const RecordedCall* call = recording_.CallEndingAt(line)) {
     if (call->succeeded() && call->subject != nullptr) AddCall(*call);
   } else if (line.kind == "completion") {
@@ -40,7 +41,7 @@ void Traffic::Add(const TraceLine& line) {
   }
 }
 
-void Traffic::AddCall(const RecordedCall& call) {
+void TrafficHistory::AddCall(const RecordedCall& call) {
   const RecordedObject& qp = *call.subject;
   if (call.family() == Verb::kPostSend) {
     qps_[qp.index].send.posted += RequestsOf(call);
@@ -52,7 +53,7 @@ void Traffic::AddCall(const RecordedCall& call) {
   }
 }
 
-bool Traffic::IsReceive(const RecordedObject& qp, int status) {
+bool TrafficHistory::IsReceive(const RecordedObject& qp, int status) {
   if (status == IBV_WC_LOC_ACCESS_ERR) return true;
   const bool is_local = status == IBV_WC_LOC_LEN_ERR ||
                         status == IBV_WC_LOC_QP_OP_ERR ||
@@ -62,21 +63,21 @@ bool Traffic::IsReceive(const RecordedObject& qp, int status) {
 }
 
 // QP numbers repeat from host to host, so both must name each other.
-const RecordedObject* Traffic::PeerOf(const RecordedObject& qp) {
+const RecordedObject* TrafficHistory::PeerOf(const RecordedObject& qp) {
   const TraceLine* connect = of(qp).connect;
   if (connect == nullptr) return nullptr;
   const auto& candidates = connected_[{connect->Number("dest_qpn"), QpnOf(qp)}];
   for (auto it = candidates.rbegin(); it != candidates.rend(); ++it) {
     // Earlier QPs of its own host may have had both of its numbers.
     const bool is_own_past =
-        (*it)->actor == qp.actor && QpnOf(**it) == QpnOf(qp);
+        (*it)->process == qp.process && QpnOf(**it) == QpnOf(qp);
     if (!is_own_past && (*it)->AliveAt(*connect)) return *it;
   }
   return nullptr;
 }
 
-std::string Traffic::ExplainCompletion(const RecordedObject& qp,
-                                       const TraceLine& line) {
+std::string TrafficHistory::ExplainCompletion(const RecordedObject& qp,
+                                              const TraceLine& line) {
   const auto down = ports_down_.lower_bound({qp.context().index, 0});
   if (line.Text("status") == "RETRY_EXC_ERR" && down != ports_down_.end() &&
       down->first == qp.context().index) {
@@ -86,11 +87,12 @@ std::string Traffic::ExplainCompletion(const RecordedObject& qp,
   return peer == nullptr ? "" : ExplainByPeer(qp, *peer, line);
 }
 
-std::string Traffic::ExplainByPeer(const RecordedObject& qp,
-                                   const RecordedObject& peer,
-                                   const TraceLine& line) {
+std::string TrafficHistory::ExplainByPeer(const RecordedObject& qp,
+                                          const RecordedObject& peer,
+                                          const TraceLine& line) {
+  assert(of(qp).connect != nullptr && of(peer).connect != nullptr);
   const std::string its_peer =
-      absl::StrCat("its peer, ", peer.actor->host, "/", peer.name, ",");
+      absl::StrCat("its peer, ", peer.process->host, "/", peer.name, ",");
   const absl::string_view status = line.Text("status");
   if (status == "RETRY_EXC_ERR") {
     if (!peer.AliveAt(line))
@@ -113,7 +115,7 @@ std::string Traffic::ExplainByPeer(const RecordedObject& qp,
   return "";
 }
 
-std::string Traffic::ExplainPost(const RecordedCall& call) {
+std::string TrafficHistory::ExplainPost(const RecordedCall& call) {
   const bool is_send = call.family() == Verb::kPostSend;
   if (call.error != ENOMEM || call.subject == nullptr ||
       !(is_send || call.verb == Verb::kPostRecv)) {

@@ -15,7 +15,7 @@
 namespace faultline::faults {
 
 // Feed it the lines in order; it answers for the moment after the last.
-class Traffic {
+class TrafficHistory {
  public:
   struct Queue {
     int64_t posted = 0;
@@ -27,7 +27,7 @@ class Traffic {
     const TraceLine* connect = nullptr;  // Its latest move to RTR.
   };
 
-  explicit Traffic(const Recording& recording) : recording_(recording) {}
+  explicit TrafficHistory(const Recording& recording) : recording_(recording) {}
 
   void Add(const TraceLine& line);
 

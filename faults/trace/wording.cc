@@ -111,7 +111,7 @@ std::string WhyAlive(const RecordedObject& object, const TraceLine& when) {
                       ", is alive: ", why);
 }
 
-std::string ExplainByLives(const RecordedCall& call) {
+std::string ExplainByLifetimes(const RecordedCall& call) {
   if (call.subject == nullptr) return "";
   const RecordedCall* destroy = call.subject->destroyed_by;
   if (destroy != nullptr && destroy->end < call.begin) {

@@ -28,8 +28,9 @@ std::string OutcomeText(const RecordedCall& call);
 
 // "qp3, made at call 41, is alive: its destroy failed at call 97".
 std::string WhyAlive(const RecordedObject& object, const TraceLine& when);
-// Why `call` went wrong, from the lives of objects; empty if they do not say.
-std::string ExplainByLives(const RecordedCall& call);
+// Why `call` went wrong, from the lifetimes of objects; empty if they do not
+// say.
+std::string ExplainByLifetimes(const RecordedCall& call);
 
 }  // namespace faultline::faults
 

@@ -76,6 +76,19 @@ TEST(TraceFormat, AnEditorsChangesChangeNothing) {
       "\xef\xbb\xbf" +
       absl::StrReplaceAll(sample, {{"\n", " \r\n\r\n"}, {"\":", "\": "}});
   EXPECT_EQ(RulesOf(edited), RulesOf(sample));
+  std::string utf16 = "\xff\xfe";
+  for (const char c : sample) utf16 += {c, '\0'};
+  EXPECT_EQ(RulesOf(utf16), RulesOf(sample));
+}
+
+TEST(TraceFormat, UnknownFieldsOfAnyTypeChangeNothing) {
+  const std::string sample = Sample("version-1-soft-roce.trace");
+  const std::string unknown = absl::StrCat(
+      R"({"a":true,"b":null,"c":-1.5e3,"d":123456789012345678901234567890,)",
+      R"("e":{"kind":"x","errno":"EIO","f":[1,{"t":-1}]},"g":)",
+      std::string(500, '['), std::string(500, ']'), ",");
+  EXPECT_EQ(RulesOf(absl::StrReplaceAll(sample, {{"{", unknown}})),
+            RulesOf(sample));
 }
 
 TEST(TraceFormat, EveryStringSurvivesOrBecomesValid) {
@@ -84,7 +97,8 @@ TEST(TraceFormat, EveryStringSurvivesOrBecomesValid) {
   const TraceField fields[] = {
       {"odd", absl::string_view(odd)},
       {"broken", absl::string_view("a\xff\xed\xa0\x80")},
-      {"least", INT64_MIN}};
+      {"least", INT64_MIN},
+      {"most", INT64_MAX}};
   writer.Write({5, "h", "later", fields});
   const faults::Trace trace =
       ParseTrace(writer.text() + R"({"t":1,"kind":"\ud83d\ude00\u00e9"})")
@@ -92,6 +106,7 @@ TEST(TraceFormat, EveryStringSurvivesOrBecomesValid) {
   EXPECT_EQ(trace.lines[0].Text("odd"), odd);
   EXPECT_EQ(trace.lines[0].Text("broken"), "a\uFFFD\uFFFD\uFFFD\uFFFD");
   EXPECT_EQ(trace.lines[0].Number("least"), INT64_MIN);
+  EXPECT_EQ(trace.lines[0].Number("most"), INT64_MAX);
   EXPECT_EQ(trace.lines[1].kind, "\xf0\x9f\x98\x80\xc3\xa9");
 }
 
@@ -117,8 +132,15 @@ TEST(TraceFormat, RefusalsNameTheLineAndTheCause) {
   EXPECT_EQ(RefusalOf(""), "trace:1: the trace is empty");
   EXPECT_TRUE(absl::StrContains(RefusalOf("NCCL WARN\n"), "from-log"));
   EXPECT_TRUE(absl::StrContains(RefusalOf("\x1f\x8b\x08"), "zcat"));
-  EXPECT_EQ(RefusalOf(header + "\n{\"t\":1.5}\n"),
-            "trace:3: expected a string or a 64-bit integer at column 6");
+  EXPECT_EQ(
+      RefusalOf(header + "\n" + R"({"t":1.5,"kind":"call"})" + "\n"),
+      "trace:3: \"t\" must be the nanoseconds since the start of the run");
+  EXPECT_EQ(RefusalOf(header + "{\"t\":x}\n"),
+            "trace:2: not JSON at column 6: Invalid value.");
+  EXPECT_EQ(RefusalOf(header + "{}" + '\0' + "{}\n"),
+            "trace:2: not JSON at column 3: a zero byte");
+  EXPECT_EQ(RefusalOf(header + "[{}]\n"),
+            "trace:2: a line must be one JSON object, of at most 64 fields");
   EXPECT_EQ(RefusalOf(header + "{\"t\":1}\n"), "trace:2: no \"kind\"");
   EXPECT_EQ(RefusalOf(header +
                       std::string(faults::kMaxTraceLineBytes + 1, '[') + "\n"),

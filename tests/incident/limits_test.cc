@@ -56,7 +56,7 @@ TEST(TraceLimits, ALineHasAtMost64Fields) {
   for (int i = 2; i < 64; ++i) absl::StrAppend(&trace, ",\"f", i, "\":1");
   EXPECT_EQ(faults::ParseTrace(trace + "}\n").status(), absl::OkStatus());
   EXPECT_PRED_FORMAT2(
-      testing::IsSubstring, "no more fields",
+      testing::IsSubstring, "at most 64 fields",
       faults::ParseTrace(trace + ",\"last\":1}\n").status().ToString());
 }
 

@@ -15,13 +15,13 @@ namespace {
 
 constexpr uint64_t kOddMultiplier = 0x9e3779b97f4a7c15;
 
-uint64_t Stir(uint64_t state, uint64_t value) {
+uint64_t Mix(uint64_t state, uint64_t value) {
   state = (state + value + 1) * kOddMultiplier;
   return state ^ (state >> 29);
 }
 
 // What callbacks write. They can outlast a run that has failed.
-struct Tally {
+struct ExchangeProgress {
   int outstanding = 0;
   int64_t sent = 0;
   absl::Duration latency;
@@ -90,7 +90,7 @@ class Exchange {
   }
 
   uint64_t Seed(int from, int to, int slot) const {
-    return Stir(Stir(Stir(Stir(0, from), to), round_), slot);
+    return Mix(Mix(Mix(Mix(0, from), to), round_), slot);
   }
 
   absl::Status Prepare() {
@@ -126,20 +126,20 @@ class Exchange {
     bool answered = false;
     const auto try_start = [&] {
       if (answered) return true;
-      verdict = start([tally = tally_, &platform = platform_,
+      verdict = start([progress = progress_, &platform = platform_,
                        posted = platform_.Now(), peer,
                        sending](const Completion& result) {
-        --tally->outstanding;
-        if (tally->failure.ok()) tally->failed_peer = peer;
-        tally->failure.Update(result.status);
+        --progress->outstanding;
+        if (progress->failure.ok()) progress->failed_peer = peer;
+        progress->failure.Update(result.status);
         if (!sending) return;
-        ++tally->sent;
-        tally->latency += platform.Now() - posted;
+        ++progress->sent;
+        progress->latency += platform.Now() - posted;
       });
       answered = !IsTryAgain(verdict);
       return answered;
     };
-    ++tally_->outstanding;
+    ++progress_->outstanding;
     if (!try_start()) {
       if (absl::Status waited = group_.RunUntil(
               try_start, absl::StrCat("room to reach rank ", peer));
@@ -201,19 +201,21 @@ class Exchange {
       status = ForEachSlot(targets_.size(), &Exchange::StartSend);
     if (status.ok())
       status = group_.RunUntil(
-          [&] { return tally_->outstanding == 0 || !tally_->failure.ok(); },
+          [&] {
+            return progress_->outstanding == 0 || !progress_->failure.ok();
+          },
           "the messages of a round");
     if (!status.ok()) return status;
-    if (!tally_->failure.ok())
-      return group_.Fail(tally_->failed_peer, tally_->failure);
+    if (!progress_->failure.ok())
+      return group_.Fail(progress_->failed_peer, progress_->failure);
     return ForEachSlot(sources_.size(), &Exchange::Verify);
   }
 
   absl::StatusOr<Measurement> Summarize(absl::Duration elapsed) {
     const absl::StatusOr<std::vector<std::string>> reports =
-        group_.AllGather(absl::StrCat(tally_->sent, " ",
-                                      absl::ToInt64Nanoseconds(tally_->latency),
-                                      " ", absl::ToInt64Nanoseconds(elapsed)));
+        group_.AllGather(absl::StrCat(
+            progress_->sent, " ", absl::ToInt64Nanoseconds(progress_->latency),
+            " ", absl::ToInt64Nanoseconds(elapsed)));
     if (!reports.ok()) return reports.status();
     Measurement total;
     absl::Duration latency;
@@ -248,7 +250,8 @@ class Exchange {
   std::vector<Target> targets_;
   std::shared_ptr<std::vector<char>> memory_;
   Region region_;
-  const std::shared_ptr<Tally> tally_ = std::make_shared<Tally>();
+  const std::shared_ptr<ExchangeProgress> progress_ =
+      std::make_shared<ExchangeProgress>();
   int round_ = 0;
 };
 
@@ -264,7 +267,7 @@ void FillPayload(uint64_t seed, absl::Span<char> bytes) {
   char* const data = bytes.data();
   const size_t size = bytes.size();
   for (size_t at = 0; at < size; at += sizeof(seed)) {
-    seed = Stir(seed, at);
+    seed = Mix(seed, at);
     std::memcpy(data + at, &seed,
                 size - at < sizeof(seed) ? size - at : sizeof(seed));
   }
