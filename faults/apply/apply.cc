@@ -53,11 +53,12 @@ class Installation final : public AppliedPlan, private InjectorObserver {
     if (absl::Status status = SetUpDevices(); !status.ok()) return status;
     points_ = std::make_unique<PlanFaultPoints>(*injector_);
     timed_ = std::make_unique<TimedActions>(*world_, *injector_);
-    // With no rule, the runner still excuses what librdmacm keeps open.
-    const bool may_excuse =
+    // With no rule, the runner still suppresses the leak of what librdmacm
+    // keeps open.
+    const bool may_suppress =
         options.target == Target::kRunner && core.options().check_leaks;
     if (injector_->plan().rules.empty() && !options.log_sites &&
-        !options.total_sites && !may_excuse) {
+        !options.total_sites && !may_suppress) {
       return absl::OkStatus();
     }
     Connect();
@@ -96,8 +97,8 @@ class Installation final : public AppliedPlan, private InjectorObserver {
     return points_->AddProcess(fabric_name, name);
   }
 
-  void SuppressLeak(const void* handle, bool excused) override {
-    points_->SuppressLeak(handle, excused);
+  void SuppressLeak(const void* handle, bool suppressed) override {
+    points_->SuppressLeak(handle, suppressed);
   }
 
  private:

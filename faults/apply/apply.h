@@ -29,7 +29,7 @@ namespace faultline::faults {
 struct ApplyOptions {
   // kSimulator stacks an injecting table on each host, below any layer that is
   // added to the world later. kRunner stacks none, and applies only the rules
-  // that are not IsClientRule.
+  // whose stage is not IsClientStage.
   Target target = Target::kSimulator;
   bool log_sites = false;
   size_t max_sites = 1'000'000;
@@ -54,7 +54,7 @@ class AppliedPlan {
 
   // No rule fires from now on. Hung calls go on, held completions land, ports
   // come up, partitions heal and dead devices come back; a crashed host stays
-  // down. A destroy that was refused no longer excuses a leak.
+  // down. A destroy that was refused no longer suppresses a leak.
   virtual void StopFaults() = 0;
 
   // A fault point in code that runs on `host`: whether it must fail now.
@@ -66,7 +66,7 @@ class AppliedPlan {
                            const PartyName& name) = 0;
   // For Target::kRunner: a client's LayerOptions::suppress_leak, with the
   // simulator's handle for the object.
-  virtual void SuppressLeak(const void* handle, bool excused) = 0;
+  virtual void SuppressLeak(const void* handle, bool suppressed) = 0;
 };
 
 }  // namespace faultline::faults

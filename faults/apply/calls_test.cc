@@ -51,8 +51,7 @@ TEST(Schedules, ChancesFollowTheSeedAndCanBeMadeExplicit) {
   const std::string outcomes = Queries(rig.a, 400);
   EXPECT_NEAR(static_cast<double>(rig.injector().log().hits[0]), 100, 30);
   EXPECT_NE(Queries(Rig("seed 8\nquery_port p=0.25 -> EIO").a, 400), outcomes);
-  const std::string exact =
-      FormatPlan(ExplicitPlan(rig.injector().plan(), rig.injector().log()));
+  const std::string exact = rig.ExplicitPlan();
   EXPECT_FALSE(absl::StrContains(exact, "p="));
   EXPECT_EQ(Queries(Rig(exact).a, 400), outcomes);
 }
@@ -204,7 +203,7 @@ bool LeaksUnder(absl::string_view plan, bool stop_faults = false) {
   return absl::StrContains(rig.Finish(), "leak");
 }
 
-TEST(Destroys, OnlyARefusalForGoodExcusesALeak) {
+TEST(Destroys, OnlyARefusalForGoodSuppressesALeak) {
   EXPECT_TRUE(LeaksUnder("destroy_qp nth=1 -> EBUSY"));
   EXPECT_FALSE(LeaksUnder("destroy_qp nth=1+ -> EBUSY"));
   EXPECT_TRUE(LeaksUnder("destroy_qp nth=1+ -> EBUSY", /*stop_faults=*/true));

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 
+#include "faults/inject/delivery.h"
+#include "faults/plan/actions.h"
 #include "faults/plan/vocabulary.h"
 
 namespace faultline::faults {
@@ -49,10 +51,10 @@ absl::string_view KindName(sim::BootstrapKind kind) {
 }
 
 sim::PacketFate FateUnder(const Rule* rule) {
-  if (rule == nullptr) return {};
-  return {.drop = rule->effect.action == Action::kDrop,
-          .duplicate = rule->effect.action == Action::kDuplicate,
-          .delay = rule->effect.delay};
+  const Delivery delivery = DeliveryUnder(rule);
+  return {.drop = delivery.copies == 0,
+          .duplicate = delivery.copies > 1,
+          .delay = delivery.delay};
 }
 
 }  // namespace
@@ -83,18 +85,19 @@ void PlanFaultPoints::AddLayer(absl::string_view host, InjectingVerbs& layer) {
   layers_[host] = &layer;
 }
 
-void PlanFaultPoints::SuppressLeak(const void* handle, bool excused) {
-  if (excused) {
-    excused_.insert(handle);
+void PlanFaultPoints::SuppressLeak(const void* handle, bool suppressed) {
+  if (suppressed) {
+    suppressed_.insert(handle);
   } else {
-    excused_.erase(handle);
+    suppressed_.erase(handle);
   }
 }
 
 bool PlanFaultPoints::RefusesDestroy(const sim::ObjectInfo& object) {
   const auto layer = layers_.find(object.host);
-  return excused_.contains(object.handle) ||
-         (layer != layers_.end() && layer->second->Excuses(object.handle));
+  return suppressed_.contains(object.handle) ||
+         (layer != layers_.end() &&
+          layer->second->SuppressesLeak(object.handle));
 }
 
 void PlanFaultPoints::OnFinding(const sim::Finding& finding) {
@@ -115,18 +118,13 @@ bool PlanFaultPoints::WantsWork() {
          injector_.Wants(FaultStage::kLanding);
 }
 
-const Rule* PlanFaultPoints::Send(Party party, const Occurrence& occurrence) {
-  const Rule* rule = injector_.Match(party, occurrence);
-  injector_.Observe(party, occurrence, Action::kPass);
-  return rule;
-}
-
 sim::PacketFate PlanFaultPoints::OnPacket(const sim::PacketSite& site) {
   if (!injector_.Wants(FaultStage::kPacket)) return {};
   Occurrence packet = OccurrenceAt(FaultStage::kPacket, Noun::kPacket, site.at);
   packet.kind = KindName(site.kind);
   packet.opcode = site.opcode;
-  return FateUnder(Send(PartyOf(site.at.host, site.at.process), packet));
+  return FateUnder(
+      injector_.MatchSent(PartyOf(site.at.host, site.at.process), packet));
 }
 
 sim::PacketFate PlanFaultPoints::OnEvent(const sim::EventSite& site) {
@@ -134,9 +132,11 @@ sim::PacketFate PlanFaultPoints::OnEvent(const sim::EventSite& site) {
   Occurrence event = OccurrenceAt(FaultStage::kEvent, Noun::kEvent, site.at);
   event.cq = Known(site.cq);
   event.type = site.type;
-  return FateUnder(Send(PartyOf(site.at.host, site.at.process), event));
+  return FateUnder(
+      injector_.MatchSent(PartyOf(site.at.host, site.at.process), event));
 }
 
+static_assert(HandlesAll(FaultStage::kExecution, {Action::kStatus}));
 std::optional<sim::WorkFault> PlanFaultPoints::OnExecute(
     const sim::WorkSite& site) {
   Occurrence request = OccurrenceOf(FaultStage::kExecution, site);
@@ -154,19 +154,20 @@ sim::CompletionFate PlanFaultPoints::OnCompletion(const sim::WorkSite& site,
   completion.failed = status != IBV_WC_SUCCESS;
   const Rule* rule =
       injector_.Match(PartyOf(site.at.host, site.at.process), completion);
-  if (rule == nullptr) return {};
-  if (rule->effect.action == Action::kDelay) {
-    return {.delay = rule->effect.delay};
+  const Delivery delivery = DeliveryUnder(rule);
+  if (delivery.held_until == nullptr ||
+      injector_.HasPassed(*delivery.held_until)) {
+    return {.delay = delivery.delay};
   }
-  const std::optional<absl::Duration> end =
-      injector_.TimeOf(rule->effect.until);
-  if (end && *end <= injector_.Now()) return {};
   const auto index = static_cast<size_t>(rule - injector_.plan().rules.data());
   return {.delay = absl::ZeroDuration(), .hold = HoldToken(index)};
 }
 
+static_assert(HandlesAll(FaultStage::kBootstrap,
+                         {Action::kDelay, Action::kCut, Action::kRefuse}));
 sim::BootstrapFate PlanFaultPoints::Decide(const sim::BootstrapStep& step) {
-  const Rule* rule = Send(PartyOf(step.host), {.stage = FaultStage::kBootstrap,
+  const Rule* rule =
+      injector_.MatchSent(PartyOf(step.host), {.stage = FaultStage::kBootstrap,
                                                .where = Noun::kBootstrap,
                                                .peer = step.peer,
                                                .kind = KindName(step.kind)});

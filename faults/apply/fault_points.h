@@ -29,7 +29,7 @@ class PlanFaultPoints final : public sim::FaultPoints,
   Party AddProcess(absl::string_view fabric_name, const PartyName& name);
   // The layer is asked about leaks on `host`.
   void AddLayer(absl::string_view host, InjectingVerbs& layer);
-  void SuppressLeak(const void* handle, bool excused);
+  void SuppressLeak(const void* handle, bool suppressed);
   void OnFinding(const sim::Finding& finding);
 
   bool WantsPackets() override;
@@ -43,16 +43,13 @@ class PlanFaultPoints final : public sim::FaultPoints,
   sim::BootstrapFate Decide(const sim::BootstrapStep& step) override;
 
  private:
-  // Matches and observes something that is simply sent.
-  const Rule* Send(Party party, const Occurrence& occurrence);
-
   Injector& injector_;
   bool has_timed_rules_ = false;
   // None of these is iterated.
   absl::flat_hash_map<std::string, Party> hosts_;
   absl::flat_hash_map<std::string, Party> processes_;
   absl::flat_hash_map<std::string, InjectingVerbs*> layers_;
-  absl::flat_hash_set<const void*> excused_;
+  absl::flat_hash_set<const void*> suppressed_;
 };
 
 }  // namespace faultline::faults

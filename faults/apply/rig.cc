@@ -1,9 +1,11 @@
 #include "faults/apply/rig.h"
 
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "faults/plan/format.h"
 #include "faults/plan/parse.h"
 #include "gtest/gtest.h"
 #include "transport/verbs/names.h"
@@ -149,6 +151,18 @@ std::string Rig::Finish() {
       world().Finish(), " ", [](std::string* out, const sim::Finding& finding) {
         absl::StrAppend(out, sim::FindingKindName(finding.kind));
       });
+}
+
+std::string Rig::ExplicitPlan() {
+  Plan plan = injector().plan();
+  plan.rules.clear();
+  std::set<std::string> names;
+  for (const Firing& firing : injector().log().firings) {
+    Rule& rule =
+        plan.rules.emplace_back(ExplicitRule(injector().plan(), firing));
+    if (!names.insert(rule.name).second) rule.name.clear();
+  }
+  return FormatPlan(plan);
 }
 
 std::vector<std::string> Rig::Unfired() {

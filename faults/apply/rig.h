@@ -61,6 +61,8 @@ class Rig {
 
   sim::World& world() { return applied->world(); }
   Injector& injector() { return own_ ? *own_ : applied->injector(); }
+  // The plan, with an ExplicitRule for each firing in place of its rules.
+  std::string ExplicitPlan();
   std::vector<std::string> Unfired();
   std::vector<std::string> Unmet();
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "faults/plan/actions.h"
 #include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
@@ -12,19 +13,6 @@ namespace {
 bool ActsOn(const Rule& rule, const sim::Host& host) {
   if (!rule.select.host.empty()) return rule.select.host == host.name();
   return rule.effect.peer != host.name();
-}
-
-Action Remedy(Action action) {
-  switch (action) {
-    case Action::kPortDown:
-      return Action::kPortUp;
-    case Action::kDeviceFatal:
-      return Action::kDeviceBack;
-    case Action::kPartition:
-      return Action::kHeal;
-    default:
-      return Action::kPass;
-  }
 }
 
 }  // namespace
@@ -66,6 +54,11 @@ void TimedActions::FireOn(size_t index, sim::Host& host) {
   if (rule.effect.action == Action::kCrash) host.Crash();
 }
 
+static_assert(HandlesAll(FaultStage::kTime,
+                         {Action::kPortDown, Action::kPortUp,
+                          Action::kGidChange, Action::kDeviceFatal,
+                          Action::kDeviceBack, Action::kPartition,
+                          Action::kHeal, Action::kCrash}));
 absl::Status TimedActions::Perform(const Rule& rule, Action action,
                                    sim::Host& host) {
   sim::Fabric& fabric = FabricOf(world_);
@@ -91,7 +84,7 @@ absl::Status TimedActions::Perform(const Rule& rule, Action action,
                               : fabric.Partition(host.id(), peer->id());
       break;
     }
-    default:
+    default:  // A crash comes after its firing is logged; see FireOn.
       break;
   }
   return absl::OkStatus();
@@ -100,13 +93,14 @@ absl::Status TimedActions::Perform(const Rule& rule, Action action,
 void TimedActions::UndoAll() {
   const std::vector<Done> done = std::exchange(done_, {});
   // Devices first: the ports of a dead one cannot come up.
-  for (const Action remedy :
-       {Action::kDeviceBack, Action::kPortUp, Action::kHeal}) {
+  for (const ActionScope scope :
+       {ActionScope::kDevice, ActionScope::kPort, ActionScope::kHost}) {
     for (const auto& [index, host] : done) {
       const Rule& rule = injector_.plan().rules[index];
-      if (Remedy(rule.effect.action) != remedy || host->crashed()) continue;
+      const ActionInfo& info = InfoOf(rule.effect.action);
+      if (!info.undo || info.scope != scope || host->crashed()) continue;
       // The plan may have undone it already.
-      Perform(rule, remedy, *host).IgnoreError();
+      Perform(rule, *info.undo, *host).IgnoreError();
     }
   }
 }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cerrno>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -12,6 +13,8 @@
 #include "faults/apply/rig.h"
 #include "faults/plan/format.h"
 #include "faults/plan/parse.h"
+#include "faults/plan/placement.h"
+#include "faults/plan/selectors.h"
 #include "gtest/gtest.h"
 #include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
@@ -86,7 +89,7 @@ TEST(Completions, AFlushIsSelectedByItsTrueQueue) {
   EXPECT_EQ(rig.a.Drained(), "2:WR_FLUSH_ERR");
 }
 
-TEST(Completions, ALieChangesOneFieldOfOne) {
+TEST(Completions, ACorruptionChangesOneFieldOfOne) {
   const auto fields = [](const std::string& plan) {
     Rig rig(plan);
     rig.Connect();
@@ -154,7 +157,8 @@ TEST(Events, CanVanishOrComeTwice) {
     Rig rig(
         "event type=PORT_ERR port=1 -> drop\n"
         "event type=PORT_ACTIVE -> duplicate\n"
-        "expect event type=PORT_ACTIVE",
+        "expect event type=PORT_ACTIVE\n"
+        "expect event type=PORT_ERR",  // It occurred, though nobody saw it.
         {target});
     const sim::PortScope port = {.host = rig.a.host->id(), .device = {}};
     ASSERT_TRUE(FabricOf(rig.world()).PortDown(port).ok());
@@ -297,6 +301,57 @@ FaultLog LogOfAWholeLife(const std::string& plan) {
   return rig.injector().log();
 }
 
+// The compiler cannot tell that nothing fills in a selector's field of
+// Occurrence, so each selector needs a case here.
+TEST(Selectors, EachPicksWhatItNamesAndNothingElse) {
+  struct Case {
+    std::string where;
+    std::string hit;
+    std::string miss;
+  };
+  std::map<absl::string_view, Case> cases = {
+      {"host", {"alloc_pd", "a", "c"}},
+      {"process", {"alloc_pd", "0", "2"}},
+      {"dev", {"completion", "sim0", "sim1"}},
+      {"port", {"post_send", "1", "2"}},
+      {"qp", {"create_qp", "1", "2"}},
+      {"cq", {"completion", "1", "2"}},
+      {"mr", {"dereg_mr", "1", "2"}},
+      {"from", {"modify_qp", "RTR", "RTS"}},
+      {"to", {"modify_qp", "RTS", "RESET"}},
+      {"state", {"post_send", "RTS", "INIT"}},
+      {"queue", {"completion host=a", "send", "recv"}},
+      {"opcode", {"post_send", "SEND_WITH_IMM", "SEND"}},
+      {"kind", {"packet", "ack", "nak"}},
+      {"type", {"destroy_qp", "RC", "UD"}},
+      {"name", {"point", "flush", "sync"}},
+      {"peer", {"packet host=a", "b", "a"}}};
+  for (const SelectorInfo& selector : AllSelectors()) {
+    ASSERT_TRUE(cases.contains(selector.key)) << selector.key;
+    const auto& [where, hit, miss] = cases[selector.key];
+    const std::string start = absl::StrCat(where, " ", selector.key, "=");
+    const std::string plan =
+        absl::StrCat(start, miss, " -> pass\n", start, hit, " -> pass");
+    SCOPED_TRACE(plan);
+    int runs = 0;
+    for (const Target target : kTargets) {
+      if (!CheckPlan(*ParsePlan(plan), target).ok()) continue;
+      ++runs;
+      Rig rig(plan, {target});
+      rig.Connect();
+      rig.Transfer(1);
+      rig.a.Drain(kLong);
+      rig.b.Drain();
+      rig.injector().Point(rig.injector().AddParty({.host = "a"}),
+                           rig.a.host->platform(), "flush");
+      rig.a.Close();
+      EXPECT_EQ(rig.injector().hits()[0], 0);
+      EXPECT_GT(rig.injector().hits()[1], 0);
+    }
+    EXPECT_GT(runs, 0);
+  }
+}
+
 TEST(Sites, TheRuleOfEachHitsItAndNothingElse) {
   const std::vector<Site> sites = LogOfAWholeLife("").sites;
   std::set<FaultStage> stages;
@@ -349,8 +404,7 @@ TEST(Chances, TheExplicitPlanRepeatsTheRun) {
         packet p=0.05 -> duplicate
         at bad+1ms host=b -> port_down)"));
     const std::string seen = StormUnder(random);
-    Rig exact(FormatPlan(
-        ExplicitPlan(random.injector().plan(), random.injector().log())));
+    Rig exact(random.ExplicitPlan());
     ASSERT_EQ(StormUnder(exact), seen) << "seed " << seed;
     EXPECT_EQ(exact.Unfired(), std::vector<std::string>());
     different.insert(seen);

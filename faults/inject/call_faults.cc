@@ -4,14 +4,16 @@
 
 #include <algorithm>
 #include <array>
+#include <cassert>
 #include <cerrno>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "faults/inject/matching.h"
-#include "faults/plan/errnos.h"
+#include "faults/plan/selectors.h"
+#include "transport/verbs/handle_kind.h"
 
 namespace faultline::faults {
 namespace {
@@ -27,30 +29,37 @@ std::string AddressText(const ibv_ah_attr& address) {
   return text.data();
 }
 
-int DestroyBelow(Verbs& below, Verb destroyer, void* handle) {
-  switch (destroyer) {
-    case Verb::kDestroyQp:
-      return below.DestroyQp(static_cast<ibv_qp*>(handle));
-    case Verb::kDestroyCq:
-      return below.DestroyCq(static_cast<ibv_cq*>(handle));
-    case Verb::kDestroySrq:
-      return below.DestroySrq(static_cast<ibv_srq*>(handle));
-    case Verb::kDestroyAh:
-      return below.DestroyAh(static_cast<ibv_ah*>(handle));
-    case Verb::kDestroyCompChannel:
-      return below.DestroyCompChannel(static_cast<ibv_comp_channel*>(handle));
-    case Verb::kDeregMr:
-      return below.DeregMr(static_cast<ibv_mr*>(handle));
-    case Verb::kDeallocMw:
-      return below.DeallocMw(static_cast<ibv_mw*>(handle));
-    case Verb::kDeallocPd:
-      return below.DeallocPd(static_cast<ibv_pd*>(handle));
-    default:
-      return below.CloseDevice(static_cast<ibv_context*>(handle));
-  }
+absl::string_view NameOfDevice(const ibv_device& device) {
+  return {device.name, strnlen(device.name, sizeof(device.name))};
 }
 
-uint64_t BitOf(Verb verb) { return uint64_t{1} << static_cast<unsigned>(verb); }
+Verb DestroyerOf(internal::HandleKind kind) {
+  const auto* info = std::ranges::find_if(kAllVerbs, [&](const VerbInfo& verb) {
+    return internal::IsDestroy(verb.verb) &&
+           internal::TraitsOf(verb.verb).TakesOrMakes(kind);
+  });
+  assert(info != kAllVerbs.end());
+  return info->verb;
+}
+
+template <typename Object>
+int Destroy(Verbs& verbs, int (Verbs::*method)(Object*), void* handle) {
+  return (verbs.*method)(static_cast<Object*>(handle));
+}
+
+// `verb` is a destroy.
+int Destroy(Verbs& verbs, Verb verb, void* handle) {
+  int result = EINVAL;
+#define FAULTLINE_DESTROY(Method, ...)                                      \
+  [&](auto method) {                                                        \
+    if constexpr (internal::IsDestroy(Verb::k##Method)) {                   \
+      if (verb == Verb::k##Method) result = Destroy(verbs, method, handle); \
+    }                                                                       \
+  }(&Verbs::Method);
+  FAULTLINE_VERB_LIST(FAULTLINE_DESTROY)
+#undef FAULTLINE_DESTROY
+  return result;
+}
 
 }  // namespace
 
@@ -58,36 +67,50 @@ CallFaults::CallFaults(LayerState& layer) : layer_(layer) {
   for (const Rule& rule : layer.injector.plan().rules) {
     if (rule.select.state == kAny && rule.select.from == kAny) continue;
     for (const VerbInfo& info : kAllVerbs) {
-      if (Covers(rule.where, info.verb)) asks_state_ |= BitOf(info.verb);
+      if (Covers(rule.where, info.verb)) {
+        asks_state_.set(static_cast<size_t>(info.verb));
+      }
     }
   }
 }
 
-int CallFaults::GoneErrno(const Call& call) {
+int CallFaults::GoneErrno(const VerbCall& call) {
   if (!has_tombstones()) return 0;
   const std::lock_guard lock(layer_.mutex);
   // An object that still exists below needs its acknowledgements.
-  const BookedObject* subject = layer_.book.Find(call.subject());
+  const LayerObject* subject = layer_.objects.Find(call.subject());
   if (call.verb == Verb::kAckCqEvents && subject != nullptr &&
       subject->destroy_deferred) {
     return 0;
   }
-  return layer_.book.GoneErrno(call);
+  for (const void* handle : call.handles) {
+    const LayerObject* object = layer_.objects.Find(handle);
+    if (object != nullptr && object->gone_errno != 0) return object->gone_errno;
+  }
+  return 0;
 }
 
-Occurrence CallFaults::Describe(const Call& call) {
+Occurrence CallFaults::Describe(const VerbCall& call) {
   std::string peer;
   if (call.address != nullptr) {
     peer = layer_.options.peer_of ? layer_.options.peer_of(*call.address)
                                   : AddressText(*call.address);
   }
+  Occurrence occurrence = call.occurrence;
   std::unique_lock lock(layer_.mutex);
-  Occurrence occurrence = layer_.book.Describe(call);
-  if (call.address != nullptr) occurrence.peer = layer_.book.Intern(peer);
+  if (const LayerObject* subject = layer_.objects.Find(call.subject())) {
+    DescribeObject(*subject, occurrence);
+  } else if (call.verb == Verb::kOpenDevice && call.device != nullptr) {
+    occurrence.dev = Intern(NameOfDevice(*call.device));
+  }
+  if (call.verb == Verb::kModifyQp) occurrence.from = occurrence.state;
+  const internal::HandleKind makes = internal::TraitsOf(call.verb).makes;
+  SetOrdinal({makes, layer_.objects.NextNumber(makes)}, occurrence);
+  if (call.address != nullptr) occurrence.peer = Intern(peer);
   lock.unlock();
 
   // A QP fails by itself, so only the NIC knows its state.
-  if ((asks_state_ & BitOf(call.verb)) != 0 && occurrence.state != kAny &&
+  if (asks_state_[static_cast<size_t>(call.verb)] && occurrence.state != kAny &&
       GoneErrno(call) == 0) {
     ibv_qp_attr attr = {};
     ibv_qp_init_attr init_attr = {};
@@ -100,7 +123,7 @@ Occurrence CallFaults::Describe(const Call& call) {
   return occurrence;
 }
 
-CallVerdict CallFaults::Before(const Call& call) {
+CallVerdict CallFaults::Before(const VerbCall& call) {
   CallVerdict verdict;
   const bool wanted = layer_.injector.Wants(call.verb);
   if (wanted || call.address != nullptr) verdict.occurrence = Describe(call);
@@ -116,55 +139,56 @@ CallVerdict CallFaults::Before(const Call& call) {
   if (wanted) {
     if (const Rule* rule =
             layer_.injector.Match(layer_.party, verdict.occurrence)) {
-      Obey(*rule, call, verdict);
+      CarryOut(*rule, call, verdict);
     }
   }
   if (!verdict.forward) {
     layer_.injector.Observe(layer_.party, verdict.occurrence, Action::kIgnore);
-  } else if (IsDestroy(call.verb)) {
+  } else if (internal::IsDestroy(call.verb)) {
     if (has_tombstones()) DestroyDeferredChildren(call.subject());
     const std::lock_guard lock(layer_.mutex);
-    const BookedObject* object = layer_.book.Find(call.subject());
-    if (object != nullptr) verdict.serial = object->serial;
+    const LayerObject* object = layer_.objects.Find(call.subject());
+    if (object != nullptr) verdict.destroyed = object->id;
   }
   return verdict;
 }
 
-void CallFaults::Obey(const Rule& rule, const Call& call,
-                      CallVerdict& verdict) {
+void CallFaults::CarryOut(const Rule& rule, const VerbCall& call,
+                          CallVerdict& verdict) {
   const Effect& effect = rule.effect;
-  const bool destroys = IsDestroy(call.verb);
+  const bool destroys = internal::IsDestroy(call.verb);
   if (destroys && (effect.action == Action::kHang ||
                    (rule.schedule.is_permanent() && effect.error != 0))) {
-    SetExcuse(call.subject(), Excuse::kWhileFaulting);
+    SetSuppression(call.subject(), LeakSuppression::kWhileFaulting);
   }
-  verdict.error = layer_.injector.Stall(rule, layer_.platform);
-  verdict.forward = verdict.error == 0 && effect.action != Action::kIgnore;
+  const std::optional<int> result =
+      layer_.injector.CarryOutOnCall(rule, layer_.platform);
+  verdict.forward = !result.has_value();
+  verdict.error = result.value_or(0);
   // bad_wr has to name a request, so the last is never accepted.
   verdict.accept = std::clamp(effect.accept, 0,
                               std::max(verdict.occurrence.chain_length - 1, 0));
   if (!destroys) return;
   if (effect.gone) {
-    Bury(call.subject(), call.verb, verdict.error);
+    LeaveTombstone(call.subject(), call.verb, verdict.error);
   } else if (effect.action == Action::kIgnore) {
-    SetExcuse(call.subject(), Excuse::kAlways);
+    SetSuppression(call.subject(), LeakSuppression::kAlways);
   }
 }
 
-void CallFaults::After(const Call& call, const CallVerdict& verdict, void* made,
-                       int error) {
+void CallFaults::After(const VerbCall& call, const CallVerdict& verdict,
+                       void* made, int error) {
   const int saved_errno = errno;
   if (error == 0) {
     const std::lock_guard lock(layer_.mutex);
     if (made != nullptr) {
-      layer_.book.Add(call, made);
+      NoteCreation(call, made);
     } else if (call.verb == Verb::kModifyQp) {
-      layer_.book.Modify(call, verdict.occurrence.peer);
-    } else if (IsDestroy(call.verb)) {
-      // Another thread may already have made an object at the same address.
-      const BookedObject* object = layer_.book.Find(call.subject());
-      if (object != nullptr && object->serial == verdict.serial) {
-        layer_.book.Remove(call.subject());
+      NoteTransition(call, verdict.occurrence.peer);
+    } else if (internal::IsDestroy(call.verb)) {
+      // Not by address, which another thread's new object may have by now.
+      if (const LayerObject* object = layer_.objects.Find(verdict.destroyed)) {
+        layer_.objects.Erase(*object);
       }
     }
   }
@@ -175,35 +199,73 @@ void CallFaults::After(const Call& call, const CallVerdict& verdict, void* made,
   errno = saved_errno;
 }
 
-void CallFaults::SetExcuse(const void* handle, Excuse excuse) {
-  std::unique_lock lock(layer_.mutex);
-  BookedObject* object = layer_.book.Find(handle);
-  if (object == nullptr) return;
-  const bool was_excused = object->excuse != Excuse::kNone;
-  object->excuse = excuse;
-  lock.unlock();
-  if (layer_.options.suppress_leak &&
-      was_excused != (excuse != Excuse::kNone)) {
-    layer_.options.suppress_leak(handle, !was_excused);
+void CallFaults::NoteCreation(const VerbCall& call, void* handle) {
+  LayerObjects& objects = layer_.objects;
+  // A tombstone's address may be used again.
+  if (const LayerObject* earlier = objects.Find(handle))
+    objects.Erase(*earlier);
+  const LayerObject* parent = objects.Find(call.subject());
+  LayerObject& object =
+      objects.Add(internal::TraitsOf(call.verb).makes, handle, parent);
+  if (parent != nullptr) object.dev = parent->dev;
+  if (call.device != nullptr) object.dev = Intern(NameOfDevice(*call.device));
+  object.holds = call.handles;
+  object.type = call.occurrence.type;
+  object.signals_all = call.signals_all;
+  object.send_cq = call.send_cq;
+  object.recv_cq = call.recv_cq;
+}
+
+void CallFaults::NoteTransition(const VerbCall& call, absl::string_view peer) {
+  LayerObject* qp = layer_.objects.Find(call.subject());
+  if (qp == nullptr) return;
+  const Occurrence& given = call.occurrence;
+  if (given.to != kAny) qp->state = given.to;
+  if (given.port != kAny) qp->port = given.port;
+  if (call.address != nullptr) qp->peer = peer;
+  if (given.to == IBV_QPS_RESET) {
+    qp->peer = {};
+    qp->failed_by_rewriting = false;
+    qp->sends.clear();
   }
 }
 
-bool CallFaults::Excuses(const void* handle) {
+absl::string_view CallFaults::Intern(absl::string_view text) {
+  return *texts_.emplace(text).first;
+}
+
+void CallFaults::SetSuppression(const void* handle,
+                                LeakSuppression suppression) {
   std::unique_lock lock(layer_.mutex);
-  const BookedObject* object = layer_.book.Find(handle);
-  if (object == nullptr) return false;
-  const Excuse excuse = object->excuse;
-  Occurrence destroy = {.where = object->destroyer};
-  ObjectBook::Describe(*object, destroy);
+  LayerObject* object = layer_.objects.Find(handle);
+  if (object == nullptr) return;
+  const bool was_suppressed = object->suppression != LeakSuppression::kNone;
+  object->suppression = suppression;
   lock.unlock();
-  return excuse == Excuse::kAlways ||
-         (excuse == Excuse::kWhileFaulting && !layer_.injector.stopped()) ||
+  if (layer_.options.suppress_leak &&
+      was_suppressed != (suppression != LeakSuppression::kNone)) {
+    layer_.options.suppress_leak(handle, !was_suppressed);
+  }
+}
+
+bool CallFaults::SuppressesLeak(const void* handle) {
+  std::unique_lock lock(layer_.mutex);
+  const LayerObject* object = layer_.objects.Find(handle);
+  if (object == nullptr) return false;
+  const LeakSuppression suppression = object->suppression;
+  Occurrence destroy = {.where = DestroyerOf(object->id.kind)};
+  DescribeObject(*object, destroy);
+  lock.unlock();
+  return suppression == LeakSuppression::kAlways ||
+         (suppression == LeakSuppression::kWhileFaulting &&
+          !layer_.injector.stopped()) ||
          layer_.injector.RefusesForGood(layer_.party, destroy);
 }
 
-void CallFaults::Bury(void* handle, Verb destroyer, int error) {
+void CallFaults::LeaveTombstone(void* handle, Verb verb, int error) {
+  assert(error != 0);
   std::unique_lock lock(layer_.mutex);
-  BookedObject* object = layer_.book.Find(handle);
+  LayerObject* object = layer_.objects.Find(handle);
   const bool known = object != nullptr;
   if (known) object->gone_errno = error;
   has_tombstones_ = true;
@@ -212,41 +274,45 @@ void CallFaults::Bury(void* handle, Verb destroyer, int error) {
   // A real provider frees the handle, which the caller may still read and whose
   // address a new object could take. The simulator's handles stay readable.
   if (layer_.injector.target() != Target::kHardware) {
-    SetExcuse(handle, Excuse::kNone);
+    SetSuppression(handle, LeakSuppression::kNone);
     DestroyDeferredChildren(handle);
-    if (DestroyBelow(layer_.below, destroyer, handle) == 0) return;
+    if (Destroy(layer_.below, verb, handle) == 0) return;
   }
   if (!known) return;
-  if (destroyer == Verb::kDestroyQp) {
+  if (verb == Verb::kDestroyQp) {
     ibv_qp_attr attr = {};
     attr.qp_state = IBV_QPS_ERR;
     layer_.below.ModifyQp(static_cast<ibv_qp*>(handle), &attr, IBV_QP_STATE);
   }
-  SetExcuse(handle, Excuse::kAlways);
+  SetSuppression(handle, LeakSuppression::kAlways);
   lock.lock();
-  if ((object = layer_.book.Find(handle)) == nullptr) return;
+  if ((object = layer_.objects.Find(handle)) == nullptr) return;
   object->destroy_deferred = true;
   deferred_.push_back(handle);
 }
 
 void CallFaults::DestroyDeferredChildren(const void* parent) {
   std::unique_lock lock(layer_.mutex);
+  const LayerObject* known = layer_.objects.Find(parent);
+  const internal::ObjectId id =
+      known != nullptr ? known->id : internal::ObjectId();
   for (void* handle : std::vector(deferred_)) {
-    BookedObject* child = layer_.book.Find(handle);
+    LayerObject* child = layer_.objects.Find(handle);
     if (child == nullptr || !child->destroy_deferred || handle == parent ||
-        (child->context != parent &&
+        (id != internal::ObjectId{internal::HandleKind::kContext,
+                                  child->context} &&
          std::count(child->holds.begin(), child->holds.end(), parent) == 0)) {
       continue;
     }
     child->destroy_deferred = false;  // Claims it.
-    const Verb destroyer = child->destroyer;
+    const Verb destroyer = DestroyerOf(child->id.kind);
     lock.unlock();
     DestroyDeferredChildren(handle);
-    const bool destroyed = DestroyBelow(layer_.below, destroyer, handle) == 0;
+    const bool destroyed = Destroy(layer_.below, destroyer, handle) == 0;
     lock.lock();
     if (destroyed) {
       std::erase(deferred_, handle);
-    } else if ((child = layer_.book.Find(handle)) != nullptr) {
+    } else if ((child = layer_.objects.Find(handle)) != nullptr) {
       child->destroy_deferred = true;
     }
   }

@@ -3,12 +3,15 @@
 #define FAULTLINE_FAULTS_INJECT_CALL_FAULTS_H_
 
 #include <atomic>
-#include <cstdint>
+#include <set>
+#include <string>
 #include <vector>
 
-#include "faults/inject/call.h"
+#include "absl/strings/string_view.h"
 #include "faults/inject/layer_state.h"
-#include "faults/inject/occurrence.h"
+#include "faults/inject/verb_call.h"
+#include "faults/plan/selectors.h"
+#include "transport/verbs/verb_traits.h"
 
 namespace faultline::faults {
 
@@ -17,8 +20,8 @@ struct CallVerdict {
   Occurrence occurrence;
   bool forward = true;  // If not, the call gives `error`, which may be 0.
   int error = 0;
-  int accept = 0;       // Requests to post before failing.
-  uint64_t serial = 0;  // For a destroy: that of its object.
+  int accept = 0;                // Requests to post before failing.
+  internal::ObjectId destroyed;  // For a destroy: its object.
 };
 
 // Any thread may call.
@@ -32,30 +35,38 @@ class CallFaults {
   }
 
   // The errno that the call must give because an object is gone, or 0.
-  int GoneErrno(const Call& call);
+  int GoneErrno(const VerbCall& call);
 
   // Counts the call, and waits if a rule says so.
-  CallVerdict Before(const Call& call);
+  CallVerdict Before(const VerbCall& call);
   // After a call that was forwarded. `made` is the new handle, if any.
   // Preserves errno.
-  void After(const Call& call, const CallVerdict& verdict, void* made,
+  void After(const VerbCall& call, const CallVerdict& verdict, void* made,
              int error);
 
-  bool Excuses(const void* handle);
+  bool SuppressesLeak(const void* handle);
 
  private:
-  Occurrence Describe(const Call& call);
-  void Obey(const Rule& rule, const Call& call, CallVerdict& verdict);
-  void SetExcuse(const void* handle, Excuse excuse);
+  Occurrence Describe(const VerbCall& call);
+
+  // These three need the layer's mutex.
+  void NoteCreation(const VerbCall& call, void* handle);
+  void NoteTransition(const VerbCall& call, absl::string_view peer);
+  // A copy that lasts as long as the layer.
+  absl::string_view Intern(absl::string_view text);
+
+  void CarryOut(const Rule& rule, const VerbCall& call, CallVerdict& verdict);
+  void SetSuppression(const void* handle, LeakSuppression suppression);
   // Leaves a tombstone in the place of `handle`.
-  void Bury(void* handle, Verb destroyer, int error);
+  void LeaveTombstone(void* handle, Verb verb, int error);
   // Really destroys the gone objects that would keep `parent` busy.
   void DestroyDeferredChildren(const void* parent);
 
   LayerState& layer_;
-  uint64_t asks_state_ = 0;  // Bit N: a rule for verb N has state= or from=.
+  internal::VerbSet asks_state_;  // A rule for the verb has state= or from=.
   std::atomic<bool> has_tombstones_ = false;
   std::vector<void*> deferred_;  // In the order in which they went.
+  std::set<std::string> texts_;
 };
 
 }  // namespace faultline::faults

@@ -4,14 +4,17 @@
 #include <mutex>
 #include <utility>
 
+#include "faults/inject/delivery.h"
+#include "faults/plan/actions.h"
 #include "transport/verbs/opcodes.h"
+#include "transport/verbs/verb_traits.h"
 
 namespace faultline::faults {
 namespace {
 
 // Retires the send that `wc` completes, with the unsignaled ones before it, and
 // returns its opcode; kAny if no send is next in line with that id.
-int RetireSend(BookedObject& qp, const ibv_wc& wc) {
+int RetireSend(LayerObject& qp, const ibv_wc& wc) {
   const bool failed = wc.status != IBV_WC_SUCCESS;
   for (auto send = qp.sends.begin(); send != qp.sends.end(); ++send) {
     if (send->wr_id == wc.wr_id && (failed || send->signaled)) {
@@ -25,7 +28,7 @@ int RetireSend(BookedObject& qp, const ibv_wc& wc) {
 }
 
 // Sets the true queue and opcode, which an error completion does not carry.
-void Classify(const void* cq, BookedObject* qp, const ibv_wc& wc,
+void Classify(const void* cq, LayerObject* qp, const ibv_wc& wc,
               Occurrence& occurrence) {
   if (wc.status == IBV_WC_SUCCESS) {
     occurrence.opcode = wc.opcode;
@@ -51,7 +54,7 @@ void MakeError(int status, uint32_t vendor_err, ibv_wc& wc) {
 
 }  // namespace
 
-int CompletionFaults::Poll(const Call& call, int max, ibv_wc* wc,
+int CompletionFaults::Poll(const VerbCall& call, int max, ibv_wc* wc,
                            WcTimes* times, Fetch fetch) {
   if (const int error = calls_.GoneErrno(call); error != 0) return -error;
   if (max <= 0 || wc == nullptr) return fetch(max);
@@ -86,18 +89,18 @@ CompletionFaults::Arrival CompletionFaults::Identify(const void* cq,
   occurrence.stage = FaultStage::kPoll;
   occurrence.where = Noun::kCompletion;
   const std::lock_guard lock(layer_.mutex);
-  BookedObject* qp = nullptr;
-  if (const BookedObject* queue = layer_.book.Find(cq)) {
-    ObjectBook::Describe(*queue, occurrence);
+  LayerObject* qp = nullptr;
+  if (const LayerObject* queue = layer_.objects.Find(cq)) {
+    DescribeObject(*queue, occurrence);
     arrival.event_driven = queue->holds[1] != nullptr;  // Its channel.
-    arrival.qp = layer_.book.FindQp(queue->context, wc.qp_num);
     arrival.neighbours.other_qp_num =
-        layer_.book.OtherQpNumber(queue->context, wc.qp_num);
-    qp = layer_.book.Find(arrival.qp);
+        layer_.objects.OtherQpn(queue->context, wc.qp_num);
+    qp = layer_.objects.FindQp(queue->context, wc.qp_num);
   }
   Classify(cq, qp, wc, occurrence);
   if (qp != nullptr) {
-    ObjectBook::Describe(*qp, occurrence);
+    arrival.qp = qp->handle;
+    DescribeObject(*qp, occurrence);
     if (qp->failed_by_rewriting && wc.status == IBV_WC_SUCCESS) {
       MakeError(IBV_WC_WR_FLUSH_ERR, 0, wc);
     }
@@ -111,7 +114,7 @@ CompletionFaults::Arrival CompletionFaults::Identify(const void* cq,
 
 void CompletionFaults::Admit(const void* cq, ibv_wc wc, WcTimes times) {
   Injector& injector = layer_.injector;
-  Waiting entry = {.wc = wc, .times = times, .polled_at = {}};
+  Waiting entry = {.wc = wc, .times = times};
   int copies = 1;
   if (injector.Wants(FaultStage::kPoll)) {
     const Arrival arrival = Identify(cq, entry.wc);
@@ -124,31 +127,42 @@ void CompletionFaults::Admit(const void* cq, ibv_wc wc, WcTimes times) {
     }
     injector.Observe(layer_.party, arrival.occurrence, outcome,
                      entry.wc.status);
-    if (action == Action::kDrop) copies = 0;
-    if (action == Action::kDuplicate) copies = 2;
-    if (action == Action::kCorrupt) {
-      Corrupt(rule->effect.field, rule->effect.lie, arrival.neighbours,
-              entry.wc);
-    } else if (action == Action::kStatus) {
-      FailByRewriting(rule->effect, arrival.qp, entry.wc);
-    } else if (action == Action::kDelay && arrival.event_driven) {
-      // A layer cannot raise a channel's event, so the caller would sleep
-      // through the end of the delay. The poll is slow instead.
-      injector.Stall(*rule, layer_.platform);
-    } else if (action == Action::kDelay || action == Action::kHold) {
-      entry.rule = rule;
-      entry.polled_at = injector.Now();
-    }
+    if (rule != nullptr) copies = CarryOut(*rule, arrival, entry);
   }
   const std::lock_guard lock(layer_.mutex);
   for (int i = 0; i < copies; ++i) backlogs_[cq].waiting.push_back(entry);
+}
+
+// Over hardware, this also stands in for the two stages inside the NIC.
+static_assert(HandlesAll(FaultStage::kPoll, {Action::kDrop, Action::kDuplicate,
+                                             Action::kCorrupt}) &&
+              HandlesAll(FaultStage::kExecution, {Action::kStatus}));
+int CompletionFaults::CarryOut(const Rule& rule, const Arrival& arrival,
+                               Waiting& entry) {
+  const Effect& effect = rule.effect;
+  if (effect.action == Action::kCorrupt) {
+    Corrupt(effect.field, effect.lie, arrival.neighbours, entry.wc);
+  } else if (effect.action == Action::kStatus) {
+    FailByRewriting(effect, arrival.qp, entry.wc);
+  }
+  const Delivery delivery = DeliveryUnder(&rule);
+  if (delivery.held_until != nullptr) entry.due = *delivery.held_until;
+  if (delivery.delay == absl::ZeroDuration()) return delivery.copies;
+  if (arrival.event_driven) {
+    // A layer cannot raise a channel's event, so the caller would sleep
+    // through the end of the delay. The poll is slow instead.
+    layer_.injector.Stall(rule, layer_.platform);
+  } else {
+    entry.due = Moment{"", layer_.injector.Now() + delivery.delay};
+  }
+  return delivery.copies;
 }
 
 void CompletionFaults::FailByRewriting(const Effect& effect, void* qp,
                                        ibv_wc& wc) {
   MakeError(effect.status, effect.vendor_err, wc);
   std::unique_lock lock(layer_.mutex);
-  BookedObject* object = layer_.book.Find(qp);
+  LayerObject* object = layer_.objects.Find(qp);
   if (object == nullptr || object->gone_errno != 0) return;
   object->failed_by_rewriting = true;
   object->state = IBV_QPS_ERR;
@@ -156,14 +170,6 @@ void CompletionFaults::FailByRewriting(const Effect& effect, void* qp,
   ibv_qp_attr attr = {};
   attr.qp_state = IBV_QPS_ERR;
   layer_.below.ModifyQp(static_cast<ibv_qp*>(qp), &attr, IBV_QP_STATE);
-}
-
-bool CompletionFaults::IsDue(const Rule& rule, absl::Duration polled_at) const {
-  const Injector& injector = layer_.injector;
-  const std::optional<absl::Duration> due =
-      rule.effect.action == Action::kHold ? injector.TimeOf(rule.effect.until)
-                                          : polled_at + rule.effect.delay;
-  return injector.stopped() || (due && injector.Now() >= *due);
 }
 
 int CompletionFaults::CountReady(const void* cq, int max) {
@@ -174,12 +180,10 @@ int CompletionFaults::CountReady(const void* cq, int max) {
         static_cast<size_t>(ready) >= backlog->second.waiting.size()) {
       return ready;
     }
-    const Waiting& next = backlog->second.waiting[ready];
-    if (next.rule == nullptr) continue;
-    const Rule& rule = *next.rule;
-    const absl::Duration polled_at = next.polled_at;
+    const std::optional<Moment> due = backlog->second.waiting[ready].due;
+    if (!due || layer_.injector.stopped()) continue;
     lock.unlock();
-    if (!IsDue(rule, polled_at)) return ready;
+    if (!layer_.injector.HasPassed(*due)) return ready;
     lock.lock();
   }
 }
@@ -199,19 +203,20 @@ int CompletionFaults::Take(const void* cq, int count, ibv_wc* wc,
 
 void CompletionFaults::Posting(const void* qp, const ibv_send_wr* chain) {
   const std::lock_guard lock(layer_.mutex);
-  BookedObject* object = layer_.book.Find(qp);
+  LayerObject* object = layer_.objects.Find(qp);
   if (object == nullptr) return;
   int length = 0;
-  for (; chain != nullptr && length++ < kLongestChain; chain = chain->next) {
+  for (; chain != nullptr && length++ < internal::kLongestChain;
+       chain = chain->next) {
     object->sends.push_back(
-        {chain->wr_id, CompletionOpcode(NumberOf(chain->opcode)),
+        {chain->wr_id, CompletionOpcode(internal::NumberIn(chain->opcode)),
          object->signals_all || (chain->send_flags & IBV_SEND_SIGNALED) != 0});
   }
 }
 
 void CompletionFaults::NotPosted(const void* qp, const ibv_send_wr* rest) {
   const std::lock_guard lock(layer_.mutex);
-  BookedObject* object = layer_.book.Find(qp);
+  LayerObject* object = layer_.objects.Find(qp);
   for (; object != nullptr && rest != nullptr && !object->sends.empty();
        rest = rest->next) {
     object->sends.pop_back();

@@ -11,9 +11,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "faults/inject/call_faults.h"
+#include "faults/inject/corruption.h"
 #include "faults/inject/layer_state.h"
-#include "faults/inject/lies.h"
-#include "faults/inject/occurrence.h"
+#include "faults/plan/selectors.h"
 
 namespace faultline::faults {
 
@@ -30,7 +30,8 @@ class CompletionFaults {
 
   // Returns as `fetch` does. `times` may be null, and must be if `max` is
   // not 1.
-  int Poll(const Call& call, int max, ibv_wc* wc, WcTimes* times, Fetch fetch);
+  int Poll(const VerbCall& call, int max, ibv_wc* wc, WcTimes* times,
+           Fetch fetch);
 
   // Call before `chain` is posted, as another thread may poll it at once; and
   // afterwards with the part that was not posted, if any.
@@ -44,8 +45,7 @@ class CompletionFaults {
   struct Waiting {
     ibv_wc wc;
     WcTimes times;
-    const Rule* rule = nullptr;  // The delay or hold that keeps it back.
-    absl::Duration polled_at;
+    std::optional<Moment> due = {};  // If a delay or a hold keeps it back.
   };
   struct Backlog {
     std::deque<Waiting> waiting;
@@ -61,10 +61,11 @@ class CompletionFaults {
 
   Arrival Identify(const void* cq, ibv_wc& wc);
   void Admit(const void* cq, ibv_wc wc, WcTimes times);
+  // Returns how many copies of `entry` are to be delivered.
+  int CarryOut(const Rule& rule, const Arrival& arrival, Waiting& entry);
   void FailByRewriting(const Effect& effect, void* qp, ibv_wc& wc);
   // How many, up to `max`, can leave the backlog now.
   int CountReady(const void* cq, int max);
-  bool IsDue(const Rule& rule, absl::Duration polled_at) const;
   int Take(const void* cq, int count, ibv_wc* wc, WcTimes* times);
 
   LayerState& layer_;

@@ -3,27 +3,16 @@
 #include <algorithm>
 #include <mutex>
 
+#include "faults/inject/delivery.h"
+#include "transport/verbs/events.h"
+
 namespace faultline::faults {
 namespace {
 
-bool IsPortEvent(const ibv_async_event& event) {
-  switch (event.event_type) {
-    case IBV_EVENT_PORT_ACTIVE:
-    case IBV_EVENT_PORT_ERR:
-    case IBV_EVENT_LID_CHANGE:
-    case IBV_EVENT_PKEY_CHANGE:
-    case IBV_EVENT_SM_CHANGE:
-    case IBV_EVENT_CLIENT_REREGISTER:
-    case IBV_EVENT_GID_CHANGE:
-      return true;
-    default:
-      return false;
-  }
-}
-
 // The QP, CQ or SRQ of the event, which share a place in it; or null.
 const void* ElementOf(const ibv_async_event& event) {
-  return IsPortEvent(event) || event.event_type == IBV_EVENT_DEVICE_FATAL
+  const EventElement element = ElementOfEvent(event.event_type);
+  return element == EventElement::kNone || element == EventElement::kPort
              ? nullptr
              : event.element.qp;
 }
@@ -38,10 +27,12 @@ Occurrence EventFaults::Describe(ibv_context* context,
   const std::lock_guard lock(layer_.mutex);
   for (const void* handle :
        {static_cast<const void*>(context), ElementOf(event)}) {
-    const BookedObject* object = layer_.book.Find(handle);
-    if (object != nullptr) ObjectBook::Describe(*object, occurrence);
+    const LayerObject* object = layer_.objects.Find(handle);
+    if (object != nullptr) DescribeObject(*object, occurrence);
   }
-  if (IsPortEvent(event)) occurrence.port = event.element.port_num;
+  if (ElementOfEvent(event.event_type) == EventElement::kPort) {
+    occurrence.port = event.element.port_num;
+  }
   return occurrence;
 }
 
@@ -62,20 +53,17 @@ int EventFaults::GetAsyncEvent(ibv_context* context, ibv_async_event* event) {
   while (true) {
     const int result = layer_.below.GetAsyncEvent(context, event);
     if (result != 0) return result;
-    const Occurrence occurrence = Describe(context, *event);
-    const Rule* rule = injector.Match(layer_.party, occurrence);
-    const Action action = rule != nullptr ? rule->effect.action : Action::kPass;
-    injector.Observe(layer_.party, occurrence,
-                     action == Action::kDrop ? Action::kIgnore : Action::kPass);
-    if (action == Action::kDrop) {
+    const Rule* rule =
+        injector.MatchSent(layer_.party, Describe(context, *event));
+    const Delivery delivery = DeliveryUnder(rule);
+    if (delivery.copies == 0) {
       layer_.below.AckAsyncEvent(event);
       continue;
     }
-    if (action == Action::kDelay) injector.Stall(*rule, layer_.platform);
-    if (action == Action::kDuplicate) {
-      const std::lock_guard lock(layer_.mutex);
-      copies_.push_back({context, *event});
-    }
+    if (delivery.delay > absl::ZeroDuration())
+      injector.Stall(*rule, layer_.platform);
+    const std::lock_guard lock(layer_.mutex);
+    copies_.insert(copies_.end(), delivery.copies - 1, {context, *event});
     return 0;
   }
 }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "faults/inject/layer_state.h"
-#include "faults/inject/occurrence.h"
+#include "faults/plan/selectors.h"
 
 namespace faultline::faults {
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -73,35 +71,6 @@ Rule ExplicitRule(const Plan& plan, const Firing& firing) {
   rule.comment.clear();
   rule.line = 0;
   return rule;
-}
-
-Plan ExplicitPlan(const Plan& plan, const FaultLog& log) {
-  Plan result = plan;
-  result.rules.clear();
-  std::set<std::string> names;
-  for (const Firing& firing : log.firings) {
-    Rule rule = ExplicitRule(plan, firing);
-    if (!names.insert(rule.name).second) rule.name.clear();
-    result.rules.push_back(std::move(rule));
-  }
-  for (const Rule& rule : plan.rules) {
-    if (rule.expect) result.rules.push_back(rule);
-  }
-  // A rule that never fired stays only if another waits for it.
-  for (size_t i = 0; i < result.rules.size(); ++i) {
-    const Rule waiter = result.rules[i];
-    for (const std::string& name :
-         {waiter.effect.until.name, waiter.at.name,
-          waiter.select.after.value_or(Moment{}).name}) {
-      if (name.empty() || !names.insert(name).second) continue;
-      for (const Rule& rule : plan.rules) {
-        if (rule.name != name) continue;
-        result.rules.push_back(rule);
-        result.rules.back().optional = true;
-      }
-    }
-  }
-  return result;
 }
 
 std::vector<std::string> AbsentHosts(const Plan& plan, const FaultLog& log) {

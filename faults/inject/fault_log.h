@@ -27,7 +27,7 @@ struct Site {
   absl::Duration time;   // Since the start of the run.
   int chain_length = 0;  // For a post: how many requests it had.
   std::string peer;      // The host at the other end, if known.
-  bool failed = false;   // An error completion, which takes no lie.
+  bool failed = false;   // An error completion, which cannot be corrupted.
 };
 
 // The occurrences of one run whose sites differ only in nth=.
@@ -63,13 +63,9 @@ struct FaultLog {
   std::optional<std::vector<std::string>> hosts;
 };
 
-// A rule with host= and nth= that repeats only `firing`.
+// A rule with host= and nth= that repeats only `firing`. Chances are not drawn
+// from the world's choices, so such rules repeat a run exactly.
 Rule ExplicitRule(const Plan& plan, const Firing& firing);
-
-// `plan` with each rule replaced by an explicit one for each of its firings.
-// Its seed, device, settings and expectations stay. Chances are not drawn from
-// the world's choices, so the result repeats the run exactly.
-Plan ExplicitPlan(const Plan& plan, const FaultLog& log);
 
 // A message for each line that names a host which the run never had, unless it
 // is optional. Not even chance could make such a line work.

@@ -5,12 +5,13 @@
 #include <utility>
 #include <vector>
 
-#include "faults/inject/call.h"
 #include "faults/inject/call_faults.h"
 #include "faults/inject/completion_faults.h"
 #include "faults/inject/event_faults.h"
 #include "faults/inject/layer_state.h"
-#include "faults/plan/errnos.h"
+#include "faults/inject/verb_call.h"
+#include "transport/verbs/handle_kind.h"
+#include "transport/verbs/verb_traits.h"
 
 namespace faultline::faults {
 namespace {
@@ -76,12 +77,14 @@ class InjectingLayer final : public InjectingVerbs {
         calls_(layer_),
         completions_(layer_, calls_),
         inner_(layer_, completions_),
-        keeps_book_(injector.Wants(FaultStage::kCall) ||
-                    injector.Wants(FaultStage::kPoll) ||
-                    injector.Wants(FaultStage::kEvent)) {}
+        tracks_objects_(injector.Wants(FaultStage::kCall) ||
+                        injector.Wants(FaultStage::kPoll) ||
+                        injector.Wants(FaultStage::kEvent)) {}
 
   Party party() const override { return layer_.party; }
-  bool Excuses(const void* handle) override { return calls_.Excuses(handle); }
+  bool SuppressesLeak(const void* handle) override {
+    return calls_.SuppressesLeak(handle);
+  }
 
 #define FAULTLINE_INTERCEPT(Method, name, family, convention, Result, params, \
                             args)                                             \
@@ -98,25 +101,26 @@ class InjectingLayer final : public InjectingVerbs {
   // False for most calls of most runs, which then take no lock.
   template <Verb kVerb, typename Result>
   bool Intercepts() const {
-    if (!keeps_book_) return false;
+    if (!tracks_objects_) return false;
     if (layer_.injector.Wants(kVerb) || calls_.has_tombstones()) return true;
     if constexpr (InfoOf(kVerb).family == Verb::kPollCq) {
       // Both forms of polling share one backlog.
       return layer_.injector.Wants(FaultStage::kPoll) ||
              layer_.injector.Wants(Verb::kStartPoll);
     }
-    return kIsHandle<Result> || kVerb == Verb::kModifyQp || IsDestroy(kVerb);
+    return internal::kIsHandle<Result> || kVerb == Verb::kModifyQp ||
+           internal::IsDestroy(kVerb);
   }
 
   template <Verb kVerb, typename Result, typename... Args>
   Result Intercept(Result (Verbs::*method)(Args...), Args... args) {
-    const Call call = CallOf<kVerb>(args...);
+    const VerbCall call = CallOf<kVerb>(args...);
     if constexpr (InfoOf(kVerb).family == Verb::kPollCq) {
       return Poll(call, args...);
     } else {
       const CallVerdict verdict = calls_.Before(call);
       if (!verdict.forward) return Refuse<kVerb>(verdict, method, args...);
-      if (IsDestroy(kVerb)) inner_.Destroying(call.subject());
+      if (internal::IsDestroy(kVerb)) inner_.Destroying(call.subject());
       if constexpr (std::is_void_v<Result>) {
         (inner_.*method)(args...);
         calls_.After(call, verdict, nullptr, 0);
@@ -124,7 +128,7 @@ class InjectingLayer final : public InjectingVerbs {
         const Result result = (inner_.*method)(args...);
         const int error = ErrnoOf(kVerb, result);
         void* made = nullptr;
-        if constexpr (kIsHandle<Result>) made = result;
+        if constexpr (internal::kIsHandle<Result>) made = result;
         if (error == 0 && InfoOf(kVerb).family == Verb::kCreateCq) {
           completions_.Forget(made);
         } else if (error == 0 && kVerb == Verb::kDestroyCq) {
@@ -171,7 +175,7 @@ class InjectingLayer final : public InjectingVerbs {
     return result;
   }
 
-  int Poll(const Call& call, ibv_cq* cq, int max, ibv_wc* wc) {
+  int Poll(const VerbCall& call, ibv_cq* cq, int max, ibv_wc* wc) {
     int real_failure = 0;
     const int result =
         completions_.Poll(call, max, wc, nullptr, [&](int count) {
@@ -186,7 +190,7 @@ class InjectingLayer final : public InjectingVerbs {
     return result;
   }
 
-  int Poll(const Call& call, ibv_cq_ex* cq, ibv_wc* wc, WcTimes* times) {
+  int Poll(const VerbCall& call, ibv_cq_ex* cq, ibv_wc* wc, WcTimes* times) {
     const int result = completions_.Poll(call, 1, wc, times, [&](int) {
       const int code = below().StartPoll(cq, wc, times);
       return code == 0 ? 1 : -ErrnoOf(Verb::kStartPoll, code);
@@ -199,7 +203,7 @@ class InjectingLayer final : public InjectingVerbs {
   CallFaults calls_;
   CompletionFaults completions_;
   InnerVerbs inner_;
-  const bool keeps_book_;
+  const bool tracks_objects_;
 };
 
 }  // namespace

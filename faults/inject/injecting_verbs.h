@@ -20,7 +20,7 @@ struct LayerOptions {
   // Told when the plan becomes, or stops being, the reason that an object is
   // alive: its destroy was refused for good, hung or ignored. Such an object is
   // no leak, and nor is anything that it holds.
-  std::function<void(const void* handle, bool excused)> suppress_leak = {};
+  std::function<void(const void* handle, bool suppressed)> suppress_leak = {};
 };
 
 // Any thread may call. It must see every object from its creation.
@@ -36,7 +36,7 @@ class InjectingVerbs : public ForwardingVerbs {
 
   // Whether the plan is the reason that this object is still alive, or would
   // refuse for good to destroy it.
-  virtual bool Excuses(const void* handle) = 0;
+  virtual bool SuppressesLeak(const void* handle) = 0;
 
  protected:
   using ForwardingVerbs::ForwardingVerbs;

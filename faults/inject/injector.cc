@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cassert>
 #include <cerrno>
 #include <chrono>
 #include <deque>
@@ -16,13 +17,14 @@
 #include "faults/inject/matching.h"
 #include "faults/inject/site_counter.h"
 #include "faults/inject/stalls.h"
+#include "faults/plan/actions.h"
 #include "faults/plan/format.h"
 
 namespace faultline::faults {
 namespace {
 
 constexpr size_t kStages = static_cast<size_t>(FaultStage::kTime) + 1;
-static_assert(kAllVerbs.size() <= 64, "Injector::verbs_ has a bit for each");
+static_assert(kStages <= 32, "Injector::stages_ has a bit for each");
 
 std::string ObjectOf(const Occurrence& occurrence) {
   if (occurrence.qp != kAny) return absl::StrCat("qp", occurrence.qp);
@@ -38,10 +40,6 @@ bool Meets(const Effect& expected, Action outcome, int code) {
   if (expected.action != outcome) return false;
   return outcome == Action::kPass ||
          code == (outcome == Action::kErrno ? expected.error : expected.status);
-}
-
-bool NeedsGoodCompletion(const Effect& effect) {
-  return effect.action == Action::kStatus || effect.action == Action::kCorrupt;
 }
 
 }  // namespace
@@ -82,6 +80,7 @@ class Injector::Impl {
   // The methods from here to Announce need `mutex`.
 
   PartyState& StateOf(Party party) {
+    assert(static_cast<size_t>(party) < parties.size());
     return parties[static_cast<size_t>(party)];
   }
 
@@ -116,7 +115,8 @@ class Injector::Impl {
       ++counter.matches;
       if (winner == nullptr &&
           IsDue(rule.schedule, counter.matches, counter.stream) &&
-          !(occurrence.failed && NeedsGoodCompletion(rule.effect))) {
+          !(occurrence.failed &&
+            InfoOf(rule.effect.action).needs_good_completion)) {
         winner = &counter;
       }
     }
@@ -130,6 +130,7 @@ class Injector::Impl {
   }
 
   void Log(Firing& firing) {
+    assert(firing.rule < plan.rules.size());
     firing.sites_before = log.sites.size();
     ++log.hits[firing.rule];
     if (log.firings.size() < FaultLog::kMaxFirings) {
@@ -202,9 +203,8 @@ Injector::Injector(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {
     if (impl_->Sees(static_cast<FaultStage>(stage))) stages_ |= 1U << stage;
   }
   for (const VerbInfo& info : kAllVerbs) {
-    if (Wants(FaultStage::kCall) &&
-        info.convention != FailureConvention::kNever) {
-      verbs_ |= uint64_t{1} << Bit(info.verb);
+    if (Wants(FaultStage::kCall) && CanFail(info.verb)) {
+      verbs_.set(Bit(info.verb));
     }
   }
   for (const Rule& rule : plan().rules) {
@@ -213,8 +213,7 @@ Injector::Injector(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {
     stages_ |= 1U << Bit(stage);
     if (rule.where.noun != Noun::kVerb) continue;
     for (const VerbInfo& info : kAllVerbs) {
-      if (Covers(rule.where, info.verb))
-        verbs_ |= uint64_t{1} << Bit(info.verb);
+      if (Covers(rule.where, info.verb)) verbs_.set(Bit(info.verb));
     }
   }
 }
@@ -281,6 +280,12 @@ const Rule* Injector::Match(Party party, const Occurrence& occurrence) {
   return &plan().rules[firing->rule];
 }
 
+const Rule* Injector::MatchSent(Party party, const Occurrence& occurrence) {
+  const Rule* rule = Match(party, occurrence);
+  Observe(party, occurrence, Action::kPass);
+  return rule;
+}
+
 void Injector::Observe(Party party, const Occurrence& occurrence,
                        Action outcome, int code) {
   if (!impl_->expects || !Wants(occurrence.stage)) return;
@@ -319,13 +324,23 @@ bool Injector::RefusesForGood(Party party, const Occurrence& call) const {
   return false;
 }
 
+static_assert(HandlesAll(FaultStage::kPoint,
+                         {Action::kFail, Action::kDelay, Action::kHang}));
 bool Injector::Point(Party party, Platform& platform, absl::string_view name) {
   const Occurrence point = {
       .stage = FaultStage::kPoint, .where = Noun::kPoint, .name = name};
-  const Rule* rule = Match(party, point);
-  Observe(party, point, Action::kPass);
+  const Rule* rule = MatchSent(party, point);
   return rule != nullptr &&
          (Stall(*rule, platform) != 0 || rule->effect.action == Action::kFail);
+}
+
+static_assert(HandlesAll(FaultStage::kCall, {Action::kErrno, Action::kDelay,
+                                             Action::kHang, Action::kIgnore}));
+std::optional<int> Injector::CarryOutOnCall(const Rule& rule,
+                                            Platform& platform) {
+  const int error = Stall(rule, platform);
+  if (error == 0 && rule.effect.action != Action::kIgnore) return std::nullopt;
+  return error;
 }
 
 int Injector::Stall(const Rule& rule, Platform& platform) {
@@ -342,9 +357,11 @@ int Injector::Stall(const Rule& rule, Platform& platform) {
   return effect.error;
 }
 
-std::optional<absl::Duration> Injector::TimeOf(const Moment& moment) const {
+bool Injector::HasPassed(const Moment& moment) const {
+  const absl::Duration now = Now();
   const std::lock_guard lock(impl_->mutex);
-  return impl_->TimeOf(moment);
+  const std::optional<absl::Duration> time = impl_->TimeOf(moment);
+  return time && *time <= now;
 }
 
 void Injector::AddSite(Site site) {
@@ -380,6 +397,7 @@ void Injector::MarkMoment(size_t rule, absl::Duration time) {
 }
 
 void Injector::FireTimed(size_t rule, absl::string_view host) {
+  assert(plan().rules[rule].where == Noun::kAt);
   Firing firing;
   firing.rule = rule;
   firing.host = std::string(host);

@@ -15,11 +15,12 @@
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "faults/inject/fault_log.h"
-#include "faults/inject/occurrence.h"
 #include "faults/plan/placement.h"
 #include "faults/plan/plan.h"
+#include "faults/plan/selectors.h"
 #include "transport/platform/platform.h"
 #include "transport/verbs/trace_event.h"
+#include "transport/verbs/verb_traits.h"
 
 namespace faultline::faults {
 
@@ -94,11 +95,15 @@ class Injector {
   bool Wants(FaultStage stage) const {
     return (stages_ >> Bit(stage) & 1) != 0;
   }
-  bool Wants(Verb verb) const { return (verbs_ >> Bit(verb) & 1) != 0; }
+  bool Wants(Verb verb) const { return verbs_[Bit(verb)]; }
 
   // Counts `occurrence`, and returns the rule that hits it, if any. The rule
   // lives as long as the injector, and the caller must carry out its effect.
   const Rule* Match(Party party, const Occurrence& occurrence);
+
+  // Match and Observe, for something that is simply sent: an event, a packet or
+  // a step of the bootstrap. It has occurred, whatever then becomes of it.
+  const Rule* MatchSent(Party party, const Occurrence& occurrence);
 
   // Tells `expect` rules how an occurrence turned out: kPass, kErrno with the
   // errno, or kStatus with the status. Pass kIgnore if a fault decided that.
@@ -108,13 +113,16 @@ class Injector {
   // Whether a rule would refuse or hang this call now and every time after.
   bool RefusesForGood(Party party, const Occurrence& call) const;
 
-  // Carries out the waiting that `rule` asks of a call, and returns the errno
-  // that the call must fail with, or 0. A hang lasts until Stop; where the
-  // simulator reports that it can never end, the errno is EDEADLK.
+  // Carries out `rule` on a verb or an rdma_* call. Returns nothing if the call
+  // is then to be made; otherwise its errno, or 0 if it is ignored.
+  std::optional<int> CarryOutOnCall(const Rule& rule, Platform& platform);
+
+  // Carries out the waiting that `rule` asks for, and returns the errno that
+  // follows, or 0. A hang lasts until Stop; where the simulator reports that it
+  // can never end, the errno is EDEADLK.
   int Stall(const Rule& rule, Platform& platform);
 
-  // When `moment` is or will be, once the rule that it names has fired.
-  std::optional<absl::Duration> TimeOf(const Moment& moment) const;
+  bool HasPassed(const Moment& moment) const;
 
   // Log what happened elsewhere: in another process, or on a timer. A firing
   // marks its rule's moment. The observer is told, but not the trace.
@@ -138,7 +146,7 @@ class Injector {
 
   std::unique_ptr<Impl> impl_;
   uint32_t stages_ = 0;
-  uint64_t verbs_ = 0;
+  internal::VerbSet verbs_;
 };
 
 }  // namespace faultline::faults

@@ -6,7 +6,7 @@
 
 #include "faults/inject/injecting_verbs.h"
 #include "faults/inject/injector.h"
-#include "faults/inject/object_book.h"
+#include "faults/inject/object_notes.h"
 #include "transport/platform/platform.h"
 #include "transport/verbs/verbs.h"
 
@@ -19,10 +19,10 @@ struct LayerState {
   const LayerOptions options;
   const Party party;
 
-  // Guards the book and whatever the parts keep. Never held across a call to
+  // Guards the objects and whatever the parts keep. Never held across a call to
   // any of the members above: they may block, or run another task.
   std::mutex mutex = {};
-  ObjectBook book = {};
+  LayerObjects objects = {};
 };
 
 }  // namespace faultline::faults

@@ -1,63 +1,14 @@
 #include "faults/inject/matching.h"
 
-#include <string>
-
 #include "absl/strings/numbers.h"
-#include "faults/plan/vocabulary.h"
 
 namespace faultline::faults {
-namespace {
-
-bool Admits(int wanted, int actual) {
-  return wanted == kAny || wanted == actual;
-}
-
-bool Admits(const std::string& wanted, absl::string_view actual) {
-  return wanted.empty() || wanted == actual;
-}
-
-bool AdmitsKind(const std::string& wanted, absl::string_view actual) {
-  if (wanted.empty()) return actual != kUnsignaled;
-  return wanted == actual ||
-         (wanted == "data" && (actual == "request" || actual == "response"));
-}
-
-bool AdmitsOpcode(int wanted, const Occurrence& occurrence) {
-  return Admits(wanted, occurrence.opcode) ||
-         (wanted >= 0 && wanted < 32 &&
-          (occurrence.chain_opcodes >> wanted & 1) != 0);
-}
-
-}  // namespace
-
-bool Covers(Where rule, Where actual) {
-  if (rule.noun != actual.noun) return false;
-  if (rule.noun == Noun::kCmCall) return rule.cm_call == actual.cm_call;
-  return rule.noun != Noun::kVerb || rule.verb == actual.verb ||
-         rule.verb == InfoOf(actual.verb).family;
-}
 
 bool SelectsParty(const Selectors& select, const PartyName& party) {
-  if (!Admits(select.host, party.host)) return false;
+  if (!select.host.empty() && select.host != party.host) return false;
   int number = 0;
-  return Admits(select.process, party.program) ||
+  return select.process.empty() || select.process == party.program ||
          (absl::SimpleAtoi(select.process, &number) && number == party.process);
-}
-
-bool Selects(const Selectors& select, const Occurrence& occurrence) {
-  return Admits(select.to, occurrence.to) &&
-         Admits(select.queue, occurrence.queue) &&
-         AdmitsOpcode(select.opcode, occurrence) &&
-         AdmitsKind(select.kind, occurrence.kind) &&
-         Admits(select.type, occurrence.type) &&
-         Admits(select.name, occurrence.name) &&
-         Admits(select.dev, occurrence.dev) &&
-         Admits(select.port, occurrence.port) &&
-         Admits(select.peer, occurrence.peer) &&
-         Admits(select.qp, occurrence.qp) && Admits(select.cq, occurrence.cq) &&
-         Admits(select.mr, occurrence.mr) &&
-         Admits(select.from, occurrence.from) &&
-         Admits(select.state, occurrence.state);
 }
 
 bool IsDue(const Schedule& schedule, uint64_t match, uint64_t stream) {

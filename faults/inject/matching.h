@@ -1,4 +1,4 @@
-// What selectors and schedules mean.
+// Which parties a rule counts in, and which of its matches it hits.
 #ifndef FAULTLINE_FAULTS_INJECT_MATCHING_H_
 #define FAULTLINE_FAULTS_INJECT_MATCHING_H_
 
@@ -6,19 +6,12 @@
 
 #include "absl/strings/string_view.h"
 #include "faults/inject/injector.h"
-#include "faults/inject/occurrence.h"
 #include "faults/plan/plan.h"
 
 namespace faultline::faults {
 
-// Whether a rule about `rule` is about `actual`.
-bool Covers(Where rule, Where actual);
-
 // By host= and process=.
 bool SelectsParty(const Selectors& select, const PartyName& party);
-
-// By every other selector but after=.
-bool Selects(const Selectors& select, const Occurrence& occurrence);
 
 // A chance depends on `stream` and `match` alone, so that one rule's draws
 // disturb neither another's nor the simulator's.

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "absl/strings/str_cat.h"
-#include "faults/inject/matching.h"
+#include "faults/plan/selectors.h"
 
 namespace faultline::faults {
 namespace {

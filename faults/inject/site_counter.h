@@ -8,7 +8,7 @@
 
 #include "faults/inject/fault_log.h"
 #include "faults/inject/injector.h"
-#include "faults/inject/occurrence.h"
+#include "faults/plan/selectors.h"
 
 namespace faultline::faults {
 

@@ -68,7 +68,7 @@ TEST_F(Threads, CountEveryMatchOnce) {
   Start("destroy_cq every=4 -> EBUSY\ncompletion every=5 -> corrupt=byte_len");
   std::atomic<int> destroys = 0;
   std::atomic<int> refusals = 0;
-  std::atomic<int> lies = 0;
+  std::atomic<int> corrupted = 0;
   std::vector<std::thread> threads(4);
   for (std::thread& thread : threads) {
     thread = std::thread([&] {
@@ -76,15 +76,15 @@ TEST_F(Threads, CountEveryMatchOnce) {
         ibv_cq* cq = NewCq();
         ibv_wc wc;
         EXPECT_EQ(verbs_->PollCq(cq, 1, &wc), 1);
-        if (wc.byte_len != 0) ++lies;
+        if (wc.byte_len != 0) ++corrupted;
         for (++destroys; verbs_->DestroyCq(cq) == EBUSY; ++destroys) ++refusals;
       }
     });
   }
   for (std::thread& thread : threads) thread.join();
-  EXPECT_EQ(lies, 200);
+  EXPECT_EQ(corrupted, 200);
   EXPECT_EQ(refusals, destroys / 4);
-  EXPECT_EQ(firings_, lies + refusals);
+  EXPECT_EQ(firings_, corrupted + refusals);
 }
 
 TEST_F(Threads, AHungCallBlocksNoOtherAndEndsWhenFaultsStop) {

@@ -43,6 +43,7 @@ cc_library(
         ":lines",
         "//faults/plan",
         "//transport/verbs",
+        "//transport/verbs:traits",
         "@com_google_absl//absl/functional:function_ref",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",

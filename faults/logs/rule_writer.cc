@@ -10,9 +10,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
+#include "faults/plan/actions.h"
 #include "faults/plan/errnos.h"
-#include "faults/plan/vocabulary.h"
 #include "transport/verbs/names.h"
+#include "transport/verbs/verb_traits.h"
 
 namespace faultline::faults {
 namespace {
@@ -52,7 +53,8 @@ bool IsBelievable(Where call, int error) {
   if (IsOneOf(call, {Verb::kOpenDevice, Verb::kGetDeviceList})) {
     return error == ENOENT;
   }
-  return error == EAGAIN && !IsDestroy(call.verb) && call.verb != Verb::kPollCq;
+  return error == EAGAIN && !internal::IsDestroy(call.verb) &&
+         call.verb != Verb::kPollCq;
 }
 
 // Only the side that sent a request can be told these.
@@ -124,7 +126,7 @@ bool RuleWriter::Injects(Action action) const {
 
 bool RuleWriter::WriteCall(const LoggedFailure& failure, Rule& rule) const {
   const Where call = *failure.call;
-  if (!InfoOf(Action::kErrno).applies(call) ||
+  if (!CanFail(call) ||
       (failure.error == EAGAIN &&
        IsOneOf(call, {Verb::kGetCqEvent, Verb::kGetAsyncEvent}))) {
     return false;
@@ -182,12 +184,9 @@ bool RuleWriter::WriteCompletion(const LoggedFailure& failure,
 }
 
 bool RuleWriter::WriteEvent(const LoggedFailure& failure, Rule& rule) {
-  Action action = Action::kPass;
-  if (failure.event == IBV_EVENT_PORT_ERR) action = Action::kPortDown;
-  if (failure.event == IBV_EVENT_GID_CHANGE) action = Action::kGidChange;
-  if (failure.event == IBV_EVENT_DEVICE_FATAL) action = Action::kDeviceFatal;
-  if (failure.event == IBV_EVENT_PORT_ACTIVE && Injects(Action::kPortDown)) {
-    action = Action::kPortUp;
+  Action action = ActionThatRaises(failure.event).value_or(Action::kPass);
+  if (action == Action::kPortUp && !Injects(Action::kPortDown)) {
+    action = Action::kPass;
   }
   if (action == Action::kPass) {
     rule.where = Noun::kEvent;

@@ -15,12 +15,6 @@ absl::Span<const int> ErrnosOf(Where call);
 // likeliest first. `opcode` is an ibv_wc_opcode, or kAny.
 absl::Span<const int> StatusesOf(int queue, int opcode);
 
-// Whether `verb` ends an object's life, and so can fail with it `gone`.
-bool IsDestroy(Verb verb);
-
-// Whether `verb` posts a chain that can stop half way, and so takes `accept=`.
-bool IsPost(Verb verb);
-
 }  // namespace faultline::faults
 
 #endif  // FAULTLINE_FAULTS_PLAN_ERRNOS_H_

@@ -4,13 +4,17 @@
 #include <charconv>
 #include <cstdint>
 #include <string>
+#include <type_traits>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/string_view.h"
+#include "faults/plan/actions.h"
+#include "faults/plan/selectors.h"
 #include "faults/plan/vocabulary.h"
 #include "faults/plan/words.h"
 #include "transport/verbs/names.h"
@@ -66,13 +70,38 @@ std::string FormatSchedule(const Schedule& schedule) {
   return text;
 }
 
-std::string FormatFailure(const Effect& effect) {
-  std::string text = effect.error != 0 ? kErrnoNames.Name(effect.error) : "";
-  if (effect.gone) AppendWord(text, "gone");
-  if (effect.accept != 0) {
-    AppendWord(text, absl::StrCat("accept=", effect.accept));
+template <typename Field>
+std::string FormatValue(const Field& value, const NumberSyntax& syntax) {
+  if constexpr (std::is_same_v<Field, absl::Duration>) {
+    return FormatTime(value);
+  } else if constexpr (std::is_same_v<Field, Moment>) {
+    return FormatMoment(value);
+  } else if constexpr (std::is_same_v<Field, std::string>) {
+    return QuoteWord(value);
+  } else {
+    const auto number = static_cast<int64_t>(value);
+    if (syntax.hex) return absl::StrCat("0x", absl::Hex(number));
+    return syntax.names != nullptr
+               ? syntax.names->Name(static_cast<int>(number))
+               : absl::StrCat(number);
   }
-  return text;
+}
+
+void AppendOperand(std::string& text, const Operand& operand,
+                   const std::string& value) {
+  switch (operand.form) {
+    case Operand::kAttached:
+      return absl::StrAppend(&text, value);
+    case Operand::kWord:
+    case Operand::kErrno:
+      return AppendWord(text, value);
+    case Operand::kKeyword:
+      return AppendWord(text, absl::StrCat(operand.key, " ", value));
+    case Operand::kOption:
+      return AppendWord(text, absl::StrCat(operand.key, "=", value));
+    case Operand::kFlag:
+      return AppendWord(text, operand.key);
+  }
 }
 
 // As many lines as it takes. An empty list means what a single 0 does.
@@ -117,16 +146,11 @@ std::string FormatWhere(Where where) {
 std::string FormatSelectors(Where where, const Selectors& select) {
   std::string text;
   for (const SelectorInfo& selector : AllSelectors()) {
-    std::string value;
-    if (selector.text != nullptr) {
-      if ((select.*selector.text).empty()) continue;
-      value = QuoteWord(select.*selector.text);
-    } else {
-      const int number = select.*selector.number;
-      if (number == kAny) continue;
-      const NameTable* names = selector.names(where);
-      value = names != nullptr ? names->Name(number) : absl::StrCat(number);
-    }
+    if (!selector.IsGiven(select)) continue;
+    const std::string value =
+        selector.text != nullptr
+            ? QuoteWord(select.*selector.text)
+            : FormatValue(select.*selector.number, selector.syntax(where));
     AppendWord(text, absl::StrCat(selector.key, "=", value));
   }
   if (select.after) AppendWord(text, "after=" + FormatMoment(*select.after));
@@ -134,39 +158,15 @@ std::string FormatSelectors(Where where, const Selectors& select) {
 }
 
 std::string FormatEffect(const Effect& effect) {
-  std::string text(InfoOf(effect.action).word);
-  switch (effect.action) {
-    case Action::kErrno:
-      return FormatFailure(effect);
-    case Action::kDelay:
-      AppendWord(text, FormatTime(effect.delay));
-      AppendWord(text, FormatFailure(effect));
-      break;
-    case Action::kStatus:
-      text += kWcStatusNames.Name(effect.status);
-      if (effect.vendor_err != 0) {
-        absl::StrAppend(&text, " vendor_err=0x", absl::Hex(effect.vendor_err));
-      }
-      break;
-    case Action::kCorrupt:
-      text += kWcFieldNames.Name(static_cast<int>(effect.field));
-      if (effect.lie == Lie::kWild) text += " wild";
-      break;
-    case Action::kHold:
-      absl::StrAppend(&text, " until ", FormatMoment(effect.until));
-      break;
-    case Action::kBecome:
-      AppendWord(text, kCmEventNames.Name(effect.type));
-      break;
-    case Action::kGidChange:
-      if (effect.index != kAny) absl::StrAppend(&text, " index=", effect.index);
-      break;
-    case Action::kPartition:
-    case Action::kHeal:
-      AppendWord(text, QuoteWord(effect.peer));
-      break;
-    default:
-      break;
+  const ActionInfo& info = InfoOf(effect.action);
+  const Effect defaults;
+  std::string text(info.word);
+  for (const Operand& operand : info.operands) {
+    const auto append = [&](auto field) {
+      if (operand.is_optional() && effect.*field == defaults.*field) return;
+      AppendOperand(text, operand, FormatValue(effect.*field, operand.syntax));
+    };
+    std::visit(append, operand.field);
   }
   return text;
 }

@@ -8,8 +8,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "faults/plan/flaws.h"
 #include "faults/plan/rule_parser.h"
+#include "faults/plan/validate.h"
 #include "faults/plan/words.h"
 #include "text/decoder.h"
 #include "text/input_file.h"
@@ -20,9 +20,9 @@ namespace {
 constexpr absl::string_view kFlagSource = "--fault";
 
 absl::Status Located(absl::string_view source, int line,
-                     const Mistake& mistake) {
-  return absl::InvalidArgumentError(absl::StrCat(
-      source, ":", line, ":", mistake.column, ": ", mistake.cause));
+                     const ParseError& error) {
+  return absl::InvalidArgumentError(
+      absl::StrCat(source, ":", line, ":", error.column, ": ", error.cause));
 }
 
 // Removes the first line of `text`, whichever way it ends, and returns it.
@@ -56,17 +56,17 @@ class PlanReader {
       return Located(source, 1, {1, std::string(decoded.status().message())});
     }
     for (int line = first_line; !text.empty(); ++line) {
-      if (const auto mistake = ReadLine(TakeLine(text), source, line)) {
-        return Located(source, line, *mistake);
+      if (const auto error = ReadLine(TakeLine(text), source, line)) {
+        return Located(source, line, *error);
       }
     }
     return absl::OkStatus();
   }
 
   absl::StatusOr<Plan> Finish() && {
-    if (const std::optional<Flaw> flaw = FindMomentFlaw(plan_.rules)) {
-      const Origin& origin = origins_[flaw->rule];
-      return Located(origin.source, origin.line, origin.parts.Locate(*flaw));
+    if (const std::optional<RuleError> error = ValidateMoments(plan_.rules)) {
+      const Origin& origin = origins_[error->rule];
+      return Located(origin.source, origin.line, origin.parts.Locate(*error));
     }
     return std::move(plan_);
   }
@@ -78,10 +78,10 @@ class PlanReader {
     PartColumns parts;
   };
 
-  std::optional<Mistake> ReadLine(absl::string_view text,
-                                  absl::string_view source, int line) {
+  std::optional<ParseError> ReadLine(absl::string_view text,
+                                     absl::string_view source, int line) {
     const WordList list = SplitWords(text);
-    if (list.mistake || list.words.empty()) return list.mistake;
+    if (list.error || list.words.empty()) return list.error;
     const Word& first = list.words.front();
     if (first.Is("set")) return ReadSettings(list);
     if (first.Is("choices")) return ReadChoices(list);
@@ -89,7 +89,7 @@ class PlanReader {
          {"faultline-plan", "seed", "device"}) {
       if (!absl::EqualsIgnoreCase(first.text, keyword)) continue;
       if (first.value || list.words.size() != 2 || list.words[1].value) {
-        return Mistake{
+        return ParseError{
             list.words.size() > 2 ? list.words[2].column : first.column,
             absl::StrCat("write '", keyword, "', a space and one value")};
       }
@@ -98,59 +98,60 @@ class PlanReader {
       return ReadVersion(list.words[1]);
     }
     ParsedRule parsed = ParseRuleWords(list);
-    if (parsed.mistake) return parsed.mistake;
+    if (parsed.error) return parsed.error;
     if (source != kFlagSource) parsed.rule.line = line;
     plan_.rules.push_back(std::move(parsed.rule));
     origins_.push_back({source, line, std::move(parsed.parts)});
     return std::nullopt;
   }
 
-  static std::optional<Mistake> ReadVersion(const Word& word) {
+  static std::optional<ParseError> ReadVersion(const Word& word) {
     const std::optional<uint64_t> version = ParseNumber(word.text);
     if (!version || *version == 0) {
-      return Mistake{word.column,
-                     absl::StrCat("expected a version, such as ", kPlanVersion,
-                                  ", not ", Shown(word.text))};
+      return ParseError{word.column,
+                        absl::StrCat("expected a version, such as ",
+                                     kPlanVersion, ", not ", Shown(word.text))};
     }
     if (*version <= kPlanVersion) return std::nullopt;
-    return Mistake{
+    return ParseError{
         word.column,
         absl::StrCat("this plan is in format version ", *version,
                      ", but this Faultline reads only up to version ",
                      kPlanVersion, "; use a newer release")};
   }
 
-  std::optional<Mistake> ReadSeed(const Word& word) {
+  std::optional<ParseError> ReadSeed(const Word& word) {
     const std::optional<uint64_t> seed = ParseNumber(word.text);
     if (!seed) {
-      return Mistake{word.column, "a seed is a whole number below 2^64, not " +
-                                      Shown(word.text)};
+      return ParseError{
+          word.column,
+          "a seed is a whole number below 2^64, not " + Shown(word.text)};
     }
     if (plan_.seed && plan_.seed != seed) {
-      return Mistake{word.column,
-                     absl::StrCat("the seed is already ", *plan_.seed)};
+      return ParseError{word.column,
+                        absl::StrCat("the seed is already ", *plan_.seed)};
     }
     plan_.seed = seed;
     return std::nullopt;
   }
 
-  std::optional<Mistake> ReadDevice(const Word& word) {
+  std::optional<ParseError> ReadDevice(const Word& word) {
     std::string device = word.text;
     if (options_.check_device) {
       const absl::Status status = options_.check_device(device);
       if (!status.ok()) {
-        return Mistake{word.column, std::string(status.message())};
+        return ParseError{word.column, std::string(status.message())};
       }
     }
     if (!plan_.device.empty() && plan_.device != device) {
-      return Mistake{word.column,
-                     "the device is already " + Shown(plan_.device)};
+      return ParseError{word.column,
+                        "the device is already " + Shown(plan_.device)};
     }
     plan_.device = std::move(device);
     return std::nullopt;
   }
 
-  std::optional<Mistake> ReadChoices(const WordList& list) {
+  std::optional<ParseError> ReadChoices(const WordList& list) {
     auto words = absl::MakeSpan(list.words).subspan(1);
     std::string host;
     if (!words.empty() && words.front().value &&
@@ -159,16 +160,16 @@ class PlanReader {
       words.remove_prefix(1);
     }
     if (words.empty()) {
-      return Mistake{list.end_column, "expected numbers, such as 3 0 1"};
+      return ParseError{list.end_column, "expected numbers, such as 3 0 1"};
     }
     for (const Word& word : words) {
       if (word.value) {
-        return Mistake{word.column,
-                       "write 'choices', perhaps host=H, and then numbers"};
+        return ParseError{word.column,
+                          "write 'choices', perhaps host=H, and then numbers"};
       }
       const std::optional<uint64_t> value = ParseNumber(word.text);
       if (!value || *value > UINT32_MAX) {
-        return Mistake{
+        return ParseError{
             word.column,
             "a choice is a whole number below 2^32, not " + Shown(word.text)};
       }
@@ -177,13 +178,13 @@ class PlanReader {
     return std::nullopt;
   }
 
-  std::optional<Mistake> ReadSettings(const WordList& list) {
+  std::optional<ParseError> ReadSettings(const WordList& list) {
     Setting scope;
     std::vector<const Word*> assignments;
     for (const Word& word : absl::MakeSpan(list.words).subspan(1)) {
       if (!word.value) {
-        return Mistake{word.column,
-                       "expected KEY=VALUE, not " + Shown(word.text)};
+        return ParseError{word.column,
+                          "expected KEY=VALUE, not " + Shown(word.text)};
       }
       const std::string key = absl::AsciiStrToLower(word.text);
       if (key != "host" && key != "dev") {
@@ -192,13 +193,13 @@ class PlanReader {
       }
       std::string& narrowed = key == "host" ? scope.host : scope.dev;
       if (!narrowed.empty()) {
-        return Mistake{word.column, Shown(key + "=") + " is given twice"};
+        return ParseError{word.column, Shown(key + "=") + " is given twice"};
       }
       narrowed = *word.value;
     }
     if (assignments.empty()) {
-      return Mistake{list.end_column,
-                     "expected a setting, such as memlock=64MiB"};
+      return ParseError{list.end_column,
+                        "expected a setting, such as memlock=64MiB"};
     }
     for (const Word* word : assignments) {
       Setting setting{scope.host, scope.dev, absl::AsciiStrToLower(word->text),
@@ -207,7 +208,7 @@ class PlanReader {
                                       ? options_.check_setting(setting)
                                       : absl::OkStatus();
       if (!status.ok()) {
-        return Mistake{
+        return ParseError{
             absl::IsNotFound(status) ? word->column : word->value_column,
             std::string(status.message())};
       }
@@ -234,10 +235,10 @@ absl::StatusOr<Plan> ParsePlan(absl::string_view text, absl::string_view source,
 
 absl::StatusOr<Rule> ParseRule(absl::string_view text) {
   const WordList list = SplitWords(text);
-  if (list.mistake) return Located("rule", 1, *list.mistake);
+  if (list.error) return Located("rule", 1, *list.error);
   if (list.words.empty()) return Located("rule", 1, {1, "expected a rule"});
   ParsedRule parsed = ParseRuleWords(list);
-  if (parsed.mistake) return Located("rule", 1, *parsed.mistake);
+  if (parsed.error) return Located("rule", 1, *parsed.error);
   return std::move(parsed.rule);
 }
 

@@ -4,25 +4,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
-#include "faults/plan/flaws.h"
+#include "faults/plan/actions.h"
 #include "faults/plan/format.h"
+#include "faults/plan/validate.h"
 #include "faults/plan/vocabulary.h"
 
 namespace faultline::faults {
 namespace {
-
-FaultStage CompletionStage(const Rule& rule, Target target) {
-  if (rule.expect || target == Target::kHardware) return FaultStage::kPoll;
-  switch (rule.effect.action) {
-    case Action::kStatus:
-      return FaultStage::kExecution;
-    case Action::kDelay:
-    case Action::kHold:
-      return FaultStage::kLanding;
-    default:
-      return FaultStage::kPoll;
-  }
-}
 
 // Why `rule` cannot work on `target`; empty if it can.
 absl::string_view Obstacle(const Rule& rule, Target target) {
@@ -67,13 +55,16 @@ absl::Status Refusal(const Rule& rule, absl::string_view cause) {
 
 }  // namespace
 
-FaultStage StageOf(const Rule& rule, Target target) {
-  switch (rule.where.noun) {
+FaultStage StageOf(Where where, Action action) {
+  switch (where.noun) {
     case Noun::kVerb:
     case Noun::kCmCall:
       return FaultStage::kCall;
     case Noun::kCompletion:
-      return CompletionStage(rule, target);
+      for (const auto stage : {FaultStage::kExecution, FaultStage::kLanding}) {
+        if (InfoOf(action).UseAt(stage) != nullptr) return stage;
+      }
+      return FaultStage::kPoll;
     case Noun::kEvent:
       return FaultStage::kEvent;
     case Noun::kCmEvent:
@@ -92,8 +83,10 @@ FaultStage StageOf(const Rule& rule, Target target) {
   return FaultStage::kTime;
 }
 
-bool IsClientRule(const Rule& rule) {
-  return IsClientStage(StageOf(rule, Target::kRunner));
+FaultStage StageOf(const Rule& rule, Target target) {
+  const bool polled = rule.where.noun == Noun::kCompletion &&
+                      (rule.expect || target == Target::kHardware);
+  return polled ? FaultStage::kPoll : StageOf(rule.where, rule.effect.action);
 }
 
 absl::Status CheckPlan(const Plan& plan, Target target) {
@@ -110,14 +103,14 @@ absl::Status CheckPlan(const Plan& plan, Target target) {
         target == Target::kRunner ? "under `faultline run`" : "on hardware"));
   }
   for (const Rule& rule : plan.rules) {
-    if (const std::optional<Flaw> flaw = FindFlaw(rule)) {
-      return Refusal(rule, flaw->cause);
+    if (const std::optional<RuleError> error = ValidateRule(rule)) {
+      return Refusal(rule, error->cause);
     }
     const absl::string_view obstacle = Obstacle(rule, target);
     if (!obstacle.empty()) return Refusal(rule, obstacle);
   }
-  if (const std::optional<Flaw> flaw = FindMomentFlaw(plan.rules)) {
-    return Refusal(plan.rules[flaw->rule], flaw->cause);
+  if (const std::optional<RuleError> error = ValidateMoments(plan.rules)) {
+    return Refusal(plan.rules[error->rule], error->cause);
   }
   return absl::OkStatus();
 }

@@ -33,13 +33,13 @@ enum class FaultStage : uint8_t {
   kTime,  // at
 };
 
+// On a simulator.
+FaultStage StageOf(Where where, Action action);
 FaultStage StageOf(const Rule& rule, Target target);
 
-// Under `faultline run`, whether each client process applies the rule; if not,
-// the runner does. Both are given the whole plan and skip the other's rules, so
-// that a rule has the same index everywhere.
-bool IsClientRule(const Rule& rule);
-
+// Under `faultline run`, whether each client process applies a stage's rules;
+// if not, the runner does. Both are given the whole plan and skip the other's
+// rules, so that a rule has the same index everywhere.
 constexpr bool IsClientStage(FaultStage stage) {
   return stage == FaultStage::kCall || stage == FaultStage::kPoll;
 }

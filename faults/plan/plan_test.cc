@@ -4,19 +4,23 @@
 #include <cstdint>
 #include <fstream>
 #include <random>
+#include <set>
 #include <sstream>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "faults/plan/actions.h"
 #include "faults/plan/errnos.h"
-#include "faults/plan/flaws.h"
 #include "faults/plan/format.h"
 #include "faults/plan/parse.h"
 #include "faults/plan/placement.h"
+#include "faults/plan/selectors.h"
+#include "faults/plan/validate.h"
 #include "faults/plan/vocabulary.h"
 #include "gtest/gtest.h"
 
@@ -93,7 +97,7 @@ TEST(Plan, AMistakeGetsItsPlaceAndCause) {
        "p:1:14: expected a selector such as nth=1, or '->'"},
       {"reg_mr nth=1 => EIO", "p:1:14: write '->', not '=>'"},
       {"reg_mr nth= -> EIO", "p:1:13: 'nth=' needs a value"},
-      {"reg_mr ->", "p:1:10: expected an effect: pass, an errno, hang, delay"},
+      {"reg_mr ->", "p:1:10: expected an effect: pass, an errno, delay, hang"},
       {"reg_mr -> 0", "p:1:11: expected a whole number from 1 to 4095"},
       {"reg_mr -> drop", "p:1:11: reg_mr cannot take 'drop'"},
       {"reg_mr -> ignore", "p:1:11: reg_mr cannot take 'ignore'"},
@@ -187,16 +191,32 @@ TEST(Plan, ARuleIsRefusedWhereItCannotWork) {
   EXPECT_EQ(works("point -> fail"), "sh");
   EXPECT_EQ(works("rdma_connect -> EIO"), "r");
   EXPECT_EQ(works("reg_mr process=2 -> EIO"), "rh");
-  EXPECT_TRUE(IsClientRule(*ParseRule("completion -> drop")));
-  EXPECT_FALSE(IsClientRule(*ParseRule("completion -> status=12")));
+  const auto in_client = [](absl::string_view text) {
+    return IsClientStage(StageOf(*ParseRule(text), Target::kRunner));
+  };
+  EXPECT_TRUE(in_client("completion -> drop"));
+  EXPECT_FALSE(in_client("completion -> status=12"));
 }
 
-TEST(Plan, EveryVerbThatCanFailHasErrnos) {
-  for (const VerbInfo& info : kAllVerbs) {
-    const bool can_fail = info.convention != FailureConvention::kNever &&
-                          info.verb != Verb::kGetDeviceName;
-    EXPECT_EQ(!ErrnosOf(info.verb).empty(), can_fail) << info.name;
-  }
+TEST(Plan, AnExtendedFormHasTheErrnosOfItsFamily) {
+  EXPECT_EQ(ErrnosOf(Verb::kRegDmabufMr), ErrnosOf(Verb::kRegMr));
+  ASSERT_FALSE(ErrnosOf(Verb::kRegMr).empty());
+  EXPECT_EQ(ErrnosOf(Verb::kRegMr).front(), ENOMEM);
+}
+
+TEST(Plan, AnEffectBuiltInCodeIsHeldToWhatTheParserAccepts) {
+  const auto refusal = [](Where where, Effect effect) {
+    const Plan plan = {.rules = {{.where = where, .effect = effect}}};
+    const std::string text = CheckPlan(plan, Target::kSimulator).ToString();
+    return text == "OK" ? text : text.substr(text.rfind(": ") + 2);
+  };
+  EXPECT_EQ(
+      refusal(Noun::kCompletion, {.action = Action::kStatus, .status = 99}),
+      "there is no status 99");
+  EXPECT_EQ(refusal(Noun::kAt, {.action = Action::kGidChange, .index = -2}),
+            "there is no index -2");
+  EXPECT_EQ(refusal(Noun::kAt, {.action = Action::kHeal}),
+            "heal needs the name of a host");
 }
 
 // Arbitrary plans. Only the engine's raw output is used, which is the same
@@ -242,7 +262,7 @@ class Generator {
     if (rule.where.noun != Noun::kAt) rule.schedule = schedules[Below(6)];
     do {
       rule.effect = AnyEffect();
-    } while (!InfoOf(rule.effect.action).applies(rule.where));
+    } while (!InfoOf(rule.effect.action).AppliesTo(rule.where));
     return rule;
   }
 
@@ -253,13 +273,13 @@ class Generator {
   }
 
   void Select(const SelectorInfo& selector, Rule& rule) {
-    const NameTable* names = selector.names(rule.where);
     if (selector.text == &Selectors::kind) {
       const auto kinds = KindsOf(rule.where.noun);
       rule.select.kind = std::string(kinds[Below(kinds.size())]);
     } else if (selector.text != nullptr) {
       rule.select.*selector.text = Text();
     } else {
+      const NameTable* names = selector.syntax(rule.where).names;
       rule.select.*selector.number =
           names != nullptr
               ? names->entries()[Below(names->entries().size())].value
@@ -267,36 +287,28 @@ class Generator {
     }
   }
 
+  void Draw(const Operand&, absl::Duration& field) { field = Time(); }
+  void Draw(const Operand&, Moment& field) { field.offset = Time(); }
+  void Draw(const Operand&, std::string& field) { field = Text(); }
+  template <typename Number>
+  void Draw(const Operand& operand, Number& field) {
+    const NumberSyntax& syntax = operand.syntax;
+    int64_t number = 1;
+    if (syntax.most > syntax.least) {
+      number = syntax.least + Below(syntax.most - syntax.least + 1);
+    } else if (syntax.names != nullptr) {
+      number =
+          syntax.names->entries()[Below(syntax.names->entries().size())].value;
+    }
+    field = static_cast<Number>(number);
+  }
+
   Effect AnyEffect() {
-    Effect effect = {.action = AllActions()[Below(AllActions().size())].action};
-    const auto small = [&] { return static_cast<int>(1 + Below(200)); };
-    switch (effect.action) {
-      case Action::kErrno:
-        effect.error = small();
-        effect.gone = Below(4) == 0;
-        if (Below(4) == 0) effect.accept = small();
-        break;
-      case Action::kDelay:
-        effect.delay = Time();
-        if (Below(2) == 0) effect.error = small();
-        break;
-      case Action::kStatus:
-        effect.status = small() % 24;
-        effect.vendor_err = static_cast<uint32_t>(engine_());
-        break;
-      case Action::kCorrupt:
-        effect.field = static_cast<WcField>(Below(6));
-        effect.lie = static_cast<Lie>(Below(2));
-        break;
-      case Action::kHold:
-        effect.until.offset = Time();
-        break;
-      case Action::kPartition:
-      case Action::kHeal:
-        effect.peer = Text();
-        break;
-      default:
-        break;
+    Effect effect = {.action = kActions[Below(std::size(kActions))].action};
+    for (const Operand& operand : InfoOf(effect.action).operands) {
+      if (operand.is_optional() && Below(3) == 0) continue;
+      std::visit([&](auto field) { Draw(operand, effect.*field); },
+                 operand.field);
     }
     return effect;
   }
@@ -306,6 +318,7 @@ class Generator {
 
 TEST(PlanProperty, WhatIsPrintedIsReadBackEqual) {
   size_t rules = 0;
+  std::set<Action> actions;
   for (uint64_t seed = 1; seed <= 150; ++seed) {
     Generator generator(seed);
     Plan plan = {.seed = ~seed, .device = generator.Text()};
@@ -313,14 +326,16 @@ TEST(PlanProperty, WhatIsPrintedIsReadBackEqual) {
     plan.settings.push_back({generator.Text(), "", "key", generator.Text()});
     for (int i = 0; i < 20; ++i) {
       Rule rule = generator.AnyRule();
-      if (!FindFlaw(rule)) plan.rules.push_back(std::move(rule));
+      if (!ValidateRule(rule)) plan.rules.push_back(std::move(rule));
     }
     rules += plan.rules.size();
+    for (const Rule& rule : plan.rules) actions.insert(rule.effect.action);
     const absl::StatusOr<Plan> read = ParsePlan(FormatPlan(plan));
     ASSERT_TRUE(read.ok()) << read.status() << "\n" << FormatPlan(plan);
     ASSERT_TRUE(*read == plan) << FormatPlan(plan) << FormatPlan(*read);
   }
   EXPECT_GT(rules, 1500);
+  EXPECT_EQ(actions.size(), std::size(kActions));
 }
 
 TEST(PlanProperty, DamagedTextIsRefusedWithAPlaceOrHasACanonicalForm) {

@@ -1,17 +1,21 @@
 #include "faults/plan/rule_parser.h"
 
+#include <algorithm>
 #include <charconv>
-#include <climits>
 #include <cstdint>
 #include <system_error>
+#include <type_traits>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "faults/plan/actions.h"
 #include "faults/plan/format.h"
+#include "faults/plan/selectors.h"
 #include "faults/plan/vocabulary.h"
 #include "transport/verbs/names.h"
 
@@ -41,7 +45,7 @@ absl::string_view WithoutPrefix(absl::string_view text) {
   return text;
 }
 
-// After the first mistake, the line looks empty and values are arbitrary.
+// After the first error, the line looks empty and values are arbitrary.
 class RuleParser {
  public:
   explicit RuleParser(const WordList& line)
@@ -58,14 +62,15 @@ class RuleParser {
     }
     rule_.optional = TakeIf("optional");
     if (More()) RefuseExtraWord(Peek());
-    if (!mistake_) {
-      if (const auto flaw = FindFlaw(rule_)) mistake_ = parts_.Locate(*flaw);
+    if (!error_) {
+      if (const auto error = ValidateRule(rule_))
+        error_ = parts_.Locate(*error);
     }
-    return {std::move(rule_), std::move(parts_), std::move(mistake_)};
+    return {std::move(rule_), std::move(parts_), std::move(error_)};
   }
 
  private:
-  bool More() const { return !mistake_ && !words_.empty(); }
+  bool More() const { return !error_ && !words_.empty(); }
   const Word& Peek() const { return words_.front(); }
   int Column() const { return words_.empty() ? end_column_ : Peek().column; }
 
@@ -102,32 +107,23 @@ class RuleParser {
 
   template <typename... Pieces>
   void Fail(int column, const Pieces&... pieces) {
-    if (!mistake_) mistake_ = Mistake{column, absl::StrCat(pieces...)};
+    if (!error_) error_ = ParseError{column, absl::StrCat(pieces...)};
   }
 
-  uint64_t ReadNumber(Value value, uint64_t least, uint64_t most) {
+  int64_t ReadNumber(Value value, const NumberSyntax& syntax) {
     const std::optional<uint64_t> number = ParseNumber(value.text);
-    if (number && *number >= least && *number <= most) return *number;
-    Fail(value.column, "expected a whole number from ", least, " to ", most,
-         ", not ", Shown(value.text));
-    return least;
-  }
-
-  int ReadInt(Value value, int least, int most = INT_MAX) {
-    return static_cast<int>(ReadNumber(value, least, most));
-  }
-
-  int ReadName(Value value, absl::string_view what, const NameTable& names) {
-    if (const auto named = names.Parse(value.text)) return *named;
-    Fail(value.column,
-         UnknownWord(what, WithoutPrefix(value.text), NamesIn(names)));
-    return 0;
-  }
-
-  int ReadNameOrNumber(Value value, absl::string_view what,
-                       const NameTable& names, int least, int most) {
-    return ParseNumber(value.text) ? ReadInt(value, least, most)
-                                   : ReadName(value, what, names);
+    if (syntax.names != nullptr && (!number || syntax.most < syntax.least)) {
+      if (const auto named = syntax.names->Parse(value.text)) return *named;
+      Fail(value.column, UnknownWord(syntax.what, WithoutPrefix(value.text),
+                                     NamesIn(*syntax.names)));
+    } else if (number && std::cmp_greater_equal(*number, syntax.least) &&
+               std::cmp_less_equal(*number, syntax.most)) {
+      return static_cast<int64_t>(*number);
+    } else {
+      Fail(value.column, "expected a whole number from ", syntax.least, " to ",
+           syntax.most, ", not ", Shown(value.text));
+    }
+    return syntax.least;
   }
 
   absl::Duration ReadDuration(Value value) {
@@ -204,7 +200,7 @@ class RuleParser {
       if (selector.key == key) return ReadSelector(selector, word);
       valid.push_back(selector.key);
     }
-    if (key == "status" || key == "corrupt") {
+    if (std::ranges::count(kActions, key + "=", &ActionInfo::word) != 0) {
       return Fail(word.column, key, "= is an effect, so it needs '->' first");
     }
     Fail(word.column, UnknownWord("selector", word.text, valid));
@@ -212,9 +208,8 @@ class RuleParser {
 
   void ReadSelector(const SelectorInfo& selector, const Word& word) {
     const Value value = ValueOf(word);
-    const NameTable* names = selector.names(rule_.where);
     if (!selector.applies(rule_.where)) {
-      // Whatever the value, FindFlaw will refuse the key.
+      // Whatever the value, ValidateRule will refuse the key.
       if (selector.text != nullptr) rule_.select.*selector.text = "?";
       if (selector.number != nullptr) rule_.select.*selector.number = 0;
     } else if (selector.text == &Selectors::kind) {
@@ -222,16 +217,9 @@ class RuleParser {
       parts_.columns["kind"] = value.column;
     } else if (selector.text != nullptr) {
       rule_.select.*selector.text = std::string(value.text);
-    } else if (names == nullptr) {
-      rule_.select.*selector.number = ReadInt(value, 1);
-    } else if (selector.number == &Selectors::opcode ||
-               selector.number == &Selectors::type) {
-      // Newer providers have opcodes and events that have no name here.
-      rule_.select.*selector.number =
-          ReadNameOrNumber(value, selector.key, *names, 0, UINT8_MAX);
     } else {
-      rule_.select.*selector.number = ReadName(
-          value, selector.key == "queue" ? "queue" : "QP state", *names);
+      rule_.select.*selector.number =
+          static_cast<int>(ReadNumber(value, selector.syntax(rule_.where)));
     }
   }
 
@@ -247,7 +235,7 @@ class RuleParser {
     absl::string_view text = value.text;
     if (key == "every") return Schedule::Every(count(text));
     if (key == "p") {
-      double chance = -1;  // FindFlaw says what a chance is.
+      double chance = -1;  // ValidateRule says what a chance is.
       const char* end = text.data() + text.size();
       const bool whole = std::from_chars(text.data(), end, chance).ptr == end;
       return Schedule::Chance(whole && text.front() != '-' ? chance : -1);
@@ -266,25 +254,19 @@ class RuleParser {
     }
     const Word& word = Peek();
     const std::string spelling = word.text + (word.value ? "=" : "");
-    for (const ActionInfo& info : AllActions()) {
+    for (const ActionInfo& info : kActions) {
       if (!absl::EqualsIgnoreCase(info.word, spelling)) continue;
-      rule_.effect.action = info.action;
-      return ParseOperands(ValueOf(Take()));
+      return ParseOperands(info, ValueOf(Take()));
     }
-    if (AtErrno()) {
-      rule_.effect.action = Action::kErrno;
-      return ParseFailure();
-    }
+    if (AtErrno()) return ParseOperands(InfoOf(Action::kErrno), {});
     if (!word.value && kWcStatusNames.Parse(word.text)) {
       return Fail(word.column, "a completion's status is written ",
                   Shown("status=" + word.text));
     }
     std::vector<absl::string_view> valid;
-    if (InfoOf(Action::kErrno).applies(rule_.where)) {
-      valid = NamesIn(kErrnoNames);
-    }
-    for (const ActionInfo& info : AllActions()) {
-      if (info.applies(rule_.where) && !info.word.empty()) {
+    if (CanFail(rule_.where)) valid = NamesIn(kErrnoNames);
+    for (const ActionInfo& info : kActions) {
+      if (info.AppliesTo(rule_.where) && !info.word.empty()) {
         valid.push_back(info.word);
       }
     }
@@ -296,82 +278,77 @@ class RuleParser {
            (kErrnoNames.Parse(Peek().text) || ParseNumber(Peek().text));
   }
 
-  void ParseFailure() {
-    Mark("errno", Column());
-    Effect& effect = rule_.effect;
-    effect.error =
-        ReadNameOrNumber(ValueOf(Take()), "errno", kErrnoNames, 1, 4095);
-    effect.gone = TakeIf("gone");
-    if (const auto accept = TakeKey("accept")) {
-      effect.accept = ReadInt(*accept, 0);
+  // What follows the action's own word, whose value, if any, is `attached`.
+  void ParseOperands(const ActionInfo& info, Value attached) {
+    rule_.effect.action = info.action;
+    for (const Operand& operand : info.operands) {
+      if (operand.form == Operand::kErrno && !AtErrno()) {
+        if (!rule_.where.is_call()) return;
+        for (const auto& entry : kErrnoNames.entries()) {
+          may_follow_.emplace_back(entry.name);
+        }
+        return;
+      }
+      if (const std::optional<Value> value = TakeValue(operand, attached)) {
+        std::visit(
+            [&](auto field) { Read(*value, operand, rule_.effect.*field); },
+            operand.field);
+      }
     }
   }
 
-  // What follows the action's own word, whose value, if any, is `value`.
-  void ParseOperands(Value value) {
-    Effect& effect = rule_.effect;
-    switch (effect.action) {
-      case Action::kDelay:
-        effect.delay = ReadDuration(TakeOperand("a time, such as 'delay 2ms'"));
-        if (AtErrno()) ParseFailure();
-        break;
-      case Action::kStatus:
-        effect.status = ReadNameOrNumber(value, "status", kWcStatusNames, 0,
-                                         kWcStatusNames.entries().back().value);
-        if (const auto vendor = TakeKey("vendor_err")) {
-          effect.vendor_err =
-              static_cast<uint32_t>(ReadNumber(*vendor, 0, UINT32_MAX));
+  // Nothing if `operand` is optional and left out.
+  std::optional<Value> TakeValue(const Operand& operand, Value attached) {
+    switch (operand.form) {
+      case Operand::kAttached:
+        return attached;
+      case Operand::kOption:
+        may_follow_.push_back(absl::StrCat(operand.key, "="));
+        return TakeKey(operand.key);
+      case Operand::kFlag:
+        may_follow_.emplace_back(operand.key);
+        if (!operand.opposite.empty() && TakeIf(operand.opposite)) return {};
+        return TakeIf(operand.key) ? std::optional(Value{}) : std::nullopt;
+      case Operand::kKeyword:
+        if (!TakeIf(operand.key)) {
+          Fail(Column(), "expected '", operand.key, "' and ", operand.needs);
         }
         break;
-      case Action::kCorrupt:
-        effect.field =
-            static_cast<WcField>(ReadName(value, "field", kWcFieldNames));
-        if (!TakeIf("plausible") && TakeIf("wild")) effect.lie = Lie::kWild;
+      case Operand::kWord:
+      case Operand::kErrno:
         break;
-      case Action::kHold:
-        if (!TakeIf("until")) Fail(Column(), "expected 'hold until NAME'");
-        parts_.columns["until"] = Column();
-        effect.until = ReadMoment(TakeOperand("the name of a moment"));
-        break;
-      case Action::kBecome:
-        effect.type = ReadName(TakeOperand("an event, such as REJECTED"),
-                               "event", kCmEventNames);
-        break;
-      case Action::kGidChange:
-        if (const auto index = TakeKey("index")) {
-          effect.index = ReadInt(*index, 0, UINT16_MAX);
-        }
-        break;
-      case Action::kPartition:
-      case Action::kHeal:
-        effect.peer = std::string(TakeOperand("the name of a host").text);
-        break;
-      default:
-        break;
+    }
+    parts_.columns[std::string(operand.key)] = Column();
+    return TakeOperand(operand.needs);
+  }
+
+  template <typename Field>
+  void Read(Value value, const Operand& operand, Field& field) {
+    if constexpr (std::is_same_v<Field, absl::Duration>) {
+      field = ReadDuration(value);
+    } else if constexpr (std::is_same_v<Field, Moment>) {
+      field = ReadMoment(value);
+    } else if constexpr (std::is_same_v<Field, std::string>) {
+      field = std::string(value.text);
+    } else {
+      field = static_cast<Field>(operand.form == Operand::kFlag
+                                     ? 1
+                                     : ReadNumber(value, operand.syntax));
     }
   }
 
   void RefuseExtraWord(const Word& word) {
-    std::vector<absl::string_view> valid = {"optional"};
-    const Effect& effect = rule_.effect;
-    if (effect.error != 0) {
-      valid.insert(valid.end(), {"gone", "accept="});
-    } else if (effect.action == Action::kDelay && rule_.where.is_call()) {
-      for (const auto& entry : kErrnoNames.entries()) {
-        valid.push_back(entry.name);
-      }
-    }
-    if (effect.action == Action::kStatus) valid.emplace_back("vendor_err=");
-    if (effect.action == Action::kCorrupt) valid.emplace_back("wild");
-    if (effect.action == Action::kGidChange) valid.emplace_back("index=");
+    const std::vector<absl::string_view> valid(may_follow_.begin(),
+                                               may_follow_.end());
     const std::string spelling = word.text + (word.value ? "=" : "");
     bool misplaced = rule_.optional || word.Is("->");
     for (const absl::string_view known : valid) {
       misplaced = misplaced || absl::EqualsIgnoreCase(known, spelling);
     }
     if (misplaced) {
-      return Fail(word.column, Shown(spelling), " is out of place after ",
-                  Shown(rule_.optional ? "optional" : FormatEffect(effect)));
+      return Fail(
+          word.column, Shown(spelling), " is out of place after ",
+          Shown(rule_.optional ? "optional" : FormatEffect(rule_.effect)));
     }
     Fail(word.column, UnknownWord("word", spelling, valid));
   }
@@ -380,14 +357,16 @@ class RuleParser {
   int end_column_;
   Rule rule_;
   PartColumns parts_;
-  std::optional<Mistake> mistake_;
+  // The optional words of its effect, to suggest for one that is misspelt.
+  std::vector<std::string> may_follow_ = {"optional"};
+  std::optional<ParseError> error_;
 };
 
 }  // namespace
 
-Mistake PartColumns::Locate(const Flaw& flaw) const {
-  const auto part = columns.find(std::string(flaw.part));
-  return {part != columns.end() ? part->second : 1, flaw.cause};
+ParseError PartColumns::Locate(const RuleError& error) const {
+  const auto part = columns.find(std::string(error.part));
+  return {part != columns.end() ? part->second : 1, error.cause};
 }
 
 ParsedRule ParseRuleWords(const WordList& line) {

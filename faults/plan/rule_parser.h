@@ -6,15 +6,16 @@
 #include <optional>
 #include <string>
 
-#include "faults/plan/flaws.h"
 #include "faults/plan/plan.h"
+#include "faults/plan/validate.h"
 #include "faults/plan/words.h"
 
 namespace faultline::faults {
 
-// Where each part of a rule was written, by the names that Flaw::part uses.
+// Where each part of a rule was written, by the names that RuleError::part
+// uses.
 struct PartColumns {
-  Mistake Locate(const Flaw& flaw) const;
+  ParseError Locate(const RuleError& error) const;
 
   std::map<std::string, int> columns;
 };
@@ -22,7 +23,7 @@ struct PartColumns {
 struct ParsedRule {
   Rule rule;
   PartColumns parts;
-  std::optional<Mistake> mistake;
+  std::optional<ParseError> error;
 };
 
 // `line` has at least one word.

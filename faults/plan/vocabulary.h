@@ -1,9 +1,9 @@
-// The tables of the plan language: its nouns, selectors and effects, and which
-// go together. The parser, the printer and the checks all read them.
+// The nouns of the plan language, and the words and numbers that its values are
+// written in. Its other two tables are actions.h and selectors.h.
 #ifndef FAULTLINE_FAULTS_PLAN_VOCABULARY_H_
 #define FAULTLINE_FAULTS_PLAN_VOCABULARY_H_
 
-#include <string>
+#include <cstdint>
 #include <vector>
 
 #include "absl/strings/string_view.h"
@@ -15,30 +15,18 @@ namespace faultline::faults {
 
 extern const NameTable kNounNames;     // Not kVerb or kCmCall.
 extern const NameTable kWcFieldNames;  // The value is a WcField.
+extern const NameTable kQueueNames;    // kSendQueue and kRecvQueue
 
-// A selector other than after=. It has either `text` or `number`.
-struct SelectorInfo {
-  absl::string_view key;
-  std::string Selectors::* text;
-  int Selectors::* number;
-  bool (*applies)(Where where);
-  // The names of its values; null if it is text or a count from 1.
-  const NameTable* (*names)(Where where);
+// How a number is written: by one of `names`, or as itself if it is in range.
+struct NumberSyntax {
+  bool Allows(int64_t number) const;
+
+  absl::string_view what = {};  // For messages: "QP state".
+  const NameTable* names = nullptr;
+  int64_t least = 0;
+  int64_t most = -1;
+  bool hex = false;  // It is printed so.
 };
-
-// In canonical order.
-absl::Span<const SelectorInfo> AllSelectors();
-
-struct ActionInfo {
-  Action action;
-  // Empty for kErrno, which is spelt as the errno. Ends in "=" if the action is
-  // written as KEY=VALUE.
-  absl::string_view word;
-  bool (*applies)(Where where);
-};
-
-absl::Span<const ActionInfo> AllActions();
-const ActionInfo& InfoOf(Action action);
 
 // The values of kind=.
 absl::Span<const absl::string_view> KindsOf(Noun noun);

@@ -28,7 +28,7 @@ class Lexer {
   explicit Lexer(absl::string_view line) : rest_(line) {}
 
   WordList Split() && {
-    for (SkipSpaces(); !AtEnd() && !list_.mistake; SkipSpaces()) TakeWord();
+    for (SkipSpaces(); !AtEnd() && !list_.error; SkipSpaces()) TakeWord();
     return std::move(list_);
   }
 
@@ -56,7 +56,7 @@ class Lexer {
   }
 
   void Fail(std::string cause) {
-    if (!list_.mistake) list_.mistake = Mistake{column_, std::move(cause)};
+    if (!list_.error) list_.error = ParseError{column_, std::move(cause)};
   }
 
   void TakeWord() {

@@ -16,7 +16,7 @@ namespace faultline::faults {
 // Longer times are refused, so that sums of a few cannot overflow.
 inline constexpr absl::Duration kLongestTime = absl::Hours(24 * 365);
 
-struct Mistake {
+struct ParseError {
   int column = 0;  // In characters, from 1.
   std::string cause;
 };
@@ -35,7 +35,7 @@ struct Word {
 struct WordList {
   std::vector<Word> words;
   int end_column = 1;  // Just after the last word.
-  std::optional<Mistake> mistake;
+  std::optional<ParseError> error;
 };
 
 // "->" is a word even with no space around it, and "#" starts a comment.

@@ -28,6 +28,7 @@ cc_library(
         "//faults/inject",
         "//faults/plan",
         "//transport/verbs",
+        "//transport/verbs:traits",
         "//transport/verbs/recorder:trace_writer",
         "//verbs_sim/world",
         "@com_google_absl//absl/functional:function_ref",

@@ -1,12 +1,15 @@
 #include "faults/search/catalog.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "faults/plan/actions.h"
 #include "faults/plan/errnos.h"
 #include "faults/plan/format.h"
+#include "transport/verbs/verb_traits.h"
 
 namespace faultline::faults {
 namespace {
@@ -21,20 +24,10 @@ constexpr absl::Duration kLongDelay = absl::Seconds(2);
 // Within the retry budget of an RC QP.
 constexpr absl::Duration kOutage = absl::Milliseconds(10);
 
-Effect DelayOf(absl::Duration delay) {
-  return {.action = Action::kDelay, .delay = delay};
-}
-
-bool ActsOnWorld(Action action) {
-  return action == Action::kPortDown || action == Action::kGidChange ||
-         action == Action::kDeviceFatal || action == Action::kCrash ||
-         action == Action::kPartition;
-}
-
 // Whether the call goes to the kernel and waits there for a device or a peer.
 bool MayBlock(Where where) {
   if (where.noun == Noun::kCmCall) return false;
-  return IsDestroy(where.verb) || where.verb == Verb::kModifyQp ||
+  return internal::IsDestroy(where.verb) || where.verb == Verb::kModifyQp ||
          where.verb == Verb::kRegMr;
 }
 
@@ -58,151 +51,123 @@ bool RacesWithTraffic(Where where) {
   }
 }
 
-class FaultList {
- public:
-  FaultList(const Site& site, FaultKinds kinds) : site_(site), kinds_(kinds) {}
-
-  std::vector<Fault> Build() && {
-    switch (site_.stage) {
-      case FaultStage::kCall:
-        AddCallErrors();
-        AddCallStalls();
-        if (RacesWithTraffic(site_.rule.where)) AddWorldActions();
-        break;
-      case FaultStage::kExecution:
-        AddStatuses();
-        break;
-      case FaultStage::kLanding:
-        Once(DelayOf(kBriefDelay));
-        Once(DelayOf(kLongDelay));
-        break;
-      case FaultStage::kPoll:
-        Once({.action = Action::kDrop});
-        Once({.action = Action::kDuplicate});
-        AddLies();
-        break;
-      case FaultStage::kEvent:
-      case FaultStage::kCmEvent:
-        Once({.action = Action::kDrop});
-        Once(DelayOf(kBriefDelay));
-        Once(DelayOf(kLongDelay));
-        break;
-      case FaultStage::kPacket:
-        OnceAndLasting({.action = Action::kDrop});
-        Once(DelayOf(kPacketDelay));
-        Once({.action = Action::kDuplicate});
-        AddWorldActions();
-        break;
-      case FaultStage::kBootstrap:
-        AddBootstrapFaults();
-        break;
-      case FaultStage::kPoint:
-        OnceAndLasting({.action = Action::kFail});
-        break;
-      case FaultStage::kFinding:
-      case FaultStage::kTime:
-        break;
-    }
-    return std::move(faults_);
-  }
-
- private:
-  void Add(Fault fault) {
-    const FaultKind kind =
-        *KindOf({.where = site_.rule.where, .effect = fault.effect});
-    if (!kinds_.Has(kind)) return;
-    fault.kind = kind;
-    fault.rank = ranks_[static_cast<size_t>(kind)]++;
-    if (fault.label.empty()) fault.label = FormatEffect(fault.effect);
-    faults_.push_back(std::move(fault));
-  }
-  void Once(const Effect& effect) { Add({.effect = effect}); }
-  void OnceAndLasting(const Effect& effect) {
-    Once(effect);
-    Add({.effect = effect, .lasting = true});
-  }
-
-  void AddCallErrors() {
-    const absl::Span<const int> errors = ErrnosOf(site_.rule.where);
-    for (size_t i = 0; i < errors.size(); ++i) {
-      Effect effect = Effect::Errno(errors[i]);
-      OnceAndLasting(effect);
-      if (i == 0 && site_.chain_length > 1) {
-        effect.accept = 1;
-        Once(effect);
-      }
+std::vector<Effect> ErrnosAt(const Site& site) {
+  std::vector<Effect> effects;
+  for (const int error : ErrnosOf(site.rule.where)) {
+    effects.push_back(Effect::Errno(error));
+    if (effects.size() == 1 && site.chain_length > 1) {
+      effects.push_back(
+          {.action = Action::kErrno, .error = error, .accept = 1});
     }
   }
+  return effects;
+}
 
-  void AddCallStalls() {
-    const Where where = site_.rule.where;
-    if (RacesWithTraffic(where)) Once(DelayOf(kBriefDelay));
-    if (MayBlock(where)) {
-      Once(DelayOf(kLongDelay));
-      Once({.action = Action::kHang});
-    }
-    if (where == Verb::kModifyQp && site_.rule.select.to == IBV_QPS_ERR) {
-      OnceAndLasting({.action = Action::kIgnore});
+std::vector<Effect> DelaysAt(const Site& site) {
+  const Effect brief = {.action = Action::kDelay, .delay = kBriefDelay};
+  const Effect lengthy = {.action = Action::kDelay, .delay = kLongDelay};
+  if (site.stage == FaultStage::kPacket) {
+    return {{.action = Action::kDelay, .delay = kPacketDelay}};
+  }
+  if (site.stage != FaultStage::kCall) return {brief, lengthy};
+  std::vector<Effect> effects;
+  if (RacesWithTraffic(site.rule.where)) effects.push_back(brief);
+  if (MayBlock(site.rule.where)) effects.push_back(lengthy);
+  return effects;
+}
+
+std::vector<Effect> StatusesAt(const Selectors& select) {
+  std::vector<Effect> effects;
+  for (const int status : StatusesOf(select.queue, select.opcode)) {
+    effects.push_back({.action = Action::kStatus, .status = status});
+  }
+  return effects;
+}
+
+// Only of the fields that this completion defines.
+std::vector<Effect> CorruptionsAt(const Selectors& select) {
+  std::vector<WcField> fields = {WcField::kWrId, WcField::kOpcode,
+                                 WcField::kQpNum, WcField::kWcFlags};
+  if (select.queue == kRecvQueue || select.opcode == IBV_WC_RDMA_READ) {
+    fields.push_back(WcField::kByteLen);
+  }
+  if (select.queue == kRecvQueue) fields.push_back(WcField::kImmData);
+  std::vector<Effect> effects;
+  for (const Lie lie : {Lie::kPlausible, Lie::kWild}) {
+    for (const WcField field : fields) {
+      effects.push_back(
+          {.action = Action::kCorrupt, .field = field, .lie = lie});
     }
   }
+  return effects;
+}
 
-  void AddStatuses() {
-    const Selectors& select = site_.rule.select;
-    for (const int status : StatusesOf(select.queue, select.opcode)) {
-      OnceAndLasting({.action = Action::kStatus, .status = status});
-    }
+constexpr bool SearchNeedsOperands(const ActionInfo& info) {
+  const auto tried = [](const ActionUse& use) {
+    return use.search != ActionUse::kNotTried;
+  };
+  return std::ranges::any_of(info.uses, tried) &&
+         !std::ranges::all_of(info.operands, &Operand::is_optional);
+}
+// delay, status=, corrupt= and partition.
+static_assert(
+    std::ranges::count_if(kActions, SearchNeedsOperands) == 4,
+    "EffectsAt must choose the operands of each action that is tried");
+
+// The forms of `action` that can really happen at `site`.
+std::vector<Effect> EffectsAt(const Site& site, Action action) {
+  const Selectors& select = site.rule.select;
+  Effect effect = {.action = action};
+  bool can_happen = true;
+  switch (action) {
+    case Action::kErrno:
+      return ErrnosAt(site);
+    case Action::kDelay:
+      return DelaysAt(site);
+    case Action::kStatus:
+      return StatusesAt(select);
+    case Action::kCorrupt:
+      return CorruptionsAt(select);
+    case Action::kHang:
+      can_happen = MayBlock(site.rule.where);
+      break;
+    case Action::kIgnore:
+      can_happen =
+          site.rule.where == Verb::kModifyQp && select.to == IBV_QPS_ERR;
+      break;
+    case Action::kCut:
+    case Action::kRefuse:
+      can_happen = (select.kind == "connect") == (action == Action::kRefuse);
+      break;
+    case Action::kPartition:
+      effect.peer = site.peer;
+      can_happen = !site.peer.empty() && site.peer != select.host;
+      break;
+    default:
+      break;
   }
+  if (!can_happen) return {};
+  return {effect};
+}
 
-  // Only in the fields that this completion defines.
-  void AddLies() {
-    const Selectors& select = site_.rule.select;
-    std::vector<WcField> fields = {WcField::kWrId, WcField::kOpcode,
-                                   WcField::kQpNum, WcField::kWcFlags};
-    if (select.queue == kRecvQueue || select.opcode == IBV_WC_RDMA_READ) {
-      fields.push_back(WcField::kByteLen);
-    }
-    if (select.queue == kRecvQueue) fields.push_back(WcField::kImmData);
-    for (const Lie lie : {Lie::kPlausible, Lie::kWild}) {
-      for (const WcField field : fields) {
-        Effect effect = {.action = Action::kCorrupt, .field = field};
-        std::string label = FormatEffect(effect);
-        effect.lie = lie;
-        Add({.label = std::move(label), .effect = effect});
-      }
-    }
+// A timed action is tried just before each step that it could race with.
+const ActionUse* UseAt(const Site& site, const ActionInfo& info) {
+  const ActionUse* timed = info.UseAt(FaultStage::kTime);
+  if (timed == nullptr) {
+    return info.AppliesTo(site.rule.where) ? info.UseAt(site.stage) : nullptr;
   }
+  const bool races =
+      site.stage == FaultStage::kPacket ||
+      (site.stage == FaultStage::kCall && RacesWithTraffic(site.rule.where));
+  return races ? timed : nullptr;
+}
 
-  void AddBootstrapFaults() {
-    const bool connecting = site_.rule.select.kind == "connect";
-    OnceAndLasting({.action = connecting ? Action::kRefuse : Action::kCut});
-    Once(DelayOf(kBriefDelay));
-    Once(DelayOf(kLongDelay));
-  }
-
-  void AddWorldActions() {
-    Once({.action = Action::kPortDown});
-    Add({.label = "port_down, up",
-         .effect = {.action = Action::kPortDown},
-         .undo = Action::kPortUp});
-    Once({.action = Action::kGidChange});
-    Once({.action = Action::kDeviceFatal});
-    Add({.label = "device_fatal, back",
-         .effect = {.action = Action::kDeviceFatal},
-         .undo = Action::kDeviceBack});
-    Once({.action = Action::kCrash});
-    if (site_.peer.empty() || site_.peer == site_.rule.select.host) return;
-    const Effect partition = {.action = Action::kPartition, .peer = site_.peer};
-    Add({.label = "partition", .effect = partition});
-    Add({.label = "partition, heal",
-         .effect = partition,
-         .undo = Action::kHeal});
-  }
-
-  const Site& site_;
-  const FaultKinds kinds_;
-  std::array<uint32_t, kFaultKindCount> ranks_ = {};
-  std::vector<Fault> faults_;
-};
+// A report has one column for every peer, and for both forms of a corruption.
+std::string LabelOf(Effect effect) {
+  if (!effect.peer.empty()) return std::string(InfoOf(effect.action).word);
+  effect.lie = Lie::kPlausible;
+  return FormatEffect(effect);
+}
 
 std::string UnusedMomentName(const Plan& plan) {
   for (int number = 1;; ++number) {
@@ -213,38 +178,43 @@ std::string UnusedMomentName(const Plan& plan) {
   }
 }
 
-FaultKind KindOfCallFault(const Effect& effect) {
-  if (effect.error != 0) return FaultKind::kCallError;
-  if (effect.action == Action::kHang) return FaultKind::kCallHang;
-  if (effect.action == Action::kIgnore) return FaultKind::kCallIgnored;
-  return FaultKind::kCallDelay;
-}
-
-FaultKind KindOfCompletionFault(Action action) {
-  switch (action) {
-    case Action::kStatus:
-      return FaultKind::kCompletionError;
-    case Action::kCorrupt:
-      return FaultKind::kCompletionLie;
-    case Action::kDrop:
-      return FaultKind::kCompletionDrop;
-    case Action::kDuplicate:
-      return FaultKind::kCompletionDuplicate;
-    default:
-      return FaultKind::kCompletionDelay;
-  }
-}
-
 }  // namespace
 
 std::vector<Fault> FaultsAt(const Site& site, FaultKinds kinds) {
-  return FaultList(site, kinds).Build();
+  std::vector<Fault> faults;
+  std::array<uint32_t, kFaultKindCount> ranks = {};
+  const auto add = [&](Fault fault) {
+    fault.rank = ranks[static_cast<size_t>(fault.kind)]++;
+    faults.push_back(std::move(fault));
+  };
+  for (const ActionInfo& info : kActions) {
+    const ActionUse* use = UseAt(site, info);
+    if (use == nullptr || use->search == ActionUse::kNotTried ||
+        !kinds.Has(*use->kind)) {
+      continue;
+    }
+    for (const Effect& effect : EffectsAt(site, info.action)) {
+      Fault fault = {*use->kind, LabelOf(effect), effect};
+      add(fault);
+      if (info.undo) {
+        // "port_down, up"
+        const absl::string_view word = InfoOf(*info.undo).word;
+        absl::StrAppend(&fault.label, ", ", word.substr(word.rfind('_') + 1));
+        fault.undo = info.undo;
+        add(fault);
+      } else if (use->search == ActionUse::kLasting && effect.accept == 0) {
+        fault.lasting = true;
+        add(fault);
+      }
+    }
+  }
+  return faults;
 }
 
 void AddFault(const Site& site, uint64_t nth, const Fault& fault, Plan& plan) {
   Rule hit = site.rule;
   hit.schedule = fault.lasting ? Schedule::From(nth) : Schedule::Nth(nth);
-  if (!ActsOnWorld(fault.effect.action)) {
+  if (InfoOf(fault.effect.action).UseAt(FaultStage::kTime) == nullptr) {
     hit.effect = fault.effect;
     plan.rules.push_back(std::move(hit));
     return;
@@ -268,39 +238,10 @@ void AddFault(const Site& site, uint64_t nth, const Fault& fault, Plan& plan) {
 
 std::optional<FaultKind> KindOf(const Rule& rule) {
   if (rule.expect) return std::nullopt;
-  switch (rule.effect.action) {
-    case Action::kPass:
-    case Action::kPortUp:
-    case Action::kDeviceBack:
-    case Action::kHeal:
-      return std::nullopt;
-    case Action::kPortDown:
-    case Action::kGidChange:
-      return FaultKind::kPort;
-    case Action::kPartition:
-      return FaultKind::kPartition;
-    case Action::kDeviceFatal:
-      return FaultKind::kDevice;
-    case Action::kCrash:
-      return FaultKind::kHostCrash;
-    default:
-      break;
-  }
-  switch (rule.where.noun) {
-    case Noun::kCompletion:
-      return KindOfCompletionFault(rule.effect.action);
-    case Noun::kEvent:
-    case Noun::kCmEvent:
-      return FaultKind::kEvent;
-    case Noun::kPacket:
-      return FaultKind::kPacket;
-    case Noun::kBootstrap:
-      return FaultKind::kBootstrap;
-    case Noun::kPoint:
-      return FaultKind::kPoint;
-    default:
-      return KindOfCallFault(rule.effect);
-  }
+  if (rule.effect.error != 0) return FaultKind::kCallError;  // Even if slow.
+  const ActionUse* use =
+      InfoOf(rule.effect.action).UseAt(StageOf(rule, Target::kSimulator));
+  return use != nullptr ? use->kind : std::nullopt;
 }
 
 }  // namespace faultline::faults

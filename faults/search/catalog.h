@@ -16,7 +16,7 @@ namespace faultline::faults {
 // Something that can be done to any one of a group of like sites.
 struct Fault {
   FaultKind kind = FaultKind::kCallError;
-  std::string label = {};  // Its column in a report: "EINVAL", "port flap".
+  std::string label = {};  // Its column in a report: "EINVAL", "port_down, up".
   Effect effect = {};
   bool lasting = false;  // It also hits every later match.
   // What reverses an action on the world, a little later.

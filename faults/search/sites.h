@@ -21,7 +21,7 @@ struct SiteSample {
   uint64_t nth = 0;
   uint64_t distance = 0;  // Sites between the start of the listing and it.
   int chain_length = 0;
-  bool failed = false;  // An error completion, which no lie hits.
+  bool failed = false;  // An error completion, which cannot be corrupted.
 };
 
 // The sites of one run that differ only in nth=.

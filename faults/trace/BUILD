@@ -48,6 +48,7 @@ cc_library(
         ":reader",
         "//faults/plan",
         "//transport/verbs",
+        "//transport/verbs:traits",
         "//transport/verbs/recorder:record",
         "//verbs_sim:fabric",
         "//verbs_sim:internal",

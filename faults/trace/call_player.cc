@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 #include <string>
+#include <tuple>
 #include <type_traits>
 
 #include "transport/verbs/names.h"
@@ -17,8 +18,6 @@
 
 namespace faultline::faults {
 namespace {
-
-using internal::HandleKind;
 
 // A larger region is replayed at this size.
 constexpr size_t kMaxRegionBytes = size_t{1} << 30;
@@ -53,26 +52,16 @@ CallPlayer::~CallPlayer() {
   if (memory_ != nullptr) munmap(memory_, memory_bytes_);
 }
 
-template <typename Object>
-Object* CallPlayer::Twin(absl::string_view key, HandleKind kind) {
+template <typename Handle>
+Handle CallPlayer::Twin(absl::string_view key) {
   const RecordedObject* object = recording_.ObjectIn(*call_->begin, key);
-  if (object == nullptr || !object->is(kind)) return nullptr;
-  return static_cast<Object*>(twins_[object->index]);
+  if (object == nullptr || !object->is(internal::kKindOf<Handle>))
+    return nullptr;
+  return static_cast<Handle>(twins_[object->index]);
 }
 
-ibv_context* CallPlayer::context() {
-  return Twin<ibv_context>("context", HandleKind::kContext);
-}
-ibv_pd* CallPlayer::pd() { return Twin<ibv_pd>("pd", HandleKind::kPd); }
-ibv_cq* CallPlayer::cq(absl::string_view key) {
-  return Twin<ibv_cq>(key, HandleKind::kCq);
-}
-ibv_comp_channel* CallPlayer::channel() {
-  return Twin<ibv_comp_channel>("channel", HandleKind::kChannel);
-}
-ibv_srq* CallPlayer::srq() { return Twin<ibv_srq>("srq", HandleKind::kSrq); }
-ibv_qp* CallPlayer::qp() { return Twin<ibv_qp>("qp", HandleKind::kQp); }
-ibv_mr* CallPlayer::mr() { return Twin<ibv_mr>("mr", HandleKind::kMr); }
+ibv_pd* CallPlayer::pd() { return Twin<ibv_pd*>(); }
+ibv_qp* CallPlayer::qp() { return Twin<ibv_qp*>(); }
 
 template <typename Result>
 int CallPlayer::Outcome(Result result) {
@@ -91,10 +80,18 @@ std::optional<int> CallPlayer::Play(const RecordedCall& call, sim::Host& host) {
     return OpenDevice();
   }
   if (!HasTwins()) return std::nullopt;
-  if (internal::IsDestroy(call.verb)) return PlayDestroy();
-  if (internal::IsDataPath(call.verb)) return PlayPost();
-  const std::optional<int> created = PlayCreate();
-  return created ? created : PlayChange();
+  switch (internal::TraitsOf(call.verb).role) {
+    case internal::VerbRole::kCreate:
+    case internal::VerbRole::kModify:
+    case internal::VerbRole::kDestroy:
+      return PlaySetUp();
+    case internal::VerbRole::kDataPath:
+      return PlayPost();
+    case internal::VerbRole::kQuery:
+    case internal::VerbRole::kOther:
+      break;
+  }
+  return std::nullopt;
 }
 
 void CallPlayer::FailQp(const RecordedObject& qp, sim::Host& host) {
@@ -114,22 +111,40 @@ bool CallPlayer::HasTwins() {
   return true;
 }
 
-std::optional<int> CallPlayer::PlayCreate() {
+template <typename Result, typename... Parameters>
+std::optional<int> CallPlayer::PlayPlainly(
+    Result (Verbs::*method)(Parameters...), internal::ArgumentNames names) {
+  if constexpr (!std::is_void_v<Result> && ((internal::kIsHandle<Parameters> ||
+                                             std::is_integral_v<Parameters>) &&
+                                            ...)) {
+    [[maybe_unused]] const auto next = [&]<typename Parameter>() {
+      const absl::string_view name = names.Next();
+      if constexpr (internal::kIsHandle<Parameter>) {
+        return Twin<Parameter>();
+      } else {
+        return Number<Parameter>(name);
+      }
+    };
+    // Braces evaluate from left to right.
+    return Outcome(std::apply(
+        method, std::tuple{verbs_, next.template operator()<Parameters>()...}));
+  }
+  return std::nullopt;
+}
+
+std::optional<int> CallPlayer::PlaySetUp() {
   switch (call_->family()) {
-    case Verb::kAllocPd:
-      return Outcome(verbs_->AllocPd(context()));
     case Verb::kRegMr:
       return RegisterMemory();
     case Verb::kAllocMw:
       return Outcome(verbs_->AllocMw(pd(), Number("type") == IBV_MW_TYPE_2
                                                ? IBV_MW_TYPE_2
                                                : IBV_MW_TYPE_1));
-    case Verb::kCreateCompChannel:
-      return Outcome(verbs_->CreateCompChannel(context()));
     case Verb::kCreateCq:
       // The stand-in may have fewer vectors than a device that accepted this.
       return Outcome(
-          verbs_->CreateCq(context(), Number("cqe"), nullptr, channel(),
+          verbs_->CreateCq(Twin<ibv_context*>(), Number("cqe"), nullptr,
+                           Twin<ibv_comp_channel*>(),
                            call_->succeeded() ? 0 : Number("comp_vector")));
     case Verb::kCreateSrq: {
       ibv_srq_init_attr attr = {
@@ -142,46 +157,13 @@ std::optional<int> CallPlayer::PlayCreate() {
       ibv_ah_attr address = Address();
       return Outcome(verbs_->CreateAh(pd(), &address));
     }
-    default:
-      return std::nullopt;
-  }
-}
-
-std::optional<int> CallPlayer::PlayDestroy() {
-  switch (call_->verb) {
-    case Verb::kCloseDevice:
-      return Outcome(verbs_->CloseDevice(context()));
-    case Verb::kDeallocPd:
-      return Outcome(verbs_->DeallocPd(pd()));
-    case Verb::kDeregMr:
-      return Outcome(verbs_->DeregMr(mr()));
-    case Verb::kDeallocMw:
-      return Outcome(verbs_->DeallocMw(Twin<ibv_mw>("mw", HandleKind::kMw)));
-    case Verb::kDestroyCompChannel:
-      return Outcome(verbs_->DestroyCompChannel(channel()));
-    case Verb::kDestroyCq:
-      return Outcome(verbs_->DestroyCq(cq()));
-    case Verb::kDestroySrq:
-      return Outcome(verbs_->DestroySrq(srq()));
-    case Verb::kDestroyQp:
-      return Outcome(verbs_->DestroyQp(qp()));
-    case Verb::kDestroyAh:
-      return Outcome(verbs_->DestroyAh(Twin<ibv_ah>("ah", HandleKind::kAh)));
-    default:
-      return std::nullopt;
-  }
-}
-
-std::optional<int> CallPlayer::PlayChange() {
-  switch (call_->verb) {
     case Verb::kModifyQp:
       return ModifyQp();
-    case Verb::kResizeCq:
-      return Outcome(verbs_->ResizeCq(cq(), Number("cqe")));
     case Verb::kModifySrq: {
       ibv_srq_attr attr = {.max_wr = Number<uint32_t>("max_wr"),
                            .srq_limit = Number<uint32_t>("srq_limit")};
-      return Outcome(verbs_->ModifySrq(srq(), &attr, Number("mask")));
+      return Outcome(
+          verbs_->ModifySrq(Twin<ibv_srq*>(), &attr, Number("mask")));
     }
     case Verb::kAttachMcast:
     case Verb::kDetachMcast: {
@@ -192,8 +174,15 @@ std::optional<int> CallPlayer::PlayChange() {
                          : verbs_->DetachMcast(qp(), &gid, lid));
     }
     default:
-      return std::nullopt;
+      break;
   }
+#define FAULTLINE_PLAY(Method, name, family, convention, Result, params, args) \
+  if (call_->verb == Verb::k##Method) {                                        \
+    return PlayPlainly(&Verbs::Method, internal::ArgumentNames(#args));        \
+  }
+  FAULTLINE_VERB_LIST(FAULTLINE_PLAY)
+#undef FAULTLINE_PLAY
+  return std::nullopt;
 }
 
 // Traffic is not replayed. An empty request is posted only to ask why a post
@@ -238,9 +227,9 @@ int CallPlayer::RegisterMemory() {
 
 int CallPlayer::CreateQp() {
   ibv_qp_init_attr attr = {
-      .send_cq = cq("send_cq"),
-      .recv_cq = cq("recv_cq"),
-      .srq = srq(),
+      .send_cq = Twin<ibv_cq*>("send_cq"),
+      .recv_cq = Twin<ibv_cq*>("recv_cq"),
+      .srq = Twin<ibv_srq*>(),
       .cap = {Number<uint32_t>("max_send_wr"), Number<uint32_t>("max_recv_wr"),
               Number<uint32_t>("max_send_sge"),
               Number<uint32_t>("max_recv_sge"),

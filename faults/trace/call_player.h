@@ -12,6 +12,8 @@
 #include "absl/strings/string_view.h"
 #include "faults/trace/recording.h"
 #include "faults/trace/stand_in.h"
+#include "transport/verbs/handle_kind.h"
+#include "transport/verbs/verb_traits.h"
 #include "transport/verbs/verbs.h"
 #include "verbs_sim/world.h"
 
@@ -35,15 +37,12 @@ class CallPlayer {
   void FailQp(const RecordedObject& qp, sim::Host& host);
 
  private:
-  template <typename Object>
-  Object* Twin(absl::string_view key, internal::HandleKind kind);
-  ibv_context* context();
+  // `key` is by default the name of the handle's kind.
+  template <typename Handle>
+  Handle Twin(
+      absl::string_view key = internal::KindName(internal::kKindOf<Handle>));
   ibv_pd* pd();
-  ibv_cq* cq(absl::string_view key = "cq");
-  ibv_comp_channel* channel();
-  ibv_srq* srq();
   ibv_qp* qp();
-  ibv_mr* mr();
 
   // A recorded number, cut to the size of the field that it came from.
   template <typename Integer = int>
@@ -54,9 +53,12 @@ class CallPlayer {
   int Outcome(Result result);
 
   bool HasTwins();
-  std::optional<int> PlayCreate();
-  std::optional<int> PlayDestroy();
-  std::optional<int> PlayChange();
+  // For a verb that takes only objects and numbers, which the trace has under
+  // their own names.
+  template <typename Result, typename... Parameters>
+  std::optional<int> PlayPlainly(Result (Verbs::*method)(Parameters...),
+                                 internal::ArgumentNames names);
+  std::optional<int> PlaySetUp();
   std::optional<int> PlayPost();
   int OpenDevice();
   int RegisterMemory();

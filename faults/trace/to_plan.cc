@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "faults/plan/actions.h"
 #include "faults/plan/format.h"
 #include "faults/plan/parse.h"
 #include "faults/trace/call_positions.h"
@@ -24,14 +25,6 @@ namespace {
 constexpr size_t kMaxCommentBytes = 400;
 // A failure that took this long is injected with its delay.
 constexpr absl::Duration kNoticeableDelay = absl::Milliseconds(500);
-
-std::optional<Action> ActionBehind(absl::string_view event) {
-  if (event == "PORT_ERR") return Action::kPortDown;
-  if (event == "PORT_ACTIVE") return Action::kPortUp;
-  if (event == "GID_CHANGE") return Action::kGidChange;
-  if (event == "DEVICE_FATAL") return Action::kDeviceFatal;
-  return std::nullopt;
-}
 
 Effect EffectOf(const RecordedCall& call, bool is_ignored) {
   if (call.end == nullptr) return {.action = Action::kHang};
@@ -238,7 +231,8 @@ class PlanWriter {
   }
 
   void InjectEvent(const Step& step) {
-    const std::optional<Action> action = ActionBehind(step.line->Text("type"));
+    const std::optional<Action> action =
+        ActionThatRaises(step.line->Named("type", kEventNames).value_or(kAny));
     if (!action || step.process == nullptr) {
       return Note(*step.line, absl::StrCat(step.text, " cannot be injected"));
     }

@@ -48,6 +48,7 @@ cc_test(
     srcs = ["verbs_test.cc"],
     deps = [
         ":mock",
+        ":traits",
         ":verbs",
         "@com_google_googletest//:gtest_main",
     ],
@@ -71,6 +72,22 @@ cc_library(
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/types:span",
+    ],
+)
+
+# What a layer of the table knows about verbs, and about the objects it sees.
+cc_library(
+    name = "traits",
+    hdrs = [
+        "handle_kind.h",
+        "object_table.h",
+        "verb_traits.h",
+    ],
+    deps = [
+        ":verbs",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/types:span",
+        "@rdma_core//:headers",
     ],
 )
 

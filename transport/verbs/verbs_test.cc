@@ -6,6 +6,7 @@
 #include "transport/verbs/handle.h"
 #include "transport/verbs/mock_verbs.h"
 #include "transport/verbs/names.h"
+#include "transport/verbs/object_table.h"
 
 namespace faultline {
 namespace {
@@ -73,6 +74,44 @@ TEST(Verb, AFailedResultReadsBackAsItsErrno) {
             : ErrnoOf(info.verb, FailedResult<int>(info.verb, EBUSY));
     EXPECT_EQ(error, EBUSY) << info.name;
   }
+}
+
+struct NoNotes {};
+using internal::HandleKind;
+
+TEST(ObjectTable, NamesAHandleAfterWhatHadItsAddressThen) {
+  internal::ObjectTable<NoNotes> table;
+  ibv_pd pd{};
+  table.Retire(table.Add(HandleKind::kPd, &pd, nullptr, /*now=*/1).id);
+  table.Add(HandleKind::kPd, &pd, nullptr, /*now=*/5);
+  EXPECT_EQ(table.IdOf(HandleKind::kPd, &pd, 4).number, 1);
+  EXPECT_EQ(table.IdOf(HandleKind::kPd, &pd, 5).number, 2);
+  EXPECT_EQ(table.IdOf(HandleKind::kCq, &pd, 5).number, 0);
+
+  EXPECT_FALSE(table.EraseOldest(/*kept=*/1).has_value());
+  EXPECT_EQ(table.EraseOldest(/*kept=*/0).value().number, 1);
+  EXPECT_EQ(table.IdOf(HandleKind::kPd, &pd, 4).number, 0);
+  EXPECT_EQ(table.IdOf(HandleKind::kPd, &pd, 5).number, 2);
+}
+
+TEST(ObjectTable, KeepsTheQpNumbersOfEachContextApart) {
+  internal::ObjectTable<NoNotes> table;
+  ibv_context contexts[2] = {};
+  ibv_qp qps[] = {{.qp_num = 7}, {.qp_num = 9}, {.qp_num = 7}};
+  const auto& first = table.Add(HandleKind::kContext, &contexts[0], nullptr);
+  const auto& second = table.Add(HandleKind::kContext, &contexts[1], nullptr);
+  table.Add(HandleKind::kQp, &qps[0], &first);
+  const auto& other = table.Add(HandleKind::kQp, &qps[1], &first);
+  table.Add(HandleKind::kQp, &qps[2], &second);
+  EXPECT_EQ(table.FindQp(first.context, 7)->handle, &qps[0]);
+  EXPECT_EQ(table.FindQp(second.context, 7)->handle, &qps[2]);
+  EXPECT_EQ(table.OtherQpn(first.context, 7), 9);
+
+  table.Erase(other);
+  EXPECT_EQ(table.OtherQpn(first.context, 9), 7);
+  EXPECT_EQ(table.OtherQpn(first.context, 7), 0);
+  EXPECT_EQ(table.Find(&qps[1]), nullptr);
+  EXPECT_EQ(table.NextNumber(HandleKind::kQp), 4);
 }
 
 TEST(Names, AreReadInAnyCaseWithOrWithoutThePrefix) {

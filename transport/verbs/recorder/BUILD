@@ -31,6 +31,7 @@ cc_library(
     ],
     deps = [
         "//transport/verbs",
+        "//transport/verbs:traits",
         "@com_google_absl//absl/container:inlined_vector",
         "@com_google_absl//absl/strings",
         "@rdma_core//:headers",
@@ -41,12 +42,10 @@ cc_library(
     name = "recording_verbs",
     srcs = [
         "describe.cc",
-        "object_table.cc",
         "recording_verbs.cc",
     ],
     hdrs = [
         "describe.h",
-        "object_table.h",
         "recording_verbs.h",
     ],
     visibility = ["//visibility:private"],
@@ -54,6 +53,8 @@ cc_library(
         ":record",
         "//transport/verbs",
         "//transport/verbs:events",
+        "//transport/verbs:traits",
+        "@com_google_absl//absl/strings",
         "@rdma_core//:headers",
     ],
 )
@@ -97,6 +98,7 @@ cc_library(
         ":trace_writer",
         "//transport/platform",
         "//transport/verbs",
+        "//transport/verbs:traits",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

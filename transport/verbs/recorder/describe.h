@@ -1,58 +1,32 @@
-// What a trace says about each verb's arguments and results. A verb with no
-// overload here is recorded with the objects that it was given.
+// What a trace says about the arguments and results of verbs. The row of a verb
+// in verb_list.h names the arguments, and their types choose the overloads
+// here.
 #ifndef FAULTLINE_TRANSPORT_VERBS_RECORDER_DESCRIBE_H_
 #define FAULTLINE_TRANSPORT_VERBS_RECORDER_DESCRIBE_H_
 
 #include <infiniband/verbs.h>
 
-#include <cstddef>
 #include <cstdint>
-#include <cstring>
+#include <type_traits>
 
+#include "absl/strings/string_view.h"
+#include "transport/verbs/handle_kind.h"
 #include "transport/verbs/recorder/record.h"
 #include "transport/verbs/verb.h"
+#include "transport/verbs/verb_traits.h"
 
 namespace faultline::internal {
 
-template <typename T>
-inline constexpr HandleKind kKindOf = HandleKind::kNone;
-#define FAULTLINE_KIND(Type, kind) \
-  template <>                      \
-  inline constexpr HandleKind kKindOf<Type*> = HandleKind::kind
-FAULTLINE_KIND(ibv_context, kContext);
-FAULTLINE_KIND(ibv_pd, kPd);
-FAULTLINE_KIND(ibv_comp_channel, kChannel);
-FAULTLINE_KIND(ibv_cq, kCq);
-FAULTLINE_KIND(ibv_cq_ex, kCq);
-FAULTLINE_KIND(ibv_mr, kMr);
-FAULTLINE_KIND(ibv_srq, kSrq);
-FAULTLINE_KIND(ibv_ah, kAh);
-FAULTLINE_KIND(ibv_qp, kQp);
-FAULTLINE_KIND(ibv_mw, kMw);
-#undef FAULTLINE_KIND
-
 // Adds `parameter` under the name of its kind, if it is a verbs object.
 template <typename T>
-void AddIfObject(Arguments& out, T parameter) {
-  if constexpr (kKindOf<T> != HandleKind::kNone) {
+void AddIfObject(RecordFields& out, T parameter) {
+  if constexpr (kIsHandle<T>) {
     out.AddObject(KindName(kKindOf<T>), kKindOf<T>, parameter);
   }
 }
 
-// A caller may leave any number in an enum.
-template <typename Enum>
-int NumberIn(const Enum& value) {
-  static_assert(sizeof(Enum) == sizeof(int));
-  int number = 0;
-  std::memcpy(&number, &value, sizeof(number));
-  return number;
-}
-
 // A chain of work requests, by its length and its first request.
 struct Chain {
-  // Ends a chain that a bug has made circular.
-  static constexpr uint32_t kMaxRequests = 1 << 20;
-
   static int OpcodeOf(const ibv_send_wr& request) {
     return NumberIn(request.opcode);
   }
@@ -68,7 +42,7 @@ struct Chain {
     }
     chain.requests = 1;
     while ((request = request->next) != nullptr &&
-           chain.requests < kMaxRequests) {
+           chain.requests < uint32_t{kLongestChain}) {
       ++chain.requests;
     }
     return chain;
@@ -79,81 +53,60 @@ struct Chain {
   int opcode = 0;
 };
 
-// None of these three allocates.
-void DescribeChain(Verb verb, Chain chain, Arguments& out);
+// Neither allocates.
+void DescribeChain(Verb verb, Chain chain, RecordFields& out);
 // Leaves out what `wc` does not define.
-void DescribeCompletion(const ibv_wc& wc, Arguments& out);
-void DescribeEvent(const ibv_async_event& event, Arguments& out);
+void DescribeCompletion(const ibv_wc& wc, RecordFields& out);
 
-template <Verb>
-struct Of {};
+// Each adds one struct, before the call. If it goes with a mask, `out` has that
+// already.
+void Describe(const ibv_async_event& event, RecordFields& out);
+void Describe(const ibv_gid& destination, RecordFields& out);
+void Describe(const ibv_cq_init_attr_ex& attr, RecordFields& out);
+void Describe(const ibv_srq_init_attr& attr, RecordFields& out);
+void Describe(const ibv_srq_init_attr_ex& attr, RecordFields& out);
+void Describe(const ibv_srq_attr& attr, RecordFields& out);
+void Describe(const ibv_qp_init_attr& attr, RecordFields& out);
+void Describe(const ibv_qp_init_attr_ex& attr, RecordFields& out);
+void Describe(const ibv_qp_attr& attr, RecordFields& out);
+void Describe(const ibv_ah_attr& attr, RecordFields& out);
 
-// Describe adds the arguments that are not objects, before the call.
+template <Verb kVerb, typename T>
+void DescribeArgument(absl::string_view name, T argument, RecordFields& out) {
+  if constexpr (kIsOneOf<T, ibv_send_wr*, ibv_recv_wr*>) {
+    DescribeChain(kVerb, Chain::Of(argument), out);
+  } else if constexpr (std::is_pointer_v<T>) {
+    if (argument != nullptr) Describe(*argument, out);
+  } else if constexpr (std::is_enum_v<T>) {
+    out.Add(name, NumberIn(argument));
+  } else {
+    out.Add(name, static_cast<int64_t>(argument));
+  }
+}
+
+// Each adds what a successful query wrote through one of its parameters.
+template <typename T>
+void DescribeOutput(T /*parameter*/, RecordFields& /*out*/) {}
+void DescribeOutput(ibv_device_attr* attr, RecordFields& out);
+void DescribeOutput(ibv_device_attr_ex* attr, RecordFields& out);
+void DescribeOutput(ibv_port_attr* attr, RecordFields& out);
+void DescribeOutput(ibv_cq** cq, RecordFields& out);
+
+void DescribeOpenedDevice(RecordFields& out, const ibv_device* device);
+void DescribeQueriedQp(RecordFields& out, ibv_qp* qp, const ibv_qp_attr* attr,
+                       int mask, ibv_qp_init_attr* init_attr);
+
+// After a call that succeeded.
 template <Verb kVerb, typename... Parameters>
-void Describe(Of<kVerb>, Arguments&, Parameters...) {}
-void Describe(Of<Verb::kQueryPort>, Arguments& out, ibv_context*, uint8_t port,
-              ibv_port_attr*);
-void Describe(Of<Verb::kQueryGid>, Arguments& out, ibv_context*, uint8_t port,
-              int index, ibv_gid*);
-void Describe(Of<Verb::kQueryGidEx>, Arguments& out, ibv_context*,
-              uint32_t port, uint32_t index, ibv_gid_entry*, uint32_t);
-void Describe(Of<Verb::kAckAsyncEvent>, Arguments& out, ibv_async_event* event);
-void Describe(Of<Verb::kRegMr>, Arguments& out, ibv_pd*, void*, size_t length,
-              int access);
-void Describe(Of<Verb::kRegMrIova2>, Arguments& out, ibv_pd*, void*,
-              size_t length, uint64_t, unsigned int access);
-void Describe(Of<Verb::kRegDmabufMr>, Arguments& out, ibv_pd*, uint64_t,
-              size_t length, uint64_t, int, int access);
-void Describe(Of<Verb::kReregMr>, Arguments& out, ibv_mr*, int flags, ibv_pd*,
-              void*, size_t length, int access);
-void Describe(Of<Verb::kAllocMw>, Arguments& out, ibv_pd*, ibv_mw_type type);
-void Describe(Of<Verb::kCreateCq>, Arguments& out, ibv_context*, int cqe, void*,
-              ibv_comp_channel*, int comp_vector);
-void Describe(Of<Verb::kCreateCqEx>, Arguments& out, ibv_context*,
-              ibv_cq_init_attr_ex* attr);
-void Describe(Of<Verb::kResizeCq>, Arguments& out, ibv_cq*, int cqe);
-void Describe(Of<Verb::kAckCqEvents>, Arguments& out, ibv_cq*,
-              unsigned int count);
-void Describe(Of<Verb::kCreateSrq>, Arguments& out, ibv_pd*,
-              ibv_srq_init_attr* attr);
-void Describe(Of<Verb::kCreateSrqEx>, Arguments& out, ibv_context*,
-              ibv_srq_init_attr_ex* attr);
-void Describe(Of<Verb::kModifySrq>, Arguments& out, ibv_srq*,
-              ibv_srq_attr* attr, int mask);
-void Describe(Of<Verb::kCreateQp>, Arguments& out, ibv_pd*,
-              ibv_qp_init_attr* attr);
-void Describe(Of<Verb::kCreateQpEx>, Arguments& out, ibv_context*,
-              ibv_qp_init_attr_ex* attr);
-void Describe(Of<Verb::kModifyQp>, Arguments& out, ibv_qp*, ibv_qp_attr* attr,
-              int mask);
-void Describe(Of<Verb::kCreateAh>, Arguments& out, ibv_pd*, ibv_ah_attr* attr);
-void Describe(Of<Verb::kAttachMcast>, Arguments& out, ibv_qp*,
-              const ibv_gid* gid, uint16_t lid);
-void Describe(Of<Verb::kDetachMcast>, Arguments& out, ibv_qp*,
-              const ibv_gid* gid, uint16_t lid);
-void Describe(Of<Verb::kPostSend>, Arguments& out, ibv_qp*, ibv_send_wr* wr,
-              ibv_send_wr**);
-void Describe(Of<Verb::kWrComplete>, Arguments& out, ibv_qp*, ibv_send_wr* wr);
-void Describe(Of<Verb::kPostRecv>, Arguments& out, ibv_qp*, ibv_recv_wr* wr,
-              ibv_recv_wr**);
-void Describe(Of<Verb::kPostSrqRecv>, Arguments& out, ibv_srq*, ibv_recv_wr* wr,
-              ibv_recv_wr**);
-
-// DescribeOutputs adds what a successful call wrote through its parameters.
-template <Verb kVerb, typename... Parameters>
-void DescribeOutputs(Of<kVerb>, Arguments&, Parameters...) {}
-void DescribeOutputs(Of<Verb::kOpenDevice>, Arguments& out, ibv_device* device);
-void DescribeOutputs(Of<Verb::kQueryDevice>, Arguments& out, ibv_context*,
-                     ibv_device_attr* attr);
-void DescribeOutputs(Of<Verb::kQueryDeviceEx>, Arguments& out, ibv_context*,
-                     const ibv_query_device_ex_input*,
-                     ibv_device_attr_ex* attr);
-void DescribeOutputs(Of<Verb::kQueryPort>, Arguments& out, ibv_context*,
-                     uint8_t, ibv_port_attr* attr);
-void DescribeOutputs(Of<Verb::kQueryQp>, Arguments& out, ibv_qp*,
-                     ibv_qp_attr* attr, int mask, ibv_qp_init_attr*);
-void DescribeOutputs(Of<Verb::kGetCqEvent>, Arguments& out, ibv_comp_channel*,
-                     ibv_cq** cq, void**);
+void DescribeResults(RecordFields& out, Parameters... parameters) {
+  if constexpr (kVerb == Verb::kOpenDevice) {
+    DescribeOpenedDevice(out, parameters...);
+  } else if constexpr (kVerb == Verb::kQueryQp) {
+    DescribeQueriedQp(out, parameters...);
+  } else {
+    (DescribeOutput(parameters, out), ...);
+  }
+}
 
 }  // namespace faultline::internal
 

@@ -21,7 +21,7 @@ struct FatalSignal {
   struct sigaction previous;
 };
 
-struct Registration {
+struct ListenerSlot {
   std::atomic<FatalSignalListener*> listener;
   // A forked child must not write over its parent's trace.
   std::atomic<pid_t> process;
@@ -32,7 +32,7 @@ FatalSignal fatal_signals[] = {{SIGSEGV, "SIGSEGV", {}},
                                {SIGILL, "SIGILL", {}},
                                {SIGFPE, "SIGFPE", {}},
                                {SIGABRT, "SIGABRT", {}}};
-Registration registrations[kMaxListeners];
+ListenerSlot slots[kMaxListeners];
 std::atomic<bool> notifying;
 
 // Two threads often crash together, and the second must not end the process
@@ -44,9 +44,9 @@ void WaitForOtherHandler() {
 
 void Notify(const char* signal) {
   if (notifying.exchange(true)) return WaitForOtherHandler();
-  for (Registration& registration : registrations) {
-    FatalSignalListener* listener = registration.listener;
-    if (listener != nullptr && registration.process == getpid()) {
+  for (ListenerSlot& slot : slots) {
+    FatalSignalListener* listener = slot.listener;
+    if (listener != nullptr && slot.process == getpid()) {
       listener->OnFatalSignal(signal);
     }
   }
@@ -80,10 +80,10 @@ void InstallHandlers() {
 absl::Status AddFatalSignalListener(FatalSignalListener& listener) {
   static std::once_flag installed;
   std::call_once(installed, InstallHandlers);
-  for (Registration& registration : registrations) {
+  for (ListenerSlot& slot : slots) {
     FatalSignalListener* none = nullptr;
-    if (registration.listener.compare_exchange_strong(none, &listener)) {
-      registration.process = getpid();
+    if (slot.listener.compare_exchange_strong(none, &listener)) {
+      slot.process = getpid();
       return absl::OkStatus();
     }
   }
@@ -92,9 +92,9 @@ absl::Status AddFatalSignalListener(FatalSignalListener& listener) {
 }
 
 void RemoveFatalSignalListener(FatalSignalListener& listener) {
-  for (Registration& registration : registrations) {
+  for (ListenerSlot& slot : slots) {
     FatalSignalListener* expected = &listener;
-    if (registration.listener.compare_exchange_strong(expected, nullptr)) {
+    if (slot.listener.compare_exchange_strong(expected, nullptr)) {
       WaitForOtherHandler();
     }
   }

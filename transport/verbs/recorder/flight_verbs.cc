@@ -185,7 +185,7 @@ void FlightVerbs::File(const Record& record) {
     const int64_t qp = record.arguments.ValueOr("qp", 0);
     if (qp != 0) owner = {HandleKind::kQp, qp};
   }
-  history_.File(record, objects().Knows(owner) ? owner : ObjectId{});
+  history_.File(record, Knows(owner) ? owner : ObjectId{});
 }
 
 void FlightVerbs::Print(absl::string_view reason, TraceSink& sink) const {
@@ -236,7 +236,7 @@ void FlightVerbs::PrintOperation(uint64_t number, int64_t time_ns,
   Record record = is_post ? PostRecord(number, *operation)
                           : CompletionRecord(operation->object,
                                              CompletionOf(*operation), number);
-  if (is_post) objects().Number(record.arguments, number);
+  if (is_post) NumberObjects(record.arguments, number);
   record.begin_ns = record.end_ns = time_ns;
   printer_.PrintBegin(record, sink);
   if (record.returned) printer_.PrintReturn(record, sink);

@@ -1,5 +1,5 @@
 // The table of a flight recorder. Posts, good completions and flushes take a
-// short path into a ring; all else is recorded as for any trace.
+// fast path into a ring; all else is recorded as for any trace.
 #ifndef FAULTLINE_TRANSPORT_VERBS_RECORDER_FLIGHT_VERBS_H_
 #define FAULTLINE_TRANSPORT_VERBS_RECORDER_FLIGHT_VERBS_H_
 
@@ -44,7 +44,7 @@ class FlightVerbs final : public RecordingVerbs {
   void OnReturn(const Record& record) override;
   void OnForgotten(ObjectId id) override { history_.Forget(id); }
 
-  // Each has a short form, inlined, for one request or one good completion.
+  // Each has a fast path, inlined, for one request or one good completion.
   template <Verb kVerb, auto kMethod, typename Queue, typename Request,
             typename... Rest>
   int Post(Queue* queue, Request* request, Rest... rest);

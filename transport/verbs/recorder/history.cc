@@ -1,43 +1,38 @@
 #include "transport/verbs/recorder/history.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cerrno>
 #include <cstddef>
+
+#include "transport/verbs/verb_traits.h"
 
 namespace faultline::internal {
 namespace {
 
-// Records compete for room only with those of their own role and verb, so that
+// Records compete for room only with those of their own class and verb, so that
 // a loop of retries or queries cannot push out a transition or a first cause.
-enum class Role : uint8_t { kBirth, kChange, kTrouble, kRoutine };
+enum class RecordClass : uint8_t { kBirth, kChange, kTrouble, kRoutine };
 
 struct Room {
   size_t first;   // The earliest, which stay.
   size_t latest;  // The most recent.
 };
 
-Role RoleOf(const Record& record) {
-  if (record.made.number != 0) return Role::kBirth;
-  if (record.type != Record::Type::kCall) return Role::kTrouble;
+RecordClass ClassOf(const Record& record) {
+  if (record.made.number != 0) return RecordClass::kBirth;
+  if (record.type != Record::Type::kCall) return RecordClass::kTrouble;
   const bool reads_events =
       record.verb == Verb::kGetAsyncEvent || record.verb == Verb::kGetCqEvent;
-  if (reads_events && record.error == EAGAIN) return Role::kRoutine;
-  if (record.error != 0) return Role::kTrouble;
-  switch (record.verb) {
-    case Verb::kModifyQp:
-    case Verb::kModifySrq:
-    case Verb::kResizeCq:
-    case Verb::kReregMr:
-    case Verb::kAttachMcast:
-    case Verb::kDetachMcast:
-      return Role::kChange;
-    default:
-      return Role::kRoutine;
-  }
+  if (reads_events && record.error == EAGAIN) return RecordClass::kRoutine;
+  if (record.error != 0) return RecordClass::kTrouble;
+  return TraitsOf(record.verb).role == VerbRole::kModify
+             ? RecordClass::kChange
+             : RecordClass::kRoutine;
 }
 
-Room RoomFor(Role role) {
-  return role == Role::kRoutine ? Room{0, 2} : Room{4, 12};
+Room RoomFor(RecordClass its_class) {
+  return its_class == RecordClass::kRoutine ? Room{0, 2} : Room{4, 12};
 }
 
 bool IsReset(const Record& record) {
@@ -54,22 +49,23 @@ void History::Add(const Record& record, uint64_t operations_before) {
 
 void History::File(const Record& record, ObjectId owner) {
   const auto entry = entries_.find(record.serial);
+  assert(entry != entries_.end());
   entry->second.record = record;
   Life& life = lives_[owner];
   life.push_back(entry);
 
-  const Role role = RoleOf(record);
-  const Room room = RoomFor(role);
+  const RecordClass its_class = ClassOf(record);
+  const Room room = RoomFor(its_class);
   size_t rivals = 0;
   auto victim = life.end();
   for (auto it = life.begin(); it != life.end(); ++it) {
     const Record& other = (*it)->second.record;
-    if (other.verb != record.verb || RoleOf(other) != role) continue;
+    if (other.verb != record.verb || ClassOf(other) != its_class) continue;
     if (rivals++ == room.first) victim = it;
   }
   if (rivals <= room.first + room.latest) return;
   // What is left must still be a sequence of transitions that can be replayed.
-  if (role == Role::kChange && DropFirstConnection(life)) return;
+  if (its_class == RecordClass::kChange && DropFirstConnection(life)) return;
   Drop(life, victim, victim + 1);
 }
 

@@ -9,9 +9,9 @@ namespace faultline::internal {
 namespace {
 
 // The fields of one line, with room for the object names that they point to.
-class Line {
+class EventBuilder {
  public:
-  Line(absl::string_view host, int process) : host_(host) {
+  EventBuilder(absl::string_view host, int process) : host_(host) {
     if (process != 0) Add({"process", int64_t{process}});
   }
 
@@ -19,12 +19,12 @@ class Line {
     if (field_count_ < std::size(fields_)) fields_[field_count_++] = field;
   }
 
-  void AddName(const char* key, const NameTable& names, int value) {
+  void AddName(absl::string_view key, const NameTable& names, int value) {
     const absl::string_view name = names.Find(value);
     Add(name.empty() ? TraceField{key, int64_t{value}} : TraceField{key, name});
   }
 
-  void AddObject(const char* key, ObjectId id) {
+  void AddObject(absl::string_view key, ObjectId id) {
     if (id.number == 0 || name_count_ == std::size(names_)) return;
     auto& name = names_[name_count_++];
     const absl::string_view kind = KindName(id.kind);
@@ -40,8 +40,8 @@ class Line {
     Add({"verb", InfoOf(record.verb).name});
   }
 
-  void AddAll(const Arguments& arguments) {
-    for (const Argument& argument : arguments.values) {
+  void AddAll(const RecordFields& arguments) {
+    for (const RecordField& argument : arguments.values) {
       if (argument.kind != HandleKind::kNone) {
         AddObject(argument.key, {argument.kind, argument.value});
       } else if (argument.names != nullptr) {
@@ -51,7 +51,7 @@ class Line {
         Add({argument.key, argument.value});
       }
     }
-    if (arguments.text_key != nullptr) {
+    if (!arguments.text_key.empty()) {
       Add({arguments.text_key, absl::string_view(arguments.text)});
     }
   }
@@ -70,50 +70,14 @@ class Line {
 
 }  // namespace
 
-const char* KindName(HandleKind kind) {
-  static constexpr const char* kNames[kHandleKinds] = {
-      "", "context", "pd", "channel", "cq", "mr", "srq", "ah", "qp", "mw"};
-  return kNames[static_cast<size_t>(kind)];
-}
-
-bool IsDestroy(Verb verb) {
-  switch (verb) {
-    case Verb::kCloseDevice:
-    case Verb::kDeallocPd:
-    case Verb::kDestroyCompChannel:
-    case Verb::kDestroyCq:
-    case Verb::kDeregMr:
-    case Verb::kDestroySrq:
-    case Verb::kDestroyAh:
-    case Verb::kDestroyQp:
-    case Verb::kDeallocMw:
-      return true;
-    default:
-      return false;
-  }
-}
-
-bool IsDataPath(Verb verb) {
-  switch (InfoOf(verb).family) {
-    case Verb::kPostSend:
-    case Verb::kPostRecv:
-    case Verb::kPostSrqRecv:
-    case Verb::kPollCq:
-    case Verb::kBindMw:
-      return true;
-    default:
-      return false;
-  }
-}
-
-void Arguments::AddObject(const char* key, HandleKind kind,
-                          const void* address) {
+void RecordFields::AddObject(absl::string_view key, HandleKind kind,
+                             const void* address) {
   if (address == nullptr) return;
   values.push_back({key, reinterpret_cast<intptr_t>(address), nullptr, kind});
 }
 
-ObjectId Arguments::FirstObject() const {
-  for (const Argument& argument : values) {
+ObjectId RecordFields::FirstObject() const {
+  for (const RecordField& argument : values) {
     if (argument.kind != HandleKind::kNone) {
       return {argument.kind, argument.value};
     }
@@ -121,8 +85,8 @@ ObjectId Arguments::FirstObject() const {
   return {};
 }
 
-int64_t Arguments::ValueOr(absl::string_view key, int64_t otherwise) const {
-  for (const Argument& argument : values) {
+int64_t RecordFields::ValueOr(absl::string_view key, int64_t otherwise) const {
+  for (const RecordField& argument : values) {
     if (argument.key == key) return argument.value;
   }
   return otherwise;
@@ -132,7 +96,7 @@ RecordPrinter::RecordPrinter(absl::string_view host, int process)
     : host_(host.substr(0, kMaxHostLength)), process_(process) {}
 
 void RecordPrinter::PrintBegin(const Record& record, TraceSink& sink) const {
-  Line line(host_, process_);
+  EventBuilder line(host_, process_);
   absl::string_view kind =
       record.type == Record::Type::kEvent ? "event" : "completion";
   if (record.type == Record::Type::kCall) {
@@ -145,7 +109,7 @@ void RecordPrinter::PrintBegin(const Record& record, TraceSink& sink) const {
 }
 
 void RecordPrinter::PrintReturn(const Record& record, TraceSink& sink) const {
-  Line line(host_, process_);
+  EventBuilder line(host_, process_);
   line.AddCall(record);
   if (record.error != 0) line.AddName("errno", kErrnoNames, record.error);
   line.AddObject("made", record.made);

@@ -2,52 +2,25 @@
 #ifndef FAULTLINE_TRANSPORT_VERBS_RECORDER_RECORD_H_
 #define FAULTLINE_TRANSPORT_VERBS_RECORDER_RECORD_H_
 
-#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/string_view.h"
+#include "transport/verbs/handle_kind.h"
 #include "transport/verbs/names.h"
+#include "transport/verbs/object_table.h"
 #include "transport/verbs/trace_event.h"
 #include "transport/verbs/verb.h"
+#include "transport/verbs/verb_traits.h"  // IWYU pragma: export
 
 namespace faultline::internal {
 
-// An object is always of a later kind than those that it holds.
-enum class HandleKind : uint8_t {
-  kNone,
-  kContext,
-  kPd,
-  kChannel,
-  kCq,
-  kMr,
-  kSrq,
-  kAh,
-  kQp,
-  kMw,
-};
-inline constexpr size_t kHandleKinds = 10;
-
-// "qp", as in object names and field keys.
-const char* KindName(HandleKind kind);
-
-struct ObjectId {
-  HandleKind kind = HandleKind::kNone;
-  int64_t number = 0;  // From 1; 0 for a handle that the recorder never saw.
-
-  auto operator<=>(const ObjectId&) const = default;
-};
-
-// Whether a successful `verb` ends the life of its first argument.
-bool IsDestroy(Verb verb);
-// Whether `verb` is called for each operation, not for each connection.
-bool IsDataPath(Verb verb);
-
-struct Argument {
-  const char* key = nullptr;  // A literal.
-  // For an object: its address, until ObjectTable turns that into its number.
+struct RecordField {
+  absl::string_view key;  // Of a literal.
+  // For an object: its address, until RecordingVerbs turns that into its
+  // number.
   int64_t value = 0;
   const NameTable* names = nullptr;
   HandleKind kind = HandleKind::kNone;
@@ -55,22 +28,24 @@ struct Argument {
 
 // The arguments of a call, or its results. Allocates only for a text, or for
 // more values than any data-path call has.
-struct Arguments {
-  void Add(const char* key, int64_t value) { values.push_back({key, value}); }
-  void AddName(const char* key, const NameTable& names, int value) {
+struct RecordFields {
+  void Add(absl::string_view key, int64_t value) {
+    values.push_back({key, value});
+  }
+  void AddName(absl::string_view key, const NameTable& names, int value) {
     values.push_back({key, value, &names});
   }
   // Ignores null.
-  void AddObject(const char* key, HandleKind kind, const void* address);
-  void AddObject(const char* key, ObjectId id) {
+  void AddObject(absl::string_view key, HandleKind kind, const void* address);
+  void AddObject(absl::string_view key, ObjectId id) {
     values.push_back({key, id.number, nullptr, id.kind});
   }
   // The first object, once numbered.
   ObjectId FirstObject() const;
   int64_t ValueOr(absl::string_view key, int64_t otherwise) const;
 
-  absl::InlinedVector<Argument, 6> values;
-  const char* text_key = nullptr;
+  absl::InlinedVector<RecordField, 6> values;
+  absl::string_view text_key;
   std::string text;
 };
 
@@ -87,8 +62,8 @@ struct Record {
   int64_t begin_ns = 0;
   int64_t end_ns = 0;
   ObjectId made;
-  Arguments arguments;
-  Arguments results;
+  RecordFields arguments;
+  RecordFields results;
 };
 
 // Turns records into trace events. Neither allocates nor locks once made.

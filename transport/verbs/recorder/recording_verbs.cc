@@ -2,10 +2,12 @@
 
 #include <cerrno>
 #include <optional>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
 #include "transport/verbs/recorder/describe.h"
+#include "transport/verbs/verb_traits.h"
 
 namespace faultline::internal {
 namespace {
@@ -22,22 +24,10 @@ class ErrnoKeeper {
   const int saved_ = errno;
 };
 
-template <typename Result>
-ObjectTable::Object ObjectIn(Result result) {
-  ObjectTable::Object object{.id = {kKindOf<Result>}};
-  if constexpr (kKindOf<Result> != HandleKind::kNone) {
-    object.address = reinterpret_cast<intptr_t>(result);
-  }
-  if constexpr (kKindOf<Result> == HandleKind::kQp) {
-    if (result != nullptr) object.qpn = result->qp_num;
-  }
-  return object;
-}
-
 }  // namespace
 
 // One call of one verb, on its way through the layer.
-template <Verb kVerb, auto kMethod>
+template <Verb kVerb, auto kMethod, typename Traced>
 struct RecordingVerbs::Call {
   template <typename... Parameters>
   auto operator()(Parameters... parameters) {
@@ -46,7 +36,12 @@ struct RecordingVerbs::Call {
     } else {
       Record record{.verb = kVerb};
       (AddIfObject(record.arguments, parameters), ...);
-      Describe(Of<kVerb>(), record.arguments, parameters...);
+      std::apply(
+          [&](auto... argument) {
+            (DescribeArgument<kVerb>(names.Next(), argument, record.arguments),
+             ...);
+          },
+          traced);
       layer.Begin(record);
       return Finish(record, parameters...);
     }
@@ -55,16 +50,20 @@ struct RecordingVerbs::Call {
   template <typename... Parameters>
   auto Finish(Record& record, Parameters... parameters) {
     Verbs& below = layer.below();
-    if constexpr (std::is_void_v<decltype((below.*kMethod)(parameters...))>) {
+    using Result = decltype((below.*kMethod)(parameters...));
+    if constexpr (std::is_void_v<Result>) {
       (below.*kMethod)(parameters...);
-      layer.Return(record, {});
+      layer.Return(record);
     } else {
       const auto result = (below.*kMethod)(parameters...);
       record.error = ErrnoOf(kVerb, result);
-      if (record.error == 0) {
-        DescribeOutputs(Of<kVerb>(), record.results, parameters...);
+      if (record.error == 0)
+        DescribeResults<kVerb>(record.results, parameters...);
+      if constexpr (kIsHandle<Result>) {
+        layer.Return(record, kKindOf<Result>, result);
+      } else {
+        layer.Return(record);
       }
-      layer.Return(record, ObjectIn(result));
       if constexpr (kVerb == Verb::kGetAsyncEvent) {
         if (record.error == 0) Event(parameters...);
       }
@@ -89,15 +88,27 @@ struct RecordingVerbs::Call {
   }
 
   RecordingVerbs& layer;
+  Traced traced;        // A tuple of the arguments that the trace keeps.
+  ArgumentNames names;  // Of those.
 };
 
-#define FAULTLINE_RECORD(Method, name, family, convention, Result, params, \
-                         args)                                             \
-  Result RecordingVerbs::Method params {                                   \
-    return Call<Verb::k##Method, &Verbs::Method>{*this} args;              \
+#define FAULTLINE_RECORD(X, Method, name, family, convention, role, traced, \
+                         errnos, Result, params, args)                      \
+  Result RecordingVerbs::Method params {                                    \
+    auto kept = std::make_tuple traced;                                     \
+    return Call<Verb::k##Method, &Verbs::Method, decltype(kept)>{           \
+        *this, kept, ArgumentNames(#traced)} args;                          \
   }
-FAULTLINE_VERB_LIST(FAULTLINE_RECORD)
+FAULTLINE_INTERNAL_VERBS(FAULTLINE_RECORD, )
 #undef FAULTLINE_RECORD
+
+void RecordingVerbs::NumberObjects(RecordFields& fields, uint64_t when) const {
+  for (RecordField& field : fields.values) {
+    if (field.kind == HandleKind::kNone) continue;
+    const auto* handle = reinterpret_cast<const void*>(field.value);
+    field.value = objects_.IdOf(field.kind, handle, when).number;
+  }
+}
 
 void RecordingVerbs::Stamp(Record& record) {
   record.serial = ++records_;
@@ -108,7 +119,7 @@ void RecordingVerbs::Begin(Record& record) {
   const ErrnoKeeper keeper;
   const std::lock_guard lock(mutex_);
   Stamp(record);
-  objects_.Number(record.arguments, ObjectTable::kNow);
+  NumberObjects(record.arguments, Objects::kNow);
   if (!IsDataPath(record.verb)) {
     record.number = ++calls_;
     record.nth =
@@ -131,30 +142,31 @@ void RecordingVerbs::Begin(Record& record) {
   OnBegin(record);
 }
 
-void RecordingVerbs::Return(Record& record, const ObjectTable::Object& made) {
+void RecordingVerbs::Return(Record& record, HandleKind kind, void* made) {
   const ErrnoKeeper keeper;
   const std::lock_guard lock(mutex_);
   record.returned = true;
   record.end_ns = NowNs();
-  objects_.Number(record.results, ObjectTable::kNow);
+  NumberObjects(record.results, Objects::kNow);
   const ObjectId subject = record.arguments.FirstObject();
-  if (made.address != 0) {
-    ObjectTable::Object object = made;
-    object.made_at = Operations();
-    record.made = objects_.Add(object, subject);
-    if (made.id.kind == HandleKind::kQp) record.results.Add("qpn", made.qpn);
+  if (made != nullptr) {
+    const Objects::Object& object =
+        objects_.Add(kind, made, objects_.Find(subject), Operations());
+    record.made = object.id;
+    if (kind == HandleKind::kQp) record.results.Add("qpn", object.qpn);
   }
   if (record.error == 0) CountEvents(record);
   if (record.error == 0 && IsDestroy(record.verb)) objects_.Retire(subject);
   OnReturn(record);
-  while (const std::optional<ObjectId> id = objects_.ForgetOne(gone_objects_)) {
+  while (const std::optional<ObjectId> id =
+             objects_.EraseOldest(gone_objects_)) {
     OnForgotten(*id);
   }
 }
 
 void RecordingVerbs::CountEvents(const Record& record) {
   const bool got_cq_event = record.verb == Verb::kGetCqEvent;
-  ObjectTable::Object* object = objects_.Find(
+  Objects::Object* object = objects_.Find(
       (got_cq_event ? record.results : record.arguments).FirstObject());
   if (object == nullptr) return;
   if (got_cq_event) {
@@ -175,7 +187,7 @@ int RecordingVerbs::RecordPoll(Verb verb, const void* cq, int result) {
     record.arguments.AddObject("cq", HandleKind::kCq, cq);
     Begin(record);
     record.error = error;
-    Return(record, {});
+    Return(record);
   }
   return result;
 }
@@ -183,9 +195,9 @@ int RecordingVerbs::RecordPoll(Verb verb, const void* cq, int result) {
 Record RecordingVerbs::CompletionRecord(const void* cq, const ibv_wc& wc,
                                         uint64_t when) const {
   Record record{.type = Record::Type::kCompletion};
-  Arguments& arguments = record.arguments;
+  RecordFields& arguments = record.arguments;
   arguments.AddObject("cq", HandleKind::kCq, cq);
-  objects_.Number(arguments, when);
+  NumberObjects(arguments, when);
   arguments.AddObject("qp",
                       objects_.QpOf(arguments.FirstObject(), wc.qp_num, when));
   DescribeCompletion(wc, arguments);
@@ -195,7 +207,7 @@ Record RecordingVerbs::CompletionRecord(const void* cq, const ibv_wc& wc,
 void RecordingVerbs::RecordCompletion(const void* cq, const ibv_wc& wc) {
   const ErrnoKeeper keeper;
   const std::lock_guard lock(mutex_);
-  Record record = CompletionRecord(cq, wc, ObjectTable::kNow);
+  Record record = CompletionRecord(cq, wc, Objects::kNow);
   Stamp(record);
   OnBegin(record);
 }
@@ -204,11 +216,11 @@ void RecordingVerbs::RecordEvent(ibv_context* context,
                                  const ibv_async_event& event) {
   const ErrnoKeeper keeper;
   Record record{.type = Record::Type::kEvent, .verb = Verb::kGetAsyncEvent};
-  DescribeEvent(event, record.arguments);
+  Describe(event, record.arguments);
   AddIfObject(record.arguments, context);
   const std::lock_guard lock(mutex_);
   Stamp(record);
-  objects_.Number(record.arguments, ObjectTable::kNow);
+  NumberObjects(record.arguments, Objects::kNow);
   CountEvents(record);
   OnBegin(record);
 }

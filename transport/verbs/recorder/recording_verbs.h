@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <mutex>
 
-#include "transport/verbs/recorder/object_table.h"
+#include "transport/verbs/object_table.h"
 #include "transport/verbs/recorder/record.h"
 #include "transport/verbs/verb.h"
 #include "transport/verbs/verbs.h"
@@ -32,7 +32,8 @@ class RecordingVerbs : public ForwardingVerbs {
  protected:
   // These are called with mutex() held.
   virtual int64_t NowNs() = 0;
-  // The clock of objects(): how many data-path operations have been numbered.
+  // The clock of the object table: how many data-path operations have been
+  // numbered.
   virtual uint64_t Operations() = 0;
   // Numbers a data-path call, from 1.
   virtual int64_t NextOperation() = 0;
@@ -47,24 +48,34 @@ class RecordingVerbs : public ForwardingVerbs {
   // With objects named as they were `when`. Needs mutex(); does not allocate.
   Record CompletionRecord(const void* cq, const ibv_wc& wc,
                           uint64_t when) const;
+  // Replaces the addresses in `fields` by the numbers that they had `when`.
+  // Likewise.
+  void NumberObjects(RecordFields& fields, uint64_t when) const;
 
   std::mutex& mutex() const { return mutex_; }
-  const ObjectTable& objects() const { return objects_; }
+  bool Knows(ObjectId id) const { return objects_.Knows(id); }
 
  private:
-  template <Verb kVerb, auto kMethod>
+  // Events read, less events acknowledged.
+  struct UnackedEvents {
+    int64_t unacked_cq_events = 0;
+    int64_t unacked_async_events = 0;
+  };
+  using Objects = ObjectTable<UnackedEvents>;
+
+  template <Verb kVerb, auto kMethod, typename Traced>
   struct Call;
 
   void Begin(Record& record);
   // `made` is the object that the call returned, if any.
-  void Return(Record& record, const ObjectTable::Object& made);
+  void Return(Record& record, HandleKind kind = {}, void* made = nullptr);
   void RecordEvent(ibv_context* context, const ibv_async_event& event);
   void Stamp(Record& record);
   void CountEvents(const Record& record);
 
   const size_t gone_objects_;
   mutable std::mutex mutex_;
-  ObjectTable objects_;
+  Objects objects_;
   int64_t records_ = 0;
   int64_t calls_ = 0;
   std::array<int64_t, kAllVerbs.size()> calls_of_family_{};

@@ -1,4 +1,4 @@
-#include "faults/inject/lies.h"
+#include "faults/inject/corruption.h"
 
 #include <arpa/inet.h>
 
@@ -19,7 +19,7 @@ ibv_wc_opcode SiblingOpcode(ibv_wc_opcode opcode) {
   }
 }
 
-void LiePlausibly(WcField field, const Neighbours& neighbours, ibv_wc& wc) {
+void CorruptPlausibly(WcField field, const Neighbours& neighbours, ibv_wc& wc) {
   switch (field) {
     case WcField::kWrId: {
       const uint64_t previous = neighbours.previous_wr_id.value_or(wc.wr_id);
@@ -45,7 +45,7 @@ void LiePlausibly(WcField field, const Neighbours& neighbours, ibv_wc& wc) {
   }
 }
 
-void LieWildly(WcField field, ibv_wc& wc) {
+void CorruptWildly(WcField field, ibv_wc& wc) {
   switch (field) {
     case WcField::kWrId:
       // Neither a small index nor an address that could be mapped.
@@ -74,9 +74,9 @@ void LieWildly(WcField field, ibv_wc& wc) {
 
 void Corrupt(WcField field, Lie lie, const Neighbours& neighbours, ibv_wc& wc) {
   if (lie == Lie::kWild) {
-    LieWildly(field, wc);
+    CorruptWildly(field, wc);
   } else {
-    LiePlausibly(field, neighbours, wc);
+    CorruptPlausibly(field, neighbours, wc);
   }
 }
 

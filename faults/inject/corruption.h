@@ -1,6 +1,6 @@
 // False values for the fields of a good completion.
-#ifndef FAULTLINE_FAULTS_INJECT_LIES_H_
-#define FAULTLINE_FAULTS_INJECT_LIES_H_
+#ifndef FAULTLINE_FAULTS_INJECT_CORRUPTION_H_
+#define FAULTLINE_FAULTS_INJECT_CORRUPTION_H_
 
 #include <infiniband/verbs.h>
 
@@ -11,7 +11,7 @@
 
 namespace faultline::faults {
 
-// True values from nearby, which make the most plausible lies.
+// True values from nearby, which make the most plausible false ones.
 struct Neighbours {
   std::optional<uint64_t> previous_wr_id;  // On the same CQ.
   uint32_t other_qp_num = 0;               // 0 if there is no other QP.
@@ -22,4 +22,4 @@ void Corrupt(WcField field, Lie lie, const Neighbours& neighbours, ibv_wc& wc);
 
 }  // namespace faultline::faults
 
-#endif  // FAULTLINE_FAULTS_INJECT_LIES_H_
+#endif  // FAULTLINE_FAULTS_INJECT_CORRUPTION_H_

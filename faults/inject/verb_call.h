@@ -1,67 +1,50 @@
 // The arguments of any verb, reduced to those that faults care about.
-#ifndef FAULTLINE_FAULTS_INJECT_CALL_H_
-#define FAULTLINE_FAULTS_INJECT_CALL_H_
+#ifndef FAULTLINE_FAULTS_INJECT_VERB_CALL_H_
+#define FAULTLINE_FAULTS_INJECT_VERB_CALL_H_
 
 #include <infiniband/verbs.h>
 
 #include <array>
+#include <cassert>
 #include <cstddef>
-#include <cstring>
+#include <cstdint>
 #include <tuple>
 #include <type_traits>
 
 #include "faults/plan/plan.h"
+#include "faults/plan/selectors.h"
+#include "transport/verbs/handle_kind.h"
 #include "transport/verbs/verb.h"
+#include "transport/verbs/verb_traits.h"
 
 namespace faultline::faults {
-
-template <typename T, typename... Choices>
-inline constexpr bool kIsOneOf = (std::is_same_v<T, Choices> || ...);
-
-template <typename T>
-inline constexpr bool kIsHandle =
-    kIsOneOf<T, ibv_context*, ibv_pd*, ibv_mr*, ibv_mw*, ibv_comp_channel*,
-             ibv_cq*, ibv_cq_ex*, ibv_srq*, ibv_qp*, ibv_ah*>;
-
-// A caller's value, which may be outside its enumeration.
-template <typename Enum>
-int NumberOf(const Enum& value) {
-  static_assert(sizeof(Enum) == sizeof(int));
-  int number = 0;
-  std::memcpy(&number, &value, sizeof(number));
-  return number;
-}
 
 // Handles are only compared, never followed, since they may be wild.
 using Handles = std::array<void*, 5>;
 
-// Longer than any queue. A chain that loops must not hang the injector.
-inline constexpr int kLongestChain = 1 << 20;
-
-struct Call {
+struct VerbCall {
   void* subject() const { return handles[0]; }
 
   void AddHandle(void* handle) {
+    assert(handle_count < handles.size());
     if (handle != nullptr) handles[handle_count++] = handle;
   }
 
   // Takes what matters from one argument.
   template <typename Arg>
   void Read([[maybe_unused]] Arg arg) {
-    if constexpr (kIsHandle<Arg>) {
+    if constexpr (internal::kIsHandle<Arg>) {
       AddHandle(arg);
     } else if constexpr (std::is_same_v<Arg, ibv_device*>) {
       device = arg;
-    } else if constexpr (std::is_same_v<Arg, ibv_send_wr*>) {
-      sends = arg;
-    } else if constexpr (std::is_same_v<Arg, ibv_recv_wr*>) {
-      receives = arg;
+    } else if constexpr (internal::kIsOneOf<Arg, ibv_send_wr*, ibv_recv_wr*>) {
+      ReadChain(arg);
     } else if constexpr (std::is_same_v<Arg, ibv_ah_attr*>) {
       address = arg;
-      if (arg != nullptr) port = arg->port_num;
-    } else if constexpr (kIsOneOf<Arg, ibv_qp_init_attr*, ibv_qp_init_attr_ex*,
-                                  ibv_cq_init_attr_ex*,
-                                  ibv_srq_init_attr_ex*>) {
+      if (arg != nullptr) occurrence.port = arg->port_num;
+    } else if constexpr (internal::kIsOneOf<
+                             Arg, ibv_qp_init_attr*, ibv_qp_init_attr_ex*,
+                             ibv_cq_init_attr_ex*, ibv_srq_init_attr_ex*>) {
       if (arg != nullptr && verb != Verb::kQueryQp) ReadInitAttr(*arg);
     }
   }
@@ -74,54 +57,62 @@ struct Call {
       AddHandle(attr.send_cq);
       AddHandle(attr.recv_cq);
       AddHandle(attr.srq);
-      qp_type = NumberOf(attr.qp_type);
+      occurrence.type = internal::NumberIn(attr.qp_type);
       signals_all = attr.sq_sig_all != 0;
       send_cq = attr.send_cq;
       recv_cq = attr.recv_cq;
     }
   }
 
+  template <typename Request>
+  void ReadChain(const Request* wr) {
+    int& length = occurrence.chain_length;
+    for (; wr != nullptr && length < internal::kLongestChain; wr = wr->next) {
+      ++length;
+      if constexpr (requires { wr->opcode; }) {
+        const int opcode = internal::NumberIn(wr->opcode);
+        if (opcode < 0 || opcode >= 32) continue;
+        occurrence.chain_opcodes |= uint32_t{1} << opcode;
+        if (length == 1) occurrence.opcode = opcode;
+      }
+    }
+  }
+
   void ReadTransition(const ibv_qp_attr* attr, int mask) {
     if (attr == nullptr) return;
-    const int state = NumberOf(attr->qp_state);
+    const int state = internal::NumberIn(attr->qp_state);
     if ((mask & IBV_QP_STATE) != 0 && state >= 0 && state <= IBV_QPS_ERR) {
-      to = state;
+      occurrence.to = state;
     }
-    if ((mask & IBV_QP_PORT) != 0) port = attr->port_num;
+    if ((mask & IBV_QP_PORT) != 0) occurrence.port = attr->port_num;
     if ((mask & IBV_QP_AV) != 0) address = &attr->ah_attr;
   }
 
   Verb verb{};
+  Occurrence occurrence = {};  // As far as the arguments tell.
   Handles handles = {};  // What it acts on, or what a new object will hold.
   size_t handle_count = 0;
   const ibv_device* device = nullptr;
-  int port = kAny;
-  int to = kAny;
-  int qp_type = kAny;
   bool signals_all = false;
   const void* send_cq = nullptr;
   const void* recv_cq = nullptr;
   const ibv_ah_attr* address = nullptr;
-  const ibv_send_wr* sends = nullptr;
-  const ibv_recv_wr* receives = nullptr;
 };
 
 template <Verb kVerb, typename... Args>
-Call CallOf(Args... args) {
-  Call call;
-  call.verb = kVerb;
+VerbCall CallOf(Args... args) {
+  VerbCall call = {.verb = kVerb, .occurrence = {.where = kVerb}};
   (call.Read(args), ...);
   [[maybe_unused]] const std::tuple<Args...> all(args...);
+  constexpr int kPort = internal::TraitsOf(kVerb).port_index;
   if constexpr (kVerb == Verb::kModifyQp) {
     call.ReadTransition(std::get<1>(all), std::get<2>(all));
-  } else if constexpr (kVerb == Verb::kQueryPort || kVerb == Verb::kQueryGid ||
-                       kVerb == Verb::kQueryGidEx ||
-                       kVerb == Verb::kQueryPkey) {
-    call.port = static_cast<int>(std::get<1>(all));
+  } else if constexpr (kPort >= 0) {
+    call.occurrence.port = static_cast<int>(std::get<kPort>(all));
   }
   return call;
 }
 
 }  // namespace faultline::faults
 
-#endif  // FAULTLINE_FAULTS_INJECT_CALL_H_
+#endif  // FAULTLINE_FAULTS_INJECT_VERB_CALL_H_

@@ -1,0 +1,95 @@
+#include "faults/plan/actions.h"
+
+#include <algorithm>
+#include <cassert>
+#include <cstddef>
+#include <iterator>
+#include <string_view>
+
+#include "absl/strings/match.h"
+#include "transport/verbs/verb_traits.h"
+
+namespace faultline::faults {
+namespace {
+
+// GCC and Clang spell a value that has no enumerator as a cast.
+template <Action kValue>
+constexpr bool IsEnumerator() {
+  return std::string_view(__PRETTY_FUNCTION__).find("= (") ==
+         std::string_view::npos;
+}
+
+constexpr size_t kActionCount = std::size(kActions);
+
+constexpr bool EachActionHasOneRow() {
+  for (size_t i = 0; i < kActionCount; ++i) {
+    const auto action = static_cast<Action>(i);
+    if (std::ranges::count(kActions, action, &ActionInfo::action) != 1) {
+      return false;
+    }
+  }
+  return !IsEnumerator<static_cast<Action>(kActionCount)>();
+}
+static_assert(EachActionHasOneRow(),
+              "each Action needs one row in faults/plan/actions.h");
+
+constexpr bool EachKindIsSearched() {
+  FaultKinds searched;
+  for (const ActionInfo& info : kActions) {
+    for (const ActionUse& use : info.uses) {
+      if (use.search != ActionUse::kNotTried) {
+        searched = searched.With({*use.kind});
+      }
+    }
+  }
+  for (int kind = 0; kind < kFaultKindCount; ++kind) {
+    if (!searched.Has(static_cast<FaultKind>(kind))) return false;
+  }
+  return true;
+}
+static_assert(EachKindIsSearched(),
+              "each FaultKind needs a use in faults/plan/actions.h");
+
+}  // namespace
+
+bool ActionInfo::AppliesTo(Where where) const {
+  if (action == Action::kPass) return true;
+  if (where.is_call() && suits_call != nullptr && !suits_call(where)) {
+    return false;
+  }
+  return UseAt(StageOf(where, action)) != nullptr;
+}
+
+bool CanFail(Where call) {
+  return call.noun == Noun::kCmCall ||
+         (call.noun == Noun::kVerb &&
+          InfoOf(call.verb).convention != FailureConvention::kNever);
+}
+
+bool CanIgnore(Where call) {
+  if (call.noun == Noun::kCmCall) {
+    const absl::string_view name =
+        kCmCallNames.Find(static_cast<int>(call.cm_call));
+    return !absl::StartsWith(name, "rdma_create_") &&
+           !absl::StartsWith(name, "rdma_get") &&
+           call.cm_call != CmCall::kInitQpAttr;
+  }
+  const internal::VerbRole role = internal::TraitsOf(call.verb).role;
+  return role != internal::VerbRole::kCreate &&
+         role != internal::VerbRole::kQuery;
+}
+
+const ActionInfo& InfoOf(Action action) {
+  const auto* row = std::ranges::find(kActions, action, &ActionInfo::action);
+  assert(row != std::end(kActions));
+  return *row;
+}
+
+std::optional<Action> ActionThatRaises(int event) {
+  for (const ActionInfo& info : kActions) {
+    if (info.event && int{*info.event} == event) return info.action;
+  }
+  return std::nullopt;
+}
+
+}  // namespace faultline::faults

@@ -1,0 +1,69 @@
+// The one table of selectors, and the occurrences that they are matched with.
+#ifndef FAULTLINE_FAULTS_PLAN_SELECTORS_H_
+#define FAULTLINE_FAULTS_PLAN_SELECTORS_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+#include "faults/plan/placement.h"
+#include "faults/plan/plan.h"
+#include "faults/plan/vocabulary.h"
+
+namespace faultline::faults {
+
+// Something that happened. Fields mean what they do in Selectors. One that is
+// left empty or kAny matches no rule that selects on it.
+struct Occurrence {
+  FaultStage stage = FaultStage::kCall;
+  Where where = {};
+  absl::string_view dev = {};
+  int port = kAny;
+  absl::string_view peer = {};
+  int qp = kAny;
+  int cq = kAny;
+  int mr = kAny;
+  int from = kAny;
+  int to = kAny;
+  int state = kAny;
+  int queue = kAny;
+  int opcode = kAny;  // For a chain, that of its first request.
+  absl::string_view kind = {};
+  int type = kAny;
+  absl::string_view name = {};
+
+  int chain_length = 0;
+  uint32_t chain_opcodes = 0;  // Bit N: some request has ibv_wr_opcode N.
+  // For a completion that is already an error, which is counted but can be
+  // neither failed nor corrupted.
+  bool failed = false;
+};
+
+// A selector other than after=. It has either `text` or `number`.
+struct SelectorInfo {
+  bool IsGiven(const Selectors& select) const {
+    return text != nullptr ? !(select.*text).empty() : select.*number != kAny;
+  }
+
+  absl::string_view key;
+  bool (*applies)(Where where);
+  // Null for one that picks a host or a process, and not an occurrence.
+  bool (*admits)(const Selectors& select, const Occurrence& occurrence);
+  std::string Selectors::* text = nullptr;
+  int Selectors::* number = nullptr;
+  NumberSyntax (*syntax)(Where where) = nullptr;  // Of `number`.
+};
+
+// In canonical order.
+absl::Span<const SelectorInfo> AllSelectors();
+
+// By every selector but host=, process= and after=.
+bool Selects(const Selectors& select, const Occurrence& occurrence);
+
+// Whether a rule about `rule` is about `actual`.
+bool Covers(Where rule, Where actual);
+
+}  // namespace faultline::faults
+
+#endif  // FAULTLINE_FAULTS_PLAN_SELECTORS_H_
