@@ -283,7 +283,10 @@ int MatrixMain(int argc, char** argv) {
   MatrixFlags flags;
   const absl::StatusOr<CommandLine> line = ParseCommandLine(
       flags.MakeUsage(), std::vector<std::string>(argv + 1, argv + argc));
-  if (!line.ok()) return Refuse(line.status());
+  if (!line.ok()) {
+    return Refuse(absl::InvalidArgumentError(
+        absl::StrCat(line.status().message(), "\nSee --help.")));
+  }
   if (!line->help.empty()) {
     absl::PrintF("\n%s", line->help);  // After GoogleTest's own.
     return EXIT_SUCCESS;

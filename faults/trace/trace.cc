@@ -222,8 +222,9 @@ absl::StatusOr<Trace> ParseTrace(std::string bytes, absl::string_view source) {
   TraceParser parser(trace);
   absl::Status status;
   int number = 0;
+  const char newline = absl::StrContains(text, '\n') ? '\n' : '\r';
   for (size_t start = 0; status.ok() && start < text.size();) {
-    const size_t end = std::min(text.find('\n', start), text.size());
+    const size_t end = std::min(text.find(newline, start), text.size());
     text[end] = '\0';
     status =
         parser.Add({&text[start], end - start}, ++number, end < text.size());

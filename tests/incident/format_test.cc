@@ -76,6 +76,8 @@ TEST(TraceFormat, AnEditorsChangesChangeNothing) {
       "\xef\xbb\xbf" +
       absl::StrReplaceAll(sample, {{"\n", " \r\n\r\n"}, {"\":", "\": "}});
   EXPECT_EQ(RulesOf(edited), RulesOf(sample));
+  EXPECT_EQ(RulesOf(absl::StrReplaceAll(sample, {{"\n", "\r"}})),
+            RulesOf(sample));
   std::string utf16 = "\xff\xfe";
   for (const char c : sample) utf16 += {c, '\0'};
   EXPECT_EQ(RulesOf(utf16), RulesOf(sample));

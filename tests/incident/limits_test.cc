@@ -42,7 +42,7 @@ std::string TraceOfFailingHosts(int hosts) {
   return trace;
 }
 
-TEST(TraceLimits, AFileAbove256MiBIsRefusedUnread) {
+TEST(TraceLimits, AFileAbove256MiBIsRefused) {
   const std::string path = testing::TempDir() + "/sparse.trace";
   std::ofstream(path) << kTraceHeader;
   std::filesystem::resize_file(path, (size_t{256} << 20) + 1);

@@ -97,7 +97,9 @@ absl::StatusOr<Profile> ParseProfile(absl::string_view text,
     return absl::InvalidArgumentError(
         absl::StrCat(file, ": ", lines.status().message()));
   }
-  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &*lines);
+  // The last is a no-break space, which comes with text pasted from a page.
+  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}, {"\xc2\xa0", " "}},
+                      &*lines);
   ProfileReader reader;
   int number = 0;
   for (const absl::string_view line : absl::StrSplit(*lines, '\n')) {

@@ -30,8 +30,8 @@ TEST(Profile, AFileChangesItsBase) {
   const Profile profile =
       ParseProfile(
           "\xef\xbb\xbf"
-          "faultline-profile 1\r\nbase RXE # old\r\n\r\n"
-          "memlock=64MiB\tLatency=2us\nflush=NEVER vendor_id=0x2c9",
+          "faultline-profile 1\r\nbase RXE # old\r"
+          "memlock=64MiB\tLatency=2us\nflush=NEVER\u00a0vendor_id=0x2c9",
           "my.profile")
           .value();
   EXPECT_TRUE(profile.retry_7_is_endless);
