@@ -33,7 +33,7 @@ cc_library(
         "call_player.h",
         "diagnosis.cc",
         "replay.cc",
-        "stand_in.cc",
+        "replay_device.cc",
         "traffic.cc",
         "traffic.h",
         "wording.cc",
@@ -41,7 +41,7 @@ cc_library(
     hdrs = [
         "diagnosis.h",
         "replay.h",
-        "stand_in.h",
+        "replay_device.h",
         "wording.h",
     ],
     deps = [

@@ -32,10 +32,10 @@ void PutNumber(Enum& field, int number) {
 
 }  // namespace
 
-CallPlayer::CallPlayer(const Recording& recording, const StandIn& stand_in,
-                       sim::Host& peer)
+CallPlayer::CallPlayer(const Recording& recording,
+                       const ReplayDevice& replay_device, sim::Host& peer)
     : recording_(recording),
-      stand_in_(stand_in),
+      replay_device_(replay_device),
       peer_(peer),
       twins_(recording.objects().size()) {
   for (size_t bytes = kMaxRegionBytes; bytes >= 4096; bytes /= 2) {
@@ -204,7 +204,7 @@ std::optional<int> CallPlayer::PlayPost() {
 }
 
 int CallPlayer::OpenDevice() {
-  const std::string name = stand_in_.DeviceOf(*call_->made);
+  const std::string name = replay_device_.DeviceOf(*call_->made);
   int count = 0;
   ibv_device** list = verbs_->GetDeviceList(&count);
   if (list == nullptr) return ENODEV;
@@ -266,7 +266,7 @@ ibv_ah_attr CallPlayer::Address() {
       .is_global = Number<uint8_t>("is_global"),
       .port_num = Number<uint8_t>("ah_port")};
   sim::Fabric& fabric = FabricOf(peer_.world());
-  const std::string device = stand_in_.DeviceOf(*call_->subject);
+  const std::string device = replay_device_.DeviceOf(*call_->subject);
   for (const sim::PortInfo& port : fabric.Ports(host_->id())) {
     if (port.device == device && port.port == address.port_num) {
       address.grh.sgid_index = static_cast<uint8_t>(port.gid_index);

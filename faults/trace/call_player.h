@@ -11,7 +11,7 @@
 
 #include "absl/strings/string_view.h"
 #include "faults/trace/recording.h"
-#include "faults/trace/stand_in.h"
+#include "faults/trace/replay_device.h"
 #include "transport/verbs/handle_kind.h"
 #include "transport/verbs/verb_traits.h"
 #include "transport/verbs/verbs.h"
@@ -24,7 +24,7 @@ namespace faultline::faults {
 class CallPlayer {
  public:
   // Every address in the trace is taken to lead to `peer`.
-  CallPlayer(const Recording& recording, const StandIn& stand_in,
+  CallPlayer(const Recording& recording, const ReplayDevice& replay_device,
              sim::Host& peer);
   CallPlayer(const CallPlayer&) = delete;
   CallPlayer& operator=(const CallPlayer&) = delete;
@@ -68,7 +68,7 @@ class CallPlayer {
   ibv_ah_attr Address();
 
   const Recording& recording_;
-  const StandIn& stand_in_;
+  const ReplayDevice& replay_device_;
   sim::Host& peer_;
   std::vector<void*> twins_;  // By RecordedObject::index.
   // Address space for every region; no page of it is touched.

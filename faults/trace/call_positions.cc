@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
-#include "faults/trace/stand_in.h"
+#include "faults/trace/replay_device.h"
 #include "transport/verbs/names.h"
 
 namespace faultline::faults {

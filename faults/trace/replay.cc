@@ -72,7 +72,7 @@ class ReplayPass {
                 .external_clock = true}) {}
 
   absl::Status SetUp() {
-    const Plan& plan = replay_.stand_in.plan;
+    const Plan& plan = replay_.device.plan;
     const absl::StatusOr<sim::Profile> profile = sim::LoadProfile(plan.device);
     if (!profile.ok()) return profile.status();
     FabricOf(world_).SetProfile(*profile);
@@ -87,7 +87,7 @@ class ReplayPass {
     for (const RecordedProcess& process : recording_.processes()) {
       hosts_.push_back(&world_.host(PlanHostName(process.host)));
     }
-    player_ = std::make_unique<CallPlayer>(recording_, replay_.stand_in,
+    player_ = std::make_unique<CallPlayer>(recording_, replay_.device,
                                            world_.host("(peer)"));
     return absl::OkStatus();
   }
@@ -192,7 +192,7 @@ class ReplayPass {
   std::optional<int> Play(const RecordedCall& call) {
     sim::Host& host = HostOf(*call.process);
     if (call.made != nullptr && call.verb == Verb::kOpenDevice) {
-      const std::string device = replay_.stand_in.DeviceOf(*call.made);
+      const std::string device = replay_.device.DeviceOf(*call.made);
       if (dead_.erase({host.id(), device}) + dead_.erase({host.id(), ""}) > 0) {
         FabricOf(world_).ReviveDevice({host.id(), device}).IgnoreError();
       }
@@ -215,7 +215,7 @@ class ReplayPass {
       }
     } else if (line.Text("type") == "DEVICE_FATAL") {
       const RecordedObject* context = recording_.ObjectIn(line, "context");
-      if (context != nullptr) Kill(host, replay_.stand_in.DeviceOf(*context));
+      if (context != nullptr) Kill(host, replay_.device.DeviceOf(*context));
     } else if (const RecordedObject* qp = recording_.ObjectIn(line, "qp");
                qp != nullptr && line.Text("status") != "SUCCESS") {
       const bool failed_here = std::any_of(
@@ -235,7 +235,7 @@ class ReplayPass {
     if (call.subject == nullptr) return false;
     const int host = HostOf(*call.process).id();
     return dead_.contains({host, ""}) ||
-           dead_.contains({host, replay_.stand_in.DeviceOf(*call.subject)});
+           dead_.contains({host, replay_.device.DeviceOf(*call.subject)});
   }
 
   std::string LastRefusal(const RecordedCall& call) {
@@ -261,9 +261,10 @@ class ReplayPass {
 absl::StatusOr<Replay> ReplayCalls(const Recording& recording,
                                    absl::string_view profile,
                                    size_t max_calls) {
-  absl::StatusOr<StandIn> stand_in = ChooseStandIn(recording, profile);
-  if (!stand_in.ok()) return stand_in.status();
-  Replay replay{*std::move(stand_in), FirstVerdicts(recording)};
+  absl::StatusOr<ReplayDevice> replay_device =
+      ChooseReplayDevice(recording, profile);
+  if (!replay_device.ok()) return replay_device.status();
+  Replay replay{*std::move(replay_device), FirstVerdicts(recording)};
   for (size_t played = 0; played < max_calls;
        played += replay.calls_played + 1) {
     ReplayPass pass(recording, replay);

@@ -13,7 +13,7 @@
 #include "absl/strings/string_view.h"
 #include "faults/plan/plan.h"
 #include "faults/trace/recording.h"
-#include "faults/trace/stand_in.h"
+#include "faults/trace/replay_device.h"
 #include "verbs_sim/world/finding.h"
 
 namespace faultline::faults {
@@ -41,7 +41,7 @@ struct Difference {
 };
 
 struct Replay {
-  StandIn stand_in;
+  ReplayDevice device;
   std::vector<Verdict> verdicts;  // By RecordedCall::index.
   size_t calls_played = 0;
   std::optional<Difference> first_difference;

@@ -138,7 +138,7 @@ std::string TellReplay(const Recording& recording, const Diagnosis& diagnosis) {
   std::string out = absl::StrCat(
       absl::StrJoin(Summary(recording), "\n"), "\nReplayed ",
       CountOf(replay.calls_played, "call"), " of set-up and teardown on the ",
-      replay.stand_in.plan.device, " profile.\n");
+      replay.device.plan.device, " profile.\n");
   std::vector<std::string> causes;
   std::vector<std::string> followed;
   std::vector<std::string> unplayed;

@@ -49,7 +49,7 @@ class PlanWriter {
       : recording_(recording),
         replay_(diagnosis.replay),
         positions_(recording),
-        plan_(replay_.stand_in.plan) {}
+        plan_(replay_.device.plan) {}
 
   void AddFiredRules() {
     std::set<absl::string_view> seen;
@@ -241,7 +241,7 @@ class PlanWriter {
               .select = {.host = PlanHostName(step.process->host)},
               .effect = {.action = *action}};
     if (step.object != nullptr) {
-      rule.select.dev = replay_.stand_in.DeviceOf(*step.object);
+      rule.select.dev = replay_.device.DeviceOf(*step.object);
     }
     rule.select.port = static_cast<int>(step.line->Number("port", kAny));
     Add(std::move(rule), *step.line, step.text,

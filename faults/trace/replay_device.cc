@@ -1,4 +1,4 @@
-#include "faults/trace/stand_in.h"
+#include "faults/trace/replay_device.h"
 
 #include <infiniband/verbs.h>
 
@@ -75,16 +75,17 @@ std::vector<Setting> RecordedSettings(const Recording& recording) {
 // Gathers what a trace shows of each device.
 class ObservedLimits {
  public:
-  explicit ObservedLimits(const StandIn& stand_in) : stand_in_(stand_in) {}
+  explicit ObservedLimits(const ReplayDevice& replay_device)
+      : replay_device_(replay_device) {}
 
   void Add(const RecordedCall& call) {
     const RecordedObject* object =
         call.made != nullptr ? call.made : call.subject;
     if (!call.succeeded() || object == nullptr) return;
     host_ = PlanHostName(call.process->host);
-    device_ = stand_in_.DeviceOf(*object);
-    if (const auto it = stand_in_.devices.find(object->index);
-        it != stand_in_.devices.end()) {
+    device_ = replay_device_.DeviceOf(*object);
+    if (const auto it = replay_device_.devices.find(object->index);
+        it != replay_device_.devices.end()) {
       Raise("", "devices", it->second + 1);
     }
     if (internal::IsDestroy(call.verb) && dead_.contains(&object->context())) {
@@ -148,7 +149,7 @@ class ObservedLimits {
     known = std::max(known, value);
   }
 
-  const StandIn& stand_in_;
+  const ReplayDevice& replay_device_;
   std::string host_;
   std::string device_;
   std::map<Key, int64_t> facts_;
@@ -158,25 +159,25 @@ class ObservedLimits {
 
 }  // namespace
 
-std::string StandIn::DeviceOf(const RecordedObject& object) const {
+std::string ReplayDevice::DeviceOf(const RecordedObject& object) const {
   const auto it = devices.find(object.context().index);
   return absl::StrCat("sim", it == devices.end() ? 0 : it->second);
 }
 
-absl::StatusOr<StandIn> ChooseStandIn(const Recording& recording,
-                                      absl::string_view profile) {
-  StandIn stand_in{.devices = NumberDevices(recording)};
-  stand_in.plan.device =
+absl::StatusOr<ReplayDevice> ChooseReplayDevice(const Recording& recording,
+                                                absl::string_view profile) {
+  ReplayDevice replay_device{.devices = NumberDevices(recording)};
+  replay_device.plan.device =
       profile.empty() ? NearestProfile(recording) : std::string(profile);
   const absl::StatusOr<sim::Profile> base =
-      sim::LoadProfile(stand_in.plan.device);
+      sim::LoadProfile(replay_device.plan.device);
   if (!base.ok()) return base.status();
   if (const TraceLine* run = recording.simulation()) {
-    stand_in.plan.seed = static_cast<uint64_t>(run->Number("seed"));
-    stand_in.plan.settings = RecordedSettings(recording);
-    return stand_in;
+    replay_device.plan.seed = static_cast<uint64_t>(run->Number("seed"));
+    replay_device.plan.settings = RecordedSettings(recording);
+    return replay_device;
   }
-  ObservedLimits facts(stand_in);
+  ObservedLimits facts(replay_device);
   for (const TraceLine& line : recording.trace().lines) {
     if (const RecordedCall* call = recording.CallEndingAt(line)) {
       if (!internal::IsDataPath(call->verb)) facts.Add(*call);
@@ -184,8 +185,8 @@ absl::StatusOr<StandIn> ChooseStandIn(const Recording& recording,
       facts.NoteDeath(recording.ObjectIn(line, "context"));
     }
   }
-  stand_in.plan.settings = facts.Settings(*base);
-  return stand_in;
+  replay_device.plan.settings = facts.Settings(*base);
+  return replay_device;
 }
 
 std::string PlanHostName(absl::string_view host) {

@@ -1,6 +1,6 @@
 // The simulated device that stands in for the one that a trace was made on.
-#ifndef FAULTLINE_FAULTS_TRACE_STAND_IN_H_
-#define FAULTLINE_FAULTS_TRACE_STAND_IN_H_
+#ifndef FAULTLINE_FAULTS_TRACE_REPLAY_DEVICE_H_
+#define FAULTLINE_FAULTS_TRACE_REPLAY_DEVICE_H_
 
 #include <map>
 #include <string>
@@ -12,7 +12,7 @@
 
 namespace faultline::faults {
 
-struct StandIn {
+struct ReplayDevice {
   // "sim0", for the device that `object` was made on.
   std::string DeviceOf(const RecordedObject& object) const;
 
@@ -24,12 +24,12 @@ struct StandIn {
 
 // Picks the nearest built-in profile, unless `profile` names one, and sets the
 // limits that the trace's queries and successful calls reveal.
-absl::StatusOr<StandIn> ChooseStandIn(const Recording& recording,
-                                      absl::string_view profile);
+absl::StatusOr<ReplayDevice> ChooseReplayDevice(const Recording& recording,
+                                                absl::string_view profile);
 
 // A recorded host's name, as a plan can spell it.
 std::string PlanHostName(absl::string_view host);
 
 }  // namespace faultline::faults
 
-#endif  // FAULTLINE_FAULTS_TRACE_STAND_IN_H_
+#endif  // FAULTLINE_FAULTS_TRACE_REPLAY_DEVICE_H_
