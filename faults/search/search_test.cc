@@ -367,7 +367,7 @@ TEST(Shrink, DoesNotSlipToAnotherFailure) {
             "point name=a nth=1 -> fail\npoint name=b nth=1 -> fail");
 }
 
-TEST(Signature, IgnoresHostsNumbersAndTimes) {
+TEST(Signature, OfAUsersTextIgnoresHostsNumbersAndTimes) {
   const auto of = [](std::string message) {
     return SignatureOf({{.message = std::move(message)}});
   };
@@ -375,6 +375,48 @@ TEST(Signature, IgnoresHostsNumbersAndTimes) {
   EXPECT_NE(of("post_send got a/qp1"), of("destroy_qp got a/qp1"));
   EXPECT_EQ(of("x.cc:12: got 3"), of("x.cc:12: other text"));
   EXPECT_NE(of("x.cc:12: got 3"), of("x.cc:13: got 3"));
+}
+
+TEST(Signature, EachFieldTellsTwoBugsApartAndNoWordingDoes) {
+  using sim::Finding;
+  const Finding base = {.check = "a", .waits = {{.task = "x"}, {.task = "y"}}};
+  const auto matters = [&](void (*change)(Finding&)) {
+    Finding changed = base;
+    change(changed);
+    return SignatureOf({changed}) != SignatureOf({base});
+  };
+  EXPECT_TRUE(matters([](Finding& f) { f.kind = sim::FindingKind::kHang; }));
+  EXPECT_TRUE(matters([](Finding& f) { f.check = "b"; }));
+  EXPECT_TRUE(matters([](Finding& f) { f.object_kind = "qp"; }));
+  EXPECT_TRUE(matters([](Finding& f) { f.operation = "post_send"; }));
+  EXPECT_TRUE(matters([](Finding& f) { f.code = SIGBUS; }));
+  EXPECT_TRUE(matters([](Finding& f) { f.location = "my file.cc:1"; }));
+  EXPECT_TRUE(matters([](Finding& f) { f.label = "in order"; }));
+  EXPECT_TRUE(
+      matters([](Finding& f) { f.waits[0].kind = sim::WaitKind::kLock; }));
+  EXPECT_TRUE(matters([](Finding& f) { f.waits[0].what = "channel"; }));
+  EXPECT_FALSE(matters([](Finding& f) { f.message = f.details = "other"; }));
+  EXPECT_FALSE(matters([](Finding& f) { f.object = f.host = "other"; }));
+  EXPECT_FALSE(matters([](Finding& f) { f.waits[0].objects = "a/cq2"; }));
+  EXPECT_FALSE(matters([](Finding& f) { f.waits[1].what = "channel"; }));
+}
+
+TEST(Search, TwoBugsWithOneMessageAreTwoFailuresAndKeepTheirFields) {
+  const SearchResult result = SearchIn(
+      [](Steps& steps) {
+        for (const char* point : {"a", "b"}) {
+          if (!steps.Fails(point)) continue;
+          steps.result.findings.push_back(
+              {.message = "stuck",
+               .check = "deadlock",
+               .waits = {{.kind = sim::WaitKind::kSystemCall, .what = point}}});
+        }
+      },
+      {.depth = 1, .seeds = 0});
+  ASSERT_EQ(result.failures.size(), 2);
+  const sim::Finding& second = result.failures[1].findings.at(0);
+  EXPECT_EQ(second.check, "deadlock");
+  EXPECT_EQ(second.waits.at(0).ToString(), "is blocked in b");
 }
 
 TEST(Catalog, EveryFaultIsAValidPlanThatReadsBack) {

@@ -10,6 +10,7 @@
 #include "absl/strings/string_view.h"
 #include "faults/inject/fault_log.h"
 #include "faults/plan/parse.h"
+#include "tests/support/fired.h"
 
 namespace faultline::field {
 
@@ -45,9 +46,7 @@ Reported::~Reported() {
     EXPECT_TRUE(std::any_of(plan.rules.begin(), plan.rules.end(), expects_it))
         << finding.ToString();
   }
-  for (const std::string& message : faults::UnfiredRules(plan, run->log())) {
-    ADD_FAILURE() << message;
-  }
+  test::ExpectEveryRuleFired(*run);
   for (const std::string& message :
        faults::UnmetExpectations(plan, run->log())) {
     ADD_FAILURE() << message;

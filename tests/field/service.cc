@@ -8,7 +8,10 @@
 #include "absl/strings/str_cat.h"
 #include "faults/apply/apply.h"
 #include "faults/inject/fault_log.h"
+#include "faults/plan/parse.h"
+#include "faults/search/catalog.h"
 #include "gtest/gtest.h"
+#include "tests/support/fired.h"
 #include "verbs_sim/internals.h"
 #include "verbs_sim/world.h"
 
@@ -120,7 +123,7 @@ class Client {
       DropConnection();
       if (server.crashed()) break;
       restarted();
-      Idle(absl::Milliseconds(1));
+      Idle(options_.between_connections);
     }
     EXPECT_TRUE(record_.rounds == kServiceRounds || server.crashed());
     CloseForGood(*context_);
@@ -225,6 +228,7 @@ class Client {
       return !IsTryAgain(status);
     };
     if (!is_decided()) {
+      record_.hazards.emplace(Hazard::kFullSendQueue, host_.world().now());
       EXPECT_TRUE(context_->RunUntil(is_decided, absl::Minutes(1)).ok());
     }
     if (status.ok()) return &operation;
@@ -260,12 +264,14 @@ class Client {
 
 }  // namespace
 
-ServiceRecord RunService(const faults::Plan& plan,
-                         const ServiceOptions& options) {
+ServiceRecord RunService(faults::Plan plan, const ServiceOptions& options) {
   ServiceRecord record;
+  const faults::Plan more = faults::ParsePlan(options.more_rules).value();
+  plan.rules.insert(plan.rules.end(), more.rules.begin(), more.rules.end());
   const auto run =
       faults::AppliedPlan::Create(plan, {.real_descriptors = false}).value();
   sim::World& world = run->world();
+  WatchForHazards(world, record.hazards);
   // It lives on its task's stack, since a crashed host runs no destructor.
   Server* server = nullptr;
   world.Run("server", [&](sim::Host& host) {
@@ -279,9 +285,13 @@ ServiceRecord RunService(const faults::Plan& plan,
   });
   for (const sim::Finding& finding : world.Finish())
     ADD_FAILURE() << finding.ToString();
-  for (const std::string& message : faults::UnfiredRules(plan, run->log())) {
-    ADD_FAILURE() << message;
+  test::ExpectEveryRuleFired(*run);
+  for (const faults::Firing& firing : run->log().firings) {
+    if (!faults::KindOf(plan.rules[firing.rule])) continue;
+    record.hazards.emplace(Hazard::kInjectedFault, firing.time);
   }
+  EXPECT_TRUE(record.hazards.contains(options.hazard))
+      << "the hazard that this case is about never arose";
   record.fabric = FabricOf(world).counters();
   return record;
 }

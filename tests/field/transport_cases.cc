@@ -11,7 +11,13 @@
 namespace faultline::field {
 namespace {
 
-const ServiceOptions kWithSrq = {.context = {.data = {.srq_depth = 64}}};
+const ContextOptions kSrq = {.data = {.srq_depth = 64}};
+const ServiceOptions kWithSrq = {.context = kSrq};
+// The transport drains a QP before it destroys it, so a completion outlives its
+// QP only if it is later than that. This one is of the put that the client
+// drops its first connection on.
+constexpr char kLatePut[] =
+    "completion host=client queue=send opcode=RDMA_WRITE nth=2 -> delay 200ms";
 // One packet a message, so that no later packet reveals the gap.
 const ServiceOptions kImpatient = {.object_bytes = 512,
                                    .operation_timeout = absl::Milliseconds(10)};
@@ -51,13 +57,17 @@ TEST(Transport, F03KeepsTheRegistrationThatOneNicRefusedToEnd) {
 }
 
 TEST(Transport, F04CountsEventsForEachCq) {
-  ServiceOptions options;
+  ServiceOptions options = {.hazard = Hazard::kEventsOfTwoCqs};
   int cq = 0;
   for (LaneOptions& lane : options.context.data.lanes) lane.cq = cq++;
   RideOut(options);
 }
 
-TEST(Transport, F05AcknowledgesTheFlushThatADestroyRaises) { RideOut(); }
+TEST(Transport, F05AcknowledgesTheFlushThatADestroyRaises) {
+  RideOut({.hazard = Hazard::kCompletionOfDestroyedQp,
+           .more_rules = "modify_qp host=client to=ERR -> ignore",
+           .between_connections = absl::Seconds(1)});
+}
 
 TEST(Transport, F06AcknowledgesAnEventBeforeItActs) {
   const ServiceRecord record = Survive(kWithSrq);
@@ -72,25 +82,49 @@ TEST(Transport, F07FailsItsWorkAndOpensTheDeviceAgain) {
   EXPECT_GT(record.client->objects_lost_with_device.value(), 0);
 }
 
-TEST(Transport, F08DoesNotWaitForLastWqeReached) { RideOut(kWithSrq); }
+TEST(Transport, F08DoesNotWaitForLastWqeReached) {
+  RideOut({.hazard = Hazard::kSrqQpDestroyedWithoutLastWqe, .context = kSrq});
+}
+
 TEST(Transport, F09DestroysAQpThatNeverFlushes) { RideOut(); }
-TEST(Transport, F10ReliesOnNoMarker) { RideOut(); }
+TEST(Transport, F10ReliesOnNoMarker) {
+  RideOut({.hazard = Hazard::kQpDestroyedInError});
+}
 
 TEST(Transport, F11FinishesEachRequestToADeadPeer) {
   EXPECT_EQ(OnlyFailure(Survive(), "RETRY_EXC_ERR").outcome, Outcome::kUnknown);
 }
 
 TEST(Transport, F12NeverDestroysAQpUnderAPost) { RideOut(); }
-TEST(Transport, F13IgnoresCompletionsOfAQpThatHasGone) { RideOut(kWithSrq); }
+
+TEST(Transport, F13IgnoresCompletionsOfAQpThatHasGone) {
+  RideOut({.hazard = Hazard::kCompletionOfDestroyedQp,
+           .more_rules = kLatePut,
+           .context = kSrq,
+           .between_connections = absl::Seconds(1)});
+}
 
 TEST(Transport, F14StopsTheQpBeforeItReturnsATimedOutBuffer) {
   OnlyFailure(Survive(kImpatient), "DEADLINE_EXCEEDED");
 }
 
-TEST(Transport, F15TakesNoOldCompletionForANewOne) { RideOut(); }
+TEST(Transport, F15TakesNoOldCompletionForANewOne) {
+  const ServiceRecord record =
+      RideOut({.hazard = Hazard::kOldCompletionWithNewQpsNumber,
+               .more_rules = kLatePut,
+               .between_connections = absl::Milliseconds(100)});
+  EXPECT_GT(record.client->stray_completions.value(), 0);
+}
 
 TEST(Transport, F16TakesNoOldPacketForANewOne) {
-  OnlyFailure(Survive(kImpatient), "DEADLINE_EXCEEDED");
+  ServiceOptions options = kImpatient;
+  options.hazard = Hazard::kQpNumberConnectedAgain;
+  ServiceRecord record = Survive(options);
+  OnlyFailure(record, "DEADLINE_EXCEEDED");
+  // The plan holds the packet back for longer than that took.
+  EXPECT_LT(
+      record.hazards[options.hazard] - record.hazards[Hazard::kInjectedFault],
+      absl::Milliseconds(40));
 }
 
 TEST(Transport, F17AbandonsAHandshakeWithItsQps) {
@@ -118,14 +152,15 @@ TEST(Transport, F21NoticesASilentPeerByKeepalive) {
 }
 
 TEST(Transport, F22UsesTheSmallerMtu) {
-  EXPECT_EQ(RideOut().last_ready.mtu, 1024);
+  EXPECT_EQ(RideOut({.hazard = Hazard::kUnequalMtus}).last_ready.mtu, 1024);
 }
 TEST(Transport, F23PostsReceivesFirst) {
   EXPECT_EQ(RideOut().fabric.rnr_naks, 0);
 }
 
 TEST(Transport, F24AdmitsQpsAgainstTheirWorstFlush) {
-  RideOut({.context = {.data = {.cq_entries = 16}}});
+  RideOut(
+      {.hazard = Hazard::kCqOutgrown, .context = {.data = {.cq_entries = 16}}});
 }
 
 TEST(Transport, F25TriesRtrAgain) {
@@ -133,7 +168,8 @@ TEST(Transport, F25TriesRtrAgain) {
 }
 
 TEST(Transport, F26ClampsTheReadDepthToBothDevices) {
-  EXPECT_EQ(RideOut().fabric.refusals, 0);
+  EXPECT_EQ(RideOut({.hazard = Hazard::kReadDepthOfWeakerPeer}).fabric.refusals,
+            0);
 }
 
 TEST(Transport, F27LooksTheGidUpAgain) {
@@ -147,20 +183,23 @@ TEST(Transport, F28RebuildsItsQpsUntilThePathWorks) {
 TEST(Transport, F29PollsAgainAfterItArms) { RideOut(); }
 
 TEST(Transport, F30CountsSlotsApartFromCredits) {
-  EXPECT_EQ(RideOut().fabric.refusals, 0);
+  EXPECT_EQ(RideOut({.hazard = Hazard::kFullSendQueue}).fabric.refusals, 0);
 }
 
 TEST(Transport, F31RegistersOnlyOnTheNicThatIsUsed) {
   constexpr size_t kBytes = size_t{40} << 20;
   const auto memory = std::make_unique_for_overwrite<char[]>(kBytes);
-  RideOut({.prepare = [&](Context& context) {
-    // It would not fit on both NICs, and does not fit twice.
-    const absl::StatusOr<Region> first = context.Register(memory.get(), kBytes);
-    EXPECT_EQ(first.status(), absl::OkStatus());
-    const absl::Status refusal =
-        context.Register(memory.get(), kBytes).status();
-    EXPECT_TRUE(absl::StrContains(refusal.message(), "ENOMEM")) << refusal;
-  }});
+  RideOut({.hazard = Hazard::kOverLockedMemoryLimit,
+           .prepare = [&](Context& context) {
+             // It would not fit on both NICs, and does not fit twice.
+             const absl::StatusOr<Region> first =
+                 context.Register(memory.get(), kBytes);
+             EXPECT_EQ(first.status(), absl::OkStatus());
+             const absl::Status refusal =
+                 context.Register(memory.get(), kBytes).status();
+             EXPECT_TRUE(absl::StrContains(refusal.message(), "ENOMEM"))
+                 << refusal;
+           }});
 }
 
 }  // namespace

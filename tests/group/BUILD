@@ -14,6 +14,7 @@ fault_matrix_test(
     deps = [
         "//faults/apply",
         "//tests/matrices:node",
+        "//tests/support:fired",
         "//tools/ranks:rank",
         "//transport",
         "@com_google_absl//absl/strings",

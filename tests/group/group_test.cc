@@ -9,6 +9,7 @@
 #include "faults/apply/apply.h"
 #include "faults/testing.h"
 #include "tests/matrices/node.h"
+#include "tests/support/fired.h"
 #include "tools/ranks/rank.h"
 
 namespace faultline {
@@ -66,6 +67,7 @@ JobEnd RunJob(int size, absl::string_view plan) {
   }
   for (const sim::Finding& finding : world.Finish())
     ADD_FAILURE() << finding.ToString();
+  test::ExpectEveryRuleFired(*run);
   return end;
 }
 

@@ -21,6 +21,7 @@ cc_test(
         "//faults/trace:report",
         "//faults/trace:to_plan",
         "//tests/field:node",
+        "//tests/support:fired",
         "//transport",
         "//transport/platform",
         "//transport/verbs/recorder",

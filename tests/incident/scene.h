@@ -12,6 +12,7 @@
 #include "faults/trace/diagnosis.h"
 #include "faults/trace/recording.h"
 #include "tests/field/node.h"
+#include "tests/support/fired.h"
 #include "transport/verbs/recorder/flight_recorder.h"
 #include "verbs_sim/world.h"
 
@@ -28,6 +29,8 @@ struct Scene {
                                         {.check_leaks = false})
                 .value()),
         recorder(RecordClient(std::move(options))) {}
+
+  ~Scene() { test::ExpectEveryRuleFired(*run); }
 
   FlightRecorder RecordClient(FlightRecorderOptions options) const {
     options.host = "client";

@@ -52,6 +52,7 @@ fault_matrix_test(
         ":node",
         "//faults/apply",
         "//faults/plan",
+        "//tests/support:fired",
         "//transport",
         "//transport/handshake",
         "//transport/verbs",

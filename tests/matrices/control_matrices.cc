@@ -175,7 +175,12 @@ FAULT_MATRIX(Reconnect, WithRearmedQps, .kinds = kControlFaults,
   cell.MustRecoverFrom(ControlPlaneRidesOut);
   ContextOptions options = Reconnecting();
   options.connections.rearm_queue_pairs = true;
-  Direct(world, cell, options, RideOutAPartition);
+  Direct(world, cell, options, [](Node& client, Node& server) {
+    absl::Status status = RideOutAPartition(client, server);
+    EXPECT_TRUE(client.counters().rearmed_queue_pairs.value() > 0 ||
+                !IsUndisturbed());
+    return status;
+  });
 }
 
 FAULT_MATRIX(Reconnect, OverAnotherDevice, .kinds = kControlFaults,

@@ -17,6 +17,7 @@
 #include "gtest/gtest.h"
 #include "tests/matrices/node.h"
 #include "tests/matrices/witness.h"
+#include "tests/support/fired.h"
 #include "transport/transport.h"
 #include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
@@ -79,6 +80,7 @@ class ControlPlane : public testing::Test {
   }
 
   void TearDown() override {
+    test::ExpectEveryRuleFired(*run_);
     run_->StopFaults();
     for (const auto& node : nodes_) {
       if (!node->host().crashed()) node->Finish();
@@ -136,6 +138,7 @@ TEST_F(ControlPlane, AnIdleHourCostsOnlyProbes) {
   const Endpoint endpoint = Connect();
   world().RunFor(absl::Hours(1));
   EXPECT_EQ(client_->Echo(endpoint), absl::OkStatus());
+  EXPECT_GT(endpoint.counters()->keepalive_probes.value(), 0);
   EXPECT_LE(endpoint.counters()->keepalive_probes.value(), 720);
 }
 

@@ -114,6 +114,7 @@ TEST(Bursts, ARefusedInjectionKeepsItsBytesAndItsPlace) {
   EXPECT_TRUE(pair.to_server.Send(1, word, nullptr).ok());
   EXPECT_TRUE(pair.to_server.Put(word, key, 2, nullptr).ok());
   pair.Settle();
+  EXPECT_EQ(refusals, 0);
   EXPECT_EQ(window, ".acd");
   for (const char* expected : {"ab", "cd"}) {
     EXPECT_TRUE(

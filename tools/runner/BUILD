@@ -1,4 +1,4 @@
-load("//tools/build:cc.bzl", "cc_library")
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//:tools_and_tests"])
 
@@ -20,13 +20,15 @@ cc_library(
         "simulation.cc",
         "simulation.h",
         "stall_watch.cc",
-        "stall_watch.h",
         "subreaper.cc",
         "subreaper.h",
         "system_view.cc",
         "system_view.h",
     ],
-    hdrs = ["run.h"],
+    hdrs = [
+        "run.h",
+        "stall_watch.h",
+    ],
     data = ["//tools/dropin:libraries"],
     deps = [
         "//faults/apply",
@@ -60,5 +62,16 @@ cc_library(
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/time",
+    ],
+)
+
+cc_test(
+    name = "stall_watch_test",
+    size = "small",
+    srcs = ["stall_watch_test.cc"],
+    deps = [
+        ":runner",
+        "@com_google_absl//absl/time",
+        "@com_google_googletest//:gtest_main",
     ],
 )

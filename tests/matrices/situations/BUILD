@@ -11,6 +11,7 @@ cc_library(
     deps = [
         "//faults:testing",
         "//faults/plan",
+        "//faults/search",
         "//tests/matrices:node",
         "//tests/scenarios",
         "//transport",

@@ -1,4 +1,5 @@
 // Connections that fail, and endpoints that get new ones.
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <utility>
@@ -120,8 +121,13 @@ SITUATION(Failing, APeerThatStillSendsToAReusedQpNumberHarmsNothing, "") {
   REQUIRE(s.Within(kPrompt, [&] { return s.client().HasNoConnection(); }));
   for (int round = 0; round < 4; ++round) {
     REQUIRE_OK(s.Connect());
+    const auto& moves = s.witness.moves("client");
+    REQUIRE(std::any_of(moves.end() - 4, moves.end(), [&](const auto& move) {
+      return move.qp_number == moves.front().qp_number;
+    }));
     s.server().Do([&](Context&) {
-      abandoned.Send(1, {}, nullptr).IgnoreError();
+      const absl::Status stale = abandoned.Send(1, {}, nullptr);
+      REQUIRE(stale.ok() || round > 0);
       REQUIRE_OK(s.to_client.Send(1, {}, nullptr));
     });
     REQUIRE_OK(s.client().HangUp(s.to_server));

@@ -80,6 +80,7 @@ SITUATION(Provider, ManaGivesNoLimitsAndIgnoresInlineData,
 SITUATION(Provider, LessInlineDataIsTriedAfterARefusalWithNoErrno,
           "set qp_caps_set_errno=off max_inline_data=32") {
   REQUIRE_OK(s.Connect());
+  REQUIRE(s.fabric().counters().refusals > 0);
 }
 
 SITUATION(Provider, OnlyInfiniBandsTransportIsOpened,

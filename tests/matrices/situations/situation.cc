@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "faults/plan/format.h"
 #include "faults/plan/parse.h"
+#include "faults/search/catalog.h"
 #include "tests/scenarios/party.h"
 
 namespace faultline::matrices {
@@ -21,15 +23,17 @@ absl::Status Says(const absl::Status& status, absl::string_view words) {
 
 bool Situation::Register(std::string suite, std::string name, std::string plan,
                          const char* file, int line, Body body) {
-  auto scenario = [plan, body = std::move(body)](sim::World& world,
-                                                 faults::Cell& cell) {
-    cell.MustRecoverFrom([plan](const faults::Rule& rule) {
-      const std::vector<faults::Rule> own = faults::ParsePlan(plan)->rules;
+  auto scenario = [=, body = std::move(body)](sim::World& world,
+                                              faults::Cell& cell) {
+    const auto& own =
+        cell.Make<std::vector<faults::Rule>>(faults::ParsePlan(plan)->rules);
+    cell.MustRecoverFrom([&own](const faults::Rule& rule) {
       return std::find(own.begin(), own.end(), rule) != own.end();
     });
     Situation& situation = cell.Make<Situation>(world, cell);
-    world.Run("director", [&situation, body](sim::Host&) {
+    world.Run("director", [&situation, &own, body, file, line](sim::Host&) {
       body(situation);
+      situation.RequireFired(own, file, line);
       situation.End();
     });
   };
@@ -54,6 +58,18 @@ bool Situation::Require(const absl::Status& status, const char* file,
     unmet_ = true;
   }
   return !unmet_;
+}
+
+void Situation::RequireFired(const std::vector<faults::Rule>& rules,
+                             const char* file, int line) {
+  const std::vector<const faults::Rule*> fired = cell.Fired();
+  for (const faults::Rule& rule : rules) {
+    if (rule.optional || !faults::KindOf(rule)) continue;
+    const auto is_it = [&](const faults::Rule* each) { return *each == rule; };
+    Require(Holds(std::any_of(fired.begin(), fired.end(), is_it),
+                  absl::StrCat("'", faults::FormatRule(rule), "' fires")),
+            file, line);
+  }
 }
 
 void Situation::End() {

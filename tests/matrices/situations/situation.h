@@ -5,9 +5,10 @@
 //     REQUIRE_SAYS(s.client().Close(), "ibv_destroy_qp");
 //   }
 //
-// Under its own plan, every requirement must hold. When the search adds faults,
-// the first that does not hold ends the situation cleanly. Either way the
-// faults then stop, and every context must close and leave nothing behind.
+// Under its own plan, every requirement must hold and every fault must fire.
+// When the search adds faults, the first that does not hold ends the situation
+// cleanly. Either way the faults then stop, and every context must close and
+// leave nothing behind.
 #ifndef FAULTLINE_TESTS_MATRICES_SITUATIONS_SITUATION_H_
 #define FAULTLINE_TESTS_MATRICES_SITUATIONS_SITUATION_H_
 
@@ -91,6 +92,8 @@ class Situation {
   Endpoint to_client;
 
  private:
+  void RequireFired(const std::vector<faults::Rule>& rules, const char* file,
+                    int line);
   void End();
 
   std::deque<Node> nodes_;
