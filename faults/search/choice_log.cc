@@ -1,7 +1,5 @@
 #include "faults/search/choice_log.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -9,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "faults/search/workers.h"
 
 namespace faultline::faults {
 namespace {
@@ -58,18 +57,14 @@ struct ChoiceLog::Shared {
   Entry entries[kMostLogEntries];
 };
 
-void ChoiceLog::Unmap::operator()(Shared* shared) const {
-  munmap(shared, sizeof(Shared));
-}
-
 absl::StatusOr<ChoiceLog> ChoiceLog::Create() {
-  void* memory = mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE,
-                      MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED) {
+  ChoiceLog log;
+  log.shared_ = MapShared<Shared>();
+  if (log.shared_ == nullptr) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "cannot record a cell's choices: mmap: ", std::strerror(errno)));
   }
-  return ChoiceLog(static_cast<Shared*>(memory));
+  return log;
 }
 
 void ChoiceLog::NameList(uint32_t list, absl::string_view host) {

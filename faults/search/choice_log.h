@@ -56,13 +56,10 @@ class ChoiceLog {
 
  private:
   struct Shared;
-  struct Unmap {
-    void operator()(Shared* shared) const;
-  };
 
-  explicit ChoiceLog(Shared* shared) : shared_(shared) {}
+  ChoiceLog() = default;
 
-  std::unique_ptr<Shared, Unmap> shared_;
+  std::shared_ptr<Shared> shared_;
 };
 
 }  // namespace faultline::faults

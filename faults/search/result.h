@@ -25,8 +25,18 @@ enum class CellOutcome : uint8_t {
 
 // Cells, by outcome.
 struct OutcomeCounts {
-  void Add(CellOutcome outcome);
-  OutcomeCounts& operator+=(const OutcomeCounts& other);
+  void Add(CellOutcome outcome) {
+    recovered += outcome == CellOutcome::kRecovered;
+    failed_cleanly += outcome == CellOutcome::kFailedCleanly;
+    findings += outcome == CellOutcome::kFinding;
+    not_reached += outcome == CellOutcome::kNotReached;
+  }
+  void operator+=(const OutcomeCounts& other) {
+    recovered += other.recovered;
+    failed_cleanly += other.failed_cleanly;
+    findings += other.findings;
+    not_reached += other.not_reached;
+  }
   uint64_t total() const {
     return recovered + failed_cleanly + findings + not_reached;
   }
@@ -74,7 +84,14 @@ struct PhaseResult {
 };
 
 struct SearchResult {
-  OutcomeCounts total() const;
+  OutcomeCounts total() const {
+    OutcomeCounts sum;
+    for (const auto* phase :
+         {&positions, &singles, &pairs, &workloads, &random}) {
+      sum += phase->counts;
+    }
+    return sum;
+  }
 
   PhaseResult positions;  // See SearchOptions::move_base_rules.
   PhaseResult singles;

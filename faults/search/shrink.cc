@@ -67,7 +67,7 @@ class Shrinker {
 
   absl::StatusOr<std::optional<Failure>> Shrink(const Plan& plan) {
     trials_.Allow(limits_.max_shrink_runs + 1);
-    if (!TryAny({plan})) {
+    if (!trials_.TryAny({plan})) {
       if (!trials_.status().ok()) return trials_.status();
       return std::nullopt;
     }
@@ -93,10 +93,6 @@ class Shrinker {
   }
 
  private:
-  bool TryAny(std::vector<Plan> candidates) {
-    return trials_.TryAny(std::move(candidates));
-  }
-
   // What is left is needed, and so must fire. A repair still need not, nor a
   // rule that has stopped firing and that there was no run left to drop.
   Plan FinalPlan() const {
@@ -111,11 +107,11 @@ class Shrinker {
   }
 
   bool TryInAnyOrder(const Plan& candidate) {
-    if (TryAny({candidate})) return true;
+    if (trials_.TryAny({candidate})) return true;
     if (candidate.seed == fixed_.seed) return false;
     std::vector<Plan> others(kOtherSeeds, candidate);
     for (uint64_t i = 0; i < kOtherSeeds; ++i) others[i].seed = i + 1;
-    return TryAny(std::move(others));
+    return trials_.TryAny(std::move(others));
   }
 
   void DropUnfired() {
@@ -126,14 +122,14 @@ class Shrinker {
       if (result_.hits[i] != 0) candidate.rules.push_back(best_.rules[i]);
     }
     DropOrphans(candidate);
-    if (candidate != best_) TryAny({candidate});
+    if (candidate != best_) trials_.TryAny({candidate});
   }
 
   void DropSeed() {
     if (best_.seed == fixed_.seed) return;
     Plan candidate = best_;
     candidate.seed = fixed_.seed;
-    TryAny({candidate});
+    trials_.TryAny({candidate});
   }
 
   // Halves first, then quarters, down to single rules.
@@ -143,7 +139,8 @@ class Shrinker {
       for (size_t i = first_; i < best_.rules.size();) {
         const size_t count = std::min(chunk, best_.rules.size() - i);
         const Plan candidate = WithRules(best_, i, count, {});
-        if (!(chunk == 1 ? TryInAnyOrder(candidate) : TryAny({candidate}))) {
+        if (!(chunk == 1 ? TryInAnyOrder(candidate)
+                         : trials_.TryAny({candidate}))) {
           i += count;
         }
       }
@@ -155,7 +152,7 @@ class Shrinker {
       Plan candidate = best_;
       candidate.settings.erase(candidate.settings.begin() +
                                static_cast<ptrdiff_t>(i));
-      if (!TryAny({candidate})) ++i;
+      if (!trials_.TryAny({candidate})) ++i;
     }
   }
 
@@ -195,12 +192,12 @@ class Shrinker {
         once.push_back(with({firings[i]}));
       }
     }
-    if (TryAny(std::move(once)) || rule.schedule.is_permanent()) return;
+    if (trials_.TryAny(std::move(once)) || rule.schedule.is_permanent()) return;
     Rule lasting = firings.front();
     lasting.schedule = Schedule::From(lasting.schedule.first);
-    if (!is_range && TryAny({with({lasting})})) return;
+    if (!is_range && trials_.TryAny({with({lasting})})) return;
     if (firings.size() <= kMostExplicitRules && rule.name.empty()) {
-      TryAny({with(firings)});
+      trials_.TryAny({with(firings)});
     }
   }
 
@@ -215,7 +212,7 @@ class Shrinker {
       joined.schedule.last = next.schedule.last;
       next.schedule = joined.schedule;
       if (!adjacent || joined != next ||
-          !TryAny({WithRules(best_, i, 2, {joined})})) {
+          !trials_.TryAny({WithRules(best_, i, 2, {joined})})) {
         ++i;
       }
     }

@@ -23,7 +23,7 @@ std::string KeyOfText(absl::string_view text, absl::string_view host) {
     return std::string(place);
   }
   std::string key;
-  for (absl::string_view word : absl::StrSplit(line, ' ')) {
+  for (absl::string_view word : absl::StrSplit(line, ' ', absl::SkipEmpty())) {
     if (word == host) continue;
     word.remove_prefix(word.rfind('/') + 1);
     absl::StrAppend(&key, " ",

@@ -16,7 +16,6 @@
 #include <cstdio>
 #include <cstring>
 #include <ctime>
-#include <new>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -284,13 +283,9 @@ class WorkerPool {
 absl::StatusOr<std::vector<JobResult>> RunJobs(
     size_t count, WorkerJob job, const WorkerOptions& options,
     absl::FunctionRef<void(size_t ended)> tick) {
-  void* memory = mmap(nullptr, sizeof(SharedProgress), PROT_READ | PROT_WRITE,
-                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return SystemError("mmap");
-  auto results =
-      WorkerPool(count, job, options, *new (memory) SharedProgress).Run(tick);
-  munmap(memory, sizeof(SharedProgress));
-  return results;
+  const auto progress = MapShared<SharedProgress>();
+  if (progress == nullptr) return SystemError("mmap");
+  return WorkerPool(count, job, options, *progress).Run(tick);
 }
 
 }  // namespace faultline::faults

@@ -3,8 +3,12 @@
 #ifndef FAULTLINE_FAULTS_SEARCH_WORKERS_H_
 #define FAULTLINE_FAULTS_SEARCH_WORKERS_H_
 
+#include <sys/mman.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <new>
 #include <string>
 #include <vector>
 
@@ -13,6 +17,16 @@
 #include "faults/search/options.h"
 
 namespace faultline::faults {
+
+// A T that this process shares with those that it forks; null with errno set on
+// failure. What its constructor leaves alone is zero, and takes no memory.
+template <typename T>
+std::shared_ptr<T> MapShared() {
+  void* memory = mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) return nullptr;
+  return {new (memory) T, [](T* value) { munmap(value, sizeof(T)); }};
+}
 
 struct JobResult {
   enum class End : uint8_t { kReturned, kDied, kTimedOut };

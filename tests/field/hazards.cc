@@ -67,7 +67,7 @@ class HazardSpy final : public ForwardingVerbs {
 
   ibv_qp* CreateQp(ibv_pd* pd, ibv_qp_init_attr* attr) override {
     ibv_qp* const qp = below().CreateQp(pd, attr);
-    if (qp != nullptr) live_[qp->qp_num] = {};
+    if (qp != nullptr) live_[qp->qp_num] = {.has_srq = attr->srq != nullptr};
     return qp;
   }
 
@@ -90,20 +90,22 @@ class HazardSpy final : public ForwardingVerbs {
   }
 
   int PostSend(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) override {
-    for (const ibv_send_wr* each = chain; each != nullptr; each = each->next) {
-      live_[qp->qp_num].has_written |= each->opcode == IBV_WR_RDMA_WRITE;
-    }
+    NotePosted(qp, chain);
     return below().PostSend(qp, chain, bad);
+  }
+
+  int PostRecv(ibv_qp* qp, ibv_recv_wr* chain, ibv_recv_wr** bad) override {
+    NotePosted(qp, chain);
+    return below().PostRecv(qp, chain, bad);
   }
 
   int DestroyQp(ibv_qp* qp) override {
     const uint32_t number = qp->qp_num;
-    const bool has_srq = qp->srq != nullptr;
     const int result = below().DestroyQp(qp);
     if (result != 0) return result;
     const bool in_error = live_[number].in_error;
     NoteIf(in_error, Hazard::kQpDestroyedInError);
-    NoteIf(in_error && has_srq && !saw_last_wqe_,
+    NoteIf(in_error && live_[number].has_srq && !saw_last_wqe_,
            Hazard::kSrqQpDestroyedWithoutLastWqe);
     live_.erase(number);
     destroyed_.insert(number);
@@ -117,9 +119,8 @@ class HazardSpy final : public ForwardingVerbs {
       if (!destroyed_.contains(wc.qp_num)) continue;
       const auto owner = live_.find(wc.qp_num);
       NoteIf(owner == live_.end(), Hazard::kCompletionOfDestroyedQp);
-      // The number's new owner cannot have asked for this one.
-      NoteIf(owner != live_.end() && !owner->second.has_written &&
-                 wc.status == IBV_WC_SUCCESS && wc.opcode == IBV_WC_RDMA_WRITE,
+      NoteIf(owner != live_.end() && !owner->second.has_srq &&
+                 !owner->second.posted.contains(wc.wr_id),
              Hazard::kOldCompletionWithNewQpsNumber);
     }
     return count;
@@ -128,8 +129,16 @@ class HazardSpy final : public ForwardingVerbs {
  private:
   struct Qp {
     bool in_error = false;
-    bool has_written = false;
+    bool has_srq = false;
+    std::set<uint64_t> posted = {};  // Each wr_id.
   };
+
+  template <typename Request>
+  void NotePosted(const ibv_qp* qp, const Request* chain) {
+    for (; chain != nullptr; chain = chain->next) {
+      live_[qp->qp_num].posted.insert(chain->wr_id);
+    }
+  }
 
   void NoteIf(bool arose, Hazard hazard) {
     if (arose) seen_.emplace(hazard, world_.now());
