@@ -1,6 +1,7 @@
 // The report as files.
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <string>
@@ -40,6 +41,11 @@ std::string FileNameOf(absl::string_view name) {
 }
 
 }  // namespace
+
+std::string ReportDirectory(const std::string& wanted) {
+  const char* outputs = std::getenv("TEST_UNDECLARED_OUTPUTS_DIR");
+  return wanted.empty() && outputs != nullptr ? outputs : wanted;
+}
 
 absl::StatusOr<std::vector<std::string>> WriteReport(
     const SearchResult& result, const ReportOptions& options,

@@ -42,6 +42,9 @@ std::string FormatFailure(const Failure& failure, const ReportOptions& options);
 std::string FormatHtml(const SearchResult& result,
                        const ReportOptions& options);
 
+// `wanted`; or else the outputs of the Bazel test that is running; or empty.
+std::string ReportDirectory(const std::string& wanted);
+
 // Writes NAME.html and, for each failure, NAME.KIND-HASH.plan into `directory`,
 // which is made if need be. Returns the paths of the plans, in order.
 absl::StatusOr<std::vector<std::string>> WriteReport(

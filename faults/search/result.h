@@ -47,8 +47,6 @@ struct OutcomeCounts {
   uint64_t not_reached = 0;
 };
 
-using Tally = OutcomeCounts;
-
 // The cells with a finding that look like one bug.
 struct Failure {
   Plan plan;                           // Shrunk.
@@ -84,6 +82,10 @@ struct PhaseResult {
 };
 
 struct SearchResult {
+  // The subject reached no fault site, and did not fail without one either.
+  bool tested_nothing() const {
+    return rows.empty() && failures.empty() && workloads.possible == 0;
+  }
   OutcomeCounts total() const {
     OutcomeCounts sum;
     for (const auto* phase :

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "faults/plan/format.h"
 #include "faults/plan/parse.h"
+#include "faults/search/signature.h"
 #include "faults/testing/matrix_flags.h"
 #include "faults/testing/matrix_subject.h"
 #include "gtest/gtest.h"
@@ -67,6 +68,32 @@ TEST(Cell, FailingCleanlyNeedsAFaultThatCannotBeRiddenOut) {
       OutcomeOf("point name=mild -> fail\npoint name=harsh -> fail", gives_up),
       "failed cleanly");
   EXPECT_EQ(OutcomeOf("set memlock=0", gives_up), "failed cleanly");
+}
+
+std::string SignatureIn(const std::function<void(Cell&)>& body) {
+  const Matrix matrix = {
+      .scenario = [&](sim::World&, Cell& cell) { body(cell); }};
+  return SignatureOf(MatrixSubject::Create(matrix)->Run({}, {})->findings);
+}
+
+TEST(Cell, ChecksAreToldApartByLineAndOtherTextByItsWords) {
+  const auto one_line = [](const char* text) {
+    return SignatureIn([=](Cell&) { ADD_FAILURE() << text; });
+  };
+  EXPECT_EQ(one_line("red"), one_line("blue"));
+  EXPECT_NE(one_line("red"),
+            SignatureIn([](Cell&) { ADD_FAILURE() << "red"; }));
+  for (const auto say :
+       {+[](Cell& cell, const char* text) { cell.FailedCleanly(text); },
+        +[](Cell& cell, const char* text) {
+          cell.Invariant(text, [] { return false; });
+        }}) {
+    const auto of = [=](const char* text) {
+      return SignatureIn([=](Cell& cell) { say(cell, text); });
+    };
+    EXPECT_EQ(of("a/qp1 lost 3"), of("b/qp2 lost 70"));
+    EXPECT_NE(of("a/qp1 lost 3"), of("a/qp1 repeated 3"));
+  }
 }
 
 TEST(Cell, KnowsWhichFaultsHaveFired) {

@@ -1,32 +1,327 @@
 #include "faults/testing/matrix.h"
 
-#include <utility>
+#include <unistd.h>
 
-#include "faults/testing/matrix_tests.h"
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "faults/apply/apply.h"
+#include "faults/flags/command_line.h"
+#include "faults/plan/parse.h"
+#include "faults/report/report.h"
+#include "faults/search/cell_runner.h"
+#include "faults/search/search.h"
+#include "faults/testing/matrix_flags.h"
+#include "faults/testing/matrix_subject.h"
+#include "faults/testing/replay.h"
+#include "gtest/gtest.h"
 
 namespace faultline::faults {
 namespace {
 
-std::vector<Matrix>& Registry() {
+constexpr int kExitBadUsage = 2;
+// With more, a replay command names the plan's file if it can.
+constexpr size_t kMostChoicesInFlags = 32;
+
+bool in_matrix_main = false;
+
+std::vector<Matrix>& AllMatrices() {
   static auto* const matrices = new std::vector<Matrix>;
   return *matrices;
+}
+
+// Under any other main the matrices would be left out, and the test would pass.
+class MainGuard final : public ::testing::EmptyTestEventListener {
+  void OnTestProgramStart(const ::testing::UnitTest&) override {
+    if (in_matrix_main) return;
+    std::fputs(
+        "faultline: this test has a FAULT_MATRIX, which its main would not "
+        "run. Drop gtest_main, or call faultline::faults::MatrixMain.\n",
+        stderr);
+    std::_Exit(kExitBadUsage);
+  }
+};
+
+// Its body returns an error if it could not run.
+class FunctionTest final : public ::testing::Test {
+ public:
+  explicit FunctionTest(std::function<absl::Status()> body)
+      : body_(std::move(body)) {}
+
+ private:
+  void TestBody() override {
+    const absl::Status status = body_();
+    if (!status.ok()) FAIL() << status.message();
+  }
+
+  const std::function<absl::Status()> body_;
+};
+
+std::string Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+bool UnderBazelTest() {
+  return !Environment("TEST_TARGET").empty() &&
+         Environment("BUILD_WORKING_DIRECTORY").empty();
+}
+
+size_t CountChoices(const Plan& plan) {
+  size_t count = 0;
+  for (const auto& [host, values] : plan.choices) count += values.size();
+  return count;
+}
+
+absl::string_view BaseName(absl::string_view path) {
+  return path.substr(path.rfind('/') + 1);
+}
+
+// The matrix that a plan's file is named after, if any.
+const Matrix* OwnerOf(absl::string_view path) {
+  for (const Matrix& matrix : RegisteredMatrices()) {
+    if (absl::StartsWith(BaseName(path), matrix.full_name() + ".")) {
+      return &matrix;
+    }
+  }
+  return nullptr;
+}
+
+// The tests of one matrix. Each holds a copy.
+class MatrixTests {
+ public:
+  MatrixTests(const Matrix& matrix, const MatrixFlags& flags,
+              std::string program)
+      : matrix_(matrix), flags_(flags), program_(std::move(program)) {
+    if (!absl::SimpleAtoi(Environment("GTEST_TOTAL_SHARDS"), &shards_)) {
+      shards_ = 1;
+    }
+  }
+
+  // GoogleTest deals tests out to shards in turn, so each gets one part of
+  // every search.
+  void Register() const {
+    for (const std::string& profile : flags_.profiles) {
+      for (int shard = 0; shard < shards_; ++shard) {
+        const std::string variant = absl::StrCat(
+            BaseName(profile),
+            shards_ == 1 ? "" : absl::StrCat("/", shard + 1, "_of_", shards_));
+        Add(variant, [*this, profile, shard, variant] {
+          return RunSearch(profile, shard, variant);
+        });
+      }
+    }
+    for (const std::string& path : flags_.regressions) {
+      if (OwnerOf(path) != nullptr && OwnerOf(path) != &matrix_) continue;
+      Add(absl::StrCat("plan/", absl::StripPrefix(
+                                    absl::StripSuffix(BaseName(path), ".plan"),
+                                    matrix_.full_name() + ".")),
+          [*this, path] { return RunRegression(path); });
+    }
+  }
+
+ private:
+  void Add(absl::string_view variant,
+           const std::function<absl::Status()>& body) const {
+    ::testing::RegisterTest(
+        matrix_.suite.c_str(), absl::StrCat(matrix_.name, "/", variant).c_str(),
+        nullptr, nullptr, matrix_.file, matrix_.line,
+        [body]() -> ::testing::Test* { return new FunctionTest(body); });
+  }
+
+  SearchOptions OptionsFor(const MatrixSubject& subject,
+                           const std::string& profile) const {
+    SearchOptions options = {.base = {.device = profile}};
+    flags_.defaults.ApplyTo(options);
+    options = subject.Configure(std::move(options));
+    flags_.overrides.ApplyTo(options);
+    options.first_seed = flags_.first_seed.value_or(options.first_seed);
+    options.soak = flags_.soak.value_or(options.soak);
+    options.max_workload_shrink_runs =
+        flags_.shrink_runs.value_or(options.max_workload_shrink_runs);
+    WorkerOptions& workers = options.workers;
+    workers.process_per_cell |= flags_.process_per_cell;
+    workers.cell_timeout = flags_.cell_timeout.value_or(workers.cell_timeout);
+    // `bazel test` sets one core aside for a test.
+    const bool one_core = UnderBazelTest() && !flags_.soak.has_value();
+    workers.jobs = static_cast<int>(flags_.jobs.value_or(one_core ? 1 : 0));
+    return options;
+  }
+
+  // `file`, if any, holds the plan, and will still be there for a replay.
+  ReportOptions ReportOptionsFor(absl::string_view variant,
+                                 const std::string& file = "") const {
+    const std::string target = Environment("TEST_TARGET");
+    const std::string command = absl::StrCat(
+        target.empty() ? ShellQuote(program_)
+                       : absl::StrCat("bazel run ", ShellQuote(target), " --"),
+        " --replay=", ShellQuote(matrix_.full_name()));
+    return {.title = absl::StrCat(matrix_.full_name(), "/", variant),
+            .replay_command = [command, file](const Plan& plan) {
+              if (file.empty() || CountChoices(plan) <= kMostChoicesInFlags) {
+                return absl::StrCat(command, " ", PlanFlags(plan));
+              }
+              return absl::StrCat(command, " --plan=", ShellQuote(file),
+                                  " --device=", ShellQuote(plan.device));
+            }};
+  }
+
+  absl::Status RunSearch(const std::string& profile, int shard,
+                         const std::string& variant) const {
+    absl::StatusOr<MatrixSubject> subject = MatrixSubject::Create(matrix_);
+    if (!subject.ok()) return subject.status();
+    SearchOptions options = OptionsFor(*subject, profile);
+    options.shard = shard;
+    options.shards = shards_;
+    options.progress = ProgressPrinter();
+    const absl::StatusOr<SearchResult> result = Search(*subject, options);
+    if (!result.ok()) return result.status();
+
+    const ReportOptions report = ReportOptionsFor(variant);
+    absl::PrintF("%s",
+                 FormatTable(*result, {.color = WantsColor(STDOUT_FILENO)}));
+    RecordCounts(*result);
+    absl::StatusOr<std::vector<std::string>> plans = std::vector<std::string>();
+    const std::string out = ReportDirectory(flags_.out);
+    if (!out.empty()) {
+      plans = WriteReport(*result, report, out,
+                          absl::StrCat(matrix_.full_name(), ".", variant));
+    }
+    for (size_t i = 0; i < result->failures.size(); ++i) {
+      const bool saved = plans.ok() && i < plans->size();
+      // Bazel moves a test's outputs when it ends.
+      const bool stays = saved && (!flags_.out.empty() || !UnderBazelTest());
+      std::string text =
+          FormatFailure(result->failures[i],
+                        ReportOptionsFor(variant, stays ? (*plans)[i] : ""));
+      if (saved) {
+        absl::StrAppend(&text, "The plan is saved as ", BaseName((*plans)[i]),
+                        " in ", flags_.out.empty() ? "the test's outputs" : out,
+                        ".\n");
+      }
+      ADD_FAILURE_AT(matrix_.file, matrix_.line) << text;
+    }
+    if (result->tested_nothing()) {
+      return absl::FailedPreconditionError(
+          "the scenario reached no fault site, so nothing was tested: its "
+          "tasks must call verbs through host.backend() or "
+          "//verbs_sim:ibverbs");
+    }
+    return plans.status();
+  }
+
+  static void RecordCounts(const SearchResult& result) {
+    const OutcomeCounts total = result.total();
+    if (result.workloads.possible != 0) {
+      ::testing::Test::RecordProperty("workloads",
+                                      absl::StrCat(result.workloads.possible));
+    }
+    for (const auto& [key, count] :
+         {std::pair("cells", total.total()),
+          std::pair("recovered", total.recovered),
+          std::pair("failed_cleanly", total.failed_cleanly),
+          std::pair("findings", total.findings),
+          std::pair("not_reached", total.not_reached)}) {
+      ::testing::Test::RecordProperty(key, absl::StrCat(count));
+    }
+  }
+
+  // On the plan's own device, or else on each profile.
+  absl::Status RunRegression(const std::string& path) const {
+    const absl::StatusOr<Plan> given = LoadPlan(path, {}, SimulatorChecks());
+    if (!given.ok()) return given.status();
+    absl::StatusOr<MatrixSubject> subject = MatrixSubject::Create(
+        matrix_,
+        {.rules_must_fire = true, .enforce_expectations = flags_.expect});
+    if (!subject.ok()) return subject.status();
+    std::vector<Plan> plans(given->device.empty() ? flags_.profiles.size() : 1,
+                            subject->Complete(*given));
+    for (size_t i = 0; i < plans.size(); ++i) {
+      if (plans[i].device.empty()) plans[i].device = flags_.profiles[i];
+    }
+    const SearchOptions options = OptionsFor(*subject, plans.front().device);
+    const auto cells =
+        CellRunner(*subject, options)
+            .Run({.cells = plans.size()}, [&](size_t i) { return plans[i]; });
+    if (!cells.ok()) return cells.status();
+    for (size_t i = 0; i < plans.size(); ++i) {
+      if ((*cells)[i].findings.empty()) continue;
+      ADD_FAILURE_AT(path.c_str(), 1) << FormatFailure(
+          {plans[i], (*cells)[i].findings, 1}, ReportOptionsFor(path, path));
+    }
+    return absl::OkStatus();
+  }
+
+  const Matrix& matrix_;
+  const MatrixFlags& flags_;
+  std::string program_;
+  int shards_ = 1;
+};
+
+int Refuse(const absl::Status& status) {
+  absl::FPrintF(stderr, "faultline: %s\n", status.message());
+  return kExitBadUsage;
 }
 
 }  // namespace
 
 bool RegisterMatrix(Matrix matrix) {
-  if (Registry().empty()) RequireMatrixMain();
-  Registry().push_back(std::move(matrix));
+  if (AllMatrices().empty()) {
+    ::testing::UnitTest::GetInstance()->listeners().Append(new MainGuard);
+  }
+  AllMatrices().push_back(std::move(matrix));
   return true;
 }
 
-const std::vector<Matrix>& RegisteredMatrices() { return Registry(); }
+const std::vector<Matrix>& RegisteredMatrices() { return AllMatrices(); }
 
 const Matrix* FindMatrix(absl::string_view full_name) {
-  for (const Matrix& matrix : Registry()) {
+  for (const Matrix& matrix : AllMatrices()) {
     if (matrix.full_name() == full_name) return &matrix;
   }
   return nullptr;
+}
+
+int MatrixMain(int argc, char** argv) {
+  in_matrix_main = true;
+  ::testing::InitGoogleTest(&argc, argv);
+  MatrixFlags flags;
+  const absl::StatusOr<CommandLine> line = ParseCommandLine(
+      flags.MakeUsage(), std::vector<std::string>(argv + 1, argv + argc));
+  if (!line.ok()) {
+    return Refuse(absl::InvalidArgumentError(
+        absl::StrCat(line.status().message(), "\nSee --help.")));
+  }
+  if (!line->help.empty()) {
+    absl::PrintF("\n%s", line->help);  // After GoogleTest's own.
+    return EXIT_SUCCESS;
+  }
+  for (const Matrix& matrix : RegisteredMatrices()) {
+    if (FindMatrix(matrix.full_name()) != &matrix) {
+      return Refuse(absl::AlreadyExistsError(
+          absl::StrCat(matrix.file, ":", matrix.line, ": there is already a ",
+                       "matrix called ", matrix.full_name())));
+    }
+  }
+  if (flags.replays()) {
+    const absl::StatusOr<bool> clean = ReplayCell(flags);
+    if (!clean.ok()) return Refuse(clean.status());
+    return *clean ? EXIT_SUCCESS : EXIT_FAILURE;
+  }
+  for (const Matrix& matrix : RegisteredMatrices()) {
+    MatrixTests(matrix, flags, argv[0]).Register();
+  }
+  return RUN_ALL_TESTS();
 }
 
 }  // namespace faultline::faults

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <cstdio>
-#include <cstdlib>
 #include <memory>
 #include <optional>
 #include <string>
@@ -58,14 +57,14 @@ struct SweepFlags {
             }};
   }
 
-  runner::CommandOptions CommandFor(const Words& words) const {
-    runner::CommandOptions options = command;
+  runner::RunRequest CommandFor(const Words& words) const {
+    runner::RunRequest options = command;
     options.command = words;
-    options.timeout = timeout.value_or(options.timeout);
+    options.timeout = timeout.value_or(absl::Seconds(10));
     return options;
   }
 
-  runner::CommandOptions command;
+  runner::RunRequest command;
   std::optional<absl::Duration> timeout;
   faults::PlanSource plan;
   std::optional<uint64_t> depth;
@@ -76,7 +75,7 @@ struct SweepFlags {
 };
 
 absl::StatusOr<faults::SearchOptions> SearchFromFlags(
-    const SweepFlags& flags, const runner::CommandOptions& command) {
+    const SweepFlags& flags, const runner::RunRequest& command) {
   absl::StatusOr<faults::Plan> plan = flags.plan.Load();
   if (!plan.ok()) return plan.status();
   const absl::Status fits = faults::CheckPlan(*plan, faults::Target::kRunner);
@@ -99,8 +98,7 @@ absl::StatusOr<faults::SearchOptions> SearchFromFlags(
       .progress = faults::ProgressPrinter()};
 }
 
-faults::ReportOptions ReportFor(const runner::CommandOptions& command,
-                                int stream) {
+faults::ReportOptions ReportFor(const runner::RunRequest& command, int stream) {
   const std::string words = absl::StrJoin(
       command.command, " ",
       [](std::string* out, auto& word) { *out += faults::ShellQuote(word); });
@@ -115,32 +113,23 @@ faults::ReportOptions ReportFor(const runner::CommandOptions& command,
           .color = faults::WantsColor(stream)};
 }
 
-// A Bazel test leaves its plans and page among its outputs.
-std::optional<std::string> OutputFolder(const SweepFlags& flags) {
-  if (!flags.out.empty()) return flags.out;
-  const char* outputs = std::getenv("TEST_UNDECLARED_OUTPUTS_DIR");
-  if (outputs == nullptr) return std::nullopt;
-  return outputs;
-}
-
 absl::StatusOr<int> RunSweep(const SweepFlags& flags, const Words& words) {
-  runner::CommandOptions command = flags.CommandFor(words);
+  const runner::RunRequest command = flags.CommandFor(words);
   auto options = SearchFromFlags(flags, command);
   if (!options.ok()) return options.status();
-  if (options->workers.jobs > 1) {
-    command.isolate = runner::WorksIsolated(command, options->base);
-    if (!command.isolate) {
-      options->workers.jobs = 1;
-      std::fputs(
-          "faultline: running one cell at a time: the command fails, at least "
-          "in a network namespace of its own\n",
-          stderr);
-    }
+  const bool isolate = options->workers.jobs > 1 &&
+                       runner::WorksIsolated(command, options->base);
+  if (options->workers.jobs > 1 && !isolate) {
+    options->workers.jobs = 1;
+    std::fputs(
+        "faultline: running one cell at a time: the command fails, at least "
+        "in a network namespace of its own\n",
+        stderr);
   }
-  runner::CommandSubject subject(command);
+  runner::CommandSubject subject(command, isolate);
   const auto result = faults::Search(subject, *options);
   if (!result.ok()) return result.status();
-  if (result->rows.empty() && result->failures.empty()) {
+  if (result->tested_nothing()) {
     return absl::InvalidArgumentError(
         "the command made no call that can fail; is it linked statically, or "
         "does it clear LD_LIBRARY_PATH?");
@@ -152,8 +141,8 @@ absl::StatusOr<int> RunSweep(const SweepFlags& flags, const Words& words) {
   }
   const auto report = ReportFor(command, STDOUT_FILENO);
   std::fputs(FormatTable(*result, report).c_str(), stdout);
-  if (const std::optional<std::string> folder = OutputFolder(flags)) {
-    const auto plans = WriteReport(*result, report, *folder, "sweep");
+  if (const auto folder = faults::ReportDirectory(flags.out); !folder.empty()) {
+    const auto plans = WriteReport(*result, report, folder, "sweep");
     if (!plans.ok()) return plans.status();
   }
   return result->failures.empty() ? kExitClean : kExitFinding;
@@ -163,11 +152,11 @@ absl::StatusOr<int> RunShrink(const SweepFlags& flags, const Words& words) {
   if (!flags.plan.has_text()) {
     return absl::InvalidArgumentError("give the plan to shrink with --plan");
   }
-  const runner::CommandOptions command = flags.CommandFor(words);
+  const runner::RunRequest command = flags.CommandFor(words);
   auto options = SearchFromFlags(flags, command);
   if (!options.ok()) return options.status();
   options->workers.jobs = 1;
-  runner::CommandSubject subject(command);
+  runner::CommandSubject subject(command, /*isolate=*/false);
   const auto failure = faults::Shrink(subject, options->base, *options);
   if (!failure.ok()) return failure.status();
   if (!failure->has_value()) {

@@ -10,8 +10,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/time.h"
 #include "faults/search/signature.h"
 #include "faults/search/workers.h"
 #include "verbs_sim/remote/system.h"
@@ -86,18 +88,15 @@ absl::StatusOr<RunOutcome> CommandSubject::RunPatiently(RunRequest request) {
 
 absl::StatusOr<faults::RunResult> CommandSubject::Run(
     const faults::Plan& plan, const faults::RunOptions& options) {
-  if (options_.isolate && std::exchange(isolated_, getpid()) != getpid()) {
+  if (isolate_ && std::exchange(isolated_, getpid()) != getpid()) {
     if (absl::Status status = EnterNetworkNamespace(); !status.ok())
       return status;
   }
-  absl::StatusOr<RunOutcome> outcome =
-      RunPatiently({.command = options_.command,
-                    .plan = plan,
-                    .leaks = options_.leaks,
-                    .log_sites = options.log_sites,
-                    .handled_exits = options_.handled_exits,
-                    .cell = true,
-                    .timeout = options_.timeout});
+  RunRequest request = command_;
+  request.plan = plan;
+  request.log_sites = options.log_sites;
+  request.cell = true;
+  absl::StatusOr<RunOutcome> outcome = RunPatiently(std::move(request));
   if (!outcome.ok()) return outcome.status();
 
   faults::RunResult result = {.findings = std::move(outcome->findings),
@@ -119,12 +118,12 @@ absl::StatusOr<faults::RunResult> CommandSubject::Run(
   return result;
 }
 
-bool WorksIsolated(CommandOptions options, const faults::Plan& plan) {
-  options.isolate = true;
+bool WorksIsolated(const RunRequest& command, const faults::Plan& plan) {
   const auto jobs = faults::RunJobs(
       1,
       [&](size_t, std::string& verdict) {
-        const auto result = CommandSubject(options).Run(plan, {});
+        const auto result =
+            CommandSubject(command, /*isolate=*/true).Run(plan, {});
         if (result.ok() && result->findings.empty() &&
             result->clean_failure.empty()) {
           verdict = "1";

@@ -7,31 +7,20 @@
 #include <set>
 #include <string>
 #include <utility>
-#include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
 #include "faults/search/subject.h"
 #include "tools/runner/run.h"
 
 namespace faultline::runner {
 
-struct CommandOptions {
-  std::vector<std::string> command;
-  bool leaks = false;
-  absl::Duration timeout = absl::Seconds(10);
-  // The statuses with which it may exit under a fault, beside 0. Empty is all.
-  std::set<int> handled_exits;
-  // Whether each worker gets a network namespace, so that commands with fixed
-  // ports can run side by side.
-  bool isolate = false;
-};
-
 class CommandSubject final : public faults::Subject {
  public:
-  explicit CommandSubject(CommandOptions options)
-      : options_(std::move(options)) {}
+  // Each cell is `command` with its own plan. With `isolate`, each worker gets
+  // a network namespace, so that commands with fixed ports can run side by
+  // side.
+  CommandSubject(RunRequest command, bool isolate)
+      : command_(std::move(command)), isolate_(isolate) {}
 
   absl::StatusOr<faults::RunResult> Run(
       const faults::Plan& plan, const faults::RunOptions& options) override;
@@ -39,7 +28,8 @@ class CommandSubject final : public faults::Subject {
  private:
   absl::StatusOr<RunOutcome> RunPatiently(RunRequest request);
 
-  CommandOptions options_;
+  RunRequest command_;
+  bool isolate_;
   pid_t isolated_ = 0;  // The process that has its namespace.
   std::set<std::string> confirmed_hangs_;
   bool has_hidden_deadline_ = false;
@@ -47,7 +37,7 @@ class CommandSubject final : public faults::Subject {
 
 // Whether the command, under `plan`, ends as it should in a network namespace
 // of its own. Runs it once, in a child process.
-bool WorksIsolated(CommandOptions options, const faults::Plan& plan);
+bool WorksIsolated(const RunRequest& command, const faults::Plan& plan);
 
 }  // namespace faultline::runner
 
