@@ -2,7 +2,6 @@
 
 #include <infiniband/verbs.h>
 
-#include <algorithm>
 #include <cassert>
 #include <cstdint>
 
@@ -48,14 +47,18 @@ bool MixInEntry(const DmaRange& range, uint64_t& hash) {
 }
 
 // False if the buffer cannot be read, which the DMA itself will report.
-bool Fingerprint(const Qp& qp, const SendRequest& request, uint64_t& hash) {
+bool Fingerprint(const DmaRanges& buffer, uint64_t& hash) {
   hash = 0;
-  DmaRanges ranges;
-  return ResolveList(*qp.pd, request.sges, 0, request.length, false, ranges) ==
-             KeyError::kNone &&
-         std::all_of(ranges.begin(), ranges.end(), [&](const DmaRange& range) {
-           return MixInEntry(range, hash);
-         });
+  for (const DmaRange& range : buffer) {
+    if (!MixInEntry(range, hash)) return false;
+  }
+  return true;
+}
+
+bool ResolveBuffer(const Qp& qp, const SendRequest& request,
+                   DmaRanges& buffer) {
+  return ResolveList(*qp.pd, request.sges, 0, request.length, false, buffer) ==
+         KeyError::kNone;
 }
 
 }  // namespace
@@ -67,12 +70,22 @@ void RememberBuffer(const Qp& qp, SendRequest& request) {
       !(IsWrite(request.opcode) || IsSend(request.opcode))) {
     return;
   }
-  request.has_fingerprint = Fingerprint(qp, request, request.fingerprint);
+  DmaRanges buffer;
+  request.has_fingerprint = ResolveBuffer(qp, request, buffer) &&
+                            Fingerprint(buffer, request.fingerprint);
 }
 
 void CheckBufferUnchanged(const Qp& qp, SendRequest& request) {
+  DmaRanges buffer;
+  if (request.has_fingerprint && ResolveBuffer(qp, request, buffer)) {
+    CheckBufferUnchanged(qp, request, buffer);
+  }
+}
+
+void CheckBufferUnchanged(const Qp& qp, SendRequest& request,
+                          const DmaRanges& buffer) {
   uint64_t fingerprint = 0;
-  if (!request.has_fingerprint || !Fingerprint(qp, request, fingerprint) ||
+  if (!request.has_fingerprint || !Fingerprint(buffer, fingerprint) ||
       fingerprint == request.fingerprint) {
     return;
   }

@@ -3,14 +3,18 @@
 #ifndef FAULTLINE_VERBS_SIM_NIC_BUFFER_CHECK_H_
 #define FAULTLINE_VERBS_SIM_NIC_BUFFER_CHECK_H_
 
+#include "verbs_sim/nic/keys.h"
 #include "verbs_sim/objects/qp.h"
 #include "verbs_sim/objects/work_queue.h"
 
 namespace faultline::sim::nic {
 
-// Call the first at the post, and the second when the NIC reads the buffer.
+// Call at the post.
 void RememberBuffer(const Qp& qp, SendRequest& request);
+// Call when the NIC reads the buffer. The second takes all of it, resolved.
 void CheckBufferUnchanged(const Qp& qp, SendRequest& request);
+void CheckBufferUnchanged(const Qp& qp, SendRequest& request,
+                          const DmaRanges& buffer);
 
 }  // namespace faultline::sim::nic
 

@@ -97,16 +97,12 @@ void Completer::TakeResponse(const Packet& packet) {
   }
   const void* data = packet.payload.data();
   if (atomic) data = &packet.compare_add;
-  const DmaCause cause = {qp_, &request.posted};
   request.response_in_cqe = qp_.FetchesIntoCqe(request);
   DmaRanges ranges;
   const KeyError error =
       ResolveList(*qp_.pd, request.sges, offset, bytes, true, ranges);
-  if (request.response_in_cqe) {
-    DmaWriteToCqe(ranges, data, cause, request.extras().response);
-  } else {
-    DmaWrite(ranges, data, cause);
-  }
+  DmaWrite(ranges, data, {qp_, &request.posted},
+           request.response_in_cqe ? &request.extras().response : nullptr);
   if (error != KeyError::kNone) {
     return Fail(IBV_WC_LOC_PROT_ERR, DescribeKeyError(error, "its lkey"));
   }

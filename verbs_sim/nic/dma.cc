@@ -49,6 +49,18 @@ Memory& MemoryOf(const DmaRange& range) {
   return *range.region->process.memory;
 }
 
+bool TryWrite(const DmaRange& to, const char* from, CqeData* cqe) {
+  if (cqe == nullptr) {
+    return IsStillMapped(to) && MemoryOf(to).Write(to.address, from, to.length);
+  }
+  // Another NIC would write now, so freed memory is a bug even with no poll.
+  char old_bytes[CqeData::kMaxBytes];
+  assert(to.length <= sizeof old_bytes);
+  if (!TryDmaRead(to, old_bytes)) return false;
+  cqe->Append(to, from);
+  return true;
+}
+
 void CopyRange(const DmaRange& to, const DmaCause& writer, const DmaRange& from,
                const DmaCause& reader) {
   assert(to.length == from.length);
@@ -91,30 +103,11 @@ void DmaRead(absl::Span<const DmaRange> from, void* to, const DmaCause& cause) {
 }
 
 void DmaWrite(absl::Span<const DmaRange> to, const void* from,
-              const DmaCause& cause) {
+              const DmaCause& cause, CqeData* cqe) {
+  if (cqe != nullptr) cqe->Clear();
   const char* next = static_cast<const char*>(from);
   for (const DmaRange& range : to) {
-    if (!IsStillMapped(range) ||
-        !MemoryOf(range).Write(range.address, next, range.length)) {
-      ReportFreed(range, "wrote to", cause);
-    }
-    next += range.length;
-  }
-}
-
-void DmaWriteToCqe(absl::Span<const DmaRange> to, const void* from,
-                   const DmaCause& cause, CqeData& data) {
-  data.Clear();
-  const char* next = static_cast<const char*>(from);
-  for (const DmaRange& range : to) {
-    // Another NIC would write now, so this is a bug even with no poll.
-    char old_bytes[CqeData::kMaxBytes];
-    assert(range.length <= sizeof old_bytes);
-    if (TryDmaRead(range, old_bytes)) {
-      data.Append(range, next);
-    } else {
-      ReportFreed(range, "wrote to", cause);
-    }
+    if (!TryWrite(range, next, cqe)) ReportFreed(range, "wrote to", cause);
     next += range.length;
   }
 }

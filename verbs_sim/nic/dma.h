@@ -30,11 +30,9 @@ bool TryDmaRead(const DmaRange& from, void* to);
 // These cannot fail, since a real NIC holds on to the pages. Freed memory is a
 // finding, and reads as zeros.
 void DmaRead(absl::Span<const DmaRange> from, void* to, const DmaCause& cause);
+// With `cqe`, takes a whole payload and leaves the storing to that.
 void DmaWrite(absl::Span<const DmaRange> to, const void* from,
-              const DmaCause& cause);
-// The same for a whole payload, but leaves the storing to `data`.
-void DmaWriteToCqe(absl::Span<const DmaRange> to, const void* from,
-                   const DmaCause& cause, CqeData& data);
+              const DmaCause& cause, CqeData* cqe = nullptr);
 // The two lists have as many bytes. Uses them up.
 void DmaCopy(absl::Span<DmaRange> to, const DmaCause& writer,
              absl::Span<DmaRange> from, const DmaCause& reader);

@@ -122,9 +122,4 @@ void ReplyQueue::Halt() {
   served_.Clear();
 }
 
-void ReplyQueue::Reset() {
-  Halt();
-  msn_ = 0;
-}
-
 }  // namespace faultline::sim::nic

@@ -25,6 +25,7 @@ class ReplyQueue {
   // The message sequence number, which each reply carries.
   uint32_t msn() const { return msn_ & kPsnMask; }
   void CountMessage() { ++msn_; }
+  void ResetMsn() { msn_ = 0; }
 
   // An ACK or a NAK, meant for that incarnation of the requester.
   void Acknowledge(ibv_wr_opcode operation, uint8_t syndrome, uint32_t psn,
@@ -40,7 +41,6 @@ class ReplyQueue {
   void Drain();
   // Drops everything.
   void Halt();
-  void Reset();
 
  private:
   // For a read, `headers` describes what is still to be sent.

@@ -25,7 +25,8 @@ void Requester::RunAt(Nanos time) {
   qp_.core.scheduler().Set(run_timer_, time);
 }
 
-void Requester::Run() {
+// This and PostSend inline all that they call, since every request passes here.
+[[gnu::flatten]] void Requester::Run() {
   if (!qp_.running()) return;
   const Ring<SendRequest>& queue = qp_.sends.requests();
   int packets = 0;

@@ -127,9 +127,9 @@ Responder::MaybeNak Responder::EnsureReceive(const Packet& packet) {
 }
 
 Responder::MaybeNak Responder::Fill(uint64_t offset, const void* bytes,
-                                    uint64_t length, Placement placement) {
+                                    uint64_t length, CqeData* cqe) {
   assert(qp_.current_receive() != nullptr);
-  assert(placement == Placement::kDma || offset == 0);
+  assert(cqe == nullptr || offset == 0);
   const RecvRequest& receive = *qp_.current_receive();
   const uint64_t room = TotalBytes(receive.sges);
   const bool specific =
@@ -139,15 +139,10 @@ Responder::MaybeNak Responder::Fill(uint64_t offset, const void* bytes,
                absl::StrCat("the receive holds only ", room, " bytes"),
                specific ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_QP_OP_ERR};
   }
-  const DmaCause cause = {qp_, &receive.posted};
   DmaRanges ranges;
   const KeyError error =
       ResolveList(qp_.receive_pd(), receive.sges, offset, length, true, ranges);
-  if (placement == Placement::kCqe) {
-    DmaWriteToCqe(ranges, bytes, cause, qp_.receive_data);
-  } else {
-    DmaWrite(ranges, bytes, cause);
-  }
+  DmaWrite(ranges, bytes, {qp_, &receive.posted}, cqe);
   if (error == KeyError::kNone) return std::nullopt;
   return Nak{kNakOperation, DescribeKeyError(error, "the receive's lkey"),
              specific ? IBV_WC_LOC_PROT_ERR : IBV_WC_LOC_QP_OP_ERR};
@@ -159,7 +154,7 @@ Responder::MaybeNak Responder::ServeSend(const Packet& packet) {
   const bool in_cqe =
       packet.first && packet.last && CqeData::Fits(qp_.profile(), bytes);
   if (MaybeNak nak = Fill(received_, packet.payload.data(), bytes,
-                          in_cqe ? Placement::kCqe : Placement::kDma)) {
+                          in_cqe ? &qp_.receive_data : nullptr)) {
     return nak;
   }
   if (packet.last && packet.operation == IBV_WR_SEND_WITH_INV &&
@@ -362,8 +357,8 @@ void Responder::Halt() {
 }
 
 void Responder::Reset() {
-  replies_.Reset();
-  message_ = Message::kNone;
+  Halt();
+  replies_.ResetMsn();
   expected_ = 0;
   nak_sent_ = heard_from_peer_ = false;
 }

@@ -41,7 +41,6 @@ class Responder {
   uint32_t msn() const { return replies_.msn(); }
 
  private:
-  enum class Placement : uint8_t { kDma, kCqe };
   enum class Message : uint8_t { kNone, kSend, kWrite };
 
   // Why a request is not executed. With a status, its receive fails too.
@@ -63,7 +62,7 @@ class Responder {
   MaybeNak ServeWrite(const Packet& packet);
   MaybeNak ServeFetch(const Packet& packet);
   MaybeNak Fill(uint64_t offset, const void* bytes, uint64_t length,
-                Placement placement = Placement::kDma);
+                CqeData* cqe = nullptr);
   void ServeDatagram(const Packet& packet);
   void Reject(const Packet& packet, const Nak& nak);
   void Acknowledge(const Packet& request, uint8_t syndrome, uint32_t psn);

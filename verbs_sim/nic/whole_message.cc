@@ -64,7 +64,7 @@ void WholeMessage::MoveBytes() {
                           IsSend(request_.opcode)
                               ? &peer_->receives().requests.front().posted
                               : &request_.posted};
-  CheckBufferUnchanged(qp_, request_);
+  CheckBufferUnchanged(qp_, request_, local_);
   const char* inline_data = request_.inline_data.data();
   if (IsAtomic(request_.opcode)) {
     const uint64_t found =
@@ -77,8 +77,8 @@ void WholeMessage::MoveBytes() {
              CqeData::Fits(peer_->profile(), request_.length)) {
     char gathered[CqeData::kMaxBytes];
     DmaRead(local_, gathered, here);
-    DmaWriteToCqe(remote_, request_.is_inline() ? inline_data : gathered, there,
-                  peer_->receive_data);
+    DmaWrite(remote_, request_.is_inline() ? inline_data : gathered, there,
+             &peer_->receive_data);
   } else if (request_.is_inline()) {
     DmaWrite(remote_, inline_data, there);
   } else {

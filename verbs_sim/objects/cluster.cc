@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "verbs_sim/objects/work_queue.h"
+
 namespace faultline::sim::nic {
 
 Cluster::Cluster(Core& core, Descriptors& descriptors, Receiver receiver)
@@ -10,6 +12,8 @@ Cluster::Cluster(Core& core, Descriptors& descriptors, Receiver receiver)
       descriptors_(descriptors),
       wire_(core.scheduler(), counters_,
             std::bind_front(receiver, std::ref(*this))) {}
+
+Cluster::~Cluster() = default;
 
 void Cluster::AddHost(HostId host) {
   hosts_.push_back({*this, topology_.AddNode(host, core_.HostName(host))});

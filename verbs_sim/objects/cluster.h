@@ -22,10 +22,13 @@
 #include "verbs_sim/objects/multicast.h"
 #include "verbs_sim/objects/process.h"
 #include "verbs_sim/os/descriptors.h"
+#include "verbs_sim/wire/ring.h"
 #include "verbs_sim/world/core.h"
 #include "verbs_sim/world/types.h"
 
 namespace faultline::sim::nic {
+
+struct SendRequest;
 
 class Cluster {
  public:
@@ -33,6 +36,7 @@ class Cluster {
   using Receiver = void (*)(Cluster&, const Packet&);
 
   Cluster(Core& core, Descriptors& descriptors, Receiver receiver);
+  ~Cluster();
 
   Core& core() const { return core_; }
   Descriptors& descriptors() const { return descriptors_; }
@@ -68,6 +72,7 @@ class Cluster {
   FaultPoints* faults = nullptr;
   std::function<void(ibv_cq*)> on_cq_ready;
   std::vector<char> bounce_buffer;  // For DMA between two address spaces.
+  std::vector<Ring<SendRequest>> spare_send_rings;  // See SendWorkQueue.
 
  private:
   Core& core_;

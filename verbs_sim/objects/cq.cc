@@ -96,7 +96,7 @@ void Cq::Release() {
   channel->UpdateDescriptor();
 }
 
-void Cq::Add(Cqe cqe) {
+void Cq::Add(Cqe&& cqe) {
   assert(cqe.qp != nullptr &&
          (cqe.qp->send_cq == this || cqe.qp->recv_cq == this));
   ++cqe.qp->completions_queued;
@@ -132,7 +132,7 @@ void Cq::ReleaseHeld(uint64_t hold) {
   LandLate();
 }
 
-void Cq::Land(Cqe cqe) {
+void Cq::Land(Cqe&& cqe) {
   if (broken || entries.size() >= capacity) return Overrun(cqe.qp);
   Cqe& entry = entries.Append() = std::move(cqe);
   entry.time = core.now();

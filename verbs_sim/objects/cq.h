@@ -90,7 +90,7 @@ struct Cq final : Object {
 
   // `cqe` has its true opcode, even if it failed. Changes no QP before it
   // returns.
-  void Add(Cqe cqe);
+  void Add(Cqe&& cqe);
   // The queue must not be empty.
   void Take(ibv_wc& wc);
   // Removes the QP's completions, or else leaves them with no QP.
@@ -114,7 +114,7 @@ struct Cq final : Object {
     uint64_t hold;
   };
 
-  void Land(Cqe cqe);
+  void Land(Cqe&& cqe);
   void LandLate();
   void Overrun(Qp* qp);
   void FailQps();

@@ -111,7 +111,7 @@ bool Qp::FlushReceive() {
 }
 
 void Qp::Clear(bool remove_completions) {
-  sends = {};
+  sends = SendWorkQueue(cluster.spare_send_rings);
   own_receives.requests.Clear();
   has_current_receive_ = false;
   receive_data.Clear();

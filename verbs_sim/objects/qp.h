@@ -93,7 +93,7 @@ struct Qp : Object {
   Cq* recv_cq = nullptr;
   Srq* srq = nullptr;
   QpAttributes attr;
-  SendWorkQueue sends;
+  SendWorkQueue sends{cluster.spare_send_rings};
   RecvWorkQueue own_receives;
   CqeData receive_data;  // What the next receive's completion carries.
   ibv_qp_ex extended = {};

@@ -113,6 +113,12 @@ struct SendRequest : SendProgress {
 // usually when its completion, or a later one, is polled.
 class SendWorkQueue {
  public:
+  // An idle queue lends its ring to `spares`, and the next to be posted to
+  // borrows the latest. So thousands of QPs share a few, which stay in the
+  // cache.
+  using Spares = std::vector<Ring<SendRequest>>;
+  explicit SendWorkQueue(Spares& spares) : spares_(&spares) {}
+
   // Those that have not finished, oldest first.
   const Ring<SendRequest>& requests() const { return requests_; }
   uint64_t slots_used() const {
@@ -120,7 +126,13 @@ class SendWorkQueue {
   }
 
   // The slot holds an earlier request, for the caller to overwrite.
-  SendRequest& Append() { return requests_.Append(); }
+  SendRequest& Append() {
+    if (requests_.empty() && !spares_->empty()) {
+      requests_ = std::move(spares_->back());
+      spares_->pop_back();
+    }
+    return requests_.Append();
+  }
   void TakeBack() { requests_.PopBack(); }
   // Forgets the newest request, whose slot stays taken.
   void Lose() {
@@ -130,6 +142,7 @@ class SendWorkQueue {
   // Removes the oldest request. Returns how many have now finished.
   uint64_t FinishOldest() {
     requests_.PopFront();
+    if (requests_.empty()) spares_->push_back(std::exchange(requests_, {}));
     return ++finished_;
   }
   // Frees the slots of the first `count` requests that ever finished.
@@ -139,6 +152,7 @@ class SendWorkQueue {
   }
 
  private:
+  Spares* spares_;
   Ring<SendRequest> requests_;
   uint64_t finished_ = 0;
   uint64_t freed_ = 0;

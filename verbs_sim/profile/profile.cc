@@ -185,12 +185,9 @@ std::string Profile::Get(absl::string_view key) const {
                                      : setting->info.words[value];
 }
 
-const std::vector<SettingInfo>& AllSettings() {
-  static const auto& all = *[] {
-    auto* infos = new std::vector<SettingInfo>;
-    for (const SettingRow& setting : Settings()) infos->push_back(setting.info);
-    return infos;
-  }();
+std::vector<SettingInfo> AllSettings() {
+  std::vector<SettingInfo> all;
+  for (const SettingRow& setting : Settings()) all.push_back(setting.info);
   return all;
 }
 

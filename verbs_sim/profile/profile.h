@@ -42,7 +42,7 @@ struct SettingInfo {
   absl::string_view help;
   std::vector<std::string> words;  // Its values; empty for a number.
 };
-const std::vector<SettingInfo>& AllSettings();
+std::vector<SettingInfo> AllSettings();
 
 inline constexpr absl::string_view kBuiltInProfiles[] = {"strict", "rxe",
                                                          "mlx5"};

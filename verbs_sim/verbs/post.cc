@@ -308,8 +308,8 @@ bool MayPostReceive(VerbCall& call, const NicQp& qp) {
 
 }  // namespace
 
-int PostSend(VerbCall& call, ibv_qp* qp, ibv_send_wr* wr,
-             ibv_send_wr** bad_wr) {
+[[gnu::flatten]] int PostSend(VerbCall& call, ibv_qp* qp, ibv_send_wr* wr,
+                              ibv_send_wr** bad_wr) {
   NicQp* found = call.FindInUserSpace<NicQp>(qp);
   if (found == nullptr) return FailAt(call, wr, bad_wr);
   SendPoster poster(call, *found);

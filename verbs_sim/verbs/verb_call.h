@@ -58,7 +58,8 @@ class VerbCall {
 
   // Records the pieces of `reason`.
   template <typename... Pieces>
-  Failure Refuse(int error, const Pieces&... reason) {
+  [[gnu::cold, gnu::noinline]] Failure Refuse(int error,
+                                              const Pieces&... reason) {
     Record(error, absl::StrCat(reason...));
     return failure();
   }
