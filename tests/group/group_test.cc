@@ -15,7 +15,7 @@
 namespace faultline {
 namespace {
 
-using multinode::Job;
+using multinode::RankOptions;
 using multinode::RankResult;
 using ::testing::IsSubstring;
 
@@ -24,7 +24,7 @@ constexpr sim::WorldOptions kGroupWorld = {.time_limit = absl::Hours(1),
 
 std::string HostOfRank(int rank) { return absl::StrCat("host", rank); }
 
-Job SmallJob(int rank, int size) {
+RankOptions SmallJob(int rank, int size) {
   return {.context = matrices::TwoLaneOptions(),
           .group = {.rank = rank, .size = size, .root_address = "host0:7471"},
           .load = {.message_bytes = 100, .window = 2, .rounds = 1}};
@@ -35,7 +35,7 @@ void WithGroup(int size, const std::function<void(Group&, Platform&)>& body) {
   sim::World world(kGroupWorld);
   for (int rank = 0; rank < size; ++rank) {
     world.Run(HostOfRank(rank), [&, rank](sim::Host& host) {
-      const Job job = SmallJob(rank, size);
+      const RankOptions job = SmallJob(rank, size);
       const auto context = Context::Open(host.backend(), job.context).value();
       absl::StatusOr<Group> group = Group::Join(*context, job.group);
       ASSERT_EQ(group.status(), absl::OkStatus());
@@ -59,7 +59,7 @@ JobEnd RunJob(int size, absl::string_view plan) {
   sim::World& world = run->world();
   JobEnd end;
   for (int rank = 0; rank < size; ++rank) {
-    Job job = SmallJob(rank, size);
+    RankOptions job = SmallJob(rank, size);
     job.report = [&](const auto&...) { end.time = world.now(); };
     world.Run(HostOfRank(rank), [&end, job](sim::Host& host) {
       end.results.push_back(multinode::RunRank(host.backend(), job));
@@ -153,7 +153,7 @@ FAULT_MATRIX(Group, ThreeRanksExchange, .world = kGroupWorld) {
   for (int rank = 0; rank < kRanks; ++rank) {
     auto& context = cell.Make<std::unique_ptr<Context>>();
     world.Run(HostOfRank(rank), [&, rank](sim::Host& host) {
-      const Job job = SmallJob(rank, kRanks);
+      const RankOptions job = SmallJob(rank, kRanks);
       auto opened = Context::Open(host.backend(), job.context);
       if (!cell.Ok(opened.status())) return;
       context = *std::move(opened);

@@ -25,7 +25,7 @@ constexpr uint64_t kMostBytesInAWindow = uint64_t{1} << 30;
 constexpr absl::string_view kRowFormat = "%-10s %-6s %10s %14s %12s\n";
 
 struct MultinodeFlags {
-  Job rank;
+  RankOptions rank;
   std::vector<Pattern> patterns;
   std::vector<Method> methods;
   std::optional<absl::Duration> timeout;
@@ -51,8 +51,8 @@ faults::FlagSetter IntoChoice(std::vector<Entry>& chosen,
   };
 }
 
-absl::StatusOr<Job> OptionsFromFlags(const MultinodeFlags& flags) {
-  Job job = flags.rank;
+absl::StatusOr<RankOptions> OptionsFromFlags(const MultinodeFlags& flags) {
+  RankOptions job = flags.rank;
   if (job.load.message_bytes * job.load.window > kMostBytesInAWindow) {
     return absl::InvalidArgumentError(
         "--bytes times --window may be at most 1 GiB");
@@ -92,7 +92,7 @@ bool Report(int rank, const RankResult& result) {
   return false;
 }
 
-absl::StatusOr<int> RunSimulated(const MultinodeFlags& flags, Job job) {
+absl::StatusOr<int> RunSimulated(const MultinodeFlags& flags, RankOptions job) {
   job.group.size = flags.ranks;
   if (!flags.root.empty())
     return absl::InvalidArgumentError(
@@ -125,7 +125,8 @@ absl::StatusOr<int> RunSimulated(const MultinodeFlags& flags, Job job) {
                                                       : cli::kExitFinding;
 }
 
-absl::StatusOr<int> RunOnHardware(const MultinodeFlags& flags, Job job) {
+absl::StatusOr<int> RunOnHardware(const MultinodeFlags& flags,
+                                  RankOptions job) {
   if (flags.plan.has_text()) {
     return absl::InvalidArgumentError(
         "a plan needs --ranks; on hardware, use faultline run --hardware");
@@ -143,7 +144,7 @@ absl::StatusOr<int> RunOnHardware(const MultinodeFlags& flags, Job job) {
 }
 
 absl::StatusOr<int> Run(const MultinodeFlags& flags) {
-  absl::StatusOr<Job> job = OptionsFromFlags(flags);
+  absl::StatusOr<RankOptions> job = OptionsFromFlags(flags);
   if (!job.ok()) return job.status();
   return (flags.ranks != 0 ? RunSimulated : RunOnHardware)(flags,
                                                            *std::move(job));

@@ -5,7 +5,7 @@
 namespace faultline::multinode {
 namespace {
 
-absl::Status RunPatterns(Context& context, const Job& job) {
+absl::Status RunPatterns(Context& context, const RankOptions& job) {
   absl::StatusOr<Group> group = Group::Join(context, job.group);
   if (!group.ok()) return group.status();
   for (const Pattern& pattern : job.patterns) {
@@ -22,7 +22,7 @@ absl::Status RunPatterns(Context& context, const Job& job) {
 
 }  // namespace
 
-RankResult RunRank(const Backend& backend, const Job& job) {
+RankResult RunRank(const Backend& backend, const RankOptions& job) {
   const absl::StatusOr<std::unique_ptr<Context>> context =
       Context::Open(backend, job.context);
   if (!context.ok()) return {.status = context.status()};

@@ -11,7 +11,7 @@
 
 namespace faultline::multinode {
 
-struct Job {
+struct RankOptions {
   ContextOptions context;
   GroupOptions group;
   std::vector<Pattern> patterns = {kPatterns.begin(), kPatterns.end()};
@@ -28,7 +28,7 @@ struct RankResult {
   int64_t objects_left = 0;
 };
 
-RankResult RunRank(const Backend& backend, const Job& job);
+RankResult RunRank(const Backend& backend, const RankOptions& job);
 
 }  // namespace faultline::multinode
 
