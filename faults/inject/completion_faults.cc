@@ -134,9 +134,8 @@ void CompletionFaults::Admit(const void* cq, ibv_wc wc, WcTimes times) {
 }
 
 // Over hardware, this also stands in for the two stages inside the NIC.
-static_assert(HandlesAll(FaultStage::kPoll, {Action::kDrop, Action::kDuplicate,
-                                             Action::kCorrupt}) &&
-              HandlesAll(FaultStage::kExecution, {Action::kStatus}));
+static_assert(HandlesAll(FaultStage::kPoll, kCopyActions, {Action::kCorrupt}));
+static_assert(HandlesAll(FaultStage::kExecution, {Action::kStatus}));
 int CompletionFaults::CarryOut(const Rule& rule, const Arrival& arrival,
                                Waiting& entry) {
   const Effect& effect = rule.effect;

@@ -4,6 +4,8 @@
 #ifndef FAULTLINE_FAULTS_INJECT_DELIVERY_H_
 #define FAULTLINE_FAULTS_INJECT_DELIVERY_H_
 
+#include <initializer_list>
+
 #include "absl/time/time.h"
 #include "faults/plan/actions.h"
 #include "faults/plan/placement.h"
@@ -17,11 +19,12 @@ struct Delivery {
   const Moment* held_until = nullptr;  // Points into the rule.
 };
 
+// The actions that set Delivery::copies.
+inline constexpr auto kCopyActions = {Action::kDrop, Action::kDuplicate};
+
 // The hooks at these stages do what a Delivery says, and nothing else.
-static_assert(HandlesAll(FaultStage::kEvent,
-                         {Action::kDrop, Action::kDuplicate, Action::kDelay}));
-static_assert(HandlesAll(FaultStage::kPacket,
-                         {Action::kDrop, Action::kDuplicate, Action::kDelay}));
+static_assert(HandlesAll(FaultStage::kEvent, kCopyActions, {Action::kDelay}));
+static_assert(HandlesAll(FaultStage::kPacket, kCopyActions, {Action::kDelay}));
 static_assert(HandlesAll(FaultStage::kLanding,
                          {Action::kDelay, Action::kHold}));
 

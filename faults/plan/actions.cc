@@ -37,6 +37,8 @@ constexpr bool EachKindIsSearched() {
   FaultKinds searched;
   for (const ActionInfo& info : kActions) {
     for (const ActionUse& use : info.uses) {
+      if (use.kind && static_cast<int>(*use.kind) >= kFaultKindCount)
+        return false;
       if (use.search != ActionUse::kNotTried) {
         searched = searched.With({*use.kind});
       }
@@ -48,7 +50,8 @@ constexpr bool EachKindIsSearched() {
   return true;
 }
 static_assert(EachKindIsSearched(),
-              "each FaultKind needs a use in faults/plan/actions.h");
+              "each FaultKind needs a use in faults/plan/actions.h, and "
+              "kPoint must be the last");
 
 }  // namespace
 

@@ -216,13 +216,15 @@ const ActionInfo& InfoOf(Action action);
 // The timed action that raises an asynchronous event of this type, if any.
 std::optional<Action> ActionThatRaises(int event);
 
-// Whether `handled` has every action that works at `stage`. The code that
-// carries out a stage's actions asserts this, so that a new row does not
+// Whether the lists together have every action that works at `stage`. The code
+// that carries out a stage's actions asserts this, so that a new row does not
 // compile until it has been dealt with there.
 constexpr bool HandlesAll(FaultStage stage,
-                          std::initializer_list<Action> handled) {
+                          std::initializer_list<Action> handled,
+                          std::initializer_list<Action> also = {}) {
   return std::ranges::all_of(kActions, [&](const ActionInfo& info) {
     return std::ranges::count(handled, info.action) != 0 ||
+           std::ranges::count(also, info.action) != 0 ||
            std::ranges::count(info.uses, stage, &ActionUse::stage) == 0;
   });
 }
