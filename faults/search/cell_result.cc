@@ -3,6 +3,8 @@
 #include <cstring>
 #include <type_traits>
 
+#include "faults/plan/selectors.h"
+
 namespace faultline::faults {
 namespace {
 
@@ -79,10 +81,10 @@ class Archive {
   void MoveOne(Site& site) {
     auto& [rule, stage, time, chain_length, site_peer, failed] = site;
     Move(rule.where, stage, time, chain_length, site_peer, failed);
-    auto& [host, process, dev, port, peer, qp, cq, mr, from, to, state, queue,
-           opcode, kind, type, name, after] = rule.select;
-    Move(host, process, dev, port, peer, qp, cq, mr, from, to, state, queue,
-         opcode, kind, type, name);
+    for (const SelectorInfo& selector : AllSelectors()) {
+      selector.text != nullptr ? MoveOne(rule.select.*selector.text)
+                               : MoveOne(rule.select.*selector.number);
+    }
   }
 
   void MoveOne(LikeSites& like) {
