@@ -17,6 +17,7 @@ cc_library(
         "fault_log.cc",
         "injecting_verbs.cc",
         "injector.cc",
+        "intercepted_call.h",
         "layer_state.h",
         "matching.cc",
         "matching.h",
@@ -25,7 +26,6 @@ cc_library(
         "site_counter.h",
         "stalls.cc",
         "stalls.h",
-        "verb_call.h",
     ],
     hdrs = [
         "delivery.h",

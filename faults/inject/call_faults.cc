@@ -74,7 +74,7 @@ CallFaults::CallFaults(LayerState& layer) : layer_(layer) {
   }
 }
 
-int CallFaults::GoneErrno(const VerbCall& call) {
+int CallFaults::GoneErrno(const InterceptedCall& call) {
   if (!has_tombstones()) return 0;
   const std::lock_guard lock(layer_.mutex);
   // An object that still exists below needs its acknowledgements.
@@ -90,7 +90,7 @@ int CallFaults::GoneErrno(const VerbCall& call) {
   return 0;
 }
 
-Occurrence CallFaults::Describe(const VerbCall& call) {
+Occurrence CallFaults::Describe(const InterceptedCall& call) {
   std::string peer;
   if (call.address != nullptr) {
     peer = layer_.options.peer_of ? layer_.options.peer_of(*call.address)
@@ -123,7 +123,7 @@ Occurrence CallFaults::Describe(const VerbCall& call) {
   return occurrence;
 }
 
-CallVerdict CallFaults::Before(const VerbCall& call) {
+CallVerdict CallFaults::Before(const InterceptedCall& call) {
   CallVerdict verdict;
   const bool wanted = layer_.injector.Wants(call.verb);
   if (wanted || call.address != nullptr) verdict.occurrence = Describe(call);
@@ -153,7 +153,7 @@ CallVerdict CallFaults::Before(const VerbCall& call) {
   return verdict;
 }
 
-void CallFaults::CarryOut(const Rule& rule, const VerbCall& call,
+void CallFaults::CarryOut(const Rule& rule, const InterceptedCall& call,
                           CallVerdict& verdict) {
   const Effect& effect = rule.effect;
   const bool destroys = internal::IsDestroy(call.verb);
@@ -176,7 +176,7 @@ void CallFaults::CarryOut(const Rule& rule, const VerbCall& call,
   }
 }
 
-void CallFaults::After(const VerbCall& call, const CallVerdict& verdict,
+void CallFaults::After(const InterceptedCall& call, const CallVerdict& verdict,
                        void* made, int error) {
   const int saved_errno = errno;
   if (error == 0) {
@@ -199,7 +199,7 @@ void CallFaults::After(const VerbCall& call, const CallVerdict& verdict,
   errno = saved_errno;
 }
 
-void CallFaults::NoteCreation(const VerbCall& call, void* handle) {
+void CallFaults::NoteCreation(const InterceptedCall& call, void* handle) {
   LayerObjects& objects = layer_.objects;
   // A tombstone's address may be used again.
   if (const LayerObject* earlier = objects.Find(handle))
@@ -216,7 +216,8 @@ void CallFaults::NoteCreation(const VerbCall& call, void* handle) {
   object.recv_cq = call.recv_cq;
 }
 
-void CallFaults::NoteTransition(const VerbCall& call, absl::string_view peer) {
+void CallFaults::NoteTransition(const InterceptedCall& call,
+                                absl::string_view peer) {
   LayerObject* qp = layer_.objects.Find(call.subject());
   if (qp == nullptr) return;
   const Occurrence& given = call.occurrence;

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/strings/string_view.h"
+#include "faults/inject/intercepted_call.h"
 #include "faults/inject/layer_state.h"
-#include "faults/inject/verb_call.h"
 #include "faults/plan/selectors.h"
 #include "transport/verbs/verb_traits.h"
 
@@ -35,27 +35,28 @@ class CallFaults {
   }
 
   // The errno that the call must give because an object is gone, or 0.
-  int GoneErrno(const VerbCall& call);
+  int GoneErrno(const InterceptedCall& call);
 
   // Counts the call, and waits if a rule says so.
-  CallVerdict Before(const VerbCall& call);
+  CallVerdict Before(const InterceptedCall& call);
   // After a call that was forwarded. `made` is the new handle, if any.
   // Preserves errno.
-  void After(const VerbCall& call, const CallVerdict& verdict, void* made,
-             int error);
+  void After(const InterceptedCall& call, const CallVerdict& verdict,
+             void* made, int error);
 
   bool SuppressesLeak(const void* handle);
 
  private:
-  Occurrence Describe(const VerbCall& call);
+  Occurrence Describe(const InterceptedCall& call);
 
   // These three need the layer's mutex.
-  void NoteCreation(const VerbCall& call, void* handle);
-  void NoteTransition(const VerbCall& call, absl::string_view peer);
+  void NoteCreation(const InterceptedCall& call, void* handle);
+  void NoteTransition(const InterceptedCall& call, absl::string_view peer);
   // A copy that lasts as long as the layer.
   absl::string_view Intern(absl::string_view text);
 
-  void CarryOut(const Rule& rule, const VerbCall& call, CallVerdict& verdict);
+  void CarryOut(const Rule& rule, const InterceptedCall& call,
+                CallVerdict& verdict);
   void SetSuppression(const void* handle, LeakSuppression suppression);
   // Leaves a tombstone in the place of `handle`.
   void LeaveTombstone(void* handle, Verb verb, int error);

@@ -54,7 +54,7 @@ void MakeError(int status, uint32_t vendor_err, ibv_wc& wc) {
 
 }  // namespace
 
-int CompletionFaults::Poll(const VerbCall& call, int max, ibv_wc* wc,
+int CompletionFaults::Poll(const InterceptedCall& call, int max, ibv_wc* wc,
                            WcTimes* times, Fetch fetch) {
   if (const int error = calls_.GoneErrno(call); error != 0) return -error;
   if (max <= 0 || wc == nullptr) return fetch(max);

@@ -30,7 +30,7 @@ class CompletionFaults {
 
   // Returns as `fetch` does. `times` may be null, and must be if `max` is
   // not 1.
-  int Poll(const VerbCall& call, int max, ibv_wc* wc, WcTimes* times,
+  int Poll(const InterceptedCall& call, int max, ibv_wc* wc, WcTimes* times,
            Fetch fetch);
 
   // Call before `chain` is posted, as another thread may poll it at once; and

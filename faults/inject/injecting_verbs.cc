@@ -8,8 +8,8 @@
 #include "faults/inject/call_faults.h"
 #include "faults/inject/completion_faults.h"
 #include "faults/inject/event_faults.h"
+#include "faults/inject/intercepted_call.h"
 #include "faults/inject/layer_state.h"
-#include "faults/inject/verb_call.h"
 #include "transport/verbs/handle_kind.h"
 #include "transport/verbs/verb_traits.h"
 
@@ -114,7 +114,7 @@ class InjectingLayer final : public InjectingVerbs {
 
   template <Verb kVerb, typename Result, typename... Args>
   Result Intercept(Result (Verbs::*method)(Args...), Args... args) {
-    const VerbCall call = CallOf<kVerb>(args...);
+    const InterceptedCall call = CallOf<kVerb>(args...);
     if constexpr (InfoOf(kVerb).family == Verb::kPollCq) {
       return Poll(call, args...);
     } else {
@@ -175,7 +175,7 @@ class InjectingLayer final : public InjectingVerbs {
     return result;
   }
 
-  int Poll(const VerbCall& call, ibv_cq* cq, int max, ibv_wc* wc) {
+  int Poll(const InterceptedCall& call, ibv_cq* cq, int max, ibv_wc* wc) {
     int real_failure = 0;
     const int result =
         completions_.Poll(call, max, wc, nullptr, [&](int count) {
@@ -190,7 +190,8 @@ class InjectingLayer final : public InjectingVerbs {
     return result;
   }
 
-  int Poll(const VerbCall& call, ibv_cq_ex* cq, ibv_wc* wc, WcTimes* times) {
+  int Poll(const InterceptedCall& call, ibv_cq_ex* cq, ibv_wc* wc,
+           WcTimes* times) {
     const int result = completions_.Poll(call, 1, wc, times, [&](int) {
       const int code = below().StartPoll(cq, wc, times);
       return code == 0 ? 1 : -ErrnoOf(Verb::kStartPoll, code);

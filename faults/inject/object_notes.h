@@ -8,7 +8,7 @@
 #include <list>
 
 #include "absl/strings/string_view.h"
-#include "faults/inject/verb_call.h"
+#include "faults/inject/intercepted_call.h"
 #include "faults/plan/plan.h"
 #include "faults/plan/selectors.h"
 #include "transport/verbs/handle_kind.h"

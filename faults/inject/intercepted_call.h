@@ -1,6 +1,6 @@
 // The arguments of any verb, reduced to those that faults care about.
-#ifndef FAULTLINE_FAULTS_INJECT_VERB_CALL_H_
-#define FAULTLINE_FAULTS_INJECT_VERB_CALL_H_
+#ifndef FAULTLINE_FAULTS_INJECT_INTERCEPTED_CALL_H_
+#define FAULTLINE_FAULTS_INJECT_INTERCEPTED_CALL_H_
 
 #include <infiniband/verbs.h>
 
@@ -22,7 +22,7 @@ namespace faultline::faults {
 // Handles are only compared, never followed, since they may be wild.
 using Handles = std::array<void*, 5>;
 
-struct VerbCall {
+struct InterceptedCall {
   void* subject() const { return handles[0]; }
 
   void AddHandle(void* handle) {
@@ -100,8 +100,8 @@ struct VerbCall {
 };
 
 template <Verb kVerb, typename... Args>
-VerbCall CallOf(Args... args) {
-  VerbCall call = {.verb = kVerb, .occurrence = {.where = kVerb}};
+InterceptedCall CallOf(Args... args) {
+  InterceptedCall call = {.verb = kVerb, .occurrence = {.where = kVerb}};
   (call.Read(args), ...);
   [[maybe_unused]] const std::tuple<Args...> all(args...);
   constexpr int kPort = internal::TraitsOf(kVerb).port_index;
@@ -115,4 +115,4 @@ VerbCall CallOf(Args... args) {
 
 }  // namespace faultline::faults
 
-#endif  // FAULTLINE_FAULTS_INJECT_VERB_CALL_H_
+#endif  // FAULTLINE_FAULTS_INJECT_INTERCEPTED_CALL_H_
