@@ -54,6 +54,7 @@ cc_test(
     deps = [
         ":plan",
         "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/types:span",
         "@com_google_googletest//:gtest_main",
     ],
 )

@@ -17,7 +17,6 @@ cc_library(
         "//faults/plan",
         "//faults/search",
         "//transport/verbs",
-        "//verbs_sim/world",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

@@ -30,7 +30,6 @@ cc_library(
         "//faults/apply",
         "//faults/flags:command_line",
         "//faults/flags:shared_flags",
-        "//faults/inject",
         "//faults/plan",
         "//faults/report",
         "//faults/search",

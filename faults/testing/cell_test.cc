@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "faults/flags/command_line.h"
 #include "faults/plan/format.h"
 #include "faults/plan/parse.h"
 #include "faults/search/signature.h"

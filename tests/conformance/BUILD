@@ -28,7 +28,6 @@ cc_test(
     deps = [
         ":rig",
         "//transport/platform",
-        "//transport/verbs",
         "//verbs_sim:fabric",
         "//verbs_sim:internal",
         "//verbs_sim/profile",

@@ -55,7 +55,6 @@ fault_matrix_test(
         "//tests/support:fired",
         "//transport",
         "//transport/handshake",
-        "//transport/verbs",
         "//verbs_sim:fabric",
         "//verbs_sim:internal",
         "//verbs_sim/os",

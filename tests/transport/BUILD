@@ -34,16 +34,11 @@ cc_test(
     linkopts = ["-Wl,--wrap=pthread_mutex_lock"],
     deps = [
         ":pair",
-        "//tests/scenarios",
         "//transport",
         "//transport/channel",
         "//verbs_sim:fabric",
         "//verbs_sim:internal",
         "@com_google_absl//absl/cleanup",
-        "@com_google_absl//absl/functional:function_ref",
-        "@com_google_absl//absl/status",
-        "@com_google_absl//absl/strings",
-        "@com_google_absl//absl/time",
         "@com_google_googletest//:gtest_main",
     ],
 )

@@ -36,10 +36,7 @@ cc_library(
     ],
     deps = [
         ":fake_platform",
-        "//transport:options",
-        "//transport:types",
         "//transport/channel",
-        "//transport/connection",
         "//transport/device",
         "//transport/verbs",
         "//transport/verbs:opcodes",
