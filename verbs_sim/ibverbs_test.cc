@@ -35,7 +35,7 @@ struct Datagrams {
     context = ibv_open_device(devices[0]);
     ibv_free_device_list(devices);
     pd = ibv_alloc_pd(context);
-    mr = ibv_reg_mr(pd, bytes, sizeof(bytes), IBV_ACCESS_LOCAL_WRITE);
+    mr = ibv_reg_mr(pd, bytes, sizeof(bytes), int{IBV_ACCESS_LOCAL_WRITE});
     channel = ibv_create_comp_channel(context);
     ibv_cq_init_attr_ex cq_init = {
         .cqe = 8, .channel = channel, .wc_flags = IBV_WC_STANDARD_FLAGS};

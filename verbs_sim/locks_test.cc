@@ -1,4 +1,5 @@
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <shared_mutex>
 #include <thread>
@@ -40,8 +41,13 @@ TEST(Locks, EachKindKeepsOtherTasksOutWithoutStoppingTheRun) {
     std::unique_lock first(mutex, std::try_to_lock);
     return std::pair(std::move(first), once(mutex));
   });
-  ExpectExclusion<absl::Mutex>(
-      [](absl::Mutex& mutex) { return absl::MutexLock(&mutex); });
+  ExpectExclusion<absl::Mutex>([](absl::Mutex& mutex) {
+#if !defined(ABSL_LTS_RELEASE_VERSION) || ABSL_LTS_RELEASE_VERSION >= 20250814
+    return std::make_unique<absl::MutexLock>(mutex);
+#else
+    return std::make_unique<absl::MutexLock>(&mutex);
+#endif
+  });
 }
 
 TEST(Locks, ALoopThatRetakesItsMutexAtOnceStarvesNobody) {

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <optional>
 #include <set>
@@ -80,8 +81,11 @@ class PlanWriter {
   Plan Finish() {
     while (DropRuleWithoutItsMoment()) {
     }
-    std::stable_partition(plan_.rules.begin(), plan_.rules.end(),
-                          [](const Rule& rule) { return !rule.expect; });
+    std::vector<Rule> expectations;
+    std::ranges::copy_if(plan_.rules, std::back_inserter(expectations),
+                         &Rule::expect);
+    std::erase_if(plan_.rules, [](const Rule& rule) { return rule.expect; });
+    std::ranges::move(expectations, std::back_inserter(plan_.rules));
     std::string comment = absl::StrCat("From ", recording_.trace().source, ".");
     if (const auto& difference = replay_.first_difference) {
       absl::StrAppend(&comment, "\nThe simulator refuses ",

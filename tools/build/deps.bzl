@@ -33,24 +33,24 @@ _ABSEIL = {
     "types:span": "span",
 }
 
-# Repository, Debian package, targets.
+# Repository, Debian package, headers, targets.
 _SYSTEM_LIBRARIES = [
-    ("cli11", "libcli11-dev", {":cli11": "headers:CLI11"}),
-    ("com_github_google_benchmark", "libbenchmark-dev", {":benchmark": "benchmark"}),
-    ("com_google_absl", "libabsl-dev", {"absl/" + label: "absl_" + module for label, module in _ABSEIL.items()}),
-    ("com_google_googletest", "libgmock-dev", {":gtest": "gmock", ":gtest_main": "gmock_main"}),
-    ("com_googlesource_code_re2", "libre2-dev", {":re2": "re2"}),
-    ("openssl", "libssl-dev", {":crypto": "libcrypto"}),
-    ("rapidjson", "rapidjson-dev", {":rapidjson": "headers:RapidJSON"}),
-    ("rdma_cm", "librdmacm-dev", {":headers": "headers:librdmacm", ":rdmacm": "librdmacm"}),
-    ("rdma_core", "libibverbs-dev", {":headers": "headers:libibverbs", ":ibverbs": "libibverbs"}),
-    ("zlib", "zlib1g-dev", {":zlib": "zlib"}),
+    ("cli11", "libcli11-dev", ["CLI"], {":cli11": "headers:CLI11"}),
+    ("com_github_google_benchmark", "libbenchmark-dev", ["benchmark"], {":benchmark": "benchmark"}),
+    ("com_google_absl", "libabsl-dev", ["absl"], {"absl/" + label: "absl_" + module for label, module in _ABSEIL.items()}),
+    ("com_google_googletest", "libgmock-dev", ["gmock", "gtest"], {":gtest": "gmock", ":gtest_main": "gmock_main"}),
+    ("com_googlesource_code_re2", "libre2-dev", ["re2"], {":re2": "re2"}),
+    ("openssl", "libssl-dev", ["openssl"], {":crypto": "libcrypto"}),
+    ("rapidjson", "rapidjson-dev", ["rapidjson"], {":rapidjson": "headers:RapidJSON"}),
+    ("rdma_cm", "librdmacm-dev", ["infiniband", "rdma"], {":headers": "headers:librdmacm", ":rdmacm": "librdmacm"}),
+    ("rdma_core", "libibverbs-dev", ["infiniband"], {":headers": "headers:libibverbs", ":ibverbs": "libibverbs"}),
+    ("zlib", "zlib1g-dev", ["zconf.h", "zlib.h"], {":zlib": "zlib"}),
 ]
 
 def faultline_system_libraries():
     """Defines each library that the workspace has not defined already."""
-    for name, debian_package, targets in _SYSTEM_LIBRARIES:
-        maybe(system_library, name = name, debian_package = debian_package, targets = targets)
+    for name, debian_package, headers, targets in _SYSTEM_LIBRARIES:
+        maybe(system_library, name = name, debian_package = debian_package, headers = headers, targets = targets)
 
 def faultline_dependencies():
     """For WORKSPACE: the libraries, and stand-ins for rule sets not defined already."""

@@ -3,6 +3,8 @@
 # at the top of the checkout.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/faultline
+current=$cache/current
+arm64=$cache/arm64
 
 say() { echo "tools/dev: $*" >&2; }
 
@@ -71,6 +73,33 @@ need_build_tools() {
     libibverbs-dev librdmacm-dev libre2-dev libssl-dev rapidjson-dev zlib1g-dev
   need_bazel
 }
+
+# conda-forge's newest compiler, libraries and RDMA programs, in $current.
+need_current_libraries() {
+  [[ -d $current ]] || have micromamba || die "the current libraries come from conda-forge: put micromamba on PATH"
+  need_from_conda current ucx_perftest gcc_linux-64 gxx_linux-64 benchmark cli11 gmock gtest libabseil \
+    openssl rapidjson rdma-core re2 zlib libfabric ucx
+}
+
+# Debian's libraries for aarch64, unpacked in $arm64. The system's apt is left as it is.
+need_arm64_libraries() (
+  [[ -d $arm64 ]] && return
+  local work=$arm64.new package
+  say "unpacking Debian's libraries for aarch64 into $arm64"
+  mkdir -p "$work"/{lists,archives}/partial
+  cd "$work" || exit
+  : >status
+  local apt=(apt-get -qq -o Dir::State::Lists="$work/lists" -o Dir::State::status="$work/status"
+    -o Dir::Cache="$work" -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)")
+  "${apt[@]}" update
+  "${apt[@]}" download libabsl-dev libabsl20220623 libgmock-dev libgtest-dev libibverbs-dev \
+    libnl-3-dev libnl-route-3-dev librdmacm-dev libssl-dev libssl3
+  for package in *.deb; do dpkg-deb --extract "$package" root; done
+  # OpenSSL keeps some of its headers in a folder for each architecture.
+  cp -r root/usr/include/aarch64-linux-gnu/. root/usr/include
+  mv root "$arm64"
+  rm -rf "$work"
+)
 
 need_linters() {
   need_build_tools

@@ -17,8 +17,8 @@ absl::StatusOr<Terms> Terms::Settle(const Parameters& own,
         "the largest message cannot be ", agreement.max_message_bytes));
   }
   // In place: g++ 12 warns wrongly about a move of the optional extension.
-  absl::StatusOr<Terms> settled(absl::in_place);
-  Terms& terms = *settled;
+  absl::StatusOr<Terms> settled;
+  Terms& terms = settled.emplace();
   terms.send_epoch = terms.receive_epoch = agreement.epoch;
   terms.max_message_bytes = agreement.max_message_bytes;
   terms.has_atomics = agreement.has_atomics;

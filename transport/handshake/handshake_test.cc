@@ -15,6 +15,15 @@
 namespace faultline::internal {
 namespace {
 
+// No one form of abseil's is in both its old and its new releases.
+std::string FromHex(const std::string& hex) {
+  std::string bytes;
+  for (size_t i = 0; i < hex.size(); i += 2) {
+    bytes += static_cast<char>(std::stoi(hex.substr(i, 2), nullptr, 16));
+  }
+  return bytes;
+}
+
 // xorshift64*, so that a seed gives the same run everywhere.
 class Dice {
  public:
@@ -148,12 +157,11 @@ TEST(Handshake, Version1KeepsItsBytes) {
   // An offer from before it had trailing fields.
   const auto offer = Hear(
       acceptor,
-      absl::HexStringToBytes(
-          "464c544c02010062000000000000000300000002000000000000abcdef010002"
-          "6869010203000000000000000000000000000000000200070000000340000000"
-          "1001000170010000001100000001000000020000000300000004000000050000"
-          "000600000007000000083076b59f76a24319a2d840b611d4e4aa3da76338f82c"
-          "c89c39adcaedf05dca79"));
+      FromHex("464c544c02010062000000000000000300000002000000000000abcdef010002"
+              "6869010203000000000000000000000000000000000200070000000340000000"
+              "1001000170010000001100000001000000020000000300000004000000050000"
+              "000600000007000000083076b59f76a24319a2d840b611d4e4aa3da76338f82c"
+              "c89c39adcaedf05dca79"));
   EXPECT_EQ(EncodeMessage(offer.value().value()), EncodeMessage(SampleOffer()));
 }
 

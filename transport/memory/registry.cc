@@ -157,17 +157,19 @@ absl::StatusOr<Region> MemoryRegistry::Register(void* data, size_t size,
 std::vector<const MemoryRegistry::OpenDevice*> MemoryRegistry::Candidates()
     const {
   std::vector<const OpenDevice*> up;
+  std::vector<const OpenDevice*> useful;
   for (const OpenDevice& open : devices_) {
-    if (open.device != nullptr) up.push_back(&open);
+    if (open.device == nullptr) continue;
+    up.push_back(&open);
+    if (open.connections > 0) useful.push_back(&open);
   }
-  std::vector<const OpenDevice*> useful = up;
-  std::erase_if(useful, [](const OpenDevice* open) {
-    return open->connections == 0 &&
-           std::ranges::none_of(open->device->ports(),
-                                &DeviceFacts::Port::usable);
-  });
-  std::ranges::stable_partition(
-      useful, [](const OpenDevice* open) { return open->connections > 0; });
+  for (const OpenDevice* open : up) {
+    if (open->connections == 0 &&
+        std::ranges::any_of(open->device->ports(),
+                            &DeviceFacts::Port::usable)) {
+      useful.push_back(open);
+    }
+  }
   return useful.empty() ? up : useful;
 }
 

@@ -22,7 +22,8 @@ absl::Status VerbStatus(Verb verb, int error, absl::string_view detail) {
                                    kErrnoNames.Name(error), " (",
                                    std::generic_category().message(error), ")",
                                    detail.empty() ? "" : ": ", detail));
-  status.SetPayload(kErrnoPayload, absl::Cord(absl::StrCat(error)));
+  // Not from a std::string: g++ and clang name that constructor differently.
+  status.SetPayload(kErrnoPayload, absl::Cord(absl::AlphaNum(error).Piece()));
   return status;
 }
 

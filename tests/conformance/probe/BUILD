@@ -5,6 +5,8 @@ load("//tools/build:cc.bzl", "cc_binary", "cc_test")
 cc_binary(
     name = "probe",
     srcs = ["probe.c"],
+    # The file stays as it was when the kernels' answers were recorded.
+    copts = ["-Wno-string-plus-int"],
     deps = ["//verbs_sim:ibverbs"],
 )
 

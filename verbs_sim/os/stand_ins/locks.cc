@@ -10,6 +10,7 @@
 #include <map>
 
 #include "absl/base/attributes.h"
+#include "absl/base/config.h"
 #include "absl/synchronization/mutex.h"
 #include "verbs_sim/os/stand_ins/original.h"
 #include "verbs_sim/os/stand_ins/timespec.h"
@@ -196,25 +197,42 @@ int pthread_cond_broadcast(pthread_cond_t* condition) noexcept {
 }  // extern "C"
 }  // namespace faultline::sim
 
+// The names that are not inline, and not deprecated.
+#if !defined(ABSL_LTS_RELEASE_VERSION) || ABSL_LTS_RELEASE_VERSION >= 20250814
+#define FAULTLINE_MUTEX(before, now) now
+#else
+#define FAULTLINE_MUTEX(before, now) before
+#endif
+
 // absl::Mutex waits on a futex, and keeps one waiter record a thread, so
 // neither the stand-ins above nor its own hooks serve. These weak definitions
 // come before a shared abseil's, and give way to a static one's.
-ABSL_ATTRIBUTE_WEAK void absl::Mutex::Lock() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+ABSL_ATTRIBUTE_WEAK void absl::Mutex::FAULTLINE_MUTEX(Lock, lock)()
+    ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  const auto take = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    return FAULTLINE_MUTEX(TryLock, try_lock)();
+  };
+  const auto give = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    FAULTLINE_MUTEX(Unlock, unlock)();
+  };
   if (auto* const scheduler = faultline::sim::SchedulerForLocks()) {
-    faultline::sim::Acquire(
-        *scheduler, this, [this] { return TryLock(); }, [this] { Unlock(); });
-  } else if (!TryLock()) {
+    faultline::sim::Acquire(*scheduler, this, take, give);
+  } else if (!take()) {
     LockWhen(Condition::kTrue);
   }
 }
 
-ABSL_ATTRIBUTE_WEAK void absl::Mutex::ReaderLock()
+ABSL_ATTRIBUTE_WEAK void absl::Mutex::FAULTLINE_MUTEX(ReaderLock, lock_shared)()
     ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  const auto take = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    return FAULTLINE_MUTEX(ReaderTryLock, try_lock_shared)();
+  };
+  const auto give = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    FAULTLINE_MUTEX(ReaderUnlock, unlock_shared)();
+  };
   if (auto* const scheduler = faultline::sim::SchedulerForLocks()) {
-    faultline::sim::Acquire(
-        *scheduler, this, [this] { return ReaderTryLock(); },
-        [this] { ReaderUnlock(); });
-  } else if (!ReaderTryLock()) {
+    faultline::sim::Acquire(*scheduler, this, take, give);
+  } else if (!take()) {
     ReaderLockWhen(Condition::kTrue);
   }
 }
