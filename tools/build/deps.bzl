@@ -44,6 +44,7 @@ _SYSTEM_LIBRARIES = [
     ("rapidjson", "rapidjson-dev", ["rapidjson"], {":rapidjson": "headers:RapidJSON"}),
     ("rdma_cm", "librdmacm-dev", ["infiniband", "rdma"], {":headers": "headers:librdmacm", ":rdmacm": "librdmacm"}),
     ("rdma_core", "libibverbs-dev", ["infiniband"], {":headers": "headers:libibverbs", ":ibverbs": "libibverbs"}),
+    ("valgrind", "valgrind", ["memcheck.h", "valgrind.h"], {":headers": "headers:valgrind"}),
     ("zlib", "zlib1g-dev", ["zconf.h", "zlib.h"], {":zlib": "zlib"}),
 ]
 

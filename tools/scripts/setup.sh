@@ -70,7 +70,7 @@ need_bazel() {
 
 need_build_tools() {
   need_packages g++ pkg-config libabsl-dev libbenchmark-dev libcli11-dev libgmock-dev libgtest-dev \
-    libibverbs-dev librdmacm-dev libre2-dev libssl-dev rapidjson-dev zlib1g-dev
+    libibverbs-dev librdmacm-dev libre2-dev libssl-dev rapidjson-dev valgrind zlib1g-dev
   need_bazel
 }
 
@@ -83,7 +83,7 @@ need_current_libraries() {
 
 # Debian's libraries for aarch64, unpacked in $arm64. The system's apt is left as it is.
 need_arm64_libraries() (
-  [[ -d $arm64 ]] && return
+  [[ -d $arm64/usr/include/valgrind ]] && return
   local work=$arm64.new package
   say "unpacking Debian's libraries for aarch64 into $arm64"
   mkdir -p "$work"/{lists,archives}/partial
@@ -93,10 +93,11 @@ need_arm64_libraries() (
     -o Dir::Cache="$work" -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)")
   "${apt[@]}" update
   "${apt[@]}" download libabsl-dev libabsl20220623 libgmock-dev libgtest-dev libibverbs-dev \
-    libnl-3-dev libnl-route-3-dev librdmacm-dev libssl-dev libssl3
+    libnl-3-dev libnl-route-3-dev librdmacm-dev libssl-dev libssl3 valgrind
   for package in *.deb; do dpkg-deb --extract "$package" root; done
   # OpenSSL keeps some of its headers in a folder for each architecture.
   cp -r root/usr/include/aarch64-linux-gnu/. root/usr/include
+  rm -rf "$arm64"
   mv root "$arm64"
   rm -rf "$work"
 )
