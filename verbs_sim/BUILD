@@ -18,6 +18,7 @@ cc_library(
     deps = [
         ":fabric",
         "//transport/platform",
+        "//verbs_sim/cm",
         "//verbs_sim/os",
         "//verbs_sim/os/stand_ins:locks",
         "//verbs_sim/world",
@@ -52,12 +53,13 @@ cc_library(
 cc_library(
     name = "binding",
     srcs = ["binding.cc"],
+    hdrs = ["binding.h"],
     linkstatic = True,
     deps = [
         ":fabric",
         ":internal",
         "//verbs_sim/abi",
-        "//verbs_sim/abi:operations",
+        "//verbs_sim/abi:verbs",
         "//verbs_sim/os/stand_ins:libc",
         "//verbs_sim/profile",
         "@com_google_absl//absl/strings",
@@ -74,6 +76,36 @@ public_library(
         ":binding",
         ":verbs_sim",
         "@rdma_core//:headers",
+    ],
+)
+
+cc_library(
+    name = "rdmacm_binding",
+    srcs = ["rdmacm_binding.cc"],
+    linkstatic = True,
+    deps = [
+        ":binding",
+        ":fabric",
+        ":internal",
+        "//verbs_sim/abi:verbs",
+        "//verbs_sim/abi/rdmacm",
+        "//verbs_sim/abi/rdmacm:link",
+        "//verbs_sim/cm",
+        "//verbs_sim/os",
+        "//verbs_sim/os/stand_ins:original",
+        "//verbs_sim/world",
+    ],
+    alwayslink = True,
+)
+
+# Link this in place of -lrdmacm and -libverbs.
+public_library(
+    name = "rdmacm",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":ibverbs",
+        ":rdmacm_binding",
+        "@rdma_cm//:headers",
     ],
 )
 

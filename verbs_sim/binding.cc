@@ -1,5 +1,5 @@
 // Binds the ABI of libibverbs, and the stand-ins for the C library, to a World.
-#include "verbs_sim/os/stand_ins/binding.h"
+#include "verbs_sim/binding.h"
 
 #include <atomic>
 #include <cerrno>
@@ -13,6 +13,7 @@
 #include "verbs_sim/abi/table.h"
 #include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
+#include "verbs_sim/os/stand_ins/binding.h"
 #include "verbs_sim/profile/profile.h"
 #include "verbs_sim/world.h"
 
@@ -71,8 +72,12 @@ World& MakeDefaultWorld() {
   return *world;
 }
 
-// Outside the tasks, a call goes to the host that made its handle.
-Host& HostOfMainThread(World& world, const void* handle) {
+}  // namespace
+
+Host& HostOfCaller(const void* handle) {
+  World* const current = World::Current();
+  World& world = current != nullptr ? *current : MakeDefaultWorld();
+  if (Host* const host = world.current_host()) return *host;
   CoreOf(world).set_main_uses_abi();
   if (world.hosts().size() > 1 && handle != nullptr) {
     if (const auto object = FabricOf(world).Identify(handle)) {
@@ -81,8 +86,6 @@ Host& HostOfMainThread(World& world, const void* handle) {
   }
   return world.host(Setting("FAULTLINE_HOST", "host0"));
 }
-
-}  // namespace
 
 Core* CoreOfCaller() {
   World* const world = World::Current();
@@ -102,11 +105,7 @@ bool IsDefaultWorld(const Core& core) {
 
 faultline::Verbs& faultline::abi::TableFor(const void* handle) {
   const int saved_errno = errno;
-  sim::World* world = sim::World::Current();
-  if (world == nullptr) world = &sim::MakeDefaultWorld();
-  sim::Host* const host = world->current_host();
-  Verbs& verbs =
-      (host != nullptr ? *host : sim::HostOfMainThread(*world, handle)).verbs();
+  Verbs& verbs = sim::HostOfCaller(handle).verbs();
   errno = saved_errno;
   return verbs;
 }

@@ -188,6 +188,11 @@ void Fabric::Crash(HostId host) {
   cluster_->NoteChange();
 }
 
+void Fabric::SuppressLeak(const void* handle, bool suppressed) {
+  if (nic::Object* object = cluster_->handles().Find(handle))
+    object->leak_suppressed = suppressed;
+}
+
 void Fabric::ReportLeaks() {
   for (const nic::HostKernel& kernel : cluster_->hosts()) {
     for (const std::unique_ptr<nic::Process>& process : kernel.processes) {

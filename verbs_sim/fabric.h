@@ -115,6 +115,10 @@ class Fabric final : public SystemInfo {
   // Its NICs fall silent, and what it holds is no leak.
   void Crash(HostId host);
 
+  // Says that an object is not the program's to destroy, so that neither it nor
+  // what it holds is a leak; or takes that back. Ignores an unknown handle.
+  void SuppressLeak(const void* handle, bool suppressed);
+
   // ---- Queries.
 
   // Reports each live object, unless it is exempt (see FaultPoints), is on a

@@ -11,10 +11,12 @@ class BootstrapFaults;
 class Core;
 class Descriptors;
 class Fabric;
+class RdmaCm;
 
 Core& CoreOf(World& world);
 Descriptors& DescriptorsOf(World& world);
 Fabric& FabricOf(World& world);
+RdmaCm& CmOf(World& world);
 
 // Not owned; null for none.
 void SetBootstrapFaults(World& world, BootstrapFaults* faults);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "verbs_sim/cm/rdma_cm.h"
 #include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 #include "verbs_sim/os/bootstrap_network.h"
@@ -27,6 +28,7 @@ struct World::State {
       : core(options),
         descriptors(core),
         fabric(core, descriptors),
+        cm(core, fabric, descriptors),
         network(core, descriptors) {}
 
   void Spawn(Host& host, TaskRole role, std::function<void(Host&)> body) {
@@ -38,6 +40,7 @@ struct World::State {
   Core core;
   Descriptors descriptors;
   Fabric fabric;
+  RdmaCm cm;
   BootstrapNetwork network;
   std::vector<std::unique_ptr<Host>> owned_hosts;
   std::vector<Host*> hosts;
@@ -66,6 +69,7 @@ void Host::Crash() {
   if (std::exchange(crashed_, true)) return;
   World::State& state = *world_.state_;
   state.fabric.Crash(id_);
+  state.cm.Crash(id_);
   state.network.Crash(id_);
   state.core.scheduler().Abandon(id_);
 }
@@ -150,7 +154,10 @@ const std::vector<Finding>& World::Finish() {
   }
   if (!Join()) return findings();
   state.core.scheduler().Settle();
-  if (state.core.options().check_leaks) state.fabric.ReportLeaks();
+  if (state.core.options().check_leaks) {
+    state.cm.ReportLeaks();  // An id is usually why its QP is left.
+    state.fabric.ReportLeaks();
+  }
   return findings();
 }
 
@@ -198,6 +205,8 @@ Descriptors& DescriptorsOf(World& world) {
 }
 
 Fabric& FabricOf(World& world) { return WorldAccess::StateOf(world).fabric; }
+
+RdmaCm& CmOf(World& world) { return WorldAccess::StateOf(world).cm; }
 
 void SetBootstrapFaults(World& world, BootstrapFaults* faults) {
   WorldAccess::StateOf(world).network.SetFaults(faults);

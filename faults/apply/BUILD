@@ -13,21 +13,35 @@ cc_library(
     ],
     hdrs = ["apply.h"],
     deps = [
+        ":cm_faults",
         ":simulator_checks",
         "//faults/inject",
         "//faults/plan",
         "//transport/verbs",
         "//verbs_sim:fabric",
         "//verbs_sim:internal",
+        "//verbs_sim/cm",
         "//verbs_sim/objects:interfaces",
         "//verbs_sim/os",
         "//verbs_sim/profile",
         "//verbs_sim/world",
         "@com_google_absl//absl/container:flat_hash_map",
-        "@com_google_absl//absl/container:flat_hash_set",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
+    ],
+)
+
+cc_library(
+    name = "cm_faults",
+    srcs = ["cm_faults.cc"],
+    hdrs = ["cm_faults.h"],
+    deps = [
+        "//faults/inject",
+        "//faults/plan",
+        "//transport/platform",
+        "//verbs_sim/cm:protocol",
+        "@com_google_absl//absl/time",
     ],
 )
 

@@ -8,11 +8,13 @@
 #include <utility>
 #include <vector>
 
+#include "faults/apply/cm_faults.h"
 #include "faults/apply/fault_points.h"
 #include "faults/apply/timed_actions.h"
 #include "faults/inject/injecting_verbs.h"
 #include "faults/plan/format.h"
 #include "transport/verbs/verb_status.h"
+#include "verbs_sim/cm/rdma_cm.h"
 #include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 #include "verbs_sim/profile/profile.h"
@@ -53,12 +55,8 @@ class Installation final : public AppliedPlan, private InjectorObserver {
     if (absl::Status status = SetUpDevices(); !status.ok()) return status;
     points_ = std::make_unique<PlanFaultPoints>(*injector_);
     timed_ = std::make_unique<TimedActions>(*world_, *injector_);
-    // With no rule, the runner still suppresses the leak of what librdmacm
-    // keeps open.
-    const bool may_suppress =
-        options.target == Target::kRunner && core.options().check_leaks;
     if (injector_->plan().rules.empty() && !options.log_sites &&
-        !options.total_sites && !may_suppress) {
+        !options.total_sites) {
       return absl::OkStatus();
     }
     Connect();
@@ -95,10 +93,6 @@ class Installation final : public AppliedPlan, private InjectorObserver {
   Party AddProcess(absl::string_view fabric_name,
                    const PartyName& name) override {
     return points_->AddProcess(fabric_name, name);
-  }
-
-  void SuppressLeak(const void* handle, bool suppressed) override {
-    points_->SuppressLeak(handle, suppressed);
   }
 
  private:
@@ -144,6 +138,13 @@ class Installation final : public AppliedPlan, private InjectorObserver {
 
   void Connect() {
     FabricOf(*world_).SetFaultPoints(points_.get());
+    CmOf(*world_).SetFaultPoints(
+        [this, &world = *world_](const sim::CmProcess& process) {
+          const sim::Host& host = *world.hosts()[process.host];
+          return NewCmFaults(*injector_,
+                             points_->PartyOf(host.name(), process.name),
+                             host.platform());
+        });
     if (injector_->Wants(FaultStage::kBootstrap)) {
       SetBootstrapFaults(*world_, points_.get());
     }

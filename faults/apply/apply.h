@@ -64,9 +64,6 @@ class AppliedPlan {
   // given `fabric_name` for, which no other live process may share.
   virtual Party AddProcess(absl::string_view fabric_name,
                            const PartyName& name) = 0;
-  // For Target::kRunner: a client's LayerOptions::suppress_leak, with the
-  // simulator's handle for the object.
-  virtual void SuppressLeak(const void* handle, bool suppressed) = 0;
 };
 
 }  // namespace faultline::faults

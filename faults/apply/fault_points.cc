@@ -85,19 +85,9 @@ void PlanFaultPoints::AddLayer(absl::string_view host, InjectingVerbs& layer) {
   layers_[host] = &layer;
 }
 
-void PlanFaultPoints::SuppressLeak(const void* handle, bool suppressed) {
-  if (suppressed) {
-    suppressed_.insert(handle);
-  } else {
-    suppressed_.erase(handle);
-  }
-}
-
 bool PlanFaultPoints::RefusesDestroy(const sim::ObjectInfo& object) {
   const auto layer = layers_.find(object.host);
-  return suppressed_.contains(object.handle) ||
-         (layer != layers_.end() &&
-          layer->second->SuppressesLeak(object.handle));
+  return layer != layers_.end() && layer->second->SuppressesLeak(object.handle);
 }
 
 void PlanFaultPoints::OnFinding(const sim::Finding& finding) {

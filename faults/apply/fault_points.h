@@ -7,7 +7,6 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/string_view.h"
 #include "faults/inject/injecting_verbs.h"
 #include "faults/inject/injector.h"
@@ -29,7 +28,6 @@ class PlanFaultPoints final : public sim::FaultPoints,
   Party AddProcess(absl::string_view fabric_name, const PartyName& name);
   // The layer is asked about leaks on `host`.
   void AddLayer(absl::string_view host, InjectingVerbs& layer);
-  void SuppressLeak(const void* handle, bool suppressed);
   void OnFinding(const sim::Finding& finding);
 
   bool WantsPackets() override;
@@ -49,7 +47,6 @@ class PlanFaultPoints final : public sim::FaultPoints,
   absl::flat_hash_map<std::string, Party> hosts_;
   absl::flat_hash_map<std::string, Party> processes_;
   absl::flat_hash_map<std::string, InjectingVerbs*> layers_;
-  absl::flat_hash_set<const void*> suppressed_;
 };
 
 }  // namespace faultline::faults

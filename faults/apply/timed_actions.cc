@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "faults/plan/actions.h"
+#include "verbs_sim/cm/rdma_cm.h"
 #include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 
@@ -51,6 +52,9 @@ void TimedActions::FireOn(size_t index, sim::Host& host) {
   if (!Perform(rule, rule.effect.action, host).ok()) return;
   done_.push_back({index, &host});
   injector_.FireTimed(index, host.name());
+  if (rule.effect.action == Action::kDeviceFatal) {
+    CmOf(world_).RemoveDevice(host.id(), rule.select.dev);
+  }
   if (rule.effect.action == Action::kCrash) host.Crash();
 }
 

@@ -15,10 +15,9 @@ namespace {
 // Why `rule` cannot work on `target`; empty if it can.
 absl::string_view Obstacle(const Rule& rule, Target target) {
   const Noun noun = rule.where.noun;
-  if (target != Target::kRunner &&
+  if (target == Target::kHardware &&
       (noun == Noun::kCmCall || noun == Noun::kCmEvent)) {
-    return "only the simulated connection manager of `faultline run` takes "
-           "faults";
+    return "only the simulated connection manager takes faults";
   }
   switch (target) {
     case Target::kSimulator:

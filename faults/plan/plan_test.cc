@@ -189,7 +189,7 @@ TEST(Plan, ARuleIsRefusedWhereItCannotWork) {
   EXPECT_EQ(works("choices 1 2"), "s");
   EXPECT_EQ(works("bootstrap -> cut"), "s");
   EXPECT_EQ(works("point -> fail"), "sh");
-  EXPECT_EQ(works("rdma_connect -> EIO"), "r");
+  EXPECT_EQ(works("rdma_connect -> EIO"), "sr");
   EXPECT_EQ(works("reg_mr process=2 -> EIO"), "rh");
   const auto in_client = [](absl::string_view text) {
     return IsClientStage(StageOf(*ParseRule(text), Target::kRunner));

@@ -92,7 +92,9 @@ std::string FormatLine(const TableLine& line, bool color) {
     return Paint(absl::StrFormat("%*d", width, count), style, color);
   };
   const auto& [name, counts] = line;
-  return absl::StrCat(absl::StrFormat("%-22s%8d", name, counts.total()),
+  // A long name, such as rdma_create_event_channel, takes room from its count.
+  const int room = std::max(0, 29 - static_cast<int>(name.size()));
+  return absl::StrCat(absl::StrFormat("%s %*d", name, room, counts.total()),
                       column(counts.recovered, 11, kGreen),
                       column(counts.failed_cleanly, 16, kYellow),
                       column(counts.findings, 10, kRed),

@@ -36,7 +36,7 @@ std::string KeyOfText(absl::string_view text, absl::string_view host) {
 // tells one leak from another.
 absl::string_view OutermostLeak(absl::Span<const sim::Finding> findings) {
   for (const char* kind :
-       {"qp", "ah", "mw", "srq", "mr", "cq", "channel", "pd"}) {
+       {"cm_id", "qp", "ah", "mw", "srq", "mr", "cq", "channel", "pd"}) {
     for (const sim::Finding& finding : findings) {
       if (finding.kind == sim::FindingKind::kLeak &&
           finding.object_kind == kind) {

@@ -1,6 +1,7 @@
 load("@rules_shell//shell:sh_test.bzl", "sh_test")
 load("//faults:defs.bzl", "fault_sweep_test")
 load("//tools/build:cc.bzl", "cc_binary")
+load("//tools/dropin:library.bzl", "dropin_library")
 
 cc_binary(
     name = "program",
@@ -13,6 +14,17 @@ cc_binary(
     ],
 )
 
+# The linked simulator, in the place of a machine's own library under --hardware.
+dropin_library(
+    name = "libmock_verbs.so",
+    testonly = True,
+    srcs = ["mock_verbs.cc"],
+    linkopts = ["-Wl,--wrap=dlsym"],
+    soname = "libibverbs.so.1",
+    version_script = "//tools/dropin:libibverbs.map",
+    deps = ["//verbs_sim:ibverbs"],
+)
+
 sh_test(
     name = "run_test",
     size = "medium",
@@ -20,8 +32,10 @@ sh_test(
     args = [
         "$(rootpath //tools:faultline)",
         "$(rootpath :program)",
+        "$(rootpath :libmock_verbs.so)",
     ],
     data = [
+        ":libmock_verbs.so",
         ":program",
         "//tools:faultline",
     ],

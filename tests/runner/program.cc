@@ -57,6 +57,46 @@ void Devices() {
   MUST(ibv_close_device(context) == 0);
 }
 
+// The verbs that verbs.h reaches through the pointers of a context.
+void InlineVerbs() {
+  ibv_context* context = Open();
+  ibv_device_attr_ex device = {};
+  ibv_port_attr port = {};
+  MUST(ibv_query_device_ex(context, nullptr, &device) == 0 &&
+       device.orig_attr.max_qp > 0);
+  MUST(ibv_query_port(context, 1, &port) == 0 && port.state == IBV_PORT_ACTIVE);
+  ibv_pd* pd = ibv_alloc_pd(context);
+  MUST(ibv_dealloc_mw(ibv_alloc_mw(pd, IBV_MW_TYPE_2)) == 0);
+  ibv_cq_init_attr_ex cq_attr = {.cqe = 4};
+  ibv_cq_ex* cq = ibv_create_cq_ex(context, &cq_attr);
+  MUST(cq != nullptr);
+  ibv_qp_init_attr_ex qp_attr = {
+      .send_cq = ibv_cq_ex_to_cq(cq),
+      .recv_cq = ibv_cq_ex_to_cq(cq),
+      .cap = {2, 2, 1, 1},
+      .qp_type = IBV_QPT_RC,
+      .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+      .pd = pd,
+      .send_ops_flags = IBV_QP_EX_WITH_SEND};
+  ibv_qp* qp = ibv_create_qp_ex(context, &qp_attr);
+  MUST(qp != nullptr);
+  ibv_qp_attr init = {.qp_state = IBV_QPS_INIT, .port_num = 1};
+  ibv_qp_attr error = {.qp_state = IBV_QPS_ERR};
+  ibv_recv_wr wr = {.wr_id = 7};
+  ibv_recv_wr* bad = nullptr;
+  MUST(ibv_modify_qp(qp, &init,
+                     IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+                         IBV_QP_ACCESS_FLAGS) == 0);
+  MUST((errno = ibv_post_recv(qp, &wr, &bad)) == 0);
+  MUST(ibv_modify_qp(qp, &error, IBV_QP_STATE) == 0);
+  ibv_poll_cq_attr poll_attr = {};
+  while (ibv_start_poll(cq, &poll_attr) == ENOENT) {
+  }
+  std::printf("receive %d: %s\n", static_cast<int>(cq->wr_id),
+              ibv_wc_status_str(cq->status));
+  ibv_end_poll(cq);
+}
+
 // Has two bugs, each on an error path.
 void Careless() {
   ibv_context* context = Open();
@@ -287,6 +327,8 @@ int main(int argc, char** argv) {
   const std::string_view scene = argc == 2 ? argv[1] : "";
   if (scene == "devices") {
     Devices();
+  } else if (scene == "inline") {
+    InlineVerbs();
   } else if (scene == "careless") {
     Careless();
   } else if (scene == "leak") {

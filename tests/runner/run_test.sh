@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# run_test.sh FAULTLINE PROGRAM: the commands run, sweep and shrink, end to end.
+# run_test.sh FAULTLINE PROGRAM MOCK_LIBIBVERBS: run, sweep and shrink, end to end.
 # shellcheck disable=SC2016 # The inner shells expand these.
 set -uo pipefail
 
 faultline=$1
 export program=$2
+mock_libibverbs=$PWD/$3
 work=$(mktemp -d)
 export TMPDIR=$work/tmp work
 mkdir "$TMPDIR"
@@ -87,6 +88,20 @@ plans_reach_verbs_and_the_connection_manager() {
   gives 2 run --hardware --fault='packet nth=1 -> drop' -- true
 }
 
+hardware_passes_each_verb_once_to_the_real_library() {
+  gives 0 run -- "$program" inline
+  says 'receive 7: Work Request Flushed Error'
+  mkdir "$work/real"
+  ln -s "$mock_libibverbs" "$work/real/libibverbs.so.1"
+  LD_LIBRARY_PATH=$work/real gives 0 run --hardware --trace="$work/trace" -- "$program" inline
+  says 'receive 7: Work Request Flushed Error'
+  for verb in query_device_ex query_port alloc_mw create_cq_ex create_qp_ex post_recv; do
+    [[ $(grep -c "\"kind\":\"call\".*\"verb\":\"$verb\"" "$work/trace") == 1 ]] || fail "$verb is not once in the trace"
+  done
+  LD_LIBRARY_PATH=$work/real gives 3 run --hardware --fault='post_recv -> ENOMEM' -- "$program" inline
+  says 'ibv_post_recv.*ENOMEM'
+}
+
 providers_habits_reach_a_process() {
   gives 0 run -- "$program" empty
   says 'dangling list: EFAULT'
@@ -157,6 +172,7 @@ streams_and_statuses_pass_through
 programs_find_a_device
 a_write_reaches_a_process_that_spins
 plans_reach_verbs_and_the_connection_manager
+hardware_passes_each_verb_once_to_the_real_library
 providers_habits_reach_a_process
 a_killed_process_is_a_dead_peer
 bugs_are_findings

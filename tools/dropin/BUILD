@@ -3,6 +3,8 @@ load(":library.bzl", "dropin_library")
 
 package(default_visibility = ["//:tools_and_tests"])
 
+exports_files(["libibverbs.map"])
+
 # `faultline run` links these into a folder of its own, under their sonames.
 filegroup(
     name = "libraries",
@@ -31,31 +33,26 @@ cc_library(
 )
 
 cc_library(
-    name = "cm_link",
-    hdrs = ["cm_link.h"],
-    deps = [
-        "//faults/plan",
-        "//verbs_sim/remote:protocol",
-    ],
-)
-
-cc_library(
     name = "client",
     srcs = [
-        "client.cc",
         "membership.cc",
+        "process_layers.cc",
     ],
-    hdrs = ["client.h"],
+    hdrs = [
+        "membership.h",
+        "process_layers.h",
+    ],
     deps = [
-        ":cm_link",
         ":reports",
         ":site_report",
+        "//faults/apply:cm_faults",
         "//faults/inject",
         "//faults/plan",
         "//transport/platform",
         "//transport/verbs",
         "//transport/verbs/recorder:trace_writer",
         "//transport/verbs/recorder:tracing_verbs",
+        "//verbs_sim/cm:protocol",
         "//verbs_sim/remote:client",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
@@ -66,15 +63,20 @@ cc_library(
 
 dropin_library(
     name = "libfaultline_verbs.so",
-    srcs = ["simulated.cc"],
+    srcs = [
+        "runner_cm_link.cc",
+        "runner_cm_link.h",
+        "simulated.cc",
+    ],
     soname = "libibverbs.so.1",
     version_script = "libibverbs.map",
     deps = [
         ":client",
-        ":cm_link",
         "//verbs_sim/abi",
-        "//verbs_sim/abi:operations",
+        "//verbs_sim/abi:verbs",
+        "//verbs_sim/abi/rdmacm:link",
         "//verbs_sim/remote:client",
+        "//verbs_sim/remote:protocol",
     ],
 )
 
@@ -86,37 +88,34 @@ cc_binary(
     deps = [":reports"],
 )
 
+# It defines only the verbs of the table. It has every version all the same, so a
+# program that asks for another symbol loads, and finds it in the real library.
 dropin_library(
     name = "libfaultline_hardware.so",
     srcs = ["hardware.cc"],
     additional_linker_inputs = [":libfaultline_real_verbs.so"],
     linkopts = ["-Wl,--push-state,--no-as-needed,$(location :libfaultline_real_verbs.so),--pop-state"],
     soname = "libibverbs.so.1",
-    version_script = "hardware.map",
+    version_script = "libibverbs.map",
     deps = [
         ":client",
         ":reports",
         "//transport/verbs",
         "//transport/verbs:hardware",
-        "//verbs_sim/abi",
-        "//verbs_sim/abi:operations",
+        "//verbs_sim/abi:verbs",
         "@com_google_absl//absl/container:node_hash_map",
     ],
 )
 
 dropin_library(
     name = "libfaultline_cm.so",
-    srcs = glob([
-        "rdmacm/*.cc",
-        "rdmacm/*.h",
-    ]),
+    srcs = ["rdmacm.cc"],
+    linkopts = ["-ldl"],
     soname = "librdmacm.so.1",
-    version_script = "rdmacm/librdmacm.map",
+    version_script = "librdmacm.map",
     deps = [
-        ":cm_link",
-        "//faults/plan",
-        "//verbs_sim/remote:protocol",
-        "@com_google_absl//absl/functional:function_ref",
+        "//verbs_sim/abi/rdmacm",
+        "//verbs_sim/abi/rdmacm:link",
         "@rdma_core//:ibverbs",
     ],
 )

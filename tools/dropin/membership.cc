@@ -1,4 +1,5 @@
-// Joining the run: on first use, and again after a fork.
+#include "tools/dropin/membership.h"
+
 #include <dlfcn.h>
 #include <pthread.h>
 
@@ -12,7 +13,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tools/dropin/client.h"
 #include "tools/dropin/reports.h"
 #include "transport/verbs/verb.h"
 
@@ -53,9 +53,7 @@ void NoteSanitizerReport() {
   }
 }
 
-}  // namespace
-
-// Never destroyed, nor are its clients: other threads may outlive main.
+// Never destroyed, nor are its layers: other threads may outlive main.
 class Membership {
  public:
   static Membership& Get() {
@@ -63,9 +61,9 @@ class Membership {
     return *membership;
   }
 
-  Client* client() {
-    Client* client = client_.load(std::memory_order_acquire);
-    return client != nullptr ? client : JoinOnce();
+  ProcessLayers* layers() {
+    ProcessLayers* layers = layers_.load(std::memory_order_acquire);
+    return layers != nullptr ? layers : JoinOnce();
   }
 
  private:
@@ -79,9 +77,9 @@ class Membership {
     }
   }
 
-  Client* JoinOnce() {
+  ProcessLayers* JoinOnce() {
     const std::lock_guard lock(mutex_);
-    if (client_ != nullptr || refused_) return client_;
+    if (layers_ != nullptr || refused_) return layers_;
     const int saved = errno;
     if (const absl::Status status = Join(); !status.ok()) {
       refused_ = true;
@@ -90,7 +88,7 @@ class Membership {
                    std::string(status.message()).c_str());
     }
     errno = saved;
-    return client_;
+    return layers_;
   }
 
   absl::Status Join() {
@@ -107,10 +105,10 @@ class Membership {
     if (!nic_.ok()) nic_ = OpenNic(connection_);
     if (!nic_.ok()) return nic_.status();
     PublishMailbox(&connection_.mailbox());
-    Client& client =
-        *clients_.emplace_back(new Client(connection_, *nic_, host));
-    status = client.StackLayers(directory);
-    if (status.ok()) client_ = &client;
+    ProcessLayers& layers = *generations_.emplace_back(
+        std::make_unique<ProcessLayers>(connection_, *nic_, host));
+    status = layers.Stack(directory);
+    if (status.ok()) layers_ = &layers;
     return status;
   }
 
@@ -125,7 +123,7 @@ class Membership {
     if (nic_.ok() && nic_->mirrors != nullptr) nic_->mirrors->mutex().unlock();
     if (in_child) {
       if (own_mailbox != nullptr) PublishMailbox(nullptr);
-      client_ = nullptr;
+      layers_ = nullptr;
       connection_.AfterForkInChild();
     } else {
       connection_.AfterForkInParent();
@@ -136,15 +134,18 @@ class Membership {
   std::mutex mutex_;
   sim::remote::RunnerConnection connection_;
   absl::StatusOr<Nic> nic_;
-  std::vector<std::unique_ptr<Client>> clients_;  // The ancestors' too.
-  std::atomic<Client*> client_ = nullptr;
+  std::vector<std::unique_ptr<ProcessLayers>>
+      generations_;  // The ancestors' too.
+  std::atomic<ProcessLayers*> layers_ = nullptr;
   bool refused_ = false;
 };
 
-Client* Client::Get() { return Membership::Get().client(); }
+}  // namespace
 
-Verbs& Client::Table() {
-  if (const Client* client = Get()) return *client->top_;
+ProcessLayers* JoinedLayers() { return Membership::Get().layers(); }
+
+Verbs& ProcessTable() {
+  if (const ProcessLayers* layers = JoinedLayers()) return layers->top();
   static auto* const none = new NoDevices;
   return *none;
 }

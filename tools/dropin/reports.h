@@ -20,13 +20,13 @@ inline constexpr const char* kRealLibrary = "libfaultline_real_verbs.so";
 
 // The calls of Service::kReports, with their arguments.
 enum class ReportOp : uint8_t {
-  kSettings,  // Returns a mask of the bits below.
-  kTrace,     // Text, and its length.
-  kSite,      // A SiteReport.
-  kFiring,    // Rule, match, time, an object's name, and its length.
-  kMet,       // Rule.
-  kExcuse,    // A handle, and whether it is now no leak.
-  kPeerOf,    // An ibv_ah_attr, and a Name to fill in.
+  kSettings,      // Returns a mask of the bits below.
+  kTrace,         // Text, and its length.
+  kSite,          // A SiteReport.
+  kFiring,        // Rule, match, time, an object's name, and its length.
+  kMet,           // Rule.
+  kSuppressLeak,  // A handle, and whether it is now no leak.
+  kPeerOf,        // An ibv_ah_attr, and a Name to fill in.
 };
 
 inline constexpr int kWantsTrace = 1;

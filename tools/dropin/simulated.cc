@@ -4,8 +4,8 @@
 
 #include <cerrno>
 
-#include "tools/dropin/client.h"
-#include "tools/dropin/cm_link.h"
+#include "tools/dropin/membership.h"
+#include "tools/dropin/runner_cm_link.h"
 #include "verbs_sim/abi/table.h"
 #include "verbs_sim/remote/remote_verbs.h"
 
@@ -13,11 +13,12 @@ namespace faultline {
 
 absl::StatusOr<dropin::Nic> dropin::OpenNic(
     sim::remote::RunnerConnection& connection) {
-  auto* verbs = new sim::remote::RemoteVerbs(connection);
-  return Nic{.verbs = verbs, .mirrors = &verbs->mirrors()};
+  auto* mirrors = new sim::remote::Mirrors;
+  return Nic{.verbs = NewRemoteVerbs(connection, *mirrors).release(),
+             .mirrors = mirrors};
 }
 
-Verbs& abi::TableFor(const void* /*handle*/) { return dropin::Client::Table(); }
+Verbs& abi::TableFor(const void* /*handle*/) { return dropin::ProcessTable(); }
 
 }  // namespace faultline
 
@@ -25,9 +26,11 @@ Verbs& abi::TableFor(const void* /*handle*/) { return dropin::Client::Table(); }
 // every name, but no provider ever owns a simulated device.
 extern "C" {
 
-int execute_ioctl(ibv_context* context, faultline::dropin::CmLink** link) {
+// The library exports only the real one's symbols, so the drop-in librdmacm
+// gets its link from this one, by passing no context.
+int execute_ioctl(ibv_context* context, faultline::abi::CmLink** link) {
   if (context != nullptr) return EOPNOTSUPP;
-  *link = faultline::dropin::Client::Get();
+  *link = &faultline::dropin::LinkToRunner();
   return 0;
 }
 

@@ -50,3 +50,10 @@ static_archive(
     tags = ["manual"],
     deps = ["//verbs_sim:ibverbs"],
 )
+
+static_archive(
+    name = "faultline_rdmacm",
+    minus = TRANSPORT + ["//verbs_sim:ibverbs"],
+    tags = ["manual"],
+    deps = ["//verbs_sim:rdmacm"],
+)

@@ -1,5 +1,5 @@
 # find_package(faultline) gives the libraries faultline::transport, ::faults,
-# ::sim, ::testing and ::ibverbs, the program faultline::tool, and
+# ::sim, ::testing, ::ibverbs and ::rdmacm, the program faultline::tool, and
 # faultline_add_matrix.
 if(TARGET faultline::transport)
   return()

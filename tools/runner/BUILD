@@ -40,6 +40,7 @@ cc_library(
         "//transport/verbs/recorder:trace_writer",
         "//verbs_sim:fabric",
         "//verbs_sim:internal",
+        "//verbs_sim/cm:protocol",
         "//verbs_sim/remote:protocol",
         "//verbs_sim/remote:server",
         "//verbs_sim/world",

@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "transport/verbs/names.h"
-#include "verbs_sim/remote/cm_protocol.h"
+#include "verbs_sim/cm/protocol.h"
 
 namespace faultline::runner {
 namespace {
@@ -48,7 +48,7 @@ std::string CallHistory::ToString() const {
     if (entry.service == sim::remote::Service::kVerbs) {
       absl::StrAppend(&text, "ibv_", kVerbNames.Find(entry.code));
     } else {
-      text += NameOf(static_cast<sim::remote::CmOp>(entry.code));
+      text += NameOf(static_cast<sim::CmOp>(entry.code));
     }
     if (entry.error != 0) {
       absl::StrAppend(&text, " (", kErrnoNames.Name(entry.error), ")");

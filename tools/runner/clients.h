@@ -43,7 +43,6 @@ struct ClientProcess {
   std::string Describe() const;
 
   faults::PartyName name;
-  faults::Party party = {};
   sim::remote::Session* session = nullptr;  // Null once it has left.
   sim::remote::Fd pidfd;
   CallHistory calls;

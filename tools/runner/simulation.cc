@@ -1,18 +1,17 @@
 #include "tools/runner/simulation.h"
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "faults/plan/cm_names.h"
 #include "faults/plan/format.h"
 #include "tools/dropin/reports.h"
 #include "tools/dropin/site_report.h"
 #include "tools/runner/process_tree.h"
 #include "tools/runner/system_view.h"
+#include "verbs_sim/cm/protocol.h"
 #include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 #include "verbs_sim/world/core.h"
@@ -56,9 +55,6 @@ absl::Status Simulation::Start() {
   if (!applied.ok()) return applied.status();
   applied_ = *std::move(applied);
   verbs_.emplace(world(), server_->shared());
-  cm_.emplace(world(), [this](const Session& to, rdma_cm_event_type type) {
-    return FateOf(to, type);
-  });
   absl::Status status =
       directory_.Write(dropin::kPlanFile, faults::FormatPlan(request_.plan));
   status.Update(ShowHost(sim::remote::kDefaultHost));
@@ -79,9 +75,7 @@ absl::Duration Simulation::Now() const {
                            server_->shared().epoch_ns);
 }
 
-uint64_t Simulation::progress() const {
-  return calls_ + verbs_->deliveries() + cm_->deliveries();
-}
+uint64_t Simulation::progress() const { return calls_ + verbs_->deliveries(); }
 
 void Simulation::Settle() {
   for (const auto& session : server_->sessions()) {
@@ -141,7 +135,7 @@ void Simulation::OnJoin(Session& session) {
       .name = {session.host, session.process, session.program},
       .session = &session,
       .pidfd = OpenPidfd(session.pid)};
-  client.party = applied_->AddProcess(client.Describe(), client.name);
+  applied_->AddProcess(client.Describe(), client.name);
   verbs_->Join(session, client.Describe());
   if (world().host(session.host).crashed()) {
     crashes_.ExpectDeath(session.pid);
@@ -159,7 +153,6 @@ void Simulation::OnLeave(Session& session) {
   }
   const bool report_leaks = request_.leaks && session.mailbox->exiting;
   verbs_->Leave(session, report_leaks);
-  cm_->Leave(session, report_leaks);
 }
 
 void Simulation::OnCall(Session& session) {
@@ -173,26 +166,19 @@ void Simulation::OnCall(Session& session) {
   if (mailbox.service == Service::kReports) {
     ServeReport(client, mailbox);
   } else {
-    const int error = mailbox.service == Service::kVerbs
-                          ? verbs_->Serve(session)
-                          : ServeCm(session);
+    const int error = verbs_->Serve(session);
+    if (error == 0 && mailbox.service == Service::kCm) NoteListener(mailbox);
     if (error != EAGAIN) client.calls.Add(mailbox.service, mailbox.code, error);
   }
   CarryOutActions();
 }
 
-int Simulation::ServeCm(Session& session) {
-  const int error = cm_->Serve(session);
-  const ClientMailbox& mailbox = *session.mailbox;
-  if (error == 0 &&
-      mailbox.code == sim::remote::ToWord(sim::remote::CmOp::kListen)) {
-    // For scripts to wait on: `ss` and `rdma` cannot see a simulated listener.
-    const auto& message =
-        *FromWord<sim::remote::CmMessage*>(mailbox.arguments[0]);
-    directory_.Write(absl::StrCat("listened/", message.route.source.port()), "")
-        .IgnoreError();
-  }
-  return error;
+// For scripts to wait on: `ss` and `rdma` cannot see a simulated listener.
+void Simulation::NoteListener(const ClientMailbox& mailbox) {
+  if (static_cast<sim::CmOp>(mailbox.code) != sim::CmOp::kListen) return;
+  const auto& message = *FromWord<sim::CmMessage*>(mailbox.arguments[0]);
+  directory_.Write(absl::StrCat("listened/", message.route.source.port()), "")
+      .IgnoreError();
 }
 
 void Simulation::ServeReport(ClientProcess& client, ClientMailbox& mailbox) {
@@ -228,8 +214,9 @@ void Simulation::ServeReport(ClientProcess& client, ClientMailbox& mailbox) {
     case dropin::ReportOp::kMet:
       injector.AddMet(arguments[0]);
       break;
-    case dropin::ReportOp::kExcuse:
-      applied_->SuppressLeak(FromWord<void*>(arguments[0]), arguments[1] != 0);
+    case dropin::ReportOp::kSuppressLeak:
+      FabricOf(world()).SuppressLeak(FromWord<void*>(arguments[0]),
+                                     arguments[1] != 0);
       break;
     case dropin::ReportOp::kPeerOf:
       const sim::HostId peer =
@@ -241,38 +228,6 @@ void Simulation::ServeReport(ClientProcess& client, ClientMailbox& mailbox) {
 }
 
 // ---- The plan.
-
-sim::remote::CmEventFate Simulation::FateOf(const Session& receiver,
-                                            rdma_cm_event_type type) {
-  const ClientProcess& client = clients_.at(receiver.pid);
-  const faults::Occurrence occurrence = {.stage = faults::FaultStage::kCmEvent,
-                                         .where = faults::Noun::kCmEvent,
-                                         .type = type};
-  const std::array<TraceField, 2> fields = {
-      {{"type", faults::kCmEventNames.Find(type)},
-       {"process", int64_t{client.name.process}}}};
-  if (CoreOf(world()).tracing()) {
-    CoreOf(world()).Trace(world().host(receiver.host).id(), "cm_event", fields);
-  }
-  faults::Injector& injector = applied_->injector();
-  const faults::Rule* rule = injector.Match(client.party, occurrence);
-  if (rule == nullptr) {
-    injector.Observe(client.party, occurrence, faults::Action::kPass);
-    return {};
-  }
-  switch (rule->effect.action) {
-    case faults::Action::kDrop:
-      return {.copies = 0};
-    case faults::Action::kDuplicate:
-      return {.copies = 2};
-    case faults::Action::kDelay:
-      return {.delay = absl::ToInt64Nanoseconds(rule->effect.delay)};
-    case faults::Action::kBecome:
-      return {.becomes = static_cast<rdma_cm_event_type>(rule->effect.type)};
-    default:
-      return {};
-  }
-}
 
 void Simulation::OnFiring(const faults::Firing& firing) {
   const faults::Rule& rule = request_.plan.rules[firing.rule];
@@ -292,9 +247,6 @@ void Simulation::CarryOutActions() {
   if (actions_.empty()) return;
   for (const faults::Firing& firing : std::exchange(actions_, {})) {
     const faults::Rule& rule = request_.plan.rules[firing.rule];
-    if (rule.effect.action == faults::Action::kDeviceFatal) {
-      cm_->RemoveDevice(firing.host, rule.select.dev);
-    }
     for (const auto& session : server_->sessions()) {
       if (rule.effect.action == faults::Action::kCrash &&
           session->host == firing.host) {

@@ -19,7 +19,6 @@
 #include "tools/runner/clients.h"
 #include "tools/runner/run.h"
 #include "tools/runner/run_directory.h"
-#include "verbs_sim/remote/cm_service.h"
 #include "verbs_sim/remote/server.h"
 #include "verbs_sim/remote/verbs_service.h"
 #include "verbs_sim/world.h"
@@ -49,7 +48,7 @@ class Simulation final : private sim::remote::Server::Handler,
   // Changes whenever a client calls, or is shown something.
   uint64_t progress() const;
   bool AwaitsFirstPeer(const ClientProcess& client) const {
-    return cm_->AwaitsFirstPeer(*client.session);
+    return verbs_->AwaitsFirstPeer(*client.session);
   }
 
   sim::remote::Server& server() { return *server_; }
@@ -66,10 +65,8 @@ class Simulation final : private sim::remote::Server::Handler,
   void OnLeave(sim::remote::Session& session) override;
   void OnFiring(const faults::Firing& firing) override;
 
-  int ServeCm(sim::remote::Session& session);
+  void NoteListener(const sim::remote::ClientMailbox& mailbox);
   void ServeReport(ClientProcess& client, sim::remote::ClientMailbox& mailbox);
-  sim::remote::CmEventFate FateOf(const sim::remote::Session& receiver,
-                                  rdma_cm_event_type type);
   void CarryOutActions();
   absl::Status ShowHost(const std::string& name);
 
@@ -81,7 +78,6 @@ class Simulation final : private sim::remote::Server::Handler,
   std::unique_ptr<sim::remote::Server> server_;
   std::unique_ptr<faults::AppliedPlan> applied_;
   std::optional<sim::remote::VerbsService> verbs_;
-  std::optional<sim::remote::CmService> cm_;
   std::map<pid_t, ClientProcess> clients_;
   std::set<std::string> shown_hosts_;
   std::set<size_t> moments_;             // The named rules that have fired.

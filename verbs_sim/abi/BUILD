@@ -2,16 +2,19 @@ load("//tools/build:cc.bzl", "cc_library")
 
 package(default_visibility = ["//:simulator_and_above"])
 
-# The pointers inside contexts, QPs and CQs. Defines no symbol of libibverbs.
+# The functions of libibverbs that are verbs of the table, and the pointers
+# inside contexts, QPs and CQs.
 cc_library(
-    name = "operations",
+    name = "verbs",
     srcs = [
-        "context_operations.cc",
         "cq_operations.cc",
         "qp_operations.cc",
+        "reply_address.cc",
+        "verbs.cc",
     ],
     hdrs = [
         "operations.h",
+        "reply_address.h",
         "table.h",
     ],
     deps = [
@@ -21,19 +24,19 @@ cc_library(
         "@com_google_absl//absl/container:node_hash_map",
         "@rdma_core//:headers",
     ],
+    alwayslink = True,
 )
 
-# Every public function of libibverbs.
+# With those, every public function of libibverbs.
 cc_library(
     name = "abi",
     srcs = [
         "enumerations.cc",
         "helpers.cc",
         "kernel_structs.cc",
-        "verbs.cc",
     ],
     deps = [
-        ":operations",
+        ":verbs",
         "@com_google_absl//absl/strings",
         "@rdma_core//:headers",
     ],

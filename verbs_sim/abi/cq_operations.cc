@@ -10,40 +10,40 @@
 namespace faultline::abi {
 namespace {
 
-struct Completion {
+struct TimedWc {
   ibv_wc wc = {};
   WcTimes times;
 };
 
-struct Cursor {
+struct WcCursor {
   std::mutex polling;  // From ibv_start_poll to ibv_end_poll.
   bool open = false;
-  Completion current;
+  TimedWc current;
 };
 
-struct Cursors {
+struct WcCursors {
   std::mutex mutex;
-  absl::node_hash_map<const void*, Cursor> by_cq;
+  absl::node_hash_map<const void*, WcCursor> by_cq;
 };
 
-Cursors& TheCursors() {
-  static Cursors* const cursors = new Cursors;
+WcCursors& TheCursors() {
+  static WcCursors* const cursors = new WcCursors;
   return *cursors;
 }
 
-Cursor& CursorOf(const ibv_cq_ex* cq) {
-  Cursors& cursors = TheCursors();
+WcCursor& CursorOf(const ibv_cq_ex* cq) {
+  WcCursors& cursors = TheCursors();
   std::lock_guard lock(cursors.mutex);
   return cursors.by_cq[cq];
 }
 
 void ForgetCq(const ibv_cq_ex* cq) {
-  Cursors& cursors = TheCursors();
+  WcCursors& cursors = TheCursors();
   std::lock_guard lock(cursors.mutex);
   cursors.by_cq.erase(cq);
 }
 
-void MoveTo(ibv_cq_ex* cq, const Completion& completion) {
+void MoveTo(ibv_cq_ex* cq, const TimedWc& completion) {
   CursorOf(cq).current = completion;
   cq->wr_id = completion.wc.wr_id;
   cq->status = completion.wc.status;
@@ -51,10 +51,10 @@ void MoveTo(ibv_cq_ex* cq, const Completion& completion) {
 
 int StartPolling(ibv_cq_ex* cq, ibv_poll_cq_attr* attr) {
   if (attr != nullptr && attr->comp_mask != 0) return EINVAL;
-  Completion first;
+  TimedWc first;
   const int error = TableFor(cq).StartPoll(cq, &first.wc, &first.times);
   if (error != 0) return error;
-  Cursor& cursor = CursorOf(cq);
+  WcCursor& cursor = CursorOf(cq);
   cursor.polling.lock();
   cursor.open = true;
   MoveTo(cq, first);
@@ -62,14 +62,14 @@ int StartPolling(ibv_cq_ex* cq, ibv_poll_cq_attr* attr) {
 }
 
 int PollNext(ibv_cq_ex* cq) {
-  Completion next;
+  TimedWc next;
   const int error = TableFor(cq).StartPoll(cq, &next.wc, &next.times);
   if (error == 0) MoveTo(cq, next);
   return error;
 }
 
 void EndPolling(ibv_cq_ex* cq) {
-  Cursor& cursor = CursorOf(cq);
+  WcCursor& cursor = CursorOf(cq);
   if (!cursor.open) return;
   cursor.open = false;
   cursor.polling.unlock();

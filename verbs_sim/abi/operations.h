@@ -11,6 +11,12 @@ namespace faultline::abi {
 // rest. What is then made through them is adopted in turn.
 void AdoptContext(ibv_context& context);
 
+// Set while this thread is inside a real provider, whose contexts have been
+// adopted. It gives a copy of one from before that, and a call through any of
+// the context's pointers then goes to the provider's own function.
+inline thread_local const verbs_context& (*provider_context)(
+    const ibv_context*) = nullptr;
+
 // For a QP that was made with `send_ops_flags`, which the table must have
 // placed in an ibv_qp_ex. A batch holds qp_base.mutex, and keeps its state in
 // comp_mask, from ibv_wr_start until it becomes one WrComplete.

@@ -16,15 +16,15 @@
 namespace faultline::abi {
 namespace {
 
-struct Request {
+struct BuiltWr {
   ibv_send_wr wr = {};
   absl::InlinedVector<ibv_sge, 2> entries;
   std::string inline_bytes;  // The caller may reuse its buffer at once.
 };
 
-struct Batch {
-  absl::InlinedVector<Request, 2> requests;
-  Request misplaced;  // Takes what a setter writes before any builder.
+struct WrBatch {
+  absl::InlinedVector<BuiltWr, 2> requests;
+  BuiltWr misplaced;  // Takes what a setter writes before any builder.
   int error = 0;
 };
 
@@ -39,17 +39,17 @@ ExtendedQps& TheExtendedQps() {
 }
 
 // A builder called with no ibv_wr_start begins a batch that will fail.
-Batch& BatchOf(ibv_qp_ex* qp) {
+WrBatch& BatchOf(ibv_qp_ex* qp) {
   if (qp->comp_mask == 0) {
     qp->wr_start(qp);
     BatchOf(qp).error = EINVAL;
   }
-  return *reinterpret_cast<Batch*>(qp->comp_mask);
+  return *reinterpret_cast<WrBatch*>(qp->comp_mask);
 }
 
 void StartBatch(ibv_qp_ex* qp) {
   pthread_mutex_lock(&qp->qp_base.mutex);
-  qp->comp_mask = reinterpret_cast<uintptr_t>(new Batch);
+  qp->comp_mask = reinterpret_cast<uintptr_t>(new WrBatch);
 }
 
 void EndBatch(ibv_qp_ex* qp) {
@@ -59,10 +59,10 @@ void EndBatch(ibv_qp_ex* qp) {
 }
 
 int CompleteBatch(ibv_qp_ex* qp) {
-  Batch& batch = BatchOf(qp);
+  WrBatch& batch = BatchOf(qp);
   ibv_send_wr* chain = nullptr;
   ibv_send_wr** link = &chain;
-  for (Request& request : batch.requests) {
+  for (BuiltWr& request : batch.requests) {
     if (!request.inline_bytes.empty()) {
       request.entries = {
           {reinterpret_cast<uintptr_t>(request.inline_bytes.data()),
@@ -96,8 +96,8 @@ ibv_send_wr& AddRdma(ibv_qp_ex* qp, ibv_wr_opcode opcode, uint32_t rkey,
   return wr;
 }
 
-Request& Latest(ibv_qp_ex* qp) {
-  Batch& batch = BatchOf(qp);
+BuiltWr& Latest(ibv_qp_ex* qp) {
+  WrBatch& batch = BatchOf(qp);
   if (!batch.requests.empty()) return batch.requests.back();
   batch.error = EINVAL;
   return batch.misplaced;
@@ -106,7 +106,7 @@ Request& Latest(ibv_qp_ex* qp) {
 void SetInlineData(ibv_qp_ex* qp, size_t count, const ibv_data_buf* buffers) {
   // Far above any device's limit, which the table checks.
   constexpr size_t kMaxInlineBytes = size_t{1} << 20;
-  Request& request = Latest(qp);
+  BuiltWr& request = Latest(qp);
   request.wr.send_flags |= IBV_SEND_INLINE;
   for (size_t i = 0; i < count; ++i) {
     if (buffers[i].length > kMaxInlineBytes - request.inline_bytes.size()) {

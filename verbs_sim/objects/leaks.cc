@@ -35,7 +35,9 @@ void ReportLeaks(const Process& process) {
   if (process.node.crashed) return;
   std::set<const Object*> exempt;  // Never iterated.
   for (const std::shared_ptr<Object>& object : process.objects) {
-    if (CannotBeDestroyed(*object)) Exempt(*object, exempt);
+    if (object->leak_suppressed || CannotBeDestroyed(*object)) {
+      Exempt(*object, exempt);
+    }
   }
   // A child is usually why its parents are left, so it comes first.
   for (auto at = process.objects.rbegin(); at != process.objects.rend(); ++at) {

@@ -82,6 +82,7 @@ struct Object : std::enable_shared_from_this<Object> {
   DeviceContext* context = nullptr;  // Null in a context.
   ObjectList::iterator position;     // Among its process's objects.
   Lifecycle life = Lifecycle::kAlive;
+  bool leak_suppressed = false;
   Origin ended;
   uint64_t locked_bytes = 0;
   // Kept after the destroy, so that a stale handle leads to readable memory.

@@ -12,11 +12,9 @@ cc_library(
 cc_library(
     name = "protocol",
     srcs = [
-        "cm_protocol.cc",
         "system.cc",
     ],
     hdrs = [
-        "cm_protocol.h",
         "system.h",
     ],
     linkopts = ["-ldl"],
@@ -25,7 +23,6 @@ cc_library(
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/types:span",
-        "@rdma_cm//:headers",
         "@rdma_core//:headers",
     ],
 )
@@ -35,9 +32,10 @@ cc_library(
     name = "client",
     srcs = [
         "connection.cc",
+        "marshalled_verbs.cc",
+        "marshalled_verbs.h",
         "mirrors.cc",
         "remote_verbs.cc",
-        "remote_verbs_data.cc",
     ],
     hdrs = [
         "connection.h",
@@ -48,6 +46,7 @@ cc_library(
         ":protocol",
         "//transport/verbs",
         "//transport/verbs:events",
+        "//transport/verbs:traits",
         "@com_google_absl//absl/cleanup",
         "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/status",
@@ -58,15 +57,11 @@ cc_library(
 cc_library(
     name = "server",
     srcs = [
-        "cm_addresses.cc",
-        "cm_connections.cc",
-        "cm_service.cc",
         "process_memory.cc",
         "server.cc",
         "verbs_service.cc",
     ],
     hdrs = [
-        "cm_service.h",
         "process_memory.h",
         "server.h",
         "verbs_service.h",
@@ -76,6 +71,7 @@ cc_library(
         "//transport/verbs",
         "//verbs_sim:fabric",
         "//verbs_sim:internal",
+        "//verbs_sim/cm",
         "//verbs_sim/objects:interfaces",
         "//verbs_sim/os",
         "//verbs_sim/world",

@@ -93,7 +93,7 @@ class RemoteCall {
 
   // Waits for the answer, and leaves errno as the runner left it.
   template <typename Result, typename Code, typename... Arguments>
-  Result Send(Service service, Code code, Arguments... arguments) {
+  Result Send(Service service, Code code, const Arguments&... arguments) {
     mailbox_.service = service;
     mailbox_.code = static_cast<uint8_t>(code);
     mailbox_.arguments = {ToWord(arguments)...};

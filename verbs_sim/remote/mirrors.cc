@@ -28,9 +28,10 @@ Mirror& Mirrors::Add(void* remote, const void* value, size_t size,
   return mirror;
 }
 
-void Mirrors::Retire(const void* handle) {
+void Mirrors::Retire(Mirror& mirror) {
+  mirror.cq_flag = SharedState::kNoFlag;
   const std::lock_guard lock(mutex_);
-  retired_.push_back(handle);
+  retired_.push_back(mirror.handle);
   if (retired_.size() <= kRetiredKept) return;
   if (const auto oldest = by_handle_.find(retired_.front());
       oldest != by_handle_.end()) {

@@ -1,5 +1,10 @@
 // A client's copies of the simulator's objects, which are the handles that its
 // program holds.
+//
+// Programs read an object's fields, and verbs.h calls through its pointers, so
+// it must be in their own memory; the simulator's is in the runner's. This owns
+// that memory and maps the two addresses to each other. It checks nothing, and
+// knows no names or parents: the simulator does.
 #ifndef FAULTLINE_VERBS_SIM_REMOTE_MIRRORS_H_
 #define FAULTLINE_VERBS_SIM_REMOTE_MIRRORS_H_
 
@@ -48,7 +53,7 @@ class Mirrors {
 
   // The object is destroyed. Its mirror stays for a while, so that a later use
   // still reaches the simulator and is reported.
-  void Retire(const void* handle);
+  void Retire(Mirror& mirror);
 
   // Each gives null for what it does not know.
   Mirror* Find(const void* handle) const;

@@ -64,7 +64,7 @@ enum class Service : uint8_t {
 // pointer, which the simulator checks; any other pointer leads into the
 // mailbox's data, as the runner has mapped it.
 template <typename T>
-uint64_t ToWord(T value) {
+uint64_t ToWord(const T& value) {
   if constexpr (std::is_pointer_v<T>) {
     return std::bit_cast<uint64_t>(value);
   } else {

@@ -1,375 +1,381 @@
-// The verbs that make, query, change and destroy objects.
 #include "verbs_sim/remote/remote_verbs.h"
 
 #include <fcntl.h>
-#include <sys/single_threaded.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
+#include <cerrno>
 #include <cstdlib>
+#include <type_traits>
+
+#include "transport/verbs/events.h"
+#include "transport/verbs/verb.h"
+#include "verbs_sim/remote/marshalled_verbs.h"
+#include "verbs_sim/remote/protocol.h"
+#include "verbs_sim/remote/system.h"
 
 namespace faultline::sim::remote {
 namespace {
 
-// How long a destroy waits for another thread to acknowledge its events,
-// before the simulator is left to report that it would wait for ever.
-constexpr int kAcknowledgeWaitMillis = 2000;
-constexpr size_t kMaxGidEntries = 65536;
+// Above any profile's limit. The simulator refuses a longer list unread.
+constexpr int kMaxEntries = 256;
+constexpr size_t kMaxResults = 65536;
 
 void Close(int fd) { const Fd closed(fd); }
 
-}  // namespace
+bool NamesObject(ibv_event_type type) {
+  const EventElement element = ElementOfEvent(type);
+  return element != EventElement::kNone && element != EventElement::kPort;
+}
 
-int RemoteVerbs::Destroy(Verb verb, void* handle) {
-  for (int waited = 0;; ++waited) {
-    {
-      RemoteCall call(connection_);
-      Mirror* mirror = mirrors_.Find(handle);
-      if (mirror == nullptr || mirror->unacknowledged <= 0 ||
-          __libc_single_threaded != 0 || waited == kAcknowledgeWaitMillis) {
-        const int result = Ask(call, verb, handle);
-        if (result == 0 && mirror != nullptr) {
-          mirror->cq_flag = SharedState::kNoFlag;
-          mirrors_.Retire(handle);
-        }
-        return result;
-      }
+// Some providers read the first entry of an empty list. For the others, its
+// pointer may well dangle, so the kernel does the reading.
+ibv_sge* LendFirstEntry(RemoteCall& call, ibv_sge* list) {
+  const auto room = call.Reserve<ibv_sge>();
+  if (room.here == nullptr) return nullptr;
+  const iovec to = {room.here, sizeof(ibv_sge)};
+  const iovec from = {list, sizeof(ibv_sge)};
+  const int saved_errno = errno;
+  const ssize_t bytes = process_vm_readv(getpid(), &to, 1, &from, 1, 0);
+  const bool forbidden = bytes < 0 && errno != EFAULT;
+  errno = saved_errno;
+  if (bytes == sizeof(ibv_sge)) return room.there;
+  // An address in the first page is as wild for the runner.
+  return forbidden ? nullptr : FromWord<ibv_sge*>(alignof(ibv_sge));
+}
+
+// A copy of one request with its list; null if the mailbox is full.
+template <typename Request>
+RemoteCall::Lent<Request> LendRequest(RemoteCall& call,
+                                      const Request& request) {
+  const auto copy = call.Lend(&request);
+  if (copy.here == nullptr) return {};
+  copy.here->next = nullptr;
+  copy.here->sg_list = nullptr;
+  if (request.sg_list == nullptr) return copy;
+  if (request.num_sge > 0 && request.num_sge <= kMaxEntries) {
+    copy.here->sg_list =
+        call.Lend(request.sg_list, static_cast<size_t>(request.num_sge)).there;
+    if (copy.here->sg_list == nullptr) return {};
+  } else if (request.num_sge == 0) {
+    copy.here->sg_list = LendFirstEntry(call, request.sg_list);
+  }
+  return copy;
+}
+
+// The verbs that need more than their types say: those with arrays, chains or
+// descriptors, those that wait, and those that change a field of their object.
+class RemoteVerbs final : public MarshalledVerbs {
+ public:
+  using MarshalledVerbs::MarshalledVerbs;
+
+  ibv_device** GetDeviceList(int* num_devices) override {
+    RemoteCall call(connection());
+    if (num_devices != nullptr) *num_devices = 0;
+    if (!call.Send<bool>(Service::kVerbs, Verb::kGetDeviceList, 0))
+      return nullptr;
+    const size_t count = call.answer().extra;
+    const ListedDevice* listed = call.Reserve<ListedDevice>(count).here;
+    auto* list = new ibv_device*[count + 1]();
+    for (size_t i = 0; i < count; ++i) {
+      list[i] = mirrors().Local(listed[i].handle);
+      if (list[i] != nullptr) continue;
+      list[i] = static_cast<ibv_device*>(
+          mirrors().Add(listed[i].handle, listed[i].device).handle);
     }
-    std::atomic<uint32_t> never = 0;
-    FutexWait(never, 0, 1'000'000);
+    if (num_devices != nullptr) *num_devices = static_cast<int>(count);
+    return list;
   }
-}
-
-// ---- Devices.
-
-int RemoteVerbs::ForkInit() {
-  return RemoteCall(connection_).Send<int>(Service::kVerbs, Verb::kForkInit);
-}
-
-ibv_device** RemoteVerbs::GetDeviceList(int* num_devices) {
-  RemoteCall call(connection_);
-  if (num_devices != nullptr) *num_devices = 0;
-  if (!call.Send<bool>(Service::kVerbs, Verb::kGetDeviceList, 0)) {
-    return nullptr;
+  void FreeDeviceList(ibv_device** list) override { delete[] list; }
+  const char* GetDeviceName(ibv_device* device) override {
+    if (mirrors().Find(device) != nullptr) return device->name;
+    return FailedResult<const char*>(Verb::kGetDeviceName, EINVAL);
   }
-  const absl::Span<const ListedDevice> devices(
-      call.Reserve<ListedDevice>(call.answer().extra).here,
-      call.answer().extra);
-  auto* list = new ibv_device*[devices.size() + 1]();
-  std::transform(devices.begin(), devices.end(), list,
-                 [this](const ListedDevice& listed) {
-                   ibv_device* known = mirrors_.Local(listed.handle);
-                   if (known != nullptr) return known;
-                   return static_cast<ibv_device*>(
-                       mirrors_.Add(listed.handle, listed.device).handle);
-                 });
-  if (num_devices != nullptr) *num_devices = static_cast<int>(devices.size());
-  return list;
-}
 
-void RemoteVerbs::FreeDeviceList(ibv_device** list) { delete[] list; }
-
-const char* RemoteVerbs::GetDeviceName(ibv_device* device) {
-  if (mirrors_.Find(device) != nullptr) return device->name;
-  return FailedResult<const char*>(Verb::kGetDeviceName, EINVAL);
-}
-
-__be64 RemoteVerbs::GetDeviceGuid(ibv_device* device) {
-  RemoteCall call(connection_);
-  return Ask<__be64>(call, Verb::kGetDeviceGuid, device);
-}
-
-ibv_context* RemoteVerbs::OpenDevice(ibv_device* device) {
-  RemoteCall call(connection_);
-  auto* context =
-      Make<ibv_context>(call, Verb::kOpenDevice, device,
-                        std::getenv(kDisassociateVariable) != nullptr);
-  if (context == nullptr) return nullptr;
-  context->ops = {};
-  context->abi_compat = __VERBS_ABI_IS_EXTENDED;
-  mirrors_.Find(context)->storage.context.sz = sizeof(verbs_context);
-  context->async_fd = call.TakeDescriptor().Release();
-  // Programs duplicate this one to share a device. Nothing is sent through it.
-  context->cmd_fd = fcntl(context->async_fd, F_DUPFD_CLOEXEC, 0);
-  if (context->cmd_fd >= 0) return context;
-  Close(context->async_fd);
-  Ask(call, Verb::kCloseDevice, context);
-  return FailedResult<ibv_context*>(Verb::kOpenDevice, EMFILE);
-}
-
-int RemoteVerbs::CloseDevice(ibv_context* context) {
-  const int result = Destroy(Verb::kCloseDevice, context);
-  if (result == 0) {
+  ibv_context* OpenDevice(ibv_device* device) override {
+    RemoteCall call(connection());
+    auto* context =
+        Send<ibv_context*>(call, Verb::kOpenDevice, device,
+                           std::getenv(kDisassociateVariable) != nullptr);
+    if (context == nullptr) return nullptr;
+    context->ops = {};
+    context->abi_compat = __VERBS_ABI_IS_EXTENDED;
+    mirrors().Find(context)->storage.context.sz = sizeof(verbs_context);
+    context->async_fd = call.TakeDescriptor().Release();
+    // Programs duplicate this one to share a device. Nothing is sent through
+    // it.
+    context->cmd_fd = fcntl(context->async_fd, F_DUPFD_CLOEXEC, 0);
+    if (context->cmd_fd >= 0) return context;
+    Close(context->async_fd);
+    Send(call, Verb::kCloseDevice, context);
+    return FailedResult<ibv_context*>(Verb::kOpenDevice, EMFILE);
+  }
+  int CloseDevice(ibv_context* context) override {
+    const int result = MarshalledVerbs::CloseDevice(context);
+    if (result != 0) return result;
     Close(context->async_fd);
     Close(context->cmd_fd);
+    return 0;
   }
-  return result;
-}
 
-int RemoteVerbs::QueryDevice(ibv_context* context, ibv_device_attr* attr) {
-  RemoteCall call(connection_);
-  return Ask(call, Verb::kQueryDevice, context, InOut(call, attr).there());
-}
-
-int RemoteVerbs::QueryDeviceEx(ibv_context* context,
-                               const ibv_query_device_ex_input* input,
-                               ibv_device_attr_ex* attr) {
-  RemoteCall call(connection_);
-  return Ask(call, Verb::kQueryDeviceEx, context, InOut(call, input).there(),
-             InOut(call, attr).there());
-}
-
-int RemoteVerbs::QueryRtValuesEx(ibv_context* context, ibv_values_ex* values) {
-  RemoteCall call(connection_);
-  return Ask(call, Verb::kQueryRtValuesEx, context,
-             InOut(call, values).there());
-}
-
-int RemoteVerbs::QueryPort(ibv_context* context, uint8_t port,
-                           ibv_port_attr* attr) {
-  RemoteCall call(connection_);
-  return Ask(call, Verb::kQueryPort, context, port, InOut(call, attr).there());
-}
-
-int RemoteVerbs::QueryGid(ibv_context* context, uint8_t port, int index,
-                          ibv_gid* gid) {
-  RemoteCall call(connection_);
-  return Ask(call, Verb::kQueryGid, context, port, index,
-             InOut(call, gid).there());
-}
-
-int RemoteVerbs::QueryGidEx(ibv_context* context, uint32_t port, uint32_t index,
-                            ibv_gid_entry* entry, uint32_t flags) {
-  RemoteCall call(connection_);
-  return Ask(call, Verb::kQueryGidEx, context, port, index,
-             InOut(call, entry).there(), flags);
-}
-
-ssize_t RemoteVerbs::QueryGidTable(ibv_context* context, ibv_gid_entry* entries,
-                                   size_t max_entries, uint32_t flags) {
-  RemoteCall call(connection_);
-  max_entries = std::min(max_entries, kMaxGidEntries);
-  const auto room = entries == nullptr
-                        ? RemoteCall::Lent<ibv_gid_entry>{}
-                        : call.Reserve<ibv_gid_entry>(max_entries);
-  const auto count = Ask<ssize_t>(call, Verb::kQueryGidTable, context,
-                                  room.there, max_entries, flags);
-  if (count > 0) std::copy_n(room.here, count, entries);
-  return count;
-}
-
-int RemoteVerbs::QueryPkey(ibv_context* context, uint8_t port, int index,
-                           __be16* pkey) {
-  RemoteCall call(connection_);
-  return Ask(call, Verb::kQueryPkey, context, port, index,
-             InOut(call, pkey).there());
-}
-
-// ---- Memory.
-
-ibv_pd* RemoteVerbs::AllocPd(ibv_context* context) {
-  RemoteCall call(connection_);
-  return Make<ibv_pd>(call, Verb::kAllocPd, context);
-}
-
-int RemoteVerbs::DeallocPd(ibv_pd* pd) { return Destroy(Verb::kDeallocPd, pd); }
-
-ibv_mr* RemoteVerbs::RegMr(ibv_pd* pd, void* addr, size_t length, int access) {
-  RemoteCall call(connection_);
-  return Make<ibv_mr>(call, Verb::kRegMr, pd, addr, length, access);
-}
-
-ibv_mr* RemoteVerbs::RegMrIova2(ibv_pd* pd, void* addr, size_t length,
-                                uint64_t iova, unsigned int access) {
-  RemoteCall call(connection_);
-  return Make<ibv_mr>(call, Verb::kRegMrIova2, pd, addr, length, iova, access);
-}
-
-// Simulated device memory lives in one process, and has no dma-buf here.
-ibv_mr* RemoteVerbs::RegDmabufMr(ibv_pd* /*pd*/, uint64_t /*offset*/,
-                                 size_t /*length*/, uint64_t /*iova*/,
-                                 int /*fd*/, int /*access*/) {
-  return FailedResult<ibv_mr*>(Verb::kRegDmabufMr, EOPNOTSUPP);
-}
-
-int RemoteVerbs::ReregMr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr,
-                         size_t length, int access) {
-  RemoteCall call(connection_);
-  const int result = Ask(call, Verb::kReregMr, mr, flags, mirrors_.Remote(pd),
-                         addr, length, access);
-  if (result == 0) {
-    *mr = call.answer().object.mr;
-    Localize(*mr);
+  ibv_comp_channel* CreateCompChannel(ibv_context* context) override {
+    RemoteCall call(connection());
+    auto* channel =
+        Send<ibv_comp_channel*>(call, Verb::kCreateCompChannel, context);
+    if (channel == nullptr) return nullptr;
+    channel->fd = call.TakeDescriptor().Release();
+    if (channel->fd >= 0) return channel;
+    Send(call, Verb::kDestroyCompChannel, channel);
+    return FailedResult<ibv_comp_channel*>(Verb::kCreateCompChannel, EMFILE);
   }
-  return result;
-}
-
-int RemoteVerbs::DeregMr(ibv_mr* mr) { return Destroy(Verb::kDeregMr, mr); }
-
-ibv_mw* RemoteVerbs::AllocMw(ibv_pd* pd, ibv_mw_type type) {
-  RemoteCall call(connection_);
-  return Make<ibv_mw>(call, Verb::kAllocMw, pd, type);
-}
-
-int RemoteVerbs::BindMw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
-  RemoteCall call(connection_);
-  const auto lent = call.Lend(bind);
-  if (bind != nullptr) {
-    lent.here->bind_info.mr = mirrors_.Remote(bind->bind_info.mr);
+  int DestroyCompChannel(ibv_comp_channel* channel) override {
+    const int result = MarshalledVerbs::DestroyCompChannel(channel);
+    if (result == 0) Close(channel->fd);
+    return result;
   }
-  const int result =
-      Ask(call, Verb::kBindMw, qp, mirrors_.Remote(mw), lent.there);
-  if (result == 0) mw->rkey = call.answer().object.mw.rkey;
-  return result;
-}
 
-int RemoteVerbs::DeallocMw(ibv_mw* mw) { return Destroy(Verb::kDeallocMw, mw); }
+  ssize_t QueryGidTable(ibv_context* context, ibv_gid_entry* entries,
+                        size_t max_entries, uint32_t flags) override {
+    RemoteCall call(connection());
+    max_entries = std::min(max_entries, kMaxResults);
+    const auto room = call.Reserve<ibv_gid_entry>(max_entries);
+    const auto count = Send<ssize_t>(
+        call, Verb::kQueryGidTable, context,
+        entries == nullptr ? 0 : ToWord(room.there), max_entries, flags);
+    if (count > 0) std::copy_n(room.here, count, entries);
+    return count;
+  }
 
-// ---- Completion queues.
+  // Simulated device memory lives in one process, and has no dma-buf here.
+  ibv_mr* RegDmabufMr(ibv_pd* /*pd*/, uint64_t /*offset*/, size_t /*length*/,
+                      uint64_t /*iova*/, int /*fd*/, int /*access*/) override {
+    return FailedResult<ibv_mr*>(Verb::kRegDmabufMr, EOPNOTSUPP);
+  }
 
-ibv_comp_channel* RemoteVerbs::CreateCompChannel(ibv_context* context) {
-  RemoteCall call(connection_);
-  auto* channel =
-      Make<ibv_comp_channel>(call, Verb::kCreateCompChannel, context);
-  if (channel == nullptr) return nullptr;
-  channel->fd = call.TakeDescriptor().Release();
-  if (channel->fd >= 0) return channel;
-  Ask(call, Verb::kDestroyCompChannel, channel);
-  return FailedResult<ibv_comp_channel*>(Verb::kCreateCompChannel, EMFILE);
-}
+  // ---- Verbs that change a field of their object.
 
-int RemoteVerbs::DestroyCompChannel(ibv_comp_channel* channel) {
-  const int result = Destroy(Verb::kDestroyCompChannel, channel);
-  if (result == 0) Close(channel->fd);
-  return result;
-}
+  int ReregMr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length,
+              int access) override {
+    RemoteCall call(connection());
+    const int result =
+        Send(call, Verb::kReregMr, mr, flags, pd, addr, length, access);
+    if (result == 0) Localize(*mr = call.answer().object.mr);
+    return result;
+  }
+  int BindMw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) override {
+    RemoteCall call(connection());
+    const int result = Send(call, Verb::kBindMw, qp, mw, bind);
+    if (result == 0) mw->rkey = call.answer().object.mw.rkey;
+    return result;
+  }
+  int ResizeCq(ibv_cq* cq, int cqe) override {
+    RemoteCall call(connection());
+    const int result = Send(call, Verb::kResizeCq, cq, cqe);
+    if (result == 0) cq->cqe = call.answer().object.cq.cqe;
+    return result;
+  }
+  int ModifyQp(ibv_qp* qp, ibv_qp_attr* attr, int mask) override {
+    RemoteCall call(connection());
+    const int result = Send(call, Verb::kModifyQp, qp, attr, mask);
+    if (result == 0 && (mask & IBV_QP_STATE) != 0) qp->state = attr->qp_state;
+    return result;
+  }
+  int QueryQp(ibv_qp* qp, ibv_qp_attr* attr, int mask,
+              ibv_qp_init_attr* init_attr) override {
+    RemoteCall call(connection());
+    const int result = Send(call, Verb::kQueryQp, qp, attr, mask, init_attr);
+    if (result != 0) return result;
+    if ((mask & IBV_QP_STATE) != 0) qp->state = attr->qp_state;
+    if (init_attr != nullptr) {
+      init_attr->qp_context = qp->qp_context;
+      init_attr->send_cq = qp->send_cq;
+      init_attr->recv_cq = qp->recv_cq;
+      init_attr->srq = qp->srq;
+    }
+    return 0;
+  }
 
-ibv_cq* RemoteVerbs::CreateCq(ibv_context* context, int cqe, void* cq_context,
-                              ibv_comp_channel* channel, int comp_vector) {
-  RemoteCall call(connection_);
-  return Make<ibv_cq>(call, Verb::kCreateCq, context, cqe, cq_context,
-                      mirrors_.Remote(channel), comp_vector);
-}
+  // ---- Posting and polling.
 
-ibv_cq_ex* RemoteVerbs::CreateCqEx(ibv_context* context,
-                                   ibv_cq_init_attr_ex* attr) {
-  RemoteCall call(connection_);
-  const auto lent = call.Lend(attr);
-  if (attr != nullptr) lent.here->channel = mirrors_.Remote(attr->channel);
-  return reinterpret_cast<ibv_cq_ex*>(
-      Make<ibv_cq>(call, Verb::kCreateCqEx, context, lent.there));
-}
+  int PostSend(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) override {
+    return Post(Verb::kPostSend, qp, wr, bad_wr);
+  }
+  int WrComplete(ibv_qp* qp, ibv_send_wr* wr) override {
+    return Post<ibv_send_wr>(Verb::kWrComplete, qp, wr, nullptr);
+  }
+  int PostRecv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) override {
+    return Post(Verb::kPostRecv, qp, wr, bad_wr);
+  }
+  int PostSrqRecv(ibv_srq* srq, ibv_recv_wr* wr,
+                  ibv_recv_wr** bad_wr) override {
+    return Post(Verb::kPostSrqRecv, srq, wr, bad_wr);
+  }
 
-int RemoteVerbs::ResizeCq(ibv_cq* cq, int cqe) {
-  RemoteCall call(connection_);
-  const int result = Ask(call, Verb::kResizeCq, cq, cqe);
-  if (result == 0) cq->cqe = call.answer().object.cq.cqe;
-  return result;
-}
+  int PollCq(ibv_cq* cq, int max_entries, ibv_wc* wc) override {
+    if (max_entries >= 0 && IsEmpty(cq)) return 0;
+    RemoteCall call(connection());
+    max_entries = std::min(max_entries, static_cast<int>(kMaxResults));
+    const auto room =
+        call.Reserve<ibv_wc>(static_cast<size_t>(std::max(max_entries, 0)));
+    const int count = Send(call, Verb::kPollCq, cq, max_entries,
+                           wc == nullptr ? 0 : ToWord(room.there));
+    if (count > 0) std::copy_n(room.here, count, wc);
+    return count;
+  }
+  int StartPoll(ibv_cq_ex* cq, ibv_wc* wc, WcTimes* times) override {
+    return IsEmpty(cq) ? ENOENT : MarshalledVerbs::StartPoll(cq, wc, times);
+  }
 
-int RemoteVerbs::DestroyCq(ibv_cq* cq) { return Destroy(Verb::kDestroyCq, cq); }
+  // ---- Events. The runner never waits, so the waiting is done here.
 
-// ---- Shared receive queues.
+  int GetCqEvent(ibv_comp_channel* channel, ibv_cq** cq,
+                 void** cq_context) override {
+    if (cq == nullptr || cq_context == nullptr) {
+      return FailedResult<int>(Verb::kGetCqEvent, EINVAL);
+    }
+    return AwaitEvent(
+        Verb::kGetCqEvent, channel, &ibv_comp_channel::fd,
+        [&](RemoteCall& call) {
+          const auto remote = call.Reserve<ibv_cq*>();
+          const int result =
+              Send(call, Verb::kGetCqEvent, channel, ToWord(remote.there),
+                   ToWord(call.Reserve<void*>().there));
+          if (result != 0) return result;
+          *cq = mirrors().Local(*remote.here);
+          *cq_context = *cq == nullptr ? nullptr : (*cq)->cq_context;
+          CountEvents(*cq, 1);
+          return 0;
+        });
+  }
+  void AckCqEvents(ibv_cq* cq, unsigned int count) override {
+    RemoteCall call(connection());
+    CountEvents(cq, -int64_t{count});
+    Send(call, Verb::kAckCqEvents, cq, count);
+  }
 
-ibv_srq* RemoteVerbs::CreateSrq(ibv_pd* pd, ibv_srq_init_attr* attr) {
-  RemoteCall call(connection_);
-  return Make<ibv_srq>(call, Verb::kCreateSrq, pd, InOut(call, attr).there());
-}
+  int GetAsyncEvent(ibv_context* context, ibv_async_event* event) override {
+    return AwaitEvent(Verb::kGetAsyncEvent, context, &ibv_context::async_fd,
+                      [&](RemoteCall& call) {
+                        const auto lent = call.Lend(event);
+                        const int result = Send(call, Verb::kGetAsyncEvent,
+                                                context, ToWord(lent.there));
+                        if (result != 0) return result;
+                        *event = *lent.here;
+                        if (NamesObject(event->event_type)) {
+                          event->element.qp =
+                              mirrors().Local(event->element.qp);
+                          CountEvents(event->element.qp, 1);
+                        }
+                        return 0;
+                      });
+  }
+  void AckAsyncEvent(ibv_async_event* event) override {
+    RemoteCall call(connection());
+    const auto lent = call.Lend(event);
+    if (event != nullptr && NamesObject(event->event_type)) {
+      CountEvents(event->element.qp, -1);
+      lent.here->element.qp = mirrors().Remote(event->element.qp);
+    }
+    call.Send<int>(Service::kVerbs, Verb::kAckAsyncEvent, lent.there);
+  }
 
-ibv_srq* RemoteVerbs::CreateSrqEx(ibv_context* context,
-                                  ibv_srq_init_attr_ex* attr) {
-  RemoteCall call(connection_);
-  const auto lent = call.Lend(attr);
-  if (attr != nullptr) lent.here->pd = mirrors_.Remote(attr->pd);
-  auto* srq = Make<ibv_srq>(call, Verb::kCreateSrqEx, context, lent.there);
-  if (srq != nullptr) attr->attr = lent.here->attr;
-  return srq;
-}
-
-int RemoteVerbs::ModifySrq(ibv_srq* srq, ibv_srq_attr* attr, int mask) {
-  RemoteCall call(connection_);
-  return Ask(call, Verb::kModifySrq, srq, InOut(call, attr).there(), mask);
-}
-
-int RemoteVerbs::QuerySrq(ibv_srq* srq, ibv_srq_attr* attr) {
-  RemoteCall call(connection_);
-  return Ask(call, Verb::kQuerySrq, srq, InOut(call, attr).there());
-}
-
-int RemoteVerbs::DestroySrq(ibv_srq* srq) {
-  return Destroy(Verb::kDestroySrq, srq);
-}
-
-// ---- Queue pairs.
-
-template <typename Attr>
-ibv_qp* RemoteVerbs::MakeQp(Verb verb, void* parent, Attr* attr) {
-  RemoteCall call(connection_);
-  const auto lent = call.Lend(attr);
-  if (attr != nullptr) {
-    lent.here->send_cq = mirrors_.Remote(attr->send_cq);
-    lent.here->recv_cq = mirrors_.Remote(attr->recv_cq);
-    lent.here->srq = mirrors_.Remote(attr->srq);
-    if constexpr (requires { attr->pd; }) {
-      lent.here->pd = mirrors_.Remote(attr->pd);
+ private:
+  void TranslateHandles(const ibv_qp* qp, ibv_send_wr& request) const {
+    if (request.opcode == IBV_WR_BIND_MW) {
+      auto& bind = request.bind_mw;
+      bind.mw = mirrors().Remote(bind.mw);
+      bind.bind_info.mr = mirrors().Remote(bind.bind_info.mr);
+    } else if (qp->qp_type == IBV_QPT_UD) {
+      request.wr.ud.ah = mirrors().Remote(request.wr.ud.ah);
     }
   }
-  auto* qp = Make<ibv_qp>(call, verb, parent, lent.there);
-  if (qp != nullptr) attr->cap = lent.here->cap;
-  return qp;
-}
 
-ibv_qp* RemoteVerbs::CreateQp(ibv_pd* pd, ibv_qp_init_attr* attr) {
-  return MakeQp(Verb::kCreateQp, pd, attr);
-}
+  template <typename Request>
+  int Post(Verb verb, void* queue, Request* chain, Request** bad) {
+    RemoteCall call(connection());
+    const Mirror* mirror = mirrors().Find(queue);
+    const auto refused = call.Reserve<Request*>();
+    *refused.here = nullptr;
+    Request* first = nullptr;
+    Request** link = &first;
+    Request* unsent = chain;
+    for (; unsent != nullptr; unsent = unsent->next) {
+      const auto copy = LendRequest(call, *unsent);
+      if (copy.here == nullptr) break;
+      if constexpr (std::is_same_v<Request, ibv_send_wr>) {
+        if (mirror != nullptr)
+          TranslateHandles(static_cast<ibv_qp*>(queue), *copy.here);
+      }
+      *link = copy.there;
+      link = &copy.here->next;
+    }
+    // A chain that overflows the mailbox is treated as one that fills its
+    // queue.
+    if (unsent != nullptr && verb == Verb::kWrComplete) return ENOMEM;
 
-ibv_qp* RemoteVerbs::CreateQpEx(ibv_context* context,
-                                ibv_qp_init_attr_ex* attr) {
-  return MakeQp(Verb::kCreateQpEx, context, attr);
-}
-
-int RemoteVerbs::ModifyQp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
-  RemoteCall call(connection_);
-  const int result =
-      Ask(call, Verb::kModifyQp, qp, call.Lend(attr).there, mask);
-  if (result == 0 && (mask & IBV_QP_STATE) != 0) qp->state = attr->qp_state;
-  return result;
-}
-
-int RemoteVerbs::QueryQp(ibv_qp* qp, ibv_qp_attr* attr, int mask,
-                         ibv_qp_init_attr* init_attr) {
-  RemoteCall call(connection_);
-  const int result = Ask(call, Verb::kQueryQp, qp, InOut(call, attr).there(),
-                         mask, InOut(call, init_attr).there());
-  if (result != 0) return result;
-  if ((mask & IBV_QP_STATE) != 0) qp->state = attr->qp_state;
-  if (init_attr != nullptr) {
-    Localize(*init_attr);
-    init_attr->qp_context = qp->qp_context;
+    const int result = call.Send<int>(
+        Service::kVerbs, verb, mirror == nullptr ? nullptr : mirror->remote,
+        first, refused.there);
+    if (result == 0 && unsent == nullptr) return 0;
+    if (result == 0) {
+      if (bad != nullptr) *bad = unsent;
+      return ENOMEM;
+    }
+    if (bad != nullptr && *refused.here != nullptr) {
+      const uint64_t there_to_here =
+          ToWord(refused.here) - ToWord(refused.there);
+      for (; first != *refused.here; chain = chain->next) {
+        first = FromWord<Request*>(ToWord(first) + there_to_here)->next;
+      }
+      *bad = chain;
+    }
+    return result;
   }
-  return 0;
-}
 
-int RemoteVerbs::DestroyQp(ibv_qp* qp) { return Destroy(Verb::kDestroyQp, qp); }
+  bool IsEmpty(const void* cq) {
+    const Mirror* mirror = mirrors().Find(cq);
+    if (mirror == nullptr || connection().shared().cq_flags[mirror->cq_flag])
+      return false;
+    connection().NoteEmptyPoll();
+    return true;
+  }
 
-// ---- Datagrams.
+  // Calls `take` until it no longer fails with EAGAIN.
+  template <typename Source, typename Take>
+  int AwaitEvent(Verb verb, Source* source, int Source::* fd, Take take) {
+    for (;;) {
+      {
+        RemoteCall call(connection());
+        const int result = take(call);
+        if (result == 0 || errno != EAGAIN) return result;
+      }
+      const int error = connection().AwaitEvent(source->*fd);
+      if (error != 0) return FailedResult<int>(verb, error);
+    }
+  }
 
-ibv_ah* RemoteVerbs::CreateAh(ibv_pd* pd, ibv_ah_attr* attr) {
-  RemoteCall call(connection_);
-  return Make<ibv_ah>(call, Verb::kCreateAh, pd, call.Lend(attr).there);
-}
+  void CountEvents(const void* handle, int64_t change) {
+    if (Mirror* mirror = mirrors().Find(handle))
+      mirror->unacknowledged += change;
+  }
+};
 
-int RemoteVerbs::DestroyAh(ibv_ah* ah) { return Destroy(Verb::kDestroyAh, ah); }
+#define FAULTLINE_CHECK(Method, name, ...)                                \
+  static_assert(CanMarshal(&Verbs::Method) ||                             \
+                    !std::is_same_v<decltype(&RemoteVerbs::Method),       \
+                                    decltype(&MarshalledVerbs::Method)>,  \
+                "ibv_" #name                                              \
+                " has a pointer that cannot be followed: override it in " \
+                "RemoteVerbs, or list its struct in Relocatable");
+FAULTLINE_VERB_LIST(FAULTLINE_CHECK)
+#undef FAULTLINE_CHECK
 
-int RemoteVerbs::AttachMcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
-  RemoteCall call(connection_);
-  return Ask(call, Verb::kAttachMcast, qp, call.Lend(gid).there, lid);
-}
+}  // namespace
 
-int RemoteVerbs::DetachMcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
-  RemoteCall call(connection_);
-  return Ask(call, Verb::kDetachMcast, qp, call.Lend(gid).there, lid);
+std::unique_ptr<Verbs> NewRemoteVerbs(RunnerConnection& connection,
+                                      Mirrors& mirrors) {
+  return std::make_unique<RemoteVerbs>(connection, mirrors);
 }
 
 }  // namespace faultline::sim::remote

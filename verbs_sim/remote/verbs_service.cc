@@ -4,10 +4,12 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <string>
 #include <type_traits>
 #include <utility>
 
 #include "transport/verbs/verb.h"
+#include "verbs_sim/cm/rdma_cm.h"
 #include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
 #include "verbs_sim/os/descriptors.h"
@@ -44,17 +46,25 @@ int Invoke(Verbs& verbs, Result (Verbs::*method)(Parameters...), Verb verb,
 
 }  // namespace
 
-// The verbs whose answers need more than their result.
+// One client's calls, where their answers need more than a result.
 class VerbsService::Process final : public ForwardingVerbs {
  public:
-  Process(VerbsService& service, Session& session, Verbs& below)
+  Process(VerbsService& service, Session& session, Verbs& below, CmProcess& cm)
       : ForwardingVerbs(below),
+        cm_(cm),
         service_(service),
         session_(session),
         mailbox_(*session.mailbox) {}
 
   using ForwardingVerbs::below;
+  const CmProcess& cm() const { return cm_; }
   uint64_t unmaps_seen = 0;
+
+  int ExecuteCm(CmOp op, CmMessage& message) {
+    const int error = CmOf(service_.world_).Execute(cm_, op, message);
+    if (op == CmOp::kCreateChannel && error == 0) Share(message.number);
+    return op == CmOp::kDestroyChannel ? ForgetClosed(error) : error;
+  }
 
   // The client has a list of its own; the result says only that there is one.
   ibv_device** GetDeviceList(int* /*num_devices*/) override {
@@ -176,6 +186,7 @@ class VerbsService::Process final : public ForwardingVerbs {
     return result;
   }
 
+  const CmProcess& cm_;
   VerbsService& service_;
   Session& session_;
   ClientMailbox& mailbox_;
@@ -194,13 +205,17 @@ VerbsService::~VerbsService() {
 }
 
 void VerbsService::Join(Session& session, absl::string_view name) {
-  Verbs& verbs = FabricOf(world_).AddProcess(world_.host(session.host).id(),
-                                             name, *session.memory);
-  processes_[&session] = std::make_unique<Process>(*this, session, verbs);
+  const HostId host = world_.host(session.host).id();
+  processes_[&session] = std::make_unique<Process>(
+      *this, session, FabricOf(world_).AddProcess(host, name, *session.memory),
+      CmOf(world_).AddProcess(
+          {host, std::string(name), session.program, session.process}));
 }
 
 void VerbsService::Leave(Session& session, bool report_leaks) {
-  FabricOf(world_).EndProcess(processes_.at(&session)->below(), report_leaks);
+  const Process& process = *processes_.at(&session);
+  CmOf(world_).EndProcess(process.cm(), report_leaks);
+  FabricOf(world_).EndProcess(process.below(), report_leaks);
   processes_.erase(&session);
   absl::erase_if(descriptors_, [&session](const auto& entry) {
     return entry.second.owner == &session;
@@ -212,21 +227,32 @@ void VerbsService::Leave(Session& session, bool report_leaks) {
 }
 
 int VerbsService::Serve(Session& session) {
-  Verbs& verbs = *processes_.at(&session);
+  Process& process = *processes_.at(&session);
   ClientMailbox& mailbox = *session.mailbox;
+  if (mailbox.service == Service::kCm) {
+    const int error =
+        process.ExecuteCm(static_cast<CmOp>(mailbox.code),
+                          *FromWord<CmMessage*>(mailbox.arguments[0]));
+    mailbox.result = ToWord(error);
+    return error;
+  }
   const auto verb = static_cast<Verb>(mailbox.code);
   int error = ENOSYS;
   errno = mailbox.error;
   switch (verb) {
-#define FAULTLINE_SERVE(Method, ...)                      \
-  case Verb::k##Method:                                   \
-    error = Invoke(verbs, &Verbs::Method, verb, mailbox); \
+#define FAULTLINE_SERVE(Method, ...)                        \
+  case Verb::k##Method:                                     \
+    error = Invoke(process, &Verbs::Method, verb, mailbox); \
     break;
     FAULTLINE_VERB_LIST(FAULTLINE_SERVE)
 #undef FAULTLINE_SERVE
   }
   mailbox.error = errno;
   return error;
+}
+
+bool VerbsService::AwaitsFirstPeer(const Session& session) const {
+  return CmOf(world_).AwaitsFirstPeer(processes_.at(&session)->cm());
 }
 
 void VerbsService::NoteUnmapped(Session& session) {

@@ -1,4 +1,4 @@
-// Carries out clients' verbs on the simulator.
+// Carries out clients' verbs and connection manager commands on the simulator.
 #ifndef FAULTLINE_VERBS_SIM_REMOTE_VERBS_SERVICE_H_
 #define FAULTLINE_VERBS_SIM_REMOTE_VERBS_SERVICE_H_
 
@@ -25,15 +25,18 @@ class VerbsService {
   VerbsService(World& world, SharedState& shared);
   ~VerbsService();
 
-  // Makes `session` the process that the fabric knows as `name`.
+  // Makes `session` the process that findings call `name`.
   void Join(Session& session, absl::string_view name);
   void Leave(Session& session, bool report_leaks);
 
-  // Answers the verb in the session's mailbox. Returns its errno, or 0.
+  // Answers the verb or command in the session's mailbox. Returns its errno, or
+  // 0.
   int Serve(Session& session);
   // Tells the fabric what the process has unmapped since it was last told.
   void NoteUnmapped(Session& session);
 
+  // As RdmaCm's.
+  bool AwaitsFirstPeer(const Session& session) const;
   // Counts the completions and events that clients have been shown.
   uint64_t deliveries() const { return deliveries_; }
 

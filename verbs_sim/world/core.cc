@@ -18,16 +18,21 @@ namespace {
 constexpr size_t kFirstFaultsKept = 4;
 constexpr size_t kFaultsKept = 12;
 
-constexpr int kMaxFrames = 24;
+constexpr int kMaxFrames = 40;
 
 // Frames above the caller's that say nothing about the code under test.
 bool IsMachinery(absl::string_view function) {
-  return absl::StartsWith(function, "faultline::sim::") ||
-         absl::StartsWith(function, "faultline::faults::") ||
-         absl::StartsWith(function, "faultline::ForwardingVerbs::") ||
-         absl::StartsWith(function, "std::") ||
-         absl::StartsWith(function, "__libc_start") || function == "_start" ||
-         function == "faultline_fiber_base";
+  for (const char* prefix :
+       {"faultline::sim::", "faultline::faults::", "faultline::abi::",
+        "faultline::ForwardingVerbs::", "faultline::internal::RecordingVerbs::",
+        "std::", "absl::", "__libc_start"}) {
+    if (absl::StartsWith(function, prefix)) return true;
+  }
+  // A lambda inside a function of librdmacm.
+  if (absl::StartsWith(function, "rdma_") &&
+      absl::StrContains(function, "::{lambda"))
+    return true;
+  return function == "_start" || function == "faultline_fiber_base";
 }
 
 }  // namespace

@@ -13,3 +13,7 @@ add_executable(devices devices.c)
 target_link_libraries(devices PRIVATE faultline::ibverbs)
 add_test(NAME devices COMMAND devices)
 set_tests_properties(devices PROPERTIES PASS_REGULAR_EXPRESSION "^sim0")
+
+add_executable(listener listener.c)
+target_link_libraries(listener PRIVATE faultline::rdmacm)
+add_test(NAME listener COMMAND listener)

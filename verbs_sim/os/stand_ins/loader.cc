@@ -1,17 +1,19 @@
-// dlopen("libibverbs.so") opens the program itself, which exports the ABI.
+// dlopen("libibverbs.so") opens the program itself, which exports the ABI. So
+// does dlopen("librdmacm.so"), if the program has that too.
 #include <dlfcn.h>
 
-#include <cstring>
+#include <string_view>
 
 #include "verbs_sim/os/stand_ins/original.h"
 
 namespace {
 
-bool NamesLibibverbs(const char* path) {
-  const char* const slash = std::strrchr(path, '/');
-  const char* const name = slash == nullptr ? path : slash + 1;
-  return std::strcmp(name, "libibverbs.so") == 0 ||
-         std::strcmp(name, "libibverbs.so.1") == 0;
+bool IsStoodIn(std::string_view path) {
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  if (name == "librdmacm.so" || name == "librdmacm.so.1") {
+    return dlsym(RTLD_DEFAULT, "rdma_create_id") != nullptr;
+  }
+  return name == "libibverbs.so" || name == "libibverbs.so.1";
 }
 
 }  // namespace
@@ -20,8 +22,7 @@ extern "C" {
 
 void* dlopen(const char* path, int flags) noexcept {
   const auto original = FAULTLINE_ORIGINAL(dlopen);
-  if (path != nullptr && NamesLibibverbs(path))
-    return original(nullptr, RTLD_NOW);
+  if (path != nullptr && IsStoodIn(path)) return original(nullptr, RTLD_NOW);
   return original(path, flags);
 }
 
@@ -32,8 +33,8 @@ void* __real_dlvsym(void* library, const char* name,
                     const char* version);  // NOLINT
 void* __wrap_dlvsym(void* library, const char* name,
                     const char* version) {  // NOLINT
-  constexpr char kPrefix[] = "IBVERBS_";
-  if (std::strncmp(version, kPrefix, sizeof(kPrefix) - 1) == 0) {
+  const std::string_view wanted = version;
+  if (wanted.starts_with("IBVERBS_") || wanted.starts_with("RDMACM_")) {
     return dlsym(library, name);
   }
   return __real_dlvsym(library, name, version);

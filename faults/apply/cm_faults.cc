@@ -1,0 +1,73 @@
+#include "faults/apply/cm_faults.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "faults/inject/delivery.h"
+#include "faults/plan/actions.h"
+#include "faults/plan/plan.h"
+
+namespace faultline::faults {
+namespace {
+
+class PlanCmFaults final : public sim::CmFaultPoints {
+ public:
+  PlanCmFaults(Injector& injector, Party party, Platform& platform)
+      : injector_(injector), party_(party), platform_(platform) {}
+
+  std::optional<int> BeforeCall(CmCall call) override {
+    const Rule* rule = injector_.Match(party_, {.where = call});
+    if (rule == nullptr) return std::nullopt;
+    return injector_.CarryOutOnCall(*rule, platform_);
+  }
+
+  void AfterCall(CmCall call, int error) override {
+    injector_.Observe(party_, {.where = call},
+                      error == 0 ? Action::kPass : Action::kErrno, error);
+  }
+
+  bool HasHit(Verb verb) override {
+    const std::vector<uint64_t> hits = injector_.hits();
+    for (size_t i = 0; i < hits.size(); ++i) {
+      const Rule& rule = injector_.plan().rules[i];
+      if (hits[i] != 0 && !rule.expect && rule.where == verb &&
+          rule.effect.error != 0)
+        return true;
+    }
+    return false;
+  }
+
+  static_assert(HandlesAll(FaultStage::kCmEvent, kCopyActions,
+                           {Action::kDelay, Action::kBecome}));
+  sim::CmEventFate OnEvent(rdma_cm_event_type type) override {
+    const Occurrence event = {
+        .stage = FaultStage::kCmEvent, .where = Noun::kCmEvent, .type = type};
+    const Rule* rule = injector_.Match(party_, event);
+    if (rule == nullptr) {
+      injector_.Observe(party_, event, Action::kPass);
+      return {};
+    }
+    if (rule->effect.action == Action::kBecome) {
+      return {.becomes = static_cast<rdma_cm_event_type>(rule->effect.type)};
+    }
+    const Delivery delivery = DeliveryUnder(rule);
+    return {delivery.copies, absl::ToInt64Nanoseconds(delivery.delay)};
+  }
+
+ private:
+  Injector& injector_;
+  const Party party_;
+  Platform& platform_;
+};
+
+}  // namespace
+
+std::unique_ptr<sim::CmFaultPoints> NewCmFaults(Injector& injector, Party party,
+                                                Platform& platform) {
+  return std::make_unique<PlanCmFaults>(injector, party, platform);
+}
+
+}  // namespace faultline::faults

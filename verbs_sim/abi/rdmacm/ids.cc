@@ -1,0 +1,207 @@
+// The lives of event channels and ids.
+#include <cassert>
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "verbs_sim/abi/rdmacm/library.h"
+
+namespace faultline::abi::rdmacm {
+namespace {
+
+constexpr size_t kDestroyedKept = 1024;
+
+void Bury(Librdmacm& library, const void* object) {
+  const std::lock_guard lock(library.mutex);
+  auto entry = library.live.extract(object);
+  assert(!entry.empty());
+  library.destroyed.push_back(std::move(entry.mapped()));
+  if (library.destroyed.size() > kDestroyedKept) library.destroyed.pop_front();
+}
+
+void CloseChannel(rdma_event_channel* channel) {
+  CmaChannel& own = CmaChannel::Of(channel);
+  CmMessage message = {.channel = own.handle, .number = own.fd};
+  if (own.library.link.Execute(CmOp::kDestroyChannel, message) == 0) {
+    Bury(own.library, &own);
+  }
+}
+
+int OpenChannel(Librdmacm& library, bool synchronous,
+                rdma_event_channel*& channel) {
+  CmMessage message = {.value = synchronous};
+  const int error = library.link.Execute(CmOp::kCreateChannel, message);
+  if (error != 0) return error;
+  auto made = std::make_shared<CmaChannel>(
+      CmaChannel{{message.number}, library, message.channel});
+  channel = made.get();
+  {
+    const std::lock_guard lock(library.mutex);
+    library.live[made.get()] = made;
+  }
+  if (channel->fd >= 0) return 0;
+  CloseChannel(std::exchange(channel, nullptr));
+  return EMFILE;
+}
+
+// Waits for the events that have been read so far, as the real library does.
+void AwaitAcknowledgements(CmaId& id) {
+  std::unique_lock lock(id.mutex);
+  const int read = id.events_read;
+  const auto done = [&] { return id.events_acknowledged >= read; };
+  if (done()) return;
+  lock.unlock();
+  if (id.library.link.MayBeAcknowledged(done)) {
+    lock.lock();
+    id.acknowledged.wait(lock, done);
+    return;
+  }
+  CmMessage message = {.number = read,
+                       .value = static_cast<uint64_t>(id.events_acknowledged)};
+  Ask(id, CmOp::kReportUnacked, message);
+}
+
+}  // namespace
+
+CmaId& AdoptId(Librdmacm& library, uint64_t handle) {
+  const auto id = std::make_shared<CmaId>(library, handle);
+  const std::lock_guard lock(library.mutex);
+  library.live[id.get()] = id;
+  library.ids[handle] = id.get();
+  return *id;
+}
+
+int CreateId(Librdmacm& library, rdma_event_channel* channel, void* context,
+             rdma_port_space space, ibv_qp_type type, rdma_cm_id** made) {
+  const bool synchronous = channel == nullptr;
+  if (synchronous) {
+    if (const int error = OpenChannel(library, true, channel)) return error;
+  }
+  CmMessage message = {.channel = CmaChannel::Of(channel).handle,
+                       .number = space,
+                       .value = type};
+  if (const int error = library.link.Execute(CmOp::kCreateId, message)) {
+    if (synchronous) CloseChannel(channel);
+    return error;
+  }
+  CmaId& id = AdoptId(library, message.id);
+  id.channel = channel;
+  id.context = context;
+  id.ps = space;
+  id.qp_type = type;
+  id.synchronous = synchronous;
+  *made = &id;
+  return 0;
+}
+
+int DestroyId(CmaId& id) {
+  {
+    const std::lock_guard lock(id.library.mutex);
+    id.library.ids.erase(id.handle);
+  }
+  AcknowledgeHeld(id);
+  if (const int error = Ask(id, CmOp::kDestroyId); error != 0) return error;
+  AwaitAcknowledgements(id);
+  if (id.device != nullptr)
+    id.library.devices.Leave(*std::exchange(id.device, nullptr));
+  if (id.synchronous) CloseChannel(id.channel);
+  Bury(id.library, &id);
+  return 0;
+}
+
+int MigrateId(CmaId& id, rdma_event_channel* channel) {
+  const bool synchronous = channel == nullptr;
+  if (synchronous) {
+    if (id.synchronous) return EINVAL;
+    if (const int error = OpenChannel(id.library, true, channel)) return error;
+  }
+  CmMessage message = {.channel = CmaChannel::Of(channel).handle};
+  if (const int error = Ask(id, CmOp::kMigrateId, message); error != 0) {
+    if (synchronous) CloseChannel(channel);
+    return error;
+  }
+  if (id.synchronous) {
+    AcknowledgeHeld(id);
+    CloseChannel(id.channel);
+  }
+  id.synchronous = synchronous;
+  id.channel = channel;
+  AwaitAcknowledgements(id);
+  return 0;
+}
+
+extern "C" {
+
+rdma_event_channel* rdma_create_event_channel() {
+  rdma_event_channel* channel = nullptr;
+  Librdmacm& library = LibraryOfCaller();
+  PublicCall(CmCall::kCreateEventChannel, library,
+             [&] { return OpenChannel(library, false, channel); });
+  return channel;
+}
+
+void rdma_destroy_event_channel(rdma_event_channel* channel) {
+  CloseChannel(channel);
+}
+
+int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
+                   rdma_port_space ps) {
+  const bool datagram = ps == RDMA_PS_UDP || ps == RDMA_PS_IPOIB;
+  Librdmacm& library =
+      channel == nullptr ? LibraryOfCaller() : CmaChannel::Of(channel).library;
+  return PublicCall(CmCall::kCreateId, library, [&] {
+    return CreateId(library, channel, context, ps,
+                    datagram ? IBV_QPT_UD : IBV_QPT_RC, id);
+  });
+}
+
+int rdma_destroy_id(rdma_cm_id* id) {
+  return PublicCall(CmCall::kDestroyId, id, DestroyId);
+}
+
+int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
+  return PublicCall(CmCall::kMigrateId, id,
+                    [&](CmaId& own) { return MigrateId(own, channel); });
+}
+
+int rdma_set_option(rdma_cm_id* id, int level, int optname, void* optval,
+                    size_t optlen) {
+  return PublicCall(CmCall::kSetOption, id, [&](CmaId& own) {
+    if (level != RDMA_OPTION_ID) return ENOSYS;
+    const bool is_byte =
+        optname == RDMA_OPTION_ID_TOS || optname == RDMA_OPTION_ID_ACK_TIMEOUT;
+    if (optval == nullptr || optlen != (is_byte ? 1 : sizeof(int))) {
+      return EINVAL;
+    }
+    CmMessage message = {.number = optname};
+    message.value = is_byte ? *static_cast<uint8_t*>(optval)
+                            : *static_cast<unsigned int*>(optval);
+    return Ask(own, CmOp::kSetOption, message);
+  });
+}
+
+__be16 rdma_get_src_port(rdma_cm_id* id) {
+  return id->route.addr.src_sin.sin_port;
+}
+
+__be16 rdma_get_dst_port(rdma_cm_id* id) {
+  return id->route.addr.dst_sin.sin_port;
+}
+
+// No simulated device has options for enhanced connection establishment.
+int rdma_set_local_ece(rdma_cm_id* id, ibv_ece* ece) {
+  const bool valid = id != nullptr && id->qp == nullptr && ece != nullptr &&
+                     ece->vendor_id != 0 && ece->comp_mask == 0;
+  return MinusOneIf(valid ? 0 : EINVAL);
+}
+
+int rdma_get_remote_ece(rdma_cm_id* id, ibv_ece* ece) {
+  if (id == nullptr || id->qp != nullptr || ece == nullptr) {
+    return MinusOneIf(EINVAL);
+  }
+  *ece = {};
+  return 0;
+}
+
+}  // extern "C"
+}  // namespace faultline::abi::rdmacm

@@ -1,0 +1,49 @@
+// What librdmacm needs from the process around it. There are two kinds: a host
+// of a linked World, and a process under `faultline run`.
+#ifndef FAULTLINE_VERBS_SIM_ABI_RDMACM_LINK_H_
+#define FAULTLINE_VERBS_SIM_ABI_RDMACM_LINK_H_
+
+#include <infiniband/verbs.h>
+
+#include "absl/functional/function_ref.h"
+#include "transport/verbs/cm_names.h"
+#include "transport/verbs/verbs.h"
+#include "verbs_sim/cm/fault_points.h"
+#include "verbs_sim/cm/protocol.h"
+
+namespace faultline::abi {
+
+// Any thread that may call the process's verbs may call. Each int is 0 or an
+// errno.
+class CmLink {
+ public:
+  // The descriptor that kCreateChannel gives is one of this process, or -1 if
+  // it has none left. kDestroyChannel takes it back in `number`, and closes it.
+  virtual int Execute(sim::CmOp op, sim::CmMessage& message) = 0;
+  // Waits as a read of a channel's descriptor would, and takes nothing.
+  virtual int AwaitEvent(int fd) = 0;
+  // False if no other thread or task is going to make `acknowledged` true. May
+  // wait to find out.
+  virtual bool MayBeAcknowledged(absl::FunctionRef<bool()> acknowledged) = 0;
+  // For CmAddress::on_machine.
+  virtual bool IsOnMachine(sim::CmAddress address) = 0;
+
+  // Null if there is no plan.
+  virtual sim::CmFaultPoints* faults() = 0;
+  virtual void Trace(CmCall call, int error) = 0;
+
+  // The table behind the process's libibverbs.
+  virtual Verbs& verbs() = 0;
+  // Readies a context from that table for the functions of libibverbs.
+  virtual void Adopt(ibv_context& context) = 0;
+  // Says whether a verbs object is librdmacm's to destroy, and so no leak of
+  // the program's.
+  virtual void SuppressLeak(const void* handle, bool suppressed) = 0;
+
+ protected:
+  ~CmLink() = default;
+};
+
+}  // namespace faultline::abi
+
+#endif  // FAULTLINE_VERBS_SIM_ABI_RDMACM_LINK_H_

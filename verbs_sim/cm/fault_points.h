@@ -1,0 +1,40 @@
+// Where a fault plan meets one process's use of the connection manager.
+#ifndef FAULTLINE_VERBS_SIM_CM_FAULT_POINTS_H_
+#define FAULTLINE_VERBS_SIM_CM_FAULT_POINTS_H_
+
+#include <rdma/rdma_cma.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "transport/verbs/cm_names.h"
+#include "transport/verbs/verb.h"
+
+namespace faultline::sim {
+
+// What happens to an event on its way to its channel.
+struct CmEventFate {
+  int copies = 1;
+  int64_t delay_ns = 0;
+  std::optional<rdma_cm_event_type> becomes;
+};
+
+class CmFaultPoints {
+ public:
+  virtual ~CmFaultPoints() = default;
+
+  // librdmacm asks before each call of the program. May wait. If there is an
+  // answer, the call does nothing and ends with that errno, or with 0.
+  virtual std::optional<int> BeforeCall(CmCall call) = 0;
+  // How a call that got no such answer has ended.
+  virtual void AfterCall(CmCall call, int error) = 0;
+  // Whether the plan has failed any call of `verb` so far.
+  virtual bool HasHit(Verb verb) = 0;
+
+  // The connection manager asks about each event that it raises.
+  virtual CmEventFate OnEvent(rdma_cm_event_type type) = 0;
+};
+
+}  // namespace faultline::sim
+
+#endif  // FAULTLINE_VERBS_SIM_CM_FAULT_POINTS_H_

@@ -1,0 +1,67 @@
+// The ids and event channels of every host, and the events that wait in them.
+#ifndef FAULTLINE_VERBS_SIM_CM_ID_TABLE_H_
+#define FAULTLINE_VERBS_SIM_CM_ID_TABLE_H_
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "verbs_sim/cm/objects.h"
+#include "verbs_sim/cm/protocol.h"
+#include "verbs_sim/os/descriptors.h"
+#include "verbs_sim/world/core.h"
+
+namespace faultline::sim {
+
+// A handle is never 0 and never used again. Handles sort in the order of
+// making.
+class CmIdTable {
+ public:
+  CmIdTable(Core& core, Descriptors& descriptors)
+      : core_(core), descriptors_(descriptors) {}
+
+  // "client/cm_id2" and "client/cm_channel1", even after they are destroyed.
+  std::string IdName(HostId host, uint64_t handle) const;
+  std::string ChannelName(HostId host, uint64_t handle) const;
+
+  // As kCreateChannel and kGetEvent.
+  int CreateChannel(const CmProcess& owner, CmMessage& message);
+  int GetEvent(const CmProcess& reader, CmMessage& message);
+  void DestroyChannel(uint64_t handle);
+  const std::map<uint64_t, CmChannel>& channels() const { return channels_; }
+
+  CmId& NewId(const CmProcess& owner, uint64_t channel);
+  // Forgets the id and its unread events. Its peer is told nothing.
+  void Erase(CmId& id);
+  // Its unread events and requests move with it.
+  void Migrate(CmId& id, uint64_t channel);
+  CmId* Find(uint64_t handle);
+  std::map<uint64_t, CmId>& all() { return ids_; }
+  // The ids of the listener's requests that its process has yet to hear of.
+  std::vector<CmId*> UnreadRequests(uint64_t listener);
+
+  // Sends an event to the id's channel, by way of its owner's fault points.
+  void Raise(const CmId& id, CmEvent event);
+  // Takes back the unread events of `channel` that `matches`.
+  std::deque<CmEvent> Withdraw(uint64_t channel,
+                               absl::FunctionRef<bool(const CmEvent&)> matches);
+
+ private:
+  uint64_t NewHandle(uint32_t& made_on_host);
+  void Enqueue(const CmEvent& event);
+
+  Core& core_;
+  Descriptors& descriptors_;
+  std::map<uint64_t, CmChannel> channels_;
+  std::map<uint64_t, CmId> ids_;
+  std::map<HostId, uint32_t> channels_made_;
+  std::map<HostId, uint32_t> ids_made_;
+  uint64_t handles_made_ = 0;
+};
+
+}  // namespace faultline::sim
+
+#endif  // FAULTLINE_VERBS_SIM_CM_ID_TABLE_H_

@@ -1,0 +1,243 @@
+#include "verbs_sim/cm/rdma_cm.h"
+
+#include <cassert>
+#include <cerrno>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+
+namespace faultline::sim {
+namespace {
+
+int SetOption(CmId& id, int option, uint64_t value) {
+  switch (option) {
+    case RDMA_OPTION_ID_TOS:
+      id.traffic_class = static_cast<uint8_t>(value);
+      return 0;
+    case RDMA_OPTION_ID_REUSEADDR:
+      if (id.state != CmState::kIdle &&
+          (value == 0 || id.state == CmState::kListening)) {
+        return EINVAL;
+      }
+      id.reuse_address = value != 0;
+      return 0;
+    case RDMA_OPTION_ID_AFONLY:
+      if (id.state > CmState::kBound) return EINVAL;
+      id.one_family = value != 0;
+      return 0;
+    case RDMA_OPTION_ID_ACK_TIMEOUT:
+      if (id.datagram()) return EINVAL;
+      id.ack_timeout = static_cast<uint8_t>(value);
+      return 0;
+    default:
+      return ENOSYS;
+  }
+}
+
+bool NamesChannel(CmOp op) {
+  return op == CmOp::kDestroyChannel || op == CmOp::kCreateId ||
+         op == CmOp::kMigrateId;
+}
+
+}  // namespace
+
+void RdmaCm::SetFaultPoints(FaultPointsMaker maker) {
+  assert(processes_.empty());
+  make_fault_points_ = std::move(maker);
+}
+
+CmProcess& RdmaCm::LinkedProcess(HostId host) {
+  for (CmProcess& process : processes_) {
+    if (process.host == host && process.number == 0) return process;
+  }
+  return AddProcess({.host = host});
+}
+
+CmProcess& RdmaCm::AddProcess(CmProcess process) {
+  assert(process.host >= 0 && process.host < core_.host_count());
+  if (make_fault_points_) process.faults = make_fault_points_(process);
+  return processes_.emplace_back(std::move(process));
+}
+
+void RdmaCm::EndProcess(const CmProcess& process, bool report_leaks) {
+  if (report_leaks) ReportLeaks(process);
+  // Destroying a listener destroys other ids too.
+  for (auto next = ids_.all().begin(); next != ids_.all().end();) {
+    const uint64_t handle = next->first;
+    if (next->second.owner == &process) handshake_.Destroy(next->second);
+    next = ids_.all().upper_bound(handle);
+  }
+  for (auto next = ids_.channels().begin(); next != ids_.channels().end();) {
+    const uint64_t handle = next->first;
+    if ((next++)->second.owner == &process) ids_.DestroyChannel(handle);
+  }
+  processes_.remove_if(
+      [&](const CmProcess& other) { return &other == &process; });
+}
+
+int RdmaCm::Execute(const CmProcess& caller, CmOp op, CmMessage& message) {
+  const auto refuse = [&](const char* kind, std::string name) {
+    Report(caller,
+           {.kind = FindingKind::kUseAfterDestroy,
+            .object = std::move(name),
+            .check = "destroyed",
+            .object_kind = kind,
+            .operation = NameOf(op)},
+           absl::StrCat(NameOf(op), " got "), ", which had been destroyed");
+    return EINVAL;
+  };
+  if (NamesChannel(op) && !ids_.channels().contains(message.channel)) {
+    return refuse("cm_channel", ids_.ChannelName(caller.host, message.channel));
+  }
+  int error = 0;
+  if (op == CmOp::kCreateChannel) {
+    error = ids_.CreateChannel(caller, message);
+  } else if (op == CmOp::kDestroyChannel) {
+    ids_.DestroyChannel(message.channel);
+  } else if (op == CmOp::kGetEvent) {
+    error = ids_.GetEvent(caller, message);
+  } else if (op == CmOp::kCreateId) {
+    error = CreateId(caller, message);
+  } else if (op == CmOp::kReportUnacked) {
+    Report(caller,
+           {.kind = FindingKind::kUnackedEvent,
+            .object = ids_.IdName(caller.host, message.id),
+            .check = "cm-events",
+            .object_kind = "cm_id"},
+           "rdma_destroy_id or rdma_migrate_id would block for ever on ",
+           absl::StrCat(": events read ", message.number, ", acknowledged ",
+                        message.value));
+  } else if (CmId* id = ids_.Find(message.id)) {
+    error = ExecuteOnId(*id, op, message);
+  } else {
+    return refuse("cm_id", ids_.IdName(caller.host, message.id));
+  }
+  if (const CmId* id = ids_.Find(message.id)) message.route = id->route;
+  return error;
+}
+
+int RdmaCm::ExecuteOnId(CmId& id, CmOp op, CmMessage& message) {
+  switch (op) {
+    case CmOp::kDestroyId:
+      handshake_.Destroy(id);
+      return 0;
+    case CmOp::kMigrateId:
+      ids_.Migrate(id, message.channel);
+      return 0;
+    case CmOp::kSetOption:
+      return SetOption(id, message.number, message.value);
+    case CmOp::kBindAddr:
+      return addressing_.Bind(id, message.source);
+    case CmOp::kResolveAddr:
+      return addressing_.ResolveAddress(id, message);
+    case CmOp::kResolveRoute:
+      return addressing_.ResolveRoute(id);
+    case CmOp::kListen:
+      return addressing_.Listen(id, message.number);
+    case CmOp::kInitQpAttr:
+      return handshake_.InitQpAttr(id, message);
+    case CmOp::kConnect:
+      return handshake_.Connect(id, message.parameters);
+    case CmOp::kAccept:
+      return handshake_.Accept(id, message.parameters);
+    case CmOp::kEstablish:
+      return handshake_.Establish(id);
+    case CmOp::kReject:
+      return handshake_.Reject(id, message.number, message.parameters);
+    case CmOp::kNotify:
+      return handshake_.Notify(id, message.number);
+    case CmOp::kDisconnect:
+      return handshake_.Disconnect(id);
+    case CmOp::kJoinMulticast:
+      return addressing_.JoinMulticast(id, message);
+    case CmOp::kLeaveMulticast:
+      ids_.Withdraw(id.channel, [&](const CmEvent& event) {
+        return event.id == id.handle && event.cookie == message.value;
+      });
+      return 0;
+    default:
+      return ENOSYS;
+  }
+}
+
+int RdmaCm::CreateId(const CmProcess& owner, CmMessage& message) {
+  const int space = message.number;
+  if (space != RDMA_PS_TCP && space != RDMA_PS_UDP && space != RDMA_PS_IPOIB &&
+      space != RDMA_PS_IB) {
+    return EINVAL;
+  }
+  CmId& id = ids_.NewId(owner, message.channel);
+  id.port_space = space;
+  id.qp_type = static_cast<ibv_qp_type>(message.value);
+  message.id = id.handle;
+  return 0;
+}
+
+void RdmaCm::RemoveDevice(HostId host, absl::string_view device) {
+  for (auto& [handle, id] : ids_.all()) {
+    const absl::string_view own = id.route.device.data();
+    if (id.host() == host && !own.empty() &&
+        (device.empty() || own == device)) {
+      handshake_.OnDeviceRemoval(id);
+    }
+  }
+}
+
+void RdmaCm::Crash(HostId host) {
+  for (CmProcess& process : processes_) {
+    if (process.host == host) process.crashed = true;
+  }
+}
+
+bool RdmaCm::AwaitsFirstPeer(const CmProcess& process) {
+  bool listens = false;
+  for (const auto& [handle, id] : ids_.all()) {
+    if (id.owner != &process) continue;
+    if (id.had_request || id.state > CmState::kListening) return false;
+    listens = listens || id.state == CmState::kListening;
+  }
+  return listens;
+}
+
+void RdmaCm::ReportLeaks() {
+  for (const CmProcess& process : processes_) ReportLeaks(process);
+}
+
+void RdmaCm::ReportLeaks(const CmProcess& process) {
+  if (process.crashed) return;
+  const auto report = [&](const char* kind, const std::string& name,
+                          const Origin& made) {
+    const std::string stack = core_.StackOf(made);
+    Report(
+        process,
+        {.kind = FindingKind::kLeak,
+         .object = name,
+         .details = stack.empty()
+                        ? ""
+                        : absl::StrCat("  ", name, " was made at:\n", stack),
+         .check = "leak",
+         .object_kind = kind},
+        "",
+        absl::StrCat(", made ", core_.Describe(made), ", was never destroyed"));
+  };
+  for (const auto& [handle, id] : ids_.all()) {
+    if (id.owner != &process || id.listener != 0) continue;
+    report("cm_id", ids_.IdName(process.host, handle), id.made);
+  }
+  for (const auto& [handle, channel] : ids_.channels()) {
+    if (channel.owner != &process || channel.of_synchronous_id) continue;
+    report("cm_channel", ids_.ChannelName(process.host, handle), channel.made);
+  }
+}
+
+void RdmaCm::Report(const CmProcess& process, Finding finding,
+                    absl::string_view before, absl::string_view after) {
+  finding.location = process.program;
+  finding.host = core_.HostName(process.host);
+  finding.message =
+      absl::StrCat(before, finding.object, process.name.empty() ? "" : " of ",
+                   process.name, after);
+  core_.Report(std::move(finding));
+}
+
+}  // namespace faultline::sim
