@@ -26,7 +26,6 @@ cc_library(
         "log_pattern.cc",
         "log_pattern.h",
         "log_plan.cc",
-        "phrases.cc",
         "phrases.h",
         "recognize.cc",
         "recognize.h",
@@ -42,6 +41,7 @@ cc_library(
     deps = [
         ":lines",
         "//faults/plan",
+        "//text",
         "//transport/verbs",
         "//transport/verbs:traits",
         "@com_google_absl//absl/functional:function_ref",

@@ -2,8 +2,11 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
+#include <array>
 #include <cassert>
 #include <charconv>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <system_error>
@@ -44,8 +47,8 @@ std::optional<int> NamedNumberOf(const NameTable& names, string_view text) {
 
 // The shape takes in the rest of the last word, so that PhraseOf refuses a
 // phrase that ends inside one.
-template <typename Row>
-std::string ShapeOf(absl::Span<const Row> phrases) {
+template <typename Row, size_t kRows>
+std::string ShapeOf(const Row (&phrases)[kRows]) {
   std::vector<string_view> patterns;
   for (const Row& phrase : phrases) patterns.push_back(phrase.pattern.text());
   return absl::StrCat("(", absl::StrJoin(patterns, "|"), ")[a-z]*");
@@ -59,8 +62,8 @@ std::string ShapeOf(string_view prefix, const NameTable& names) {
   return absl::StrCat("(", prefix, ")?(", absl::StrJoin(all, "|"), ")\\b");
 }
 
-template <typename Row>
-const Row* PhraseOf(absl::Span<const Row> phrases, string_view text) {
+template <typename Row, size_t kRows>
+const Row* PhraseOf(const Row (&phrases)[kRows], string_view text) {
   for (const Row& phrase : phrases) {
     if (phrase.pattern.MatchesAllOf(text)) return &phrase;
   }
@@ -68,7 +71,8 @@ const Row* PhraseOf(absl::Span<const Row> phrases, string_view text) {
 }
 
 // Of a name, or else of a phrase.
-std::optional<int> ValueOf(absl::Span<const Phrase> phrases,
+template <size_t kRows>
+std::optional<int> ValueOf(const Phrase (&phrases)[kRows],
                            const NameTable& names, string_view text) {
   if (const std::optional<int> named = names.Parse(text)) return named;
   const Phrase* phrase = PhraseOf(phrases, text);
@@ -98,9 +102,9 @@ bool ReadVerb(string_view word, LoggedFailure& failure) {
   return true;
 }
 
-template <absl::Span<const CallPhrase> (*kPhrases)()>
+template <const auto& kPhrases>
 bool ReadCallPhrase(string_view text, LoggedFailure& failure) {
-  const CallPhrase* phrase = PhraseOf(kPhrases(), text);
+  const CallPhrase* phrase = PhraseOf(kPhrases, text);
   if (phrase == nullptr) return false;
   failure.call = phrase->verb;
   failure.to = phrase->to;
@@ -108,15 +112,45 @@ bool ReadCallPhrase(string_view text, LoggedFailure& failure) {
 }
 
 bool ReadAction(string_view text, LoggedFailure& failure) {
-  return ReadVerb(text, failure) || ReadCallPhrase<ProsePhrases>(text, failure);
+  return ReadVerb(text, failure) ||
+         ReadCallPhrase<kProsePhrases>(text, failure);
 }
 
 bool ReadStatus(string_view text, LoggedFailure& failure) {
   const std::optional<int> status =
       absl::ascii_isdigit(text.front())
           ? NamedNumberOf(kWcStatusNames, text)
-          : ValueOf(StatusPhrases(), kWcStatusNames, text);
+          : ValueOf(kStatusPhrases, kWcStatusNames, text);
   return status != IBV_WC_SUCCESS && Store(status, failure.status);
+}
+
+struct Mlx5Syndrome {
+  uint8_t syndrome;
+  int status;
+  std::array<uint8_t, 3> vendor_errors;  // Seen with it on real NICs.
+};
+
+constexpr auto kSyndromes = std::to_array<Mlx5Syndrome>({
+    {0x01, IBV_WC_LOC_LEN_ERR, {}},
+    {0x02, IBV_WC_LOC_QP_OP_ERR, {0x70}},
+    {0x04, IBV_WC_LOC_PROT_ERR, {0x51, 0x52, 0x53}},
+    {0x05, IBV_WC_WR_FLUSH_ERR, {0xf9}},
+    {0x06, IBV_WC_MW_BIND_ERR, {}},
+    {0x10, IBV_WC_BAD_RESP_ERR, {}},
+    {0x11, IBV_WC_LOC_ACCESS_ERR, {}},
+    {0x12, IBV_WC_REM_INV_REQ_ERR, {0x8a}},
+    {0x13, IBV_WC_REM_ACCESS_ERR, {0x88}},
+    {0x14, IBV_WC_REM_OP_ERR, {0x89}},
+    {0x15, IBV_WC_RETRY_EXC_ERR, {0x81}},
+    {0x16, IBV_WC_RNR_RETRY_EXC_ERR, {}},
+    {0x22, IBV_WC_REM_ABORT_ERR, {}},
+});
+
+bool IsUsualVendorError(int status, uint64_t vendor_err) {
+  const auto known =
+      std::ranges::find(kSyndromes, status, &Mlx5Syndrome::status);
+  return known != kSyndromes.end() && vendor_err != 0 &&
+         std::ranges::count(known->vendor_errors, vendor_err) > 0;
 }
 
 template <int kBase>
@@ -135,8 +169,9 @@ bool ReadVendorInEitherRadix(string_view text, LoggedFailure& failure) {
 }
 
 bool ReadSyndrome(string_view text, LoggedFailure& failure) {
-  return Store(StatusOfSyndrome(NumberOf(text, 16).value_or(0)),
-               failure.status);
+  const auto known = std::ranges::find(
+      kSyndromes, NumberOf(text, 16).value_or(0), &Mlx5Syndrome::syndrome);
+  return known != kSyndromes.end() && Store(known->status, failure.status);
 }
 
 int OpcodeOfMlx5(uint64_t opcode) {
@@ -169,7 +204,7 @@ bool ReadCqe(string_view text, LoggedFailure& failure) {
   failure.queue = kind == 0xd ? kSendQueue : kRecvQueue;
   if (kind == 0xd) failure.opcode = OpcodeOfMlx5(words[1] >> 24);
   return (kind == 0xd || kind == 0xe) &&
-         Store(StatusOfSyndrome(words[0] & 0xff), failure.status);
+         ReadSyndrome(text.substr(6, 2), failure);
 }
 
 bool ReadQueue(string_view word, LoggedFailure& failure) {
@@ -178,7 +213,7 @@ bool ReadQueue(string_view word, LoggedFailure& failure) {
 }
 
 bool ReadOpcode(string_view text, LoggedFailure& failure) {
-  const Phrase* phrase = PhraseOf(OpcodePhrases(), text);
+  const Phrase* phrase = PhraseOf(kOpcodePhrases, text);
   if (phrase == nullptr) return false;
   failure.opcode = phrase->value;
   failure.queue = kSendQueue;
@@ -197,7 +232,7 @@ bool ReadCompleted(string_view text, LoggedFailure& failure) {
 }
 
 bool ReadCommandStatus(string_view text, LoggedFailure& failure) {
-  const Phrase* phrase = PhraseOf(FirmwareStatuses(), text);
+  const Phrase* phrase = PhraseOf(kFirmwareStatuses, text);
   failure.error = phrase != nullptr ? phrase->value : 0;
   return true;
 }
@@ -225,7 +260,7 @@ bool ReadStateNumber(string_view text, LoggedFailure& failure) {
 }
 
 bool ReadEvent(string_view text, LoggedFailure& failure) {
-  return Store(ValueOf(EventPhrases(), kEventNames, text), failure.event);
+  return Store(ValueOf(kEventPhrases, kEventNames, text), failure.event);
 }
 
 bool Ignore(string_view, LoggedFailure&) { return true; }
@@ -239,14 +274,14 @@ std::vector<LogField> ListFields() {
   const std::string hex = "(0x)?[0-9a-f]+";
   const std::string error = R"(-?[1-9]\d*[a-z]*)";
   const std::string status =
-      absl::StrCat(R"((0x0*1?[0-9a-f]|0*[12]?\d)\b|)", ShapeOf(StatusPhrases()),
+      absl::StrCat(R"((0x0*1?[0-9a-f]|0*[12]?\d)\b|)", ShapeOf(kStatusPhrases),
                    "|", ShapeOf("ibv_wc_", kWcStatusNames));
-  const std::string event = absl::StrCat(ShapeOf(EventPhrases()), "|",
+  const std::string event = absl::StrCat(ShapeOf(kEventPhrases), "|",
                                          ShapeOf("ibv_event_", kEventNames));
   return {
       {"verb", verb, ReadVerb},
-      {"prose", ShapeOf(ProsePhrases()), ReadCallPhrase<ProsePhrases>},
-      {"action", ShapeOf(ProsePhrases()) + "|" + verb, ReadAction},
+      {"prose", ShapeOf(kProsePhrases), ReadCallPhrase<kProsePhrases>},
+      {"action", ShapeOf(kProsePhrases) + "|" + verb, ReadAction},
       {"status", status, ReadStatus},
       {"status_name", R"([a-z_]+_err\b)", ReadStatus},
       {"vendor", decimal, ReadVendor<10>},
@@ -254,15 +289,15 @@ std::vector<LogField> ListFields() {
       {"vendor_either", hex + R"(\b)", ReadVendorInEitherRadix},
       {"syndrome", hex, ReadSyndrome},
       {"cqe", R"(([0-9a-f]{8}\s+){2}[0-9a-f]+)", ReadCqe},
-      {"command", ShapeOf(FirmwareCommands()),
-       ReadCallPhrase<FirmwareCommands>},
-      {"command_status", ShapeOf(FirmwareStatuses()) + "|", ReadCommandStatus},
+      {"command", ShapeOf(kFirmwareCommands),
+       ReadCallPhrase<kFirmwareCommands>},
+      {"command_status", ShapeOf(kFirmwareStatuses) + "|", ReadCommandStatus},
       {"errno", error, ReadErrno},
       {"returned", error, ReadReturned},
       {"errno_name", R"(e\w\w+\b)",
        ReadName<kErrnoNames, &LoggedFailure::error>},
       {"queue", R"((send|data|recv|receive)\b)", ReadQueue},
-      {"opcode", ShapeOf(OpcodePhrases()), ReadOpcode},
+      {"opcode", ShapeOf(kOpcodePhrases), ReadOpcode},
       {"state", word, ReadState},
       {"state_number", "(" + decimal + ")[a-z]*", ReadStateNumber},
       {"event", event, ReadEvent},

@@ -9,7 +9,6 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "text/input_file.h"
 
 namespace faultline::faults {
 namespace {
@@ -133,22 +132,6 @@ void LineReader::Split(absl::string_view text) {
     after_return_ = text.front() == '\r';
     text.remove_prefix(1);
   }
-}
-
-absl::Status ReadLines(
-    const std::string& path, LineReader& reader,
-    const std::function<void(uint64_t done, uint64_t size)>& progress) {
-  absl::Status status;
-  uint64_t done = 0;
-  const absl::Status read =
-      ReadInputInPieces(path, [&](absl::string_view bytes, uint64_t size) {
-        status = reader.Feed(bytes);
-        if (progress) progress(done += bytes.size(), size);
-        return status.ok();
-      });
-  if (!read.ok()) return read;
-  status.Update(reader.Finish());
-  return status;
 }
 
 }  // namespace faultline::faults

@@ -53,12 +53,6 @@ class LineReader {
   uint64_t number_ = 1;
 };
 
-// Feeds `reader` the file at `path` ("-" is standard input), and finishes it.
-// `progress` gets the bytes read so far and the file's size, or 0 for a pipe.
-absl::Status ReadLines(
-    const std::string& path, LineReader& reader,
-    const std::function<void(uint64_t done, uint64_t size)>& progress = {});
-
 }  // namespace faultline::faults
 
 #endif  // FAULTLINE_FAULTS_LOGS_LINE_READER_H_

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "faults/logs/failure_reader.h"
-#include "faults/logs/line_reader.h"
 #include "faults/logs/rule_writer.h"
+#include "text/input_file.h"
 
 namespace faultline::faults {
 namespace {
@@ -26,35 +25,37 @@ bool IsSameFailure(const LoggedFailure& a, const LoggedFailure& b) {
          Agrees(a.error, b.error, 0) && Agrees(a.queue, b.queue, kAny);
 }
 
-absl::Status ReadFailures(FailureReader::Sink sink,
-                          absl::FunctionRef<absl::Status(LineReader&)> feed) {
-  FailureReader failures(std::move(sink));
-  LineReader lines([&](absl::string_view line, uint64_t number) {
-    failures.Read(line, number);
-  });
+}  // namespace
+
+absl::Status LogPlanner::Read(
+    absl::string_view name, absl::FunctionRef<absl::Status(LineReader&)> feed) {
+  FailureReader failures(std::bind_front(&LogPlanner::Add, this, name));
+  LineReader lines(std::bind_front(&FailureReader::Read, &failures));
   absl::Status status = feed(lines);
+  status.Update(lines.Finish());
   failures.Finish();
   return status;
 }
 
-}  // namespace
-
 absl::Status LogPlanner::ReadFile(const std::string& path,
                                   const Progress& progress) {
   const std::string name = path == "-" ? "<stdin>" : path;
-  return ReadFailures(
-      [&](auto... found) { Add(name, found...); },
-      [&](LineReader& lines) { return ReadLines(path, lines, progress); });
+  return Read(name, [&](LineReader& lines) {
+    absl::Status fed;
+    uint64_t done = 0;
+    const absl::Status read =
+        ReadInputInPieces(path, [&](absl::string_view bytes, uint64_t size) {
+          fed = lines.Feed(bytes);
+          if (progress) progress(done += bytes.size(), size);
+          return fed.ok();
+        });
+    return read.ok() ? fed : read;
+  });
 }
 
 absl::Status LogPlanner::ReadBytes(absl::string_view name,
                                    absl::string_view bytes) {
-  return ReadFailures([&](auto... found) { Add(name, found...); },
-                      [&](LineReader& lines) {
-                        absl::Status status = lines.Feed(bytes);
-                        status.Update(lines.Finish());
-                        return status;
-                      });
+  return Read(name, [&](LineReader& lines) { return lines.Feed(bytes); });
 }
 
 void LogPlanner::Add(absl::string_view name, const LoggedFailure& failure,
@@ -64,10 +65,9 @@ void LogPlanner::Add(absl::string_view name, const LoggedFailure& failure,
                         ": ", words.substr(0, kLongestQuote),
                         words.size() > kLongestQuote ? "..." : "");
   };
-  const auto known =
-      std::find_if(failures_.begin(), failures_.end(), [&](const Entry& entry) {
-        return IsSameFailure(entry.failure, failure);
-      });
+  const auto known = std::ranges::find_if(failures_, [&](const Entry& entry) {
+    return IsSameFailure(entry.failure, failure);
+  });
   if (known != failures_.end()) {
     ++known->repeats;
     if (failure.Detail() > known->failure.Detail()) {
@@ -82,16 +82,14 @@ void LogPlanner::Add(absl::string_view name, const LoggedFailure& failure,
 }
 
 Plan LogPlanner::MakePlan() const {
-  RuleWriter writer;
-  for (const Entry& entry : failures_) {
-    writer.Add(entry.failure,
-               entry.repeats == 0
-                   ? entry.source
-                   : absl::StrCat(entry.source, "\n(and ", entry.repeats,
-                                  " more like it)"));
-  }
   Plan plan;
-  plan.rules = std::move(writer).Finish();
+  for (const Entry& entry : failures_) {
+    std::string source = entry.source;
+    if (entry.repeats > 0) {
+      absl::StrAppend(&source, "\n(and ", entry.repeats, " more like it)");
+    }
+    AddRuleFor(entry.failure, std::move(source), plan.rules);
+  }
   if (LacksCause(plan)) {
     plan.comment =
         absl::StrCat("Nothing is injected, because ", kCauseIsMissing, ".");
@@ -109,9 +107,7 @@ Plan LogPlanner::MakePlan() const {
 }
 
 bool LogPlanner::LacksCause(const Plan& plan) {
-  return !plan.rules.empty() &&
-         std::all_of(plan.rules.begin(), plan.rules.end(),
-                     [](const Rule& rule) { return rule.expect; });
+  return !plan.rules.empty() && std::ranges::all_of(plan.rules, &Rule::expect);
 }
 
 }  // namespace faultline::faults

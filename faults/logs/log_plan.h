@@ -8,8 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "faults/logs/line_reader.h"
 #include "faults/logs/logged_failure.h"
 #include "faults/plan/plan.h"
 
@@ -45,6 +47,9 @@ class LogPlanner {
     uint64_t repeats = 0;
   };
 
+  // `feed` gives the reader all of one log.
+  absl::Status Read(absl::string_view name,
+                    absl::FunctionRef<absl::Status(LineReader&)> feed);
   void Add(absl::string_view name, const LoggedFailure& failure, uint64_t line,
            absl::string_view words);
 

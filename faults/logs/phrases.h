@@ -2,12 +2,12 @@
 #ifndef FAULTLINE_FAULTS_LOGS_PHRASES_H_
 #define FAULTLINE_FAULTS_LOGS_PHRASES_H_
 
-#include <cstdint>
-#include <optional>
+#include <infiniband/verbs.h>
 
-#include "absl/strings/string_view.h"
-#include "absl/types/span.h"
+#include <cerrno>
+
 #include "faults/logs/log_pattern.h"
+#include "faults/plan/plan.h"
 #include "transport/verbs/verb.h"
 
 namespace faultline::faults {
@@ -20,24 +20,125 @@ struct Phrase {
 struct CallPhrase {
   LogPattern pattern;
   Verb verb;
-  int to = -1;  // The QP's next state, if the phrase implies one.
+  int to = kAny;  // The QP's next state, if the phrase implies one.
 };
 
-absl::Span<const Phrase> StatusPhrases();  // As ibv_wc_status_str prints them.
-absl::Span<const Phrase> EventPhrases();   // As ibv_event_type_str does.
-absl::Span<const Phrase> OpcodePhrases();  // Values are ibv_wc_opcode.
-absl::Span<const CallPhrase> ProsePhrases();  // "destroy completion queue"
-absl::Span<const CallPhrase> FirmwareCommands();
-absl::Span<const Phrase> FirmwareStatuses();  // Values are errnos.
+// As ibv_wc_status_str prints them.
+inline constinit const Phrase kStatusPhrases[] = {
+    {"local length error", IBV_WC_LOC_LEN_ERR},
+    {"local qp operation error", IBV_WC_LOC_QP_OP_ERR},
+    {"local ee context operation error", IBV_WC_LOC_EEC_OP_ERR},
+    {"local protection error", IBV_WC_LOC_PROT_ERR},
+    {"work request flushed( error|)", IBV_WC_WR_FLUSH_ERR},
+    {"wr flushed", IBV_WC_WR_FLUSH_ERR},
+    {"memory (management operation|window bind) error", IBV_WC_MW_BIND_ERR},
+    {"bad response error", IBV_WC_BAD_RESP_ERR},
+    {"local access error", IBV_WC_LOC_ACCESS_ERR},
+    {"remote invalid request error", IBV_WC_REM_INV_REQ_ERR},
+    {"remote access error", IBV_WC_REM_ACCESS_ERR},
+    {"remote operation error", IBV_WC_REM_OP_ERR},
+    {"transport retry count(er|) exceeded", IBV_WC_RETRY_EXC_ERR},
+    {"rnr retry count(er|) exceeded", IBV_WC_RNR_RETRY_EXC_ERR},
+    {"local rdd violation error", IBV_WC_LOC_RDD_VIOL_ERR},
+    {"remote invalid rd request", IBV_WC_REM_INV_RD_REQ_ERR},
+    {"aborted error", IBV_WC_REM_ABORT_ERR},
+    {"invalid ee context number", IBV_WC_INV_EECN_ERR},
+    {"invalid ee context state", IBV_WC_INV_EEC_STATE_ERR},
+    {"fatal error", IBV_WC_FATAL_ERR},
+    {"response timeout error", IBV_WC_RESP_TIMEOUT_ERR},
+    {"general error", IBV_WC_GENERAL_ERR},
+};
 
-// The ibv_wc_status for a syndrome in an mlx5 completion.
-std::optional<int> StatusOfSyndrome(uint64_t syndrome);
+// As ibv_event_type_str prints them.
+inline constinit const Phrase kEventPhrases[] = {
+    {"cq error", IBV_EVENT_CQ_ERR},
+    {"local work queue catastrophic error", IBV_EVENT_QP_FATAL},
+    {"invalid request local work queue error", IBV_EVENT_QP_REQ_ERR},
+    {"local access violation work queue error", IBV_EVENT_QP_ACCESS_ERR},
+    {"local catastrophic error", IBV_EVENT_DEVICE_FATAL},
+    {"port active", IBV_EVENT_PORT_ACTIVE},
+    {"port error", IBV_EVENT_PORT_ERR},
+    {"srq catastrophic error", IBV_EVENT_SRQ_ERR},
+    {"last wqe reached", IBV_EVENT_QP_LAST_WQE_REACHED},
+    {"gid table change", IBV_EVENT_GID_CHANGE},
+};
 
-// Whether mlx5 NICs have been seen to report the two together.
-bool IsUsualVendorError(int status, uint64_t vendor_err);
+inline constinit const Phrase kOpcodePhrases[] = {
+    {"send(_imm|_inval|)", IBV_WC_SEND},
+    {"rdma_write(_imm|)", IBV_WC_RDMA_WRITE},
+    {"rdma_read", IBV_WC_RDMA_READ},
+    {"cswap", IBV_WC_COMP_SWAP},
+    {"fetch_add", IBV_WC_FETCH_ADD},
+};
 
-// The errno of the first strerror text in `text`.
-std::optional<int> FindErrnoText(absl::string_view text);
+// clang-format off
+inline constinit const CallPhrase kProsePhrases[] = {
+    {"get (the|) (ib|rdma) device(s|) list", Verb::kGetDeviceList},
+    {"open (the|) (ib|rdma) device", Verb::kOpenDevice},
+    {"open device mlx", Verb::kOpenDevice},
+    {"close (ib|rdma|) device context", Verb::kCloseDevice},
+    {"release context", Verb::kCloseDevice},
+    {"query (ib|rdma|) port", Verb::kQueryPort},
+    {"query gid", Verb::kQueryGid},
+    {"alloc(ate|ating|) (a|) (new|) (pd|protection domain)", Verb::kAllocPd},
+    {"de(allocate|allocating|alloc|stroy) (pd|protection domain)", Verb::kDeallocPd},
+    {"regist(er|ering) (a|) (mr|memory region|memory)", Verb::kRegMr},
+    {"allocate mr", Verb::kRegMr},
+    {"(de|un)regist(er|ering) (mr|memory region|memory)", Verb::kDeregMr},
+    {"creat(e|ing) (a|) comp(letion|) channel", Verb::kCreateCompChannel},
+    {"destroy(ing|) comp(letion|) channel", Verb::kDestroyCompChannel},
+    {"creat(e|ing) (a|) (receiver|send|recv|) (cq|completion queue)", Verb::kCreateCq},
+    {"resiz(e|ing) (the|) (cq|completion queue)", Verb::kResizeCq},
+    {"destroy(ing|) (send|recv|) (cq|completion queue)", Verb::kDestroyCq},
+    {"request cq notification", Verb::kReqNotifyCq},
+    {"notify events to cq", Verb::kReqNotifyCq},
+    {"get cq( |_)event", Verb::kGetCqEvent},
+    {"poll (cq|completion queue)", Verb::kPollCq},
+    {"creat(e|ing) (an|a|) (srq|shared receive queue)", Verb::kCreateSrq},
+    {"destroy(ing|) (srq|shared receive queue)", Verb::kDestroySrq},
+    {"creat(e|ing) (a|) (rc|uc|ud|rdma new|rdma old|) (qp|queue pair)", Verb::kCreateQp},
+    {"modif(y|ying|ing) (the|) (rc|uc|ud|) (qp|queue pair)", Verb::kModifyQp},
+    {"destroy(ing|) (the|) (qp|queue pair)", Verb::kDestroyQp},
+    {"creat(e|ing) (an|) (ah|address handler|address handle)", Verb::kCreateAh},
+    {"destroy(ing|) (ah|address handle)", Verb::kDestroyAh},
+    {"post (recv|receive) srq", Verb::kPostSrqRecv},
+    {"post(ing|) (a|) (recv|receive)", Verb::kPostRecv},
+    {"post(ing|) (a|) send", Verb::kPostSend},
+};
+// clang-format on
+
+inline constinit const CallPhrase kFirmwareCommands[] = {
+    {"create_(qp|dct)", Verb::kCreateQp},
+    {"destroy_(qp|dct)", Verb::kDestroyQp},
+    {"(rst|init)2init_qp", Verb::kModifyQp, IBV_QPS_INIT},
+    {"init2rtr_qp", Verb::kModifyQp, IBV_QPS_RTR},
+    {"(rtr|rts|sqerr)2rts_qp", Verb::kModifyQp, IBV_QPS_RTS},
+    {"2err_qp", Verb::kModifyQp, IBV_QPS_ERR},
+    {"2rst_qp", Verb::kModifyQp, IBV_QPS_RESET},
+    {"query_qp", Verb::kQueryQp},
+    {"create_cq", Verb::kCreateCq},
+    {"modify_cq", Verb::kResizeCq},
+    {"destroy_cq", Verb::kDestroyCq},
+    {"create_mkey", Verb::kRegMr},
+    {"destroy_mkey", Verb::kDeregMr},
+    {"alloc_pd", Verb::kAllocPd},
+    {"dealloc_pd", Verb::kDeallocPd},
+    {"create_(srq|rmp)", Verb::kCreateSrq},
+    {"destroy_(srq|rmp)", Verb::kDestroySrq},
+    {"alloc_uar", Verb::kOpenDevice},
+    {"attach_to_mcg", Verb::kAttachMcast},
+};
+
+// The errno that the driver turns each into.
+inline constinit const Phrase kFirmwareStatuses[] = {
+    {"internal error", EIO},
+    {"bad (system state|input length|output length)", EIO},
+    {"bad (operation|parameter|resource state|resource|index|qp state)",
+     EINVAL},
+    {"resource busy", EBUSY},
+    {"limits exceeded", ENOMEM},
+    {"no resources", EAGAIN},
+};
 
 }  // namespace faultline::faults
 

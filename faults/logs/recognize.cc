@@ -3,13 +3,21 @@
 #include <infiniband/verbs.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <map>
 #include <optional>
+#include <string>
+#include <system_error>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/types/span.h"
 #include "faults/logs/formats.h"
 #include "faults/logs/log_pattern.h"
 #include "faults/logs/phrases.h"
+#include "re2/re2.h"
+#include "transport/verbs/names.h"
 
 namespace faultline::faults {
 namespace {
@@ -24,6 +32,37 @@ std::optional<TextRange> FindAny(absl::Span<const LogPattern> patterns,
     if (const auto found = pattern.Find(text, failure)) return found;
   }
   return std::nullopt;
+}
+
+std::map<std::string, int> ErrnosByText() {
+  // musl's wording, where it differs for the errnos that verbs give.
+  std::map<std::string, int> errnos = {{"out of memory", ENOMEM},
+                                       {"resource busy", EBUSY},
+                                       {"i/o error", EIO},
+                                       {"operation timed out", ETIMEDOUT}};
+  for (const NameTable::Entry& entry : kErrnoNames.entries()) {
+    errnos.emplace(
+        absl::AsciiStrToLower(std::generic_category().message(entry.value)),
+        entry.value);
+  }
+  return errnos;
+}
+
+// The errno of the first strerror text in `text`.
+std::optional<int> FindErrnoText(absl::string_view text) {
+  static const auto* const errnos = new std::map(ErrnosByText());
+  static const RE2* const any = [] {
+    // In reverse order, a text is tried before a shorter one that it starts
+    // with.
+    std::vector<std::string> texts;
+    for (const auto& [known, error] : *errnos)
+      texts.insert(texts.begin(), RE2::QuoteMeta(known));
+    return new RE2("(" + absl::StrJoin(texts, "|") + ")", RE2::Latin1);
+  }();
+  std::string found;
+  if (!RE2::PartialMatch({text.data(), text.size()}, *any, &found))
+    return std::nullopt;
+  return errnos->at(found);
 }
 
 void FindNextState(absl::string_view text, LoggedFailure& failure) {
@@ -42,46 +81,34 @@ struct FormatMatch {
   LoggedFailure failure;
 };
 
-// The first match of each format, after `from`, is kept from call to call, so
-// that a line with many messages is still read in linear time.
-class FormatScanner {
- public:
-  explicit FormatScanner(absl::string_view text) : text_(text) {
-    for (const LogFormat& format : LogFormats()) {
-      if (auto match = Search(format, 0)) ahead_.push_back(*match);
+// The matches of all formats, in the order of the text and none overlapping.
+std::vector<FormatMatch> MatchFormats(absl::string_view text) {
+  // The next match of each format is kept until another overlaps it, so that a
+  // line with many messages is still read in linear time.
+  std::vector<FormatMatch> ahead;
+  const auto search = [&](const LogFormat& format, size_t from) {
+    LoggedFailure failure = format.given;
+    if (const auto found = format.pattern.Find(text.substr(from), failure)) {
+      ahead.push_back(
+          {&format, {from + found->begin, from + found->end}, failure});
     }
-  }
-
-  std::optional<FormatMatch> Next(size_t from) {
-    std::vector<FormatMatch> ahead;
-    for (const FormatMatch& match : ahead_) {
+  };
+  for (const LogFormat& format : LogFormats()) search(format, 0);
+  std::vector<FormatMatch> matches;
+  while (!ahead.empty()) {
+    matches.push_back(std::ranges::min(
+        ahead, {}, [](const FormatMatch& match) { return match.range.begin; }));
+    const size_t from = matches.back().range.end;
+    for (const FormatMatch& match : std::exchange(ahead, {})) {
       if (match.range.begin >= from) {
         ahead.push_back(match);
-      } else if (auto later = Search(*match.format, from)) {
-        ahead.push_back(*later);
+      } else {
+        search(*match.format, from);
       }
     }
-    ahead_ = std::move(ahead);
-    if (ahead_.empty()) return std::nullopt;
-    return *std::min_element(ahead_.begin(), ahead_.end(),
-                             [](const FormatMatch& a, const FormatMatch& b) {
-                               return a.range.begin < b.range.begin;
-                             });
   }
-
- private:
-  std::optional<FormatMatch> Search(const LogFormat& format,
-                                    size_t from) const {
-    LoggedFailure failure = format.given;
-    const auto found = format.pattern.Find(text_.substr(from), failure);
-    if (!found) return std::nullopt;
-    return FormatMatch{
-        &format, {from + found->begin, from + found->end}, failure};
-  }
-
-  absl::string_view text_;
-  std::vector<FormatMatch> ahead_;
-};
+  return matches;
+}
 
 // Whether `status` has a text too common to be believed out of context.
 bool HasVagueText(int status) {
@@ -102,7 +129,7 @@ std::optional<TextRange> FindStatus(absl::string_view text,
        name = kName.Find(text, failure, name->end)) {
     if (of_completion || !HasVagueText(failure.status)) return name;
   }
-  for (const Phrase& phrase : StatusPhrases()) {
+  for (const Phrase& phrase : kStatusPhrases) {
     if (HasVagueText(phrase.value) && !of_completion) continue;
     failure.status = phrase.value;
     if (const auto found = phrase.pattern.Find(text, failure)) return found;
@@ -164,13 +191,13 @@ bool FindErrno(absl::string_view text, LoggedFailure& failure) {
 
 std::vector<Recognized> RecognizeFormats(absl::string_view text) {
   std::vector<Recognized> all;
-  FormatScanner scanner(text);
-  for (std::optional<FormatMatch> next = scanner.Next(0); next;) {
-    FormatMatch match = *next;
+  std::vector<FormatMatch> matches = MatchFormats(text);
+  for (size_t i = 0; i < matches.size(); ++i) {
+    FormatMatch& match = matches[i];
     const auto [begin, end] = match.range;
-    next = scanner.Next(end);
-    const size_t limit =
-        std::min(next ? next->range.begin : text.size(), end + kLongestMessage);
+    const size_t limit = std::min(
+        i + 1 < matches.size() ? matches[i + 1].range.begin : text.size(),
+        end + kLongestMessage);
     const absl::string_view message = text.substr(begin, limit - begin);
     bool lacks_details = false;
     for (const LogPattern& detail : match.format->details) {

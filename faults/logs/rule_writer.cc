@@ -7,6 +7,7 @@
 #include <cassert>
 #include <cerrno>
 #include <initializer_list>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
@@ -70,61 +71,30 @@ void Expect(Rule& rule, absl::string_view reason) {
   Remark(rule, "not injected: ", reason);
 }
 
-}  // namespace
-
-void RuleWriter::Add(const LoggedFailure& failure, std::string source) {
-  assert(failure.call || failure.status != kAny || failure.event != kAny ||
-         failure.cm_event != kAny);
-  Rule rule;
-  rule.comment = std::move(source);
-  if (!failure.guess.empty()) Remark(rule, "guess: ", failure.guess);
-  const bool has_cause = std::any_of(rules_.begin(), rules_.end(),
-                                     [](const Rule& r) { return !r.expect; });
-  bool failed = false;
-  if (failure.call) {
-    failed = WriteCall(failure, rule);
-  } else if (failure.status != kAny) {
-    failed = WriteCompletion(failure, rule);
-  } else {
-    failed = failure.event != kAny ? WriteEvent(failure, rule)
-                                   : WriteCmEvent(failure, rule);
-  }
-  if (!failed) return;
-  rule.optional = !rule.expect && has_cause;
-  // Two failures can come to one rule once the guesses are made.
-  for (const Rule& earlier : rules_) {
-    if (earlier.expect == rule.expect && earlier.where == rule.where &&
-        earlier.select == rule.select && earlier.effect == rule.effect) {
-      return;
-    }
-  }
-  if (!rule.expect && rule.where.noun != Noun::kAt) Place(rule);
-  rules_.push_back(std::move(rule));
-}
-
-void RuleWriter::Place(Rule& rule) const {
+void Place(const std::vector<Rule>& rules, Rule& rule) {
   if (rule.schedule.kind != Schedule::Kind::kAlways) return;
   // Of two rules that are due at once only the first would fire.
-  const auto rivals =
-      std::count_if(rules_.begin(), rules_.end(), [&](const Rule& earlier) {
-        const Selectors& a = earlier.select;
-        const Selectors& b = rule.select;
-        return !earlier.expect && earlier.where == rule.where &&
-               (a.to == b.to || a.to == kAny || b.to == kAny) &&
-               (a.queue == b.queue || a.queue == kAny || b.queue == kAny) &&
-               a.type == b.type;
-      });
+  const auto rivals = std::ranges::count_if(rules, [&](const Rule& earlier) {
+    const Selectors& a = earlier.select;
+    const Selectors& b = rule.select;
+    return !earlier.expect && earlier.where == rule.where &&
+           (a.to == b.to || a.to == kAny || b.to == kAny) &&
+           (a.queue == b.queue || a.queue == kAny || b.queue == kAny) &&
+           a.type == b.type;
+  });
   rule.schedule = Schedule::Nth(rivals + 1);
   Remark(rule, "guess: nth=", rivals + 1, "; the log does not say which one");
 }
 
-bool RuleWriter::Injects(Action action) const {
-  return std::any_of(rules_.begin(), rules_.end(), [&](const Rule& rule) {
+bool Injects(const std::vector<Rule>& rules, Action action) {
+  return std::ranges::any_of(rules, [&](const Rule& rule) {
     return !rule.expect && rule.effect.action == action;
   });
 }
 
-bool RuleWriter::WriteCall(const LoggedFailure& failure, Rule& rule) const {
+// This and the next three return false if nothing went wrong after all.
+bool WriteCall(const LoggedFailure& failure, const std::vector<Rule>& rules,
+               Rule& rule) {
   const Where call = *failure.call;
   if (!CanFail(call) ||
       (failure.error == EAGAIN &&
@@ -149,14 +119,14 @@ bool RuleWriter::WriteCall(const LoggedFailure& failure, Rule& rule) const {
                      Verb::kDestroyCompChannel, Verb::kCloseDevice})) {
     Expect(rule,
            "it follows when something that uses the object is left alive");
-  } else if (error == EIO && Injects(Action::kDeviceFatal)) {
+  } else if (error == EIO && Injects(rules, Action::kDeviceFatal)) {
     Expect(rule, "it follows from the device's death");
   }
   return true;
 }
 
-bool RuleWriter::WriteCompletion(const LoggedFailure& failure,
-                                 Rule& rule) const {
+bool WriteCompletion(const LoggedFailure& failure,
+                     const std::vector<Rule>& rules, Rule& rule) {
   rule.where = Noun::kCompletion;
   rule.effect.action = Action::kStatus;
   rule.effect.status = failure.status;
@@ -164,8 +134,8 @@ bool RuleWriter::WriteCompletion(const LoggedFailure& failure,
     Expect(rule, "requests are flushed once their QP has failed");
     return true;
   }
-  if (failure.status == IBV_WC_RETRY_EXC_ERR && Injects(Action::kPortDown) &&
-      !Injects(Action::kPortUp)) {
+  if (failure.status == IBV_WC_RETRY_EXC_ERR &&
+      Injects(rules, Action::kPortDown) && !Injects(rules, Action::kPortUp)) {
     Expect(rule, "it follows from the port going down");
     return true;
   }
@@ -183,9 +153,10 @@ bool RuleWriter::WriteCompletion(const LoggedFailure& failure,
   return true;
 }
 
-bool RuleWriter::WriteEvent(const LoggedFailure& failure, Rule& rule) {
+bool WriteEvent(const LoggedFailure& failure, std::vector<Rule>& rules,
+                Rule& rule) {
   Action action = ActionThatRaises(failure.event).value_or(Action::kPass);
-  if (action == Action::kPortUp && !Injects(Action::kPortDown)) {
+  if (action == Action::kPortUp && !Injects(rules, Action::kPortDown)) {
     action = Action::kPass;
   }
   if (action == Action::kPass) {
@@ -197,13 +168,13 @@ bool RuleWriter::WriteEvent(const LoggedFailure& failure, Rule& rule) {
                  IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_SRQ_ERR,
                  IBV_EVENT_QP_LAST_WQE_REACHED});
   }
-  if (!Injects(Action::kPass)) {
+  if (!Injects(rules, Action::kPass)) {
     Rule moment = {.name = kTrafficMoment, .where = Verb::kPostSend};
     moment.comment = "guess: the log does not say when; this marks a moment";
     moment.optional = true;
-    Place(moment);
+    Place(rules, moment);
     moment.comment.resize(moment.comment.find('\n'));
-    rules_.push_back(std::move(moment));
+    rules.push_back(std::move(moment));
   }
   rule.where = Noun::kAt;
   rule.at.name = kTrafficMoment;
@@ -214,7 +185,7 @@ bool RuleWriter::WriteEvent(const LoggedFailure& failure, Rule& rule) {
   return true;
 }
 
-bool RuleWriter::WriteCmEvent(const LoggedFailure& failure, Rule& rule) {
+bool WriteCmEvent(const LoggedFailure& failure, Rule& rule) {
   // Each failure, and the event that comes in its place when all is well.
   static constexpr auto kInsteadOf =
       std::to_array<std::pair<absl::string_view, absl::string_view>>(
@@ -232,6 +203,39 @@ bool RuleWriter::WriteCmEvent(const LoggedFailure& failure, Rule& rule) {
     return true;
   }
   return false;
+}
+
+}  // namespace
+
+void AddRuleFor(const LoggedFailure& failure, std::string source,
+                std::vector<Rule>& rules) {
+  assert(failure.call || failure.status != kAny || failure.event != kAny ||
+         failure.cm_event != kAny);
+  Rule rule;
+  rule.comment = std::move(source);
+  if (!failure.guess.empty()) Remark(rule, "guess: ", failure.guess);
+  const bool has_cause = !std::ranges::all_of(rules, &Rule::expect);
+  bool failed = false;
+  if (failure.call) {
+    failed = WriteCall(failure, rules, rule);
+  } else if (failure.status != kAny) {
+    failed = WriteCompletion(failure, rules, rule);
+  } else if (failure.event != kAny) {
+    failed = WriteEvent(failure, rules, rule);
+  } else {
+    failed = WriteCmEvent(failure, rule);
+  }
+  if (!failed) return;
+  rule.optional = !rule.expect && has_cause;
+  // Two failures can come to one rule once the guesses are made.
+  for (const Rule& earlier : rules) {
+    if (earlier.expect == rule.expect && earlier.where == rule.where &&
+        earlier.select == rule.select && earlier.effect == rule.effect) {
+      return;
+    }
+  }
+  if (!rule.expect && rule.where.noun != Noun::kAt) Place(rules, rule);
+  rules.push_back(std::move(rule));
 }
 
 }  // namespace faultline::faults

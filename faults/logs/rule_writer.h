@@ -5,7 +5,6 @@
 #define FAULTLINE_FAULTS_LOGS_RULE_WRITER_H_
 
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "faults/logs/logged_failure.h"
@@ -13,25 +12,10 @@
 
 namespace faultline::faults {
 
-class RuleWriter {
- public:
-  // In the order of the log. `source` starts the rule's comment.
-  void Add(const LoggedFailure& failure, std::string source);
-
-  std::vector<Rule> Finish() && { return std::move(rules_); }
-
- private:
-  // Each returns false if nothing went wrong after all.
-  bool WriteCall(const LoggedFailure& failure, Rule& rule) const;
-  bool WriteCompletion(const LoggedFailure& failure, Rule& rule) const;
-  bool WriteEvent(const LoggedFailure& failure, Rule& rule);
-  static bool WriteCmEvent(const LoggedFailure& failure, Rule& rule);
-
-  void Place(Rule& rule) const;
-  bool Injects(Action action) const;
-
-  std::vector<Rule> rules_;
-};
+// Adds the rule for `failure`, if it needs one, to those of the failures before
+// it in the log. `source` starts the rule's comment.
+void AddRuleFor(const LoggedFailure& failure, std::string source,
+                std::vector<Rule>& rules);
 
 }  // namespace faultline::faults
 
