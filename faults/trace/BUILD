@@ -65,8 +65,6 @@ cc_library(
 cc_library(
     name = "to_plan",
     srcs = [
-        "call_positions.cc",
-        "call_positions.h",
         "to_plan.cc",
     ],
     hdrs = ["to_plan.h"],

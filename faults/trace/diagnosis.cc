@@ -49,17 +49,15 @@ class StepFinder {
     } else if (line.kind == "fault") {
       AddFault(line);
     } else if (line.kind == "finding") {
-      const std::string text = absl::StrCat("finding: ", line.Text("finding"),
-                                            ": ", line.Text("message"));
       Keep({.line = &line,
             .object = recording_.ObjectIn(line, "object"),
-            .text = text},
-           text);
+            .text = absl::StrCat("finding: ", line.Text("finding"), ": ",
+                                 line.Text("message"))});
     } else if (line.kind == "cm_call" && line.Has("errno") &&
                line.Text("errno") != "EAGAIN") {
-      const std::string text =
-          absl::StrCat(line.Text("function"), " got ", line.Text("errno"));
-      Keep({.line = &line, .text = text}, text);
+      Keep({.line = &line,
+            .text = absl::StrCat(line.Text("function"), " got ",
+                                 line.Text("errno"))});
     } else if (line.kind == "qp_state" && line.Has("reason")) {
       AddStateChange(line);
     }
@@ -67,8 +65,9 @@ class StepFinder {
   }
 
  private:
-  // Adds `step`, or counts it as a repeat of an earlier one that is `alike`.
-  void Keep(Step step, absl::string_view alike) {
+  // Adds `step`, or counts it as a repeat of an earlier one that is `alike`:
+  // by default, one with the same text.
+  void Keep(Step step, std::optional<absl::string_view> alike = std::nullopt) {
     step.process = recording_.ProcessOf(*step.line);
     // The simulator's own trace names every cause in a "fault" line.
     if (recording_.simulation() != nullptr && step.kind == kCause) {
@@ -77,7 +76,7 @@ class StepFinder {
     const std::string key =
         absl::StrCat(step.line->host, "\n", step.line->Number("process"), "\n",
                      step.object == nullptr ? "" : step.object->name, "\n",
-                     static_cast<int>(step.kind), alike);
+                     static_cast<int>(step.kind), alike.value_or(step.text));
     const auto [it, is_new] = known_.emplace(key, diagnosis_.steps.size());
     if (is_new) return diagnosis_.steps.push_back(std::move(step));
     Step& first = diagnosis_.steps[it->second];
@@ -97,8 +96,7 @@ class StepFinder {
     } else if (call.succeeded() && verdict.kind == kCause) {
       text = absl::StrCat(OutcomeText(call), ", yet the QP stayed in RTS");
     } else {
-      const std::string reason = Reason(call, verdict);
-      text = Because(OutcomeText(call), reason);
+      text = Because(OutcomeText(call), Reason(call, verdict));
     }
     Keep({.kind = verdict.kind,
           .line = &call.last_line(),
@@ -152,7 +150,7 @@ class StepFinder {
                                : absl::StrCat("QP number ", line.Number("qpn"));
     if (status == IBV_WC_WR_FLUSH_ERR) {
       step.text = absl::StrCat("a request of ", qp, " was flushed");
-      return Keep(step, step.text);
+      return Keep(std::move(step));
     }
     std::string reason;
     if (step.object != nullptr) {
@@ -211,14 +209,12 @@ class StepFinder {
 
   void AddStateChange(const TraceLine& line) {
     const absl::string_view qp = line.Text("qp");
-    const std::string text =
-        Because(absl::StrCat(qp.substr(qp.rfind('/') + 1), " went from ",
-                             line.Text("from"), " to ", line.Text("to")),
-                line.Text("reason"));
+    const std::string change =
+        absl::StrCat(qp.substr(qp.rfind('/') + 1), " went from ",
+                     line.Text("from"), " to ", line.Text("to"));
     Keep({.line = &line,
           .object = recording_.ObjectIn(line, "qp"),
-          .text = text},
-         text);
+          .text = Because(change, line.Text("reason"))});
   }
 
   const Recording& recording_;

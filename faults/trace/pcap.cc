@@ -146,13 +146,11 @@ class Capture {
     const uint32_t opcode = Field(line, "opcode") & 0xff;
     const uint32_t bytes = Field(line, "bytes");
     const uint32_t mtu = Field(line, "mtu");
-    const auto* split = std::find_if(
-        std::begin(kOpcodeForms), std::end(kOpcodeForms),
-        [&](const OpcodeForms& each) { return each.only == (opcode & 0x1f); });
+    const auto* split =
+        std::ranges::find(kOpcodeForms, opcode & 0x1f, &OpcodeForms::only);
     const bool is_long =
         mtu != 0 && bytes > mtu && split != std::end(kOpcodeForms);
     const uint32_t count = is_long ? (bytes - 1) / mtu + 1 : 1;
-    packets_ += count;
     const uint64_t payload =
         std::min<uint64_t>(bytes, uint64_t{count} * kMaxPayload);
     if (out_.size() + payload + uint64_t{count} * kMaxOverhead >
@@ -175,7 +173,6 @@ class Capture {
     return true;
   }
 
-  size_t packets() const { return packets_; }
   std::string& bytes() { return out_; }
 
  private:
@@ -229,7 +226,6 @@ class Capture {
   }
 
   std::string out_;
-  size_t packets_ = 0;
   std::map<absl::string_view, size_t> hosts_;
   in6_addr from_ = {};
   in6_addr to_ = {};
@@ -238,6 +234,12 @@ class Capture {
 }  // namespace
 
 absl::StatusOr<std::string> PacketCapture(const Trace& trace) {
+  if (std::ranges::count(trace.lines, "packet", &TraceLine::kind) == 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(trace.source,
+                     " has no packets: only the trace of a simulated run that "
+                     "sent something has"));
+  }
   Capture capture;
   for (const TraceLine& line : trace.lines) {
     if (line.kind == "packet" && !capture.Add(line)) {
@@ -245,12 +247,6 @@ absl::StatusOr<std::string> PacketCapture(const Trace& trace) {
           trace.source, ":", line.number, ": a capture may be at most ",
           kMaxCaptureBytes >> 20, " MiB; the lines before this one fit"));
     }
-  }
-  if (capture.packets() == 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(trace.source,
-                     " has no packets: only the trace of a simulated run that "
-                     "sent something has"));
   }
   return std::move(capture.bytes());
 }

@@ -163,8 +163,7 @@ class Recording::Builder {
     for (const absl::string_view key : kObjectKeys) {
       const RecordedObject* parent = out_.ObjectIn(*call.begin, key);
       if (parent == nullptr || parent->id.kind >= id->kind ||
-          std::count(object.parents.begin(), object.parents.end(), parent) >
-              0) {
+          std::ranges::count(object.parents, parent) > 0) {
         continue;
       }
       object.parents.push_back(parent);

@@ -45,8 +45,7 @@ std::vector<std::string> Survivors(const Recording& recording) {
       return !each->destroys.empty();
     };
     if (!was_given_up(&object) &&
-        std::none_of(object.parents.begin(), object.parents.end(),
-                     was_given_up)) {
+        std::ranges::none_of(object.parents, was_given_up)) {
       continue;
     }
     lines.push_back(
@@ -77,11 +76,8 @@ std::vector<std::string> Summary(const Recording& recording) {
     end_ns = std::max(end_ns, line.time_ns);
     if (line.kind == "completion") ++completions;
   }
-  const auto alive =
-      std::count_if(recording.objects().begin(), recording.objects().end(),
-                    [](const RecordedObject& object) {
-                      return object.destroyed_by == nullptr;
-                    });
+  const auto alive = std::ranges::count(recording.objects(), nullptr,
+                                        &RecordedObject::destroyed_by);
   std::vector<std::string> lines = {
       absl::StrCat(trace.source, ": ",
                    CountOf(recording.processes().size(), "process", "es"), ", ",

@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -16,16 +17,82 @@
 #include "faults/plan/actions.h"
 #include "faults/plan/format.h"
 #include "faults/plan/parse.h"
-#include "faults/trace/call_positions.h"
+#include "faults/trace/replay_device.h"
 #include "faults/trace/wording.h"
 #include "transport/verbs/names.h"
 
 namespace faultline::faults {
 namespace {
 
+using internal::HandleKind;
+
 constexpr size_t kMaxCommentBytes = 400;
 // A failure that took this long is injected with its delay.
 constexpr absl::Duration kNoticeableDelay = absl::Milliseconds(500);
+
+// The host and, where it has several, the process.
+Selectors SelectProcess(const RecordedProcess* process) {
+  Selectors select;
+  if (process == nullptr) return select;
+  select.host = PlanHostName(process->host);
+  if (process->shares_host) select.process = absl::StrCat(process->number);
+  return select;
+}
+
+// Adds qp=, cq= or mr=, if `object` is one of those.
+void SelectObject(const RecordedObject* object, Selectors& select) {
+  if (object == nullptr) return;
+  const auto number = static_cast<int>(object->id.number);
+  if (object->is(HandleKind::kQp)) select.qp = number;
+  if (object->is(HandleKind::kCq)) select.cq = number;
+  if (object->is(HandleKind::kMr)) select.mr = number;
+}
+
+// A rule with no effect that matches `call` and those like it. It names the
+// call's own object where it can, since that survives a change of timing.
+Rule RuleMatching(const RecordedCall& call) {
+  Rule rule{.where = call.family(), .select = SelectProcess(call.process)};
+  // These take their objects inside a struct, where a plan does not look.
+  if (call.verb == Verb::kAckAsyncEvent || call.family() == Verb::kCreateQp ||
+      call.verb == Verb::kReregMr) {
+    return rule;
+  }
+  SelectObject(call.subject, rule.select);
+  if (call.verb == Verb::kModifyQp && call.subject != nullptr) {
+    const int to = call.begin->Named("to", kQpStateNames).value_or(kAny);
+    if (!kQpStateNames.Find(to).empty()) rule.select.to = to;
+  }
+  return rule;
+}
+
+// Which match of its rule a call is.
+struct CallPosition {
+  uint64_t nth = 0;
+  bool is_last = true;
+};
+
+// By RecordedCall::index.
+std::vector<CallPosition> PositionsOfCalls(const Recording& recording) {
+  std::vector<CallPosition> at(recording.calls().size());
+  std::map<std::tuple<size_t, Verb, int, int, int, int>, size_t> previous;
+  for (const RecordedCall& call : recording.calls()) {
+    const Selectors select = RuleMatching(call).select;
+    const auto [it, is_first] =
+        previous.try_emplace({call.process->index, call.family(), select.qp,
+                              select.cq, select.mr, select.to},
+                             call.index);
+    CallPosition& position = at[call.index];
+    position.nth = is_first ? 1 : at[it->second].nth + 1;
+    if (!is_first) at[it->second].is_last = false;
+    it->second = call.index;
+    // The recorder's own count also covers the calls that it has dropped.
+    const int64_t recorded = call.begin->Number("nth");
+    if (select == SelectProcess(call.process) && recorded > 0) {
+      position.nth = static_cast<uint64_t>(recorded);
+    }
+  }
+  return at;
+}
 
 Effect EffectOf(const RecordedCall& call, bool is_ignored) {
   if (call.end == nullptr) return {.action = Action::kHang};
@@ -49,7 +116,7 @@ class PlanWriter {
   PlanWriter(const Recording& recording, const Diagnosis& diagnosis)
       : recording_(recording),
         replay_(diagnosis.replay),
-        positions_(recording),
+        positions_(PositionsOfCalls(recording)),
         plan_(replay_.device.plan) {}
 
   void AddFiredRules() {
@@ -138,12 +205,10 @@ class PlanWriter {
   bool DropRuleWithoutItsMoment() {
     const auto is_named = [this](const Moment& moment) {
       return moment.name.empty() ||
-             std::any_of(
-                 plan_.rules.begin(), plan_.rules.end(),
-                 [&](const Rule& rule) { return rule.name == moment.name; });
+             std::ranges::count(plan_.rules, moment.name, &Rule::name) > 0;
     };
-    const auto orphan = std::find_if(
-        plan_.rules.begin(), plan_.rules.end(), [&](const Rule& rule) {
+    const auto orphan =
+        std::ranges::find_if(plan_.rules, [&](const Rule& rule) {
           return !is_named(rule.at) || !is_named(rule.effect.until) ||
                  !is_named(rule.select.after.value_or(Moment()));
         });
@@ -159,12 +224,12 @@ class PlanWriter {
   void InjectCalls(const Step& step) {
     for (size_t first = 0, end = 1; first < step.calls.size(); first = end++) {
       const RecordedCall& call = *step.calls[first];
-      const uint64_t nth = positions_.Nth(call);
+      const uint64_t nth = positions_[call.index].nth;
       while (end < step.calls.size() &&
-             positions_.Nth(*step.calls[end]) == nth + (end - first)) {
+             positions_[step.calls[end]->index].nth == nth + (end - first)) {
         ++end;
       }
-      Rule rule = CallPositions::RuleFor(call);
+      Rule rule = RuleMatching(call);
       rule.schedule = Schedule::Range(nth, nth + (end - first) - 1);
       rule.effect = EffectOf(
           call, call.succeeded() &&
@@ -175,7 +240,7 @@ class PlanWriter {
       } else if (recording_.has_gaps() && internal::IsDataPath(call.verb)) {
         guess = "the position, since earlier posts were dropped";
       } else if (recording_.has_gaps() && end - first > 1 &&
-                 positions_.IsLastMatch(*step.calls[end - 1])) {
+                 positions_[step.calls[end - 1]->index].is_last) {
         rule.schedule = Schedule::From(nth);
         guess = "it never stops failing";
       }
@@ -191,7 +256,7 @@ class PlanWriter {
     } else if (call.error == 0 && call.has_unacked_events()) {
       ExpectFinding(step, "unacked-event");
     } else if (call.error != 0) {
-      Rule rule = CallPositions::RuleFor(call);
+      Rule rule = RuleMatching(call);
       rule.expect = true;
       rule.effect = Effect::Errno(call.error);
       Add(std::move(rule), *step.line, step.text);
@@ -268,9 +333,9 @@ class PlanWriter {
           call.index,
           Anchor{absl::StrCat("line", call.begin->number), step.line->time_ns});
       if (is_new) {
-        Rule mark = CallPositions::RuleFor(call);
+        Rule mark = RuleMatching(call);
         mark.name = anchor->second.name;
-        mark.schedule = Schedule::Nth(positions_.Nth(call));
+        mark.schedule = Schedule::Nth(positions_[call.index].nth);
         Add(std::move(mark), *call.begin,
             "marks the last call before an event");
       }
@@ -284,7 +349,7 @@ class PlanWriter {
 
   const Recording& recording_;
   const Replay& replay_;
-  const CallPositions positions_;
+  const std::vector<CallPosition> positions_;
   Plan plan_;
   std::set<std::string> written_;
   std::set<std::string> names_;
