@@ -5,11 +5,9 @@ package(default_visibility = ["//:tools_and_tests"])
 cc_library(
     name = "rank",
     srcs = [
-        "patterns.cc",
         "rank.cc",
     ],
     hdrs = [
-        "patterns.h",
         "rank.h",
     ],
     deps = [
