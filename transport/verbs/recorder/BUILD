@@ -41,7 +41,6 @@ cc_library(
 cc_library(
     name = "recording_verbs",
     srcs = [
-        "describe.cc",
         "recording_verbs.cc",
     ],
     hdrs = [

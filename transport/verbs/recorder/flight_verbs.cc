@@ -173,12 +173,11 @@ int64_t FlightVerbs::NextOperation() {
 
 void FlightVerbs::OnBegin(const Record& record) {
   history_.Add(record, ring_.end());
-  if (record.type != Record::Type::kCall) File(record);
+  // A completion or an event is finished as soon as it begins.
+  if (record.type != Record::Type::kCall) OnReturn(record);
 }
 
-void FlightVerbs::OnReturn(const Record& record) { File(record); }
-
-void FlightVerbs::File(const Record& record) {
+void FlightVerbs::OnReturn(const Record& record) {
   ObjectId owner = record.arguments.FirstObject();
   if (record.made.number != 0) owner = record.made;
   if (record.type == Record::Type::kCompletion) {

@@ -54,7 +54,6 @@ class FlightVerbs final : public RecordingVerbs {
   void Completed(const void* cq, const ibv_wc& wc);
   int CompletedMany(const void* cq, const ibv_wc* wc, int count);
 
-  void File(const Record& record);
   void PrintLocked(absl::string_view reason, TraceSink& sink) const;
   void PrintOperation(uint64_t number, int64_t time_ns, TraceSink& sink) const;
 

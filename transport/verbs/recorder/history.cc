@@ -31,10 +31,6 @@ RecordClass ClassOf(const Record& record) {
              : RecordClass::kRoutine;
 }
 
-Room RoomFor(RecordClass its_class) {
-  return its_class == RecordClass::kRoutine ? Room{0, 2} : Room{4, 12};
-}
-
 bool IsReset(const Record& record) {
   return record.verb == Verb::kModifyQp && record.error == 0 &&
          record.arguments.ValueOr("to", -1) == IBV_QPS_RESET;
@@ -55,7 +51,8 @@ void History::File(const Record& record, ObjectId owner) {
   life.push_back(entry);
 
   const RecordClass its_class = ClassOf(record);
-  const Room room = RoomFor(its_class);
+  const Room room =
+      its_class == RecordClass::kRoutine ? Room{0, 2} : Room{4, 12};
   size_t rivals = 0;
   auto victim = life.end();
   for (auto it = life.begin(); it != life.end(); ++it) {
