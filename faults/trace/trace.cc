@@ -18,6 +18,7 @@
 #include "text/decoder.h"
 #include "text/input_file.h"
 #include "transport/verbs/recorder/trace_writer.h"
+#include "transport/verbs/verb_status.h"
 
 namespace faultline::faults {
 namespace {
@@ -212,10 +213,7 @@ std::optional<int> TraceLine::Named(absl::string_view key,
 
 absl::StatusOr<Trace> ParseTrace(std::string bytes, absl::string_view source) {
   absl::StatusOr<std::string> decoded = TraceText(std::move(bytes));
-  if (!decoded.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(source, ": ", decoded.status().message()));
-  }
+  if (!decoded.ok()) return Annotate(decoded.status(), source);
   Trace trace{.source = std::string(source),
               .storage = std::make_unique<std::string>(*std::move(decoded))};
   std::string& text = *trace.storage;
@@ -234,8 +232,7 @@ absl::StatusOr<Trace> ParseTrace(std::string bytes, absl::string_view source) {
     status = absl::InvalidArgumentError("the trace is empty");
   }
   if (status.ok()) return trace;
-  return absl::InvalidArgumentError(
-      absl::StrCat(source, ":", std::max(number, 1), ": ", status.message()));
+  return Annotate(status, absl::StrCat(source, ":", std::max(number, 1)));
 }
 
 absl::StatusOr<Trace> LoadTrace(const std::string& path) {
@@ -249,9 +246,8 @@ absl::StatusOr<Trace> LoadTrace(const std::string& path) {
         return fits.ok();
       });
   status.Update(fits);
-  if (status.ok()) return ParseTrace(std::move(bytes), source);
-  return absl::InvalidArgumentError(
-      absl::StrCat(source, ": ", status.message()));
+  if (!status.ok()) return Annotate(status, source);
+  return ParseTrace(std::move(bytes), source);
 }
 
 }  // namespace faultline::faults
