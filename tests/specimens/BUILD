@@ -11,6 +11,7 @@ cc_test(
     # //faults take the search itself through the sanitizers.
     tags = ["no_asan"],
     deps = [
+        "//faults/plan",
         "//faults/report",
         "//faults/search",
         "//faults/testing:matrix",

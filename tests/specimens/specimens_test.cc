@@ -5,10 +5,13 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "faults/plan/format.h"
 #include "faults/report/report.h"
 #include "faults/search/catalog.h"
 #include "faults/search/search.h"
+#include "faults/search/stable_hash.h"
 #include "faults/testing/matrix_subject.h"
 #include "gtest/gtest.h"
 #include "tests/specimens/specimen.h"
@@ -27,8 +30,32 @@ std::vector<Specimen> AllSpecimens() {
   return all;
 }
 
+// Gives each cell's findings words of their own.
+class Reworded final : public faults::Subject {
+ public:
+  explicit Reworded(faults::Subject& subject) : subject_(subject) {}
+
+  absl::StatusOr<faults::RunResult> Run(
+      const faults::Plan& plan, const faults::RunOptions& options) override {
+    absl::StatusOr<faults::RunResult> result = subject_.Run(plan, options);
+    if (!result.ok()) return result;
+    std::string words =
+        absl::StrCat(faults::StableHash(faults::FormatPlan(plan)));
+    for (char& digit : words) digit += 'a' - '0';
+    for (sim::Finding& finding : result->findings) {
+      finding.message = finding.details = finding.object = words;
+      for (sim::TaskWait& wait : finding.waits) wait.objects = words;
+    }
+    return result;
+  }
+
+ private:
+  faults::Subject& subject_;
+};
+
 faults::SearchResult SearchIn(const Specimen& specimen, bool fixed,
-                              faults::SearchOptions options = {}) {
+                              faults::SearchOptions options = {},
+                              bool reword = false) {
   const faults::Matrix matrix = {
       .options = {.world = {.real_descriptors = false}},
       .scenario = [&](sim::World& world, faults::Cell& cell) {
@@ -40,7 +67,9 @@ faults::SearchResult SearchIn(const Specimen& specimen, bool fixed,
       }};
   options.workers.jobs = 1;
   auto subject = faults::MatrixSubject::Create(matrix);
-  auto result = faults::Search(subject.value(), options);
+  Reworded reworded(subject.value());
+  auto result = reword ? faults::Search(reworded, options)
+                       : faults::Search(*subject, options);
   EXPECT_EQ(result.status(), absl::OkStatus());
   return std::move(result).value_or(faults::SearchResult());
 }
@@ -107,6 +136,25 @@ TEST_P(SpecimenTest, DefaultSearchPassesTheTwin) {
   EXPECT_EQ(Describe(result), "");
   EXPECT_GT(result.total().failed_cleanly, 0);
   EXPECT_GT(result.total().recovered, 0);
+}
+
+TEST(Findings, RewordingThemChangesNoGroupAndNoShrunkPlan) {
+  const auto reports = [](const Specimen& specimen, bool reword) {
+    std::vector<std::string> lines;
+    for (const faults::Failure& failure :
+         SearchIn(specimen, false, {.depth = 1, .seeds = 20}, reword)
+             .failures) {
+      lines.push_back(absl::StrCat(
+          failure.cells, " cells: ", faults::PlanFlags(failure.plan)));
+    }
+    return lines;
+  };
+  for (const Specimen& specimen : AllSpecimens()) {
+    if (specimen.needs != Needs::kOneFault) continue;
+    const std::vector<std::string> plain = reports(specimen, false);
+    EXPECT_EQ(plain.size(), 1) << specimen.name;
+    EXPECT_EQ(reports(specimen, true), plain) << specimen.name;
+  }
 }
 
 // With no delay among the faults, only a seed can give the order.
