@@ -74,10 +74,12 @@ Verbs& Fabric::verbs(HostId host) {
   return *cluster_->hosts()[host].processes.front()->verbs;
 }
 
-Verbs& Fabric::AddProcess(HostId host, absl::string_view name, Memory& memory) {
+Verbs& Fabric::AddProcess(HostId host, absl::string_view name, Memory& memory,
+                          absl::string_view program) {
   nic::HostKernel& kernel = cluster_->hosts()[host];
   nic::Process& process = *kernel.processes.emplace_back(
       std::make_unique<nic::Process>(kernel, std::string(name), memory));
+  process.program = std::string(program);
   process.verbs = nic::NewVerbsTable(process);
   return *process.verbs;
 }

@@ -72,7 +72,8 @@ class Fabric final : public SystemInfo {
   Verbs& verbs(HostId host);
   // Another process on `host`. `memory` must last until EndProcess. The table
   // lasts as long as the fabric.
-  Verbs& AddProcess(HostId host, absl::string_view name, Memory& memory);
+  Verbs& AddProcess(HostId host, absl::string_view name, Memory& memory,
+                    absl::string_view program = "");
   // Reclaims its objects as the kernel would; its peers hear nothing. First
   // reports them as leaks, if asked. Its verbs then fail with EIO.
   void EndProcess(Verbs& process, bool report_leaks);

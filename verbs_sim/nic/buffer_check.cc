@@ -91,12 +91,14 @@ void CheckBufferUnchanged(const Qp& qp, SendRequest& request,
   }
   request.has_fingerprint = false;
   qp.Report(
-      FindingKind::kBufferInFlight,
-      absl::StrCat(
-          "the buffer of a ", kWrOpcodeNames.Name(request.opcode), " of ",
-          request.length, " bytes, posted ", qp.core.Describe(request.posted),
-          ", changed while it still had to be read by ", qp.Describe()),
-      PostStack(qp.core, &request.posted));
+      {.kind = FindingKind::kBufferInFlight,
+       .message = absl::StrCat(
+           "the buffer of a ", kWrOpcodeNames.Name(request.opcode), " of ",
+           request.length, " bytes, posted ", qp.core.Describe(request.posted),
+           ", changed while it still had to be read by ", qp.Describe()),
+       .details = PostStack(qp.core, &request.posted),
+       .check = "changed-buffer",
+       .operation = kWrOpcodeNames.Name(request.opcode)});
 }
 
 }  // namespace faultline::sim::nic

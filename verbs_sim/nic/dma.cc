@@ -13,8 +13,7 @@
 namespace faultline::sim::nic {
 namespace {
 
-void ReportFreed(const DmaRange& range, const char* access,
-                 const DmaCause& cause) {
+void ReportFreed(const DmaRange& range, bool wrote, const DmaCause& cause) {
   Mr& region = *range.region;
   if (region.process.memory->IsGone() || std::exchange(region.reported, true)) {
     return;
@@ -28,13 +27,14 @@ void ReportFreed(const DmaRange& range, const char* access,
     posted = &peer->sends.requests().front().posted;
   }
   region.Report(
-      FindingKind::kDmaAfterFree,
-      absl::StrCat(cause.qp.name, " ", access,
-                   " memory that was freed or unmapped, through ",
-                   region.Describe(), ", for a request ",
-                   posted == nullptr ? "of its peer" : "posted ",
-                   posted == nullptr ? "" : region.core.Describe(*posted)),
-      freed + PostStack(region.core, posted));
+      {.kind = FindingKind::kDmaAfterFree,
+       .message = absl::StrCat(
+           cause.qp.name, wrote ? " wrote to" : " read",
+           " memory that was freed or unmapped, through ", region.Describe(),
+           ", for a request ", posted == nullptr ? "of its peer" : "posted ",
+           posted == nullptr ? "" : region.core.Describe(*posted)),
+       .details = freed + PostStack(region.core, posted),
+       .check = wrote ? "dma-write" : "dma-read"});
 }
 
 // Every access starts here, with a range that a key has just granted.
@@ -96,7 +96,7 @@ void DmaRead(absl::Span<const DmaRange> from, void* to, const DmaCause& cause) {
   for (const DmaRange& range : from) {
     if (!TryDmaRead(range, next)) {
       std::memset(next, 0, range.length);
-      ReportFreed(range, "read", cause);
+      ReportFreed(range, /*wrote=*/false, cause);
     }
     next += range.length;
   }
@@ -107,7 +107,7 @@ void DmaWrite(absl::Span<const DmaRange> to, const void* from,
   if (cqe != nullptr) cqe->Clear();
   const char* next = static_cast<const char*>(from);
   for (const DmaRange& range : to) {
-    if (!TryWrite(range, next, cqe)) ReportFreed(range, "wrote to", cause);
+    if (!TryWrite(range, next, cqe)) ReportFreed(range, /*wrote=*/true, cause);
     next += range.length;
   }
 }

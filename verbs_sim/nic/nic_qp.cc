@@ -150,12 +150,14 @@ void NicQp::NoteAccepted(const Packet& packet) {
   }
   if (std::exchange(stale_reported_, true)) return;
   const bool request = packet.role == PacketRole::kRequest;
-  Report(FindingKind::kStalePacket,
-         absl::StrCat(Describe(), ", accepted ",
-                      request ? "a " : "the answer to a ",
-                      kWrOpcodeNames.Name(packet.operation), " with PSN ",
-                      packet.psn, " that ", packet.path.source->node->name,
-                      " sent to an earlier QP with the number ", number));
+  Report({.kind = FindingKind::kStalePacket,
+          .message = absl::StrCat(
+              Describe(), ", accepted ", request ? "a " : "the answer to a ",
+              kWrOpcodeNames.Name(packet.operation), " with PSN ", packet.psn,
+              " that ", packet.path.source->node->name,
+              " sent to an earlier QP with the number ", number),
+          .check = request ? "stale-request" : "stale-response",
+          .operation = kWrOpcodeNames.Name(packet.operation)});
 }
 
 void NicQp::StartFlush() {

@@ -59,19 +59,24 @@ void CqeData::Store(const Object& cq) {
              !memory->IsGone();
     next += piece.length;
   }
-  const auto report = [&](FindingKind kind, const char* place) {
-    cq.Report(kind,
-              absl::StrCat("a poll of ", cq.Describe(), ", has the CPU store ",
-                           length_, " bytes ", place, ": up to ", kMaxBytes,
-                           " arrive inside their completion "
-                           "(scatter_to_cqe)"));
+  const auto report = [&](FindingKind kind, const char* check,
+                          const char* place) {
+    cq.Report({.kind = kind,
+               .message = absl::StrCat("a poll of ", cq.Describe(),
+                                       ", has the CPU store ", length_,
+                                       " bytes ", place, ": up to ", kMaxBytes,
+                                       " arrive inside their completion "
+                                       "(scatter_to_cqe)"),
+               .check = check});
   };
   if (worst == Target::kDeviceMemory) {
-    report(FindingKind::kCrash, "in device memory");
+    report(FindingKind::kCrash, "cqe-to-device-memory", "in device memory");
   } else if (worst == Target::kAnIova) {
-    report(FindingKind::kCrash, "at an iova that is not their address");
+    report(FindingKind::kCrash, "cqe-to-iova",
+           "at an iova that is not their address");
   } else if (freed) {
-    report(FindingKind::kDmaAfterFree, "in freed or unmapped memory");
+    report(FindingKind::kDmaAfterFree, "cqe-to-freed-memory",
+           "in freed or unmapped memory");
   }
   Clear();
 }
@@ -170,11 +175,12 @@ void Cq::Overrun(Qp* qp) {
   if (qp != nullptr) --qp->completions_queued;
   if (broken || ignores_overrun) return;
   if (!std::exchange(overrun_reported_, true)) {
-    Report(FindingKind::kCqOverrun,
-           absl::StrCat(Describe(), ", holds ", capacity,
-                        " completions, and got another",
-                        qp == nullptr ? "" : " from ",
-                        qp == nullptr ? "" : qp->name));
+    Report({.kind = FindingKind::kCqOverrun,
+            .message = absl::StrCat(Describe(), ", holds ", capacity,
+                                    " completions, and got another",
+                                    qp == nullptr ? "" : " from ",
+                                    qp == nullptr ? "" : qp->name),
+            .check = "overrun"});
   }
   context->Raise(IBV_EVENT_CQ_ERR, *this);
   if (profile().cq_overrun == Profile::CqOverrun::kFatal) {

@@ -43,10 +43,11 @@ void ReportLeaks(const Process& process) {
   for (auto at = process.objects.rbegin(); at != process.objects.rend(); ++at) {
     const Object& object = **at;
     if (exempt.contains(&object)) continue;
-    object.Report(
-        FindingKind::kLeak,
-        absl::StrCat(object.Describe(), ", was never destroyed",
-                     object.alive() ? "" : " before its context was closed"));
+    object.Report({.kind = FindingKind::kLeak,
+                   .message = absl::StrCat(
+                       object.Describe(), ", was never destroyed",
+                       object.alive() ? "" : " before its context was closed"),
+                   .check = "leak"});
   }
 }
 

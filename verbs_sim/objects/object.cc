@@ -69,16 +69,16 @@ std::string Object::Describe() const {
                       ", made ", core.Describe(made));
 }
 
-void Object::Report(FindingKind finding, std::string message,
-                    std::string details) const {
+void Object::Report(Finding finding) const {
+  assert(!finding.check.empty());
   if (const std::string stack = core.StackOf(made); !stack.empty()) {
-    absl::StrAppend(&details, "  ", name, " was made at:\n", stack);
+    absl::StrAppend(&finding.details, "  ", name, " was made at:\n", stack);
   }
-  core.Report({.kind = finding,
-               .host = process.node.name,
-               .object = name,
-               .message = std::move(message),
-               .details = std::move(details)});
+  finding.host = process.node.name;
+  finding.object = name;
+  finding.object_kind = std::string(KindName(kind));
+  finding.location = process.program;
+  core.Report(std::move(finding));
 }
 
 }  // namespace faultline::sim::nic

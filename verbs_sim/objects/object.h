@@ -65,8 +65,8 @@ struct Object : std::enable_shared_from_this<Object> {
   ObjectInfo Info() const;
   // "client/qp2, made by client/main at 12us".
   std::string Describe() const;
-  void Report(FindingKind finding, std::string message,
-              std::string details = "") const;
+  // Fills in what says which object it is.
+  void Report(Finding finding) const;
 
   const ObjectKind kind;
   Cluster& cluster;

@@ -43,9 +43,10 @@ struct Process {
   HostKernel& kernel;
   Cluster& cluster;
   Node& node;
-  std::string name;  // Empty for a host's first.
-  Memory* memory;    // Null once it has ended.
-  bool local;        // Whether `memory` is this process's own.
+  std::string name;     // Empty for a host's first.
+  std::string program;  // So is this.
+  Memory* memory;       // Null once it has ended.
+  bool local;           // Whether `memory` is this process's own.
   std::unique_ptr<PinnedPages> own_pages;
   PinnedPages& pages;
   uint64_t locked_bytes = 0;

@@ -42,9 +42,6 @@ class Descriptors {
   // world's options say so. Returns -1 and sets errno when the process has none
   // left. `kind` must outlive the descriptor.
   int OpenForVerbs(absl::string_view kind, std::string name);
-  int OpenForVerbs(std::string name) {
-    return OpenForVerbs("channel", std::move(name));
-  }
   // For the platform of `host`: a "stream", an "alarm".
   int Open(HostId host, absl::string_view kind);
   void Close(int fd);

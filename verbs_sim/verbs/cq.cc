@@ -78,7 +78,8 @@ bool CheckExtendedCq(VerbCall& call, const Profile& profile,
 Cq* FindForPoll(VerbCall& call, const void* handle) {
   Cq* cq = call.FindInUserSpace<Cq>(handle);
   if (cq == nullptr || !cq->entries.empty()) return cq;
-  if (!cq->core.scheduler().Idle(cq->process.node.id, cq->name)) {
+  if (!cq->core.scheduler().Idle(cq->process.node.id, WaitKind::kCq,
+                                 cq->name)) {
     call.Refuse(EDEADLK, "nothing can ever complete");
     return nullptr;
   }
@@ -91,7 +92,7 @@ ibv_comp_channel* CreateCompChannel(VerbCall& call, ibv_context* context) {
   auto* owner = call.Find<DeviceContext>(context);
   if (owner == nullptr) return call.failure();
   const int fd = owner->cluster.descriptors().OpenForVerbs(
-      call.process().NextName(CompChannel::kKind));
+      "channel", call.process().NextName(CompChannel::kKind));
   if (fd < 0) return call.Refuse(int{errno}, "no descriptor is left");
   auto& channel = call.Make<CompChannel>(*owner);
   channel.fd = channel.abi.fd = fd;

@@ -173,8 +173,9 @@ ibv_context* OpenDevice(VerbCall& call, ibv_device* device) {
   if (call.process().memory == nullptr) {
     return call.Refuse(EIO, "the process has ended");
   }
-  const int fd = call.cluster().descriptors().OpenForVerbs(absl::StrCat(
-      call.process().NextName(ObjectKind::kContext), "'s async_fd"));
+  const int fd = call.cluster().descriptors().OpenForVerbs(
+      "async_fd", absl::StrCat(call.process().NextName(ObjectKind::kContext),
+                               "'s async_fd"));
   if (fd < 0) return call.Refuse(int{errno}, "no descriptor is left");
   const auto context = std::make_shared<DeviceContext>(DeviceContext::kKind,
                                                        call.process(), *found);

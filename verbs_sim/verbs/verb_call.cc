@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cassert>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -85,18 +86,21 @@ void VerbCall::RefuseHandle(const Object* object, ObjectKind wanted) {
     return Record(EIO, absl::StrCat(object->name, " went with its process"));
   }
   Core& core = cluster_.core();
-  const char* fate = object->life == Lifecycle::kOrphaned
-                         ? "went when its context was closed "
-                         : "was destroyed ";
+  const bool orphaned = object->life == Lifecycle::kOrphaned;
+  const char* fate =
+      orphaned ? "went when its context was closed " : "was destroyed ";
   std::string details = core.StackOf(core.Here());
   if (!details.empty()) {
     details = absl::StrCat("  used at:\n", details, "  destroyed at:\n",
                            core.StackOf(object->ended));
   }
-  object->Report(FindingKind::kUseAfterDestroy,
-                 absl::StrCat(InfoOf(verb_).name, " got ", object->Describe(),
-                              ", which ", fate, core.Describe(object->ended)),
-                 std::move(details));
+  object->Report(
+      {.kind = FindingKind::kUseAfterDestroy,
+       .message = absl::StrCat(InfoOf(verb_).name, " got ", object->Describe(),
+                               ", which ", fate, core.Describe(object->ended)),
+       .details = std::move(details),
+       .check = orphaned ? "context-closed" : "destroyed",
+       .operation = std::string(InfoOf(verb_).name)});
   Record(EINVAL, absl::StrCat(object->name, " no longer exists"));
 }
 
@@ -199,19 +203,21 @@ void VerbCall::AwaitAcknowledgements(Object& object) {
   object.destroyer = &core.scheduler().current_task();
   while ((object.async_events.owed() || object.cq_events.owed()) &&
          !core.options().external_clock &&
-         core.scheduler().Block(deadline, "events to be acknowledged") ==
+         core.scheduler().Block(deadline, WaitKind::kAcknowledgements) ==
              WaitResult::kWoken) {
   }
   object.destroyer = nullptr;
-  for (const auto& [count, events] :
-       {std::pair(object.cq_events, "completion"),
-        std::pair(object.async_events, "asynchronous")}) {
+  for (const auto& [count, check, events] :
+       {std::tuple(object.cq_events, "cq-events", "completion"),
+        std::tuple(object.async_events, "async-events", "asynchronous")}) {
     if (count.balanced()) continue;
-    object.Report(
-        FindingKind::kUnackedEvent,
-        absl::StrCat(InfoOf(verb_).name, " would block for ever on ",
-                     object.Describe(), ": ", events, " events read ",
-                     count.read, ", acknowledged ", count.acknowledged));
+    object.Report({.kind = FindingKind::kUnackedEvent,
+                   .message = absl::StrCat(
+                       InfoOf(verb_).name, " would block for ever on ",
+                       object.Describe(), ": ", events, " events read ",
+                       count.read, ", acknowledged ", count.acknowledged),
+                   .check = check,
+                   .operation = std::string(InfoOf(verb_).name)});
   }
 }
 

@@ -103,13 +103,6 @@ class Scheduler {
   // Waits for Wake(current_task()), or the deadline. Wake-ups may be spurious.
   WaitResult Block(Nanos deadline, WaitKind kind, absl::string_view what = {});
   WaitResult Block(Nanos deadline, Purpose purpose);
-  // Until the NIC names its kinds.
-  WaitResult Block(Nanos deadline, absl::string_view what) {
-    return Block(deadline, WaitKind::kNamed, what);
-  }
-  bool Idle(HostId host, absl::string_view cq) {
-    return Idle(host, WaitKind::kCq, cq);
-  }
   void Wake(Task& task);
   WaitResult Sleep(Nanos duration);
   // Waits until `condition`, which is asked before each move of the clock.
