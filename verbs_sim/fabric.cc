@@ -220,7 +220,7 @@ std::optional<ObjectInfo> Fabric::Identify(const void* handle) const {
   return object->Info();
 }
 
-const std::string& Fabric::LastRefusal(HostId host) const {
+const RefusalText& Fabric::LastRefusal(HostId host) const {
   return cluster_->hosts()[host].last_refusal;
 }
 

@@ -129,8 +129,8 @@ class Fabric final : public SystemInfo {
   std::vector<ObjectInfo> LiveObjects(HostId host = kNoHost) const;
   // Also answers for a recently destroyed handle.
   std::optional<ObjectInfo> Identify(const void* handle) const;
-  // Why the host's latest refused verb or failed request was so, in words.
-  const std::string& LastRefusal(HostId host) const;
+  // Of the host's latest refused verb or failed request.
+  const RefusalText& LastRefusal(HostId host) const;
   // Of the host's first process. Takes time in proportion to its objects.
   Reach Reachable(HostId host, const void* address, size_t length) const;
   const FabricCounters& counters() const;

@@ -239,11 +239,7 @@ class ReplayPass {
   }
 
   std::string LastRefusal(const RecordedCall& call) {
-    // It reads "VERB on OBJECT gave ERRNO: REASON".
-    const std::string& refusal =
-        FabricOf(world_).LastRefusal(HostOf(*call.process).id());
-    const size_t colon = refusal.find(": ");
-    return colon == std::string::npos ? refusal : refusal.substr(colon + 2);
+    return FabricOf(world_).LastRefusal(HostOf(*call.process).id()).reason;
   }
 
   const Recording& recording_;

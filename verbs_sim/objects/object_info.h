@@ -30,6 +30,12 @@ struct ObjectInfo {
   const void* handle = nullptr;  // The ibv_qp*, ibv_cq*, ...
 };
 
+// Why a verb was refused, or a request failed, in words.
+struct RefusalText {
+  std::string what;  // "destroy_cq on client/cq1 gave EBUSY", or a QP's name.
+  std::string reason;
+};
+
 }  // namespace faultline::sim
 
 #endif  // FAULTLINE_VERBS_SIM_OBJECTS_OBJECT_INFO_H_

@@ -60,7 +60,7 @@ struct Process {
 struct HostKernel {
   Cluster& cluster;
   Node& node;
-  std::string last_refusal;  // For Fabric::LastRefusal.
+  RefusalText last_refusal;  // For Fabric::LastRefusal.
   std::vector<std::unique_ptr<Process>> processes;
 };
 

@@ -3,7 +3,6 @@
 #include <cassert>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "transport/verbs/opcodes.h"
 #include "verbs_sim/objects/context.h"
 
@@ -22,7 +21,7 @@ QpSite Qp::Site(const Port* far_end) const {
 }
 
 void Qp::RecordReason(absl::string_view reason) const {
-  process.kernel.last_refusal = absl::StrCat(name, ": ", reason);
+  process.kernel.last_refusal = {name, std::string(reason)};
 }
 
 // Firmware chooses these; they are values that public logs pair with a status.

@@ -141,8 +141,9 @@ size_t End::BytesChanged() const {
   return kBytes - std::count(buffer.begin(), buffer.end(), fill);
 }
 
-const std::string& End::Refusal() const {
-  return FabricOf(world).LastRefusal(id);
+std::string End::Refusal() const {
+  const auto& [what, reason] = FabricOf(world).LastRefusal(id);
+  return what.empty() ? "" : absl::StrCat(what, ": ", reason);
 }
 
 Rig::Rig(absl::string_view settings, WorldOptions options)

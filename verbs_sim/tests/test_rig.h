@@ -79,7 +79,7 @@ struct End {
   std::string Events() const;
   ibv_qp_state State() const;
   size_t BytesChanged() const;
-  const std::string& Refusal() const;
+  std::string Refusal() const;
 
   World& world;
   HostId id;

@@ -36,10 +36,11 @@ void VerbCall::Record(int error, absl::string_view reason) {
   ++cluster_.counters().refusals;
   const absl::string_view verb = InfoOf(verb_).name;
   const std::string error_name = kErrnoNames.Name(error);
-  process_.kernel.last_refusal =
+  process_.kernel.last_refusal = {
       absl::StrCat(verb, subject_ == nullptr ? "" : " on ",
                    subject_ == nullptr ? "" : subject_->name, " gave ",
-                   error_name, ": ", reason);
+                   error_name),
+      std::string(reason)};
   if (cluster_.core().tracing()) {
     std::vector<TraceField> fields = {
         {"verb", verb}, {"errno", error_name}, {"reason", reason}};
