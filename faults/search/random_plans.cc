@@ -61,8 +61,10 @@ void IndexSample(const std::vector<SiteTotal>& sites, sim::Generator& random,
 }  // namespace
 
 RandomPlans::RandomPlans(const Plan& base, const SiteIndex& index,
-                         std::vector<SiteFault> openers)
-    : base_(base), openers_(std::move(openers)), by_kind_(kFaultKindCount) {
+                         std::vector<SiteFault> first_faults)
+    : base_(base),
+      first_faults_(std::move(first_faults)),
+      by_kind_(kFaultKindCount) {
   for (const SiteGroup& group : index.groups()) {
     for (const Fault& fault : group.faults) {
       by_kind_[static_cast<size_t>(fault.kind)].push_back({&group, 0, &fault});
@@ -79,8 +81,8 @@ Plan RandomPlans::Make(uint64_t seed) const {
   sim::Generator random(sim::Generator(seed).Next());
   const uint32_t style = random.Below(8);
   if (style == 0 || by_kind_.empty()) return plan;  // Only the order varies.
-  if (style <= 3 && !openers_.empty()) {
-    PickFrom(openers_, random).AddTo(plan);
+  if (style <= 3 && !first_faults_.empty()) {
+    PickFrom(first_faults_, random).AddTo(plan);
   } else {
     AddSwarm(random, kMostFaults, plan);
   }

@@ -15,10 +15,11 @@ namespace faultline::faults {
 
 class RandomPlans {
  public:
-  // `base` and `index` must outlive this. `openers` are single faults known to
-  // lead down different paths, each of which is tried in several orders.
+  // `base` and `index` must outlive this. `first_faults` are single faults
+  // known to lead down different paths, each of which is tried in several
+  // orders.
   RandomPlans(const Plan& base, const SiteIndex& index,
-              std::vector<SiteFault> openers);
+              std::vector<SiteFault> first_faults);
 
   // Always the same plan for `seed`, which also chooses its order. No rule of
   // it has to fire.
@@ -34,7 +35,7 @@ class RandomPlans {
   void AddSwarm(sim::Generator& random, uint32_t most, Plan& plan) const;
 
   const Plan& base_;
-  std::vector<SiteFault> openers_;
+  std::vector<SiteFault> first_faults_;
   // For each kind that has any, its faults at each group of sites.
   std::vector<std::vector<SiteFault>> by_kind_;
 };

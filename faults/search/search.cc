@@ -224,17 +224,17 @@ class Searcher {
     const size_t budget = soaking() && !generates_
                               ? singles_.size()
                               : ShareOf(cells_to_come) / 6 + 1;
-    const std::vector<SiteFault> openers =
+    const std::vector<SiteFault> followed =
         ChooseFirstFaults(singles_, single_outcomes_, QuotaOf(budget));
-    runner_.BeginPhase("listing sites after faults", openers.size());
+    runner_.BeginPhase("listing sites after faults", followed.size());
     std::vector<CellResult> runs =
-        RunBatch({.cells = openers.size(), .run = {.log_sites = true}},
-                 [&](size_t i) { return PlanWith({openers[i]}); });
+        RunBatch({.cells = followed.size(), .run = {.log_sites = true}},
+                 [&](size_t i) { return PlanWith({followed[i]}); });
     std::set<std::pair<uint64_t, CellOutcome>> paths;
     for (size_t i = 0; i < runs.size(); ++i) {
       for (const LikeSites& like : runs[i].sites.groups) index_.Add(like);
       if (paths.emplace(runs[i].sites.path, runs[i].outcome).second) {
-        first_faults_.push_back({openers[i], std::move(runs[i].sites)});
+        first_faults_.push_back({followed[i], std::move(runs[i].sites)});
       }
     }
   }
@@ -278,10 +278,10 @@ class Searcher {
   }
 
   void RunRandomFaults() {
-    std::vector<SiteFault> openers;
+    std::vector<SiteFault> followed;
     for (const FirstFault& first : first_faults_)
-      openers.push_back(first.site_fault);
-    const RandomPlans plans(options_.base, index_, std::move(openers));
+      followed.push_back(first.site_fault);
+    const RandomPlans plans(options_.base, index_, std::move(followed));
     runner_.BeginPhase("random runs", soaking() ? 0 : ShareOf(options_.seeds));
     ForEachSeedBatch(kFirstBatch, kLargestBatch, [&](const auto& seeds) {
       RunAndCount(
