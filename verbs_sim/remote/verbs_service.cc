@@ -207,7 +207,8 @@ VerbsService::~VerbsService() {
 void VerbsService::Join(Session& session, absl::string_view name) {
   const HostId host = world_.host(session.host).id();
   processes_[&session] = std::make_unique<Process>(
-      *this, session, FabricOf(world_).AddProcess(host, name, *session.memory),
+      *this, session,
+      FabricOf(world_).AddProcess(host, name, *session.memory, session.program),
       CmOf(world_).AddProcess(
           {host, std::string(name), session.program, session.process}));
 }
