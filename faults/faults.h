@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
+#include "../transport/platform/backend.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "faults/plan/format.h"  // IWYU pragma: export
-#include "faults/plan/parse.h"   // IWYU pragma: export
-#include "faults/plan/plan.h"    // IWYU pragma: export
-#include "transport/platform/backend.h"
+#include "plan/format.h"  // IWYU pragma: export
+#include "plan/parse.h"   // IWYU pragma: export
+#include "plan/plan.h"    // IWYU pragma: export
 
 namespace faultline::faults {
 

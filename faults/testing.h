@@ -12,13 +12,16 @@
 // The body gets a fresh sim::World `world` and a faults::Cell `cell`. Further
 // arguments set MatrixOptions: FAULT_MATRIX(Store, Small, .depth = 1). Build it
 // with fault_matrix_test from //faults:defs.bzl, which also supplies main.
+//
+// This brings in <infiniband/verbs.h>, unless FAULTLINE_NO_VERBS_HEADER is
+// defined.
 #ifndef FAULTLINE_FAULTS_TESTING_H_
 #define FAULTLINE_FAULTS_TESTING_H_
 
-#include "faults/testing/cell.h"    // IWYU pragma: export
-#include "faults/testing/matrix.h"  // IWYU pragma: export
-#include "gtest/gtest.h"            // IWYU pragma: export
-#include "verbs_sim/world.h"        // IWYU pragma: export
+#include "../verbs_sim/world.h"  // IWYU pragma: export
+#include "gtest/gtest.h"         // IWYU pragma: export
+#include "testing/cell.h"        // IWYU pragma: export
+#include "testing/matrix.h"      // IWYU pragma: export
 
 #define FAULT_MATRIX(Suite, Name, ...)                               \
   static void Suite##_##Name##_Scenario(::faultline::sim::World&,    \

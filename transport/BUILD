@@ -33,6 +33,7 @@ cc_library(
     ],
     deps = [
         ":options",
+        "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

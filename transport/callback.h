@@ -9,6 +9,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "absl/base/optimization.h"
+
 namespace faultline {
 
 struct Completion;
@@ -24,9 +26,9 @@ class Callback {
   Callback() : storage_{} {}
   // NOLINTBEGIN(google-explicit-constructor)
   Callback(std::nullptr_t) : Callback() {}
-  template <typename Given, typename Function = std::decay_t<Given>>
-    requires(!std::is_same_v<Function, Callback> &&
-             std::is_invocable_v<Function&, const Completion&>)
+  template <typename Given, typename Function = std::decay_t<Given>,
+            typename = std::enable_if_t<!std::is_same_v<Function, Callback>>,
+            typename = std::invoke_result_t<Function&, const Completion&>>
   Callback(Given&& function) : Callback() {
     if (IsNull<Function>(function)) return;
     if constexpr (kFits<Function>) {
@@ -41,7 +43,7 @@ class Callback {
   // Both leave `other` null.
   Callback(Callback&& other) noexcept
       : invoke_(std::exchange(other.invoke_, nullptr)), end_(other.end_) {
-    if (end_ == nullptr) [[likely]] {
+    if (ABSL_PREDICT_TRUE(end_ == nullptr)) {
       std::memcpy(storage_, other.storage_, kBytes);
     } else {
       std::exchange(other.end_, nullptr)(other.storage_, storage_);
@@ -51,11 +53,11 @@ class Callback {
     // The function that goes may own `other`.
     Callback taken(std::move(other));
     std::destroy_at(this);
-    return *std::construct_at(this, std::move(taken));
+    return *::new (this) Callback(std::move(taken));
   }
   Callback& operator=(std::nullptr_t) noexcept {
     invoke_ = nullptr;
-    if (end_ != nullptr) [[unlikely]] {
+    if (ABSL_PREDICT_FALSE(end_ != nullptr)) {
       std::exchange(end_, nullptr)(storage_, nullptr);
     }
     return *this;
@@ -65,7 +67,10 @@ class Callback {
   }
 
   explicit operator bool() const { return invoke_ != nullptr; }
-  bool operator==(std::nullptr_t) const { return invoke_ == nullptr; }
+  friend bool operator==(const Callback& f, std::nullptr_t) { return !f; }
+  friend bool operator==(std::nullptr_t, const Callback& f) { return !f; }
+  friend bool operator!=(const Callback& f, std::nullptr_t) { return !!f; }
+  friend bool operator!=(std::nullptr_t, const Callback& f) { return !!f; }
   // It must not be null.
   void operator()(const Completion& result) { invoke_(storage_, result); }
 
@@ -84,11 +89,19 @@ class Callback {
     std::unique_ptr<Function> box;
   };
 
+  template <typename Function, typename = void>
+  struct HasOperatorBool : std::false_type {};
+  template <typename Function>
+  struct HasOperatorBool<
+      Function,
+      std::void_t<decltype(std::declval<const Function&>().operator bool())>>
+      : std::true_type {};
+
   // A null pointer, or an empty std::function or its like.
   template <typename Function>
   static bool IsNull(const Function& function) {
     if constexpr (std::is_pointer_v<Function> ||
-                  requires { function.operator bool(); }) {
+                  HasOperatorBool<Function>::value) {
       return !function;
     }
     return false;

@@ -8,8 +8,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "transport/options.h"
-#include "transport/platform/backend.h"
+#include "options.h"
+#include "platform/backend.h"
 
 namespace faultline {
 

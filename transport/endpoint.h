@@ -13,10 +13,10 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
-#include "transport/counters.h"
-#include "transport/memory.h"
-#include "transport/operation.h"
-#include "transport/peer.h"
+#include "counters.h"
+#include "memory.h"
+#include "operation.h"
+#include "peer.h"
 
 namespace faultline {
 namespace internal {

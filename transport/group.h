@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
-#include "transport/transport.h"
+#include "transport.h"
 
 namespace faultline {
 namespace internal {

@@ -13,8 +13,8 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "transport/callback.h"  // IWYU pragma: export
-#include "transport/peer.h"
+#include "callback.h"  // IWYU pragma: export
+#include "peer.h"
 
 namespace faultline {
 

@@ -23,14 +23,14 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
-#include "transport/counters.h"          // IWYU pragma: export
-#include "transport/endpoint.h"          // IWYU pragma: export
-#include "transport/lanes.h"             // IWYU pragma: export
-#include "transport/memory.h"            // IWYU pragma: export
-#include "transport/operation.h"         // IWYU pragma: export
-#include "transport/options.h"           // IWYU pragma: export
-#include "transport/peer.h"              // IWYU pragma: export
-#include "transport/platform/backend.h"  // IWYU pragma: export
+#include "counters.h"          // IWYU pragma: export
+#include "endpoint.h"          // IWYU pragma: export
+#include "lanes.h"             // IWYU pragma: export
+#include "memory.h"            // IWYU pragma: export
+#include "operation.h"         // IWYU pragma: export
+#include "options.h"           // IWYU pragma: export
+#include "peer.h"              // IWYU pragma: export
+#include "platform/backend.h"  // IWYU pragma: export
 
 namespace faultline {
 namespace internal {

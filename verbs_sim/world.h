@@ -18,12 +18,12 @@
 #include <string>
 #include <vector>
 
+#include "../transport/platform/backend.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
-#include "transport/platform/backend.h"
-#include "verbs_sim/world/finding.h"
-#include "verbs_sim/world/options.h"
+#include "world/finding.h"
+#include "world/options.h"
 
 namespace faultline::sim {
 

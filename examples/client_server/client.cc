@@ -3,7 +3,7 @@
 
 #include "absl/status/status.h"
 #include "examples/client_server/exchange.h"
-#include "transport/transport.h"
+#include "faultline/transport/transport.h"
 
 int main(int argc, char** argv) {
   if (argc != 2) {

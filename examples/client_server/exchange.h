@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "transport/transport.h"
+#include "faultline/transport/transport.h"
 
 namespace example {
 

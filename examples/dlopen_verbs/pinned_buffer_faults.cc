@@ -1,6 +1,6 @@
 // Code that loads libibverbs at run time, under every fault.
 #include "examples/dlopen_verbs/pinned_buffer.h"
-#include "faults/testing.h"
+#include "faultline/faults/testing.h"
 
 namespace {
 

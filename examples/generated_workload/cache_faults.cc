@@ -8,8 +8,8 @@
 #include <cstdio>
 #include <map>
 
-#include "faults/testing.h"
-#include "transport/verbs/verbs.h"
+#include "faultline/faults/testing.h"
+#include "faultline/transport/verbs/verbs.h"
 
 namespace {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "transport/verbs/verbs.h"
+#include "faultline/transport/verbs/verbs.h"
 
 // Opens the first device, takes a QP to RTR towards each IPv4 address, and
 // shuts down. A peer that cannot be reached is skipped. Returns how many were

@@ -1,5 +1,5 @@
 #include "examples/incident/dialer.h"
-#include "faults/testing.h"
+#include "faultline/faults/testing.h"
 
 namespace {
 

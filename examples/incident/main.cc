@@ -2,8 +2,8 @@
 #include <cstdio>
 
 #include "examples/incident/dialer.h"
-#include "transport/platform/backend.h"
-#include "transport/verbs/recorder/flight_recorder.h"
+#include "faultline/transport/platform/backend.h"
+#include "faultline/transport/verbs/recorder/flight_recorder.h"
 
 int main(int argc, char** argv) {
   if (argc < 3) {

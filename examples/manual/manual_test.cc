@@ -11,12 +11,12 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "faults/faults.h"
+#include "faultline/faults/faults.h"
+#include "faultline/transport/group.h"
+#include "faultline/transport/transport.h"
+#include "faultline/transport/verbs/recorder/flight_recorder.h"
+#include "faultline/verbs_sim/world.h"
 #include "gtest/gtest.h"
-#include "transport/group.h"
-#include "transport/transport.h"
-#include "transport/verbs/recorder/flight_recorder.h"
-#include "verbs_sim/world.h"
 
 namespace {
 

@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "examples/object_store/protocol.h"
-#include "transport/transport.h"
+#include "faultline/transport/transport.h"
 
 namespace object_store {
 

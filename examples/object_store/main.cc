@@ -12,7 +12,7 @@
 #include "examples/object_store/client.h"
 #include "examples/object_store/protocol.h"
 #include "examples/object_store/server.h"
-#include "transport/transport.h"
+#include "faultline/transport/transport.h"
 
 namespace {
 

@@ -4,8 +4,8 @@
 
 #include "examples/object_store/client.h"
 #include "examples/object_store/server.h"
-#include "faults/testing.h"
-#include "transport/transport.h"
+#include "faultline/faults/testing.h"
+#include "faultline/transport/transport.h"
 
 namespace object_store {
 namespace {

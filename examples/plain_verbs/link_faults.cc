@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "examples/plain_verbs/link.h"
-#include "faults/testing.h"
+#include "faultline/faults/testing.h"
 
 namespace {
 

@@ -3,8 +3,8 @@
 //   bazel test //examples/teardown_bug:session_faults    (fails, as it should)
 #include <utility>
 
-#include "faults/testing.h"
-#include "transport/verbs/verbs.h"
+#include "faultline/faults/testing.h"
+#include "faultline/transport/verbs/verbs.h"
 
 namespace {
 

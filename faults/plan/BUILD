@@ -10,6 +10,7 @@ cc_library(
         "format.cc",
         "parse.cc",
         "placement.cc",
+        "plan.cc",
         "rule_parser.cc",
         "rule_parser.h",
         "selectors.cc",

@@ -2,7 +2,7 @@
 #ifndef FAULTLINE_FAULTS_PLAN_CM_NAMES_H_
 #define FAULTLINE_FAULTS_PLAN_CM_NAMES_H_
 
-#include "transport/verbs/cm_names.h"  // IWYU pragma: export
+#include "../../transport/verbs/cm_names.h"  // IWYU pragma: export
 
 namespace faultline::faults {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "faults/plan/plan.h"
+#include "plan.h"
 
 namespace faultline::faults {
 

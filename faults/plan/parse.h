@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
-#include "faults/plan/plan.h"
+#include "plan.h"
 
 namespace faultline::faults {
 

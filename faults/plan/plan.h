@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
+#include "../../transport/verbs/verb.h"
 #include "absl/time/time.h"
-#include "faults/plan/cm_names.h"
-#include "transport/verbs/verb.h"
+#include "cm_names.h"
 
 namespace faultline::faults {
 
@@ -41,7 +41,9 @@ struct Where {
   constexpr Where(CmCall c) : noun(Noun::kCmCall), cm_call(c) {}  // NOLINT
 
   bool is_call() const { return noun == Noun::kVerb || noun == Noun::kCmCall; }
-  bool operator==(const Where&) const = default;
+  friend constexpr bool operator==(const Where& a, const Where& b) {
+    return a.noun == b.noun && a.verb == b.verb && a.cm_call == b.cm_call;
+  }
 
   Noun noun = Noun::kVerb;
   Verb verb{};  // A family, such as kRegMr, includes its extended forms.
@@ -54,7 +56,7 @@ struct Moment {
   std::string name;
   absl::Duration offset;
 
-  bool operator==(const Moment&) const = default;
+  bool operator==(const Moment&) const;
 };
 
 // A numeric selector that is not given, or an attribute that is not known.
@@ -83,7 +85,7 @@ struct Selectors {
   std::string name;   // Of a point.
   std::optional<Moment> after;  // Earlier occurrences are not counted.
 
-  bool operator==(const Selectors&) const = default;
+  bool operator==(const Selectors&) const;
 };
 
 // Which of its matches, counted from 1, a rule hits. The default hits all.
@@ -105,7 +107,7 @@ struct Schedule {
            (kind == Kind::kEvery && first == 1) ||
            (kind == Kind::kChance && chance >= 1);
   }
-  bool operator==(const Schedule&) const = default;
+  bool operator==(const Schedule&) const;
 
   Kind kind = Kind::kAlways;
   uint64_t first = 0;  // For kEvery, the period.
@@ -154,10 +156,8 @@ enum class Lie : uint8_t {
 };
 
 struct Effect {
-  static Effect Errno(int error) {
-    return {.action = Action::kErrno, .error = error};
-  }
-  bool operator==(const Effect&) const = default;
+  static Effect Errno(int error) { return {Action::kErrno, error}; }
+  bool operator==(const Effect&) const;
 
   Action action = Action::kPass;
   int error = 0;
@@ -225,6 +225,21 @@ struct Plan {
   // "" is the scenario's body. With no entry at all, the seed decides.
   std::map<std::string, std::vector<uint32_t>> choices = {};
 };
+
+#if __cplusplus < 202002L  // Later standards derive these from ==.
+inline bool operator!=(const Where& a, const Where& b) { return !(a == b); }
+inline bool operator!=(const Moment& a, const Moment& b) { return !(a == b); }
+inline bool operator!=(const Selectors& a, const Selectors& b) {
+  return !(a == b);
+}
+inline bool operator!=(const Schedule& a, const Schedule& b) {
+  return !(a == b);
+}
+inline bool operator!=(const Effect& a, const Effect& b) { return !(a == b); }
+inline bool operator!=(const Rule& a, const Rule& b) { return !(a == b); }
+inline bool operator!=(const Setting& a, const Setting& b) { return !(a == b); }
+inline bool operator!=(const Plan& a, const Plan& b) { return !(a == b); }
+#endif
 
 }  // namespace faultline::faults
 

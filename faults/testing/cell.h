@@ -8,11 +8,11 @@
 #include <utility>
 #include <vector>
 
+#include "../../transport/platform/backend.h"
+#include "../../verbs_sim/world.h"
+#include "../plan/plan.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "faults/plan/plan.h"
-#include "transport/platform/backend.h"
-#include "verbs_sim/world.h"
 
 namespace faultline::faults {
 

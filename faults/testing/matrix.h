@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
+#include "../../verbs_sim/world.h"
+#include "../plan/plan.h"
+#include "../search/fault_kind.h"
 #include "absl/strings/string_view.h"
-#include "faults/plan/plan.h"
-#include "faults/search/fault_kind.h"
-#include "faults/testing/cell.h"
-#include "verbs_sim/world.h"
+#include "cell.h"
 
 namespace faultline::faults {
 

@@ -46,7 +46,7 @@ def _code_mistakes(project: Project, code: str) -> Iterator[str]:
         label = f"//{package}:{name or package.split('/')[-1]}"
         if label not in project.labels:
             yield f"there is no target {label}"
-    for word in re.findall(rf"(?:^| )({_IN_CHECKOUT})", code):
+    for word in re.findall(rf"(?:^| )(?:faultline/)?({_IN_CHECKOUT})", code):
         for path in _expand_braces(word):
             if not any(project.root.glob(path)):
                 yield f"there is no file {path}"

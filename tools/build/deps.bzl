@@ -55,6 +55,9 @@ def faultline_system_libraries():
 
 def faultline_dependencies():
     """For WORKSPACE: the libraries, and stand-ins for rule sets not defined already."""
-    for name, files in RULE_SHIMS.items():
-        maybe(rule_shim, name = name, files = files)
+
+    # The stand-ins forward to built-in rules, which Bazel 8 began to remove.
+    if native.bazel_version.split(".")[0] in ["", "4", "5", "6", "7"]:
+        for name, files in RULE_SHIMS.items():
+            maybe(rule_shim, name = name, files = files)
     faultline_system_libraries()

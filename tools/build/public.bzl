@@ -1,10 +1,9 @@
 """What a user of Faultline may include, through Bazel and once installed."""
 
-# Bazel 4 and 7 have these built in, and nowhere to load them from.
-_CC_INFO = CcInfo  # buildifier: disable=native-cc-info
-_CC_COMMON = cc_common  # buildifier: disable=native-cc-common
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 
-# Each of these is a promise: see docs/compatibility.md.
+# Each of these is a promise: see docs/compatibility.md. They include each other
+# by relative paths, which no header of a user's can shadow, and compile as C++17.
 PUBLIC_HEADERS = [
     "faults/faults.h",
     "faults/plan/cm_names.h",
@@ -31,6 +30,7 @@ PUBLIC_HEADERS = [
     "transport/transport.h",
     "transport/verbs/cm_names.h",
     "transport/verbs/handle.h",
+    "transport/verbs/mock_verbs.h",
     "transport/verbs/names.h",
     "transport/verbs/recorder/flight_recorder.h",
     "transport/verbs/trace_event.h",
@@ -44,21 +44,45 @@ PUBLIC_HEADERS = [
     "verbs_sim/world/options.h",
 ]
 
-def _is_offered(header, repository):
-    label = header.owner
-    return label.workspace_name != repository or "%s/%s" % (label.package, label.name) in PUBLIC_HEADERS
+# Ends the name of the folder in which a public_library lays out its headers.
+_TREE = ".public"
+
+def _path_of(header):
+    return "%s/%s" % (header.owner.package, header.owner.name)
+
+def _join(*parts):
+    return "/".join([part for part in parts if part])
+
+def _others(folders, our_roots):
+    return [
+        folder
+        for folder in folders.to_list()
+        if folder not in our_roots and not folder.endswith((_TREE, _TREE + "/faultline"))
+    ]
 
 def _public_library_impl(ctx):
-    whole = _CC_COMMON.merge_cc_infos(cc_infos = [target[_CC_INFO] for target in ctx.attr.deps])
+    whole = cc_common.merge_cc_infos(cc_infos = [target[CcInfo] for target in ctx.attr.deps])
     context = whole.compilation_context
-    headers = [header for header in context.headers.to_list() if _is_offered(header, ctx.label.workspace_name)]
-    return [_CC_INFO(
-        compilation_context = _CC_COMMON.create_compilation_context(
+    root = ctx.label.workspace_root
+    headers = []
+    for header in context.headers.to_list():
+        if header.owner.workspace_root != root:
+            headers.append(header)
+        elif _path_of(header) in PUBLIC_HEADERS:
+            link = ctx.actions.declare_file(_join(ctx.label.name + _TREE, "faultline", _path_of(header)))
+            ctx.actions.symlink(output = link, target_file = header)
+            headers += [header, link]
+
+    tree = _join(ctx.bin_dir.path, root, ctx.label.package, ctx.label.name + _TREE)
+    our_roots = [root or ".", _join(ctx.bin_dir.path, root)]
+    return [CcInfo(
+        compilation_context = cc_common.create_compilation_context(
             defines = context.defines,
             headers = depset(headers),
-            includes = context.includes,
-            quote_includes = context.quote_includes,
-            system_includes = context.system_includes,
+            includes = depset([tree] + _others(context.includes, our_roots)),
+            quote_includes = depset(_others(context.quote_includes, our_roots)),
+            # The paths without "faultline/" are searched late, after the user's own.
+            system_includes = depset(_others(context.system_includes, our_roots) + [tree + "/faultline"]),
         ),
         linking_context = whole.linking_context,
     )]
@@ -66,9 +90,10 @@ def _public_library_impl(ctx):
 public_library = rule(
     doc = """Links as `deps` do, but offers none of our headers beyond PUBLIC_HEADERS.
 
-A cc_library would pass on every header below it. Code of ours that needs one of
-those depends on the library that has it.""",
+It offers those both as "faultline/PATH" and as "PATH". A cc_library would pass
+on every header below it. Code of ours that needs one of those depends on the
+library that has it.""",
     implementation = _public_library_impl,
-    attrs = {"deps": attr.label_list(providers = [_CC_INFO])},
-    provides = [_CC_INFO],
+    attrs = {"deps": attr.label_list(providers = [CcInfo])},
+    provides = [CcInfo],
 )

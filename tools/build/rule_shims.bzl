@@ -1,4 +1,4 @@
-"""Stand-ins for the rule sets that Bazel would otherwise download."""
+"""Stand-ins for the rule sets that Bazel 4 to 7 would otherwise download."""
 
 def _forward(rules):
     return "".join(["def %s(**kwargs):\n    native.%s(**kwargs)\n" % (rule, rule) for rule in rules])
@@ -20,7 +20,10 @@ RULE_SHIMS = {
         "no_coverage": "#!/bin/sh\necho 'use tools/dev coverage' >&2\nexit 1\n",
     },
     "rules_cc": {
-        "cc/defs.bzl": _forward(["cc_binary", "cc_library", "cc_test", "cc_toolchain", "cc_toolchain_suite"]),
+        "cc/built_in.bzl": "built_in = struct(CcInfo = CcInfo, cc_common = cc_common)\n",
+        "cc/defs.bzl": "load(\":built_in.bzl\", \"built_in\")\n" +
+                       "CcInfo = built_in.CcInfo\ncc_common = built_in.cc_common\n" +
+                       _forward(["cc_binary", "cc_library", "cc_test", "cc_toolchain", "cc_toolchain_suite"]),
     },
     "rules_java": {
         "java/defs.bzl": _forward(["java_binary", "java_import", "java_library", "java_runtime", "java_toolchain"]),

@@ -1,11 +1,10 @@
 """Bazel libraries as one static library, for builds that are not Bazel's."""
 
-# Bazel 4 and 7 have CcInfo built in, and nowhere to load it from.
-_CC_INFO = CcInfo  # buildifier: disable=native-cc-info
+load("@rules_cc//cc:defs.bzl", "CcInfo")
 
 def _linker_inputs(targets):
     return depset(
-        transitive = [target[_CC_INFO].linking_context.linker_inputs for target in targets],
+        transitive = [target[CcInfo].linking_context.linker_inputs for target in targets],
         order = "topological",
     ).to_list()
 
@@ -44,13 +43,13 @@ def _static_archive_impl(ctx):
         use_default_shell_env = True,
     )
     link_flags = ctx.actions.declare_file(ctx.label.name + ".flags")
-    ctx.actions.write(link_flags, " ".join(flags.keys()) + "\n")
+    ctx.actions.write(link_flags, " ".join([flag.replace(" ", "\\ ") for flag in flags]) + "\n")
     headers = ctx.actions.declare_file(ctx.label.name + ".headers")
     ctx.actions.write(headers, "".join([
         header.short_path + "\n"
         for target in ctx.attr.deps
-        for header in target[_CC_INFO].compilation_context.headers.to_list()
-        if header.extension == "h"
+        for header in target[CcInfo].compilation_context.headers.to_list()
+        if header.is_source and header.owner.workspace_root == ctx.label.workspace_root
     ]))
     return [DefaultInfo(files = depset([archive, link_flags, headers]))]
 
@@ -58,7 +57,7 @@ static_archive = rule(
     doc = "Makes libNAME.a, NAME.flags (the system libraries to link) and NAME.headers (the public ones).",
     implementation = _static_archive_impl,
     attrs = {
-        "deps": attr.label_list(providers = [_CC_INFO]),
-        "minus": attr.label_list(providers = [_CC_INFO], doc = "What other archives hold."),
+        "deps": attr.label_list(providers = [CcInfo]),
+        "minus": attr.label_list(providers = [CcInfo], doc = "What other archives hold."),
     },
 )

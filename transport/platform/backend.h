@@ -3,10 +3,18 @@
 #define FAULTLINE_TRANSPORT_PLATFORM_BACKEND_H_
 
 #include "absl/status/statusor.h"
-#include "transport/platform/platform.h"
-#include "transport/verbs/verbs.h"
+#include "platform.h"
+
+// A file that has its own copy of the verbs types defines this macro before it
+// includes any header of Faultline's. It can then pass the table on, but not
+// call it.
+#ifndef FAULTLINE_NO_VERBS_HEADER
+#include "../verbs/verbs.h"
+#endif
 
 namespace faultline {
+
+class Verbs;
 
 // Owns neither; both must outlive everything made through them. To add a
 // layer, copy the backend and point `verbs` at the layer.

@@ -1,9 +1,16 @@
 load("//tools/build:cc.bzl", "cc_library", "cc_test")
+load("//tools/build:public.bzl", "public_library")
 
 package(default_visibility = ["//:project"])
 
-cc_library(
+public_library(
     name = "verbs",
+    visibility = ["//visibility:public"],
+    deps = [":internal"],
+)
+
+cc_library(
+    name = "internal",
     srcs = [
         "cm_names.cc",
         "names.cc",
@@ -19,7 +26,7 @@ cc_library(
         "verb_status.h",
         "verbs.h",
     ],
-    visibility = ["//visibility:public"],
+    visibility = ["//visibility:private"],
     deps = [
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
@@ -30,12 +37,19 @@ cc_library(
     ],
 )
 
-cc_library(
+public_library(
     name = "mock",
+    testonly = True,
+    visibility = ["//visibility:public"],
+    deps = [":mock_internal"],
+)
+
+cc_library(
+    name = "mock_internal",
     testonly = True,
     srcs = ["mock_verbs.cc"],
     hdrs = ["mock_verbs.h"],
-    visibility = ["//visibility:public"],
+    visibility = ["//visibility:private"],
     deps = [
         ":verbs",
         "@com_google_googletest//:gtest",

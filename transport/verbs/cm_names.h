@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "transport/verbs/names.h"
+#include "names.h"
 
 // Columns: enumerator, C name without "rdma_".
 #define FAULTLINE_CM_CALL_LIST(X)             \

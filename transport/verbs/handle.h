@@ -7,9 +7,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "transport/verbs/verb.h"
-#include "transport/verbs/verb_status.h"
-#include "transport/verbs/verbs.h"
+#include "verb.h"
+#include "verb_status.h"
+#include "verbs.h"
 
 namespace faultline {
 

@@ -4,7 +4,7 @@
 #define FAULTLINE_TRANSPORT_VERBS_MOCK_VERBS_H_
 
 #include "gmock/gmock.h"
-#include "transport/verbs/verbs.h"
+#include "verbs.h"
 
 namespace faultline {
 

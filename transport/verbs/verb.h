@@ -2,7 +2,9 @@
 #ifndef FAULTLINE_TRANSPORT_VERBS_VERB_H_
 #define FAULTLINE_TRANSPORT_VERBS_VERB_H_
 
+#ifndef FAULTLINE_NO_VERBS_HEADER  // See ../platform/backend.h.
 #include <infiniband/verbs.h>
+#endif
 
 #include <array>
 #include <cerrno>
@@ -11,7 +13,7 @@
 #include <type_traits>
 
 #include "absl/strings/string_view.h"
-#include "transport/verbs/verb_list.h"
+#include "verb_list.h"
 
 namespace faultline {
 
@@ -63,11 +65,9 @@ Result FailedResult(Verb verb, int error) {
       case FailureConvention::kNegative:
         return static_cast<Result>(-error);
       case FailureConvention::kMinusOne:
+      case FailureConvention::kReregCode:  // IBV_REREG_MR_ERR_INPUT
         errno = error;
         return static_cast<Result>(-1);
-      case FailureConvention::kReregCode:
-        errno = error;
-        return static_cast<Result>(IBV_REREG_MR_ERR_INPUT);
       default:
         return Result{};
     }

@@ -9,6 +9,8 @@
 #include "transport/verbs/names.h"
 
 namespace faultline {
+
+static_assert(IBV_REREG_MR_ERR_INPUT == -1, "FailedResult relies on it");
 namespace {
 
 constexpr absl::string_view kErrnoPayload = "faultline/errno";

@@ -4,7 +4,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "transport/verbs/verb.h"
+#include "verb.h"
 
 namespace faultline {
 

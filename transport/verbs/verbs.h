@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "transport/verbs/verb_list.h"
+#include "verb_list.h"
 
 namespace faultline {
 

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "../../transport/verbs/trace_event.h"
 #include "absl/time/time.h"
-#include "transport/verbs/trace_event.h"
 
 namespace faultline::sim {
 

@@ -6,7 +6,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "transport/transport.h"
+#include "faultline/transport/transport.h"
 
 // Sends "hello" to the server at `address`.
 absl::Status Greet(const faultline::Backend& backend,

@@ -1,4 +1,4 @@
-#include "faults/testing.h"
+#include "faultline/faults/testing.h"
 #include "greeting.h"
 
 FAULT_MATRIX(Greeting, ArrivesWholeOrNotAtAll) {

@@ -10,9 +10,10 @@ int main() {
   absl::StatusOr<std::string> text =
       backend.status().ok() ? absl::UnknownError("not run") : backend.status();
   if (backend.ok()) {
-    std::jthread client(
+    std::thread client(
         [&] { Greet(*backend, "127.0.0.1:17471").IgnoreError(); });
     text = AwaitGreeting(*backend, "127.0.0.1:17471");
+    client.join();
   }
   std::cout << (text.ok() ? *text : text.status().ToString()) << "\n";
   return text.ok() ? 0 : 1;

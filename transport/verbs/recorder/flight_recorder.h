@@ -13,10 +13,10 @@
 #include <memory>
 #include <string>
 
+#include "../../platform/backend.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "transport/platform/backend.h"
 
 namespace faultline {
 
