@@ -1,4 +1,4 @@
-"""Faultline's dependencies, all taken from the system."""
+"""The system's copies of Faultline's dependencies."""
 
 load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
 load(":rule_shims.bzl", "RULE_SHIMS", "rule_shim")
@@ -47,6 +47,10 @@ _SYSTEM_LIBRARIES = [
     ("valgrind", "valgrind", ["memcheck.h", "valgrind.h"], {":headers": "headers:valgrind"}),
     ("zlib", "zlib1g-dev", ["zconf.h", "zlib.h"], {":zlib": "zlib"}),
 ]
+
+def system_targets(repository):
+    """Its targets, each as "package:name"."""
+    return [target for name, _, _, targets in _SYSTEM_LIBRARIES if name == repository for target in targets]
 
 def faultline_system_libraries():
     """Defines each library that the workspace has not defined already."""

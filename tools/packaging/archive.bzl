@@ -23,9 +23,11 @@ def _static_archive_impl(ctx):
     elsewhere = {linked.owner: True for linked in _linker_inputs(ctx.attr.minus)}
     objects = []
     flags = {}
+    flag_files = []
     merge = False
     for linked in _linker_inputs(ctx.attr.deps):
         flags.update({flag: True for flag in linked.user_link_flags})
+        flag_files.extend(linked.additional_inputs)
         if linked.owner not in elsewhere:
             for library in linked.libraries:
                 objects.extend(library.pic_objects or library.objects)
@@ -51,7 +53,7 @@ def _static_archive_impl(ctx):
         for header in target[CcInfo].compilation_context.headers.to_list()
         if header.is_source and header.owner.workspace_root == ctx.label.workspace_root
     ]))
-    return [DefaultInfo(files = depset([archive, link_flags, headers]))]
+    return [DefaultInfo(files = depset([archive, link_flags, headers] + flag_files))]
 
 static_archive = rule(
     doc = "Makes libNAME.a, NAME.flags (the system libraries to link) and NAME.headers (the public ones).",

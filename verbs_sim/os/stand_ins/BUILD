@@ -1,4 +1,5 @@
 load("//tools/build:cc.bzl", "cc_library")
+load(":mutex_wraps.bzl", "mutex_wraps")
 
 package(default_visibility = ["//verbs_sim:__pkg__"])
 
@@ -12,11 +13,18 @@ cc_library(
     deps = ["//verbs_sim/world"],
 )
 
+mutex_wraps(
+    name = "mutex_wraps",
+    abseil = "@com_google_absl//absl/base:core_headers",
+)
+
 # Part of every simulated program.
 cc_library(
     name = "locks",
     srcs = ["locks.cc"],
+    linkstatic = True,
     deps = [
+        ":mutex_wraps",
         ":original",
         "//verbs_sim/world",
         "@com_google_absl//absl/base:core_headers",

@@ -131,8 +131,8 @@ int sched_yield() noexcept {
 }  // extern "C"
 }  // namespace faultline::sim
 
-// Abseil's own extrapolates from the cycle counter. This weak definition comes
-// before a shared abseil's, and gives way to a static one's.
+// An old abseil's extrapolates from the cycle counter. This weak definition
+// comes before a shared abseil's, and gives way to a static one's.
 ABSL_ATTRIBUTE_WEAK absl::Time absl::Now() {
   return absl::TimeFromTimespec(faultline::sim::ReadCalendar());
 }

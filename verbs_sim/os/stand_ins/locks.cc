@@ -205,34 +205,45 @@ int pthread_cond_broadcast(pthread_cond_t* condition) noexcept {
 #endif
 
 // absl::Mutex waits on a futex, and keeps one waiter record a thread, so
-// neither the stand-ins above nor its own hooks serve. These weak definitions
-// come before a shared abseil's, and give way to a static one's.
-ABSL_ATTRIBUTE_WEAK void absl::Mutex::FAULTLINE_MUTEX(Lock, lock)()
+// neither the stand-ins above nor its own hooks serve. With a static abseil,
+// the linker sends its callers to these two: see mutex_wraps.bzl.
+extern "C" void faultline_absl_lock(absl::Mutex* mutex)
     ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  const auto take = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    return FAULTLINE_MUTEX(TryLock, try_lock)();
+  const auto take = [mutex]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    return mutex->FAULTLINE_MUTEX(TryLock, try_lock)();
   };
-  const auto give = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    FAULTLINE_MUTEX(Unlock, unlock)();
+  const auto give = [mutex]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    mutex->FAULTLINE_MUTEX(Unlock, unlock)();
   };
   if (auto* const scheduler = faultline::sim::SchedulerForLocks()) {
-    faultline::sim::Acquire(*scheduler, this, take, give);
+    faultline::sim::Acquire(*scheduler, mutex, take, give);
   } else if (!take()) {
-    LockWhen(Condition::kTrue);
+    mutex->LockWhen(absl::Condition::kTrue);
   }
+}
+
+extern "C" void faultline_absl_lock_shared(absl::Mutex* mutex)
+    ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  const auto take = [mutex]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    return mutex->FAULTLINE_MUTEX(ReaderTryLock, try_lock_shared)();
+  };
+  const auto give = [mutex]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    mutex->FAULTLINE_MUTEX(ReaderUnlock, unlock_shared)();
+  };
+  if (auto* const scheduler = faultline::sim::SchedulerForLocks()) {
+    faultline::sim::Acquire(*scheduler, mutex, take, give);
+  } else if (!take()) {
+    mutex->ReaderLockWhen(absl::Condition::kTrue);
+  }
+}
+
+// These come before a shared abseil's, and give way to a static one's.
+ABSL_ATTRIBUTE_WEAK void absl::Mutex::FAULTLINE_MUTEX(Lock, lock)()
+    ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  faultline_absl_lock(this);
 }
 
 ABSL_ATTRIBUTE_WEAK void absl::Mutex::FAULTLINE_MUTEX(ReaderLock, lock_shared)()
     ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  const auto take = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    return FAULTLINE_MUTEX(ReaderTryLock, try_lock_shared)();
-  };
-  const auto give = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    FAULTLINE_MUTEX(ReaderUnlock, unlock_shared)();
-  };
-  if (auto* const scheduler = faultline::sim::SchedulerForLocks()) {
-    faultline::sim::Acquire(*scheduler, this, take, give);
-  } else if (!take()) {
-    ReaderLockWhen(Condition::kTrue);
-  }
+  faultline_absl_lock_shared(this);
 }
