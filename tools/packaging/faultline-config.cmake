@@ -12,14 +12,19 @@ function(_faultline_targets libraries out)
   set(${out} "${libraries}" PARENT_SCOPE)
 endfunction()
 
-function(_faultline_library library below system)
+function(_faultline_library library below folders defines system)
+  foreach(words IN ITEMS folders defines system)
+    separate_arguments(${words} UNIX_COMMAND "${${words}}")
+  endforeach()
+  list(PREPEND folders "${_faultline_prefix}/include" "${_faultline_prefix}/include/faultline")
   _faultline_targets("${library}" target)
   _faultline_targets("${below}" below)
   add_library(${target} STATIC IMPORTED)
   set_target_properties(${target} PROPERTIES
     IMPORTED_LOCATION "${_faultline_prefix}/lib/lib${library}.a"
     INTERFACE_COMPILE_FEATURES cxx_std_20
-    INTERFACE_INCLUDE_DIRECTORIES "${_faultline_prefix}/include/faultline"
+    INTERFACE_COMPILE_OPTIONS "${defines}"
+    INTERFACE_INCLUDE_DIRECTORIES "${folders}"
     INTERFACE_LINK_LIBRARIES "${below};${system}")
 endfunction()
 

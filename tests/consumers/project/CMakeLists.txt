@@ -17,3 +17,10 @@ set_tests_properties(devices PROPERTIES PASS_REGULAR_EXPRESSION "^sim0")
 add_executable(listener listener.c)
 target_link_libraries(listener PRIVATE faultline::rdmacm)
 add_test(NAME listener COMMAND listener)
+
+add_library(old_paths OBJECT old_paths.cc)
+target_include_directories(old_paths PRIVATE own)
+target_link_libraries(old_paths PRIVATE faultline::testing)
+
+# ../run writes a header that does not compile at the path of each public one.
+target_include_directories(greeting PUBLIC .)

@@ -1,2 +1,2 @@
 // Includes a header that is not public.
-#include "faultline/verbs_sim/internals.h"
+#include "verbs_sim/internals.h"
