@@ -23,4 +23,4 @@ target_include_directories(old_paths PRIVATE own)
 target_link_libraries(old_paths PRIVATE faultline::testing)
 
 # ../run writes a header that does not compile at the path of each public one.
-target_include_directories(greeting PUBLIC .)
+target_include_directories(greeting PUBLIC poison)
