@@ -72,6 +72,7 @@ cc_library(
         "//transport/engine",
         "//transport/messaging",
         "//transport/platform",
+        "//transport/platform:tsan",
         "//transport/rma",
         "@com_google_absl//absl/cleanup",
         "@com_google_absl//absl/container:flat_hash_map",

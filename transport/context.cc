@@ -3,6 +3,7 @@
 #include "transport/channel/layout.h"
 #include "transport/device/leak.h"
 #include "transport/engine/engine.h"
+#include "transport/platform/tsan.h"
 #include "transport/rma/rma.h"
 #include "transport/transport.h"
 
@@ -222,10 +223,14 @@ int Context::fd() const { return engine_->waiter().fd(); }
 bool Context::PrepareToWait() { return engine_->PrepareToWait(); }
 
 bool Context::TryAcquire() {
-  return !engine_->acquired().exchange(true, std::memory_order_acquire);
+  if (engine_->acquired().exchange(true, std::memory_order_acquire))
+    return false;
+  internal::TsanAcquire(&engine_->acquired());
+  return true;
 }
 
 void Context::Release() {
+  internal::TsanRelease(&engine_->acquired());
   engine_->acquired().store(false, std::memory_order_release);
 }
 

@@ -24,6 +24,7 @@ cc_library(
     visibility = ["//visibility:private"],
     deps = [
         ":socket_address",
+        ":tsan",
         "//transport/verbs",
         "//transport/verbs:hardware",
         "@com_google_absl//absl/status",
@@ -56,4 +57,9 @@ cc_test(
         "@com_google_absl//absl/strings",
         "@com_google_googletest//:gtest_main",
     ],
+)
+
+cc_library(
+    name = "tsan",
+    hdrs = ["tsan.h"],
 )

@@ -27,6 +27,7 @@
 #include "absl/strings/str_cat.h"
 #include "transport/platform/platform.h"
 #include "transport/platform/socket_address.h"
+#include "transport/platform/tsan.h"
 
 namespace faultline {
 namespace {
@@ -299,7 +300,7 @@ class LinuxPlatform final : public Platform {
 }  // namespace
 
 Platform& RealPlatform() {
-  static auto* const platform = new LinuxPlatform;
+  static auto* const platform = faultline::internal::NewStatic<LinuxPlatform>();
   return *platform;
 }
 

@@ -12,5 +12,37 @@ cc_library(
     ],
     linkopts = ["-ldl"],
     visibility = ["//verbs_sim:__subpackages__"],
-    deps = ["@com_google_absl//absl/strings"],
+    deps = [
+        ":sanitizers",
+        ":valgrind_requests",
+        "//transport/platform:tsan",
+        "@com_google_absl//absl/strings",
+    ],
+)
+
+cc_library(
+    name = "sanitizers",
+    srcs = ["sanitizers.cc"],
+    hdrs = ["sanitizers.h"],
+    linkopts = ["-ldl"],
+    visibility = ["//verbs_sim:__subpackages__"],
+)
+
+cc_library(
+    name = "valgrind_requests",
+    srcs = ["valgrind_requests.cc"],
+    hdrs = ["valgrind_requests.h"],
+    visibility = ["//verbs_sim:__subpackages__"],
+    deps = ["@valgrind//:headers"],
+)
+
+cc_library(
+    name = "leak_checkers",
+    hdrs = ["leak_checkers.h"],
+    visibility = ["//verbs_sim:__subpackages__"],
+    deps = [
+        ":sanitizers",
+        ":valgrind_requests",
+        "@rdma_core//:headers",
+    ],
 )

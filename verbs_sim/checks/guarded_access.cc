@@ -14,17 +14,8 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-
-// Null unless the program runs under ASan, however this file was compiled.
-// NOLINTBEGIN
-extern "C" {
-[[gnu::weak]] void* __asan_region_is_poisoned(void* begin, size_t size);
-[[gnu::weak]] size_t __asan_get_free_stack(void* address, void** frames,
-                                           size_t size, int* thread);
-[[gnu::weak]] void __sanitizer_symbolize_pc(void* pc, const char* format,
-                                            char* text, size_t size);
-}
-// NOLINTEND
+#include "verbs_sim/checks/sanitizers.h"
+#include "verbs_sim/checks/valgrind_requests.h"
 
 namespace faultline::sim::nic {
 namespace {
@@ -101,7 +92,10 @@ bool GuardedCopy(void* to, const void* from, size_t length) {
       FirstPoisoned(from, length) != nullptr) {
     return false;
   }
-  return Survives([&] { std::memmove(to, from, length); });
+  if (!Survives([&] { std::memmove(to, from, length); })) return false;
+  // A NIC sends padding like any other byte, and what it delivers has a value.
+  valgrind::MarkDefined(to, length);
+  return true;
 }
 
 bool IsAccessible(uint64_t address, uint64_t length, bool writable) {
@@ -109,6 +103,9 @@ bool IsAccessible(uint64_t address, uint64_t length, bool writable) {
   if (length == 0) return true;
   const uint64_t last = address + length - 1;
   if (address == 0 || last < address) return false;
+  // Pages are the question, and a region may well go beyond a block of the
+  // heap.
+  const valgrind::ScopedSilence silence;
   if (length > page) {
     const int saved_errno = errno;
     const uint64_t start = address & ~(page - 1);

@@ -11,6 +11,8 @@
 #include <cstdint>
 #include <mutex>
 
+#include "transport/platform/tsan.h"
+
 namespace faultline::sim::nic {
 namespace {
 
@@ -20,7 +22,8 @@ constinit std::atomic<PinnedPages*> local_pages = nullptr;
 }  // namespace
 
 PinnedPages& PinnedPages::Local() {
-  static PinnedPages* const pages = local_pages = new PinnedPages;
+  static PinnedPages* const pages = local_pages =
+      faultline::internal::NewStatic<PinnedPages>();
   return *pages;
 }
 

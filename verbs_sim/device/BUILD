@@ -6,6 +6,7 @@ cc_library(
     hdrs = ["device_memory.h"],
     visibility = ["//:simulator_and_above"],
     deps = [
+        "//transport/platform:tsan",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

@@ -15,6 +15,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "transport/platform/tsan.h"
 
 namespace faultline::sim {
 namespace {
@@ -26,7 +27,8 @@ struct Allocations {
 };
 
 Allocations& TheAllocations() {
-  static Allocations& allocations = *new Allocations;
+  static Allocations& allocations =
+      *faultline::internal::NewStatic<Allocations>();
   return allocations;
 }
 

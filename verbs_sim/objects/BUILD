@@ -39,6 +39,7 @@ cc_library(
         "//transport/verbs",
         "//transport/verbs:opcodes",
         "//verbs_sim/checks",
+        "//verbs_sim/checks:leak_checkers",
         "//verbs_sim/fabric",
         "//verbs_sim/objects:interfaces",
         "//verbs_sim/os",

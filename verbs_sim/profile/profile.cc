@@ -16,6 +16,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/types/span.h"
+#include "transport/platform/tsan.h"
 
 namespace faultline::sim {
 namespace {
@@ -115,8 +116,10 @@ const std::vector<SettingRow>& Settings() {
   {{#name, help, WordsOf("kOff, kOn")}, FAULTLINE_ACCESS(name)},
 #define FAULTLINE_CHOICE(name, Enum, enumerators, help) \
   {{#name, help, WordsOf(#enumerators)}, FAULTLINE_ACCESS(name)},
-  static const auto& settings = *new std::vector<SettingRow>{
-      FAULTLINE_SETTINGS(FAULTLINE_NUMBER, FAULTLINE_FLAG, FAULTLINE_CHOICE)};
+  static const auto& settings = *faultline::internal::MakeStatic([] {
+    return new std::vector<SettingRow>{
+        FAULTLINE_SETTINGS(FAULTLINE_NUMBER, FAULTLINE_FLAG, FAULTLINE_CHOICE)};
+  });
 #undef FAULTLINE_CHOICE
 #undef FAULTLINE_FLAG
 #undef FAULTLINE_NUMBER

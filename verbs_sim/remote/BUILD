@@ -47,6 +47,8 @@ cc_library(
         "//transport/verbs",
         "//transport/verbs:events",
         "//transport/verbs:traits",
+        "//verbs_sim/checks:leak_checkers",
+        "//verbs_sim/checks:valgrind_requests",
         "@com_google_absl//absl/cleanup",
         "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/status",

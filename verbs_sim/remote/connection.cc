@@ -16,6 +16,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "verbs_sim/checks/valgrind_requests.h"
 
 namespace faultline::sim::remote {
 namespace {
@@ -52,7 +53,8 @@ absl::Status RunnerConnection::Join(const std::string& directory,
   std::vector<int> offered;
   if (memory.valid()) offered.push_back(memory.get());
   const JoinRequest request = {.host = ToName(std::string(host)),
-                               .program = ToName(std::string(program))};
+                               .program = ToName(std::string(program)),
+                               .under_valgrind = valgrind::IsRunning()};
   std::vector<Fd> files;
   if (!SendMessage(line.get(), &request, sizeof(request), offered) ||
       ReceiveMessage(line.get(), &joined_, sizeof(joined_), files) <= 0) {
@@ -71,7 +73,9 @@ absl::Status RunnerConnection::Join(const std::string& directory,
   }
   socket_ = std::move(line);
   // In another PID namespace, the runner's numbers would name other processes.
-  can_help_ = joined_.pid == getpid();
+  // Valgrind would object to copying bytes that were never initialised.
+  under_valgrind_ = request.under_valgrind != 0;
+  can_help_ = joined_.pid == getpid() && !under_valgrind_;
   return absl::OkStatus();
 }
 
@@ -101,6 +105,10 @@ void RunnerConnection::Exchange() {
       if (mailbox.state == ClientMailbox::kIdle) break;
       CheckRunner();
     }
+  }
+  for (size_t i = 0; under_valgrind_ && i < mailbox.written.count; ++i) {
+    const auto [address, length] = mailbox.written.ranges[i];
+    valgrind::MarkDefined(FromWord<void*>(address), length);
   }
   errno = mailbox.error;
 }

@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "verbs_sim/checks/valgrind_requests.h"
 #include "verbs_sim/remote/protocol.h"
 #include "verbs_sim/remote/system.h"
 
@@ -54,6 +55,7 @@ class RunnerConnection {
   JoinReply joined_;
   SharedMemory<ClientMailbox> mailbox_;
   SharedMemory<SharedState> shared_;
+  bool under_valgrind_ = false;
   std::atomic<bool> can_help_ = false;
 };
 
@@ -87,7 +89,10 @@ class RemoteCall {
   template <typename T>
   Lent<T> Lend(const T* values, size_t count = 1) {
     const Lent<T> lent = values == nullptr ? Lent<T>{} : Reserve<T>(count);
-    if (lent.here != nullptr) std::memcpy(lent.here, values, count * sizeof(T));
+    if (lent.here == nullptr) return lent;
+    std::memcpy(lent.here, values, count * sizeof(T));
+    // Valgrind will not see the runner write here, in this call or a later one.
+    valgrind::MarkDefined(lent.here, count * sizeof(T));
     return lent;
   }
 

@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "verbs_sim/checks/leak_checkers.h"
 #include "verbs_sim/remote/system.h"
 
 namespace faultline::sim::remote {
@@ -12,6 +13,13 @@ namespace {
 // How long a destroy waits for another thread to acknowledge its events,
 // before the simulator is left to report that it would wait for ever.
 constexpr int kAcknowledgeWaitMillis = 2000;
+
+void ForgetUserMemoryOf(Verb destroy, AnyObject& object) {
+  if (destroy == Verb::kDeregMr) ForgetUserMemory(object.mr);
+  if (destroy == Verb::kDestroyCq) ForgetUserMemory(object.cq);
+  if (destroy == Verb::kDestroySrq) ForgetUserMemory(object.srq);
+  if (destroy == Verb::kDestroyQp) ForgetUserMemory(object.qp);
+}
 
 }  // namespace
 
@@ -24,8 +32,10 @@ int MarshalledVerbs::Destroy(Verb verb, void* handle) {
           __libc_single_threaded != 0 || waited == kAcknowledgeWaitMillis) {
         // Every kind of handle is sent alike.
         const int result = Send(call, verb, static_cast<ibv_pd*>(handle));
-        if (result == 0 && mirror != nullptr) mirrors_.Retire(*mirror);
-        return result;
+        if (result != 0 || mirror == nullptr) return result;
+        if (LeaksAreChecked()) ForgetUserMemoryOf(verb, mirror->storage.object);
+        mirrors_.Retire(*mirror);
+        return 0;
       }
     }
     std::atomic<uint32_t> never = 0;

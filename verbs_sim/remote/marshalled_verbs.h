@@ -17,6 +17,7 @@
 #include "transport/verbs/verb.h"
 #include "transport/verbs/verb_traits.h"
 #include "transport/verbs/verbs.h"
+#include "verbs_sim/checks/valgrind_requests.h"
 #include "verbs_sim/remote/connection.h"
 #include "verbs_sim/remote/mirrors.h"
 #include "verbs_sim/remote/protocol.h"
@@ -83,6 +84,9 @@ class LentArgument {
   LentArgument(RemoteCall& call, const Mirrors& mirrors, T* value)
       : value_(value), copy_(call.Lend(value)) {
     if (value == nullptr) return;
+    // It may be an output, whose old bytes are mapped and compared all the
+    // same.
+    valgrind::MarkDefined(value, sizeof(T));
     MapHandles(*copy_.here, *value,
                [&](auto* handle) { return mirrors.Remote(handle); });
   }

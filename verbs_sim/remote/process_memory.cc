@@ -28,8 +28,27 @@ constexpr int64_t kHelperNanosPerByte = 20;
 
 }  // namespace
 
-ProcessMemory::ProcessMemory(pid_t pid, Fd file, CopyJob& job)
-    : pid_(pid), file_(std::move(file)), job_(job) {}
+ProcessMemory::ProcessMemory(pid_t pid, Fd file, CopyJob& job, bool log_writes)
+    : pid_(pid), file_(std::move(file)), job_(job), log_writes_(log_writes) {}
+
+void ProcessMemory::LogWrite(uint64_t address, size_t length) {
+  if (!log_writes_) return;
+  auto range = written_.upper_bound(address);
+  if (range == written_.begin() || (--range)->second < address) {
+    range = written_.emplace(address, address).first;
+  }
+  range->second = std::max(range->second, address + length);
+}
+
+void ProcessMemory::TakeWritten(WrittenRanges& written) {
+  if (!log_writes_) return;
+  written.count = 0;
+  while (!written_.empty() && written.count < written.ranges.size()) {
+    const auto range = written_.extract(written_.begin());
+    written.ranges[written.count++] = {range.key(),
+                                       range.mapped() - range.key()};
+  }
+}
 
 bool ProcessMemory::FallBack(int error) {
   if (error == ESRCH) gone_ = true;
@@ -90,6 +109,7 @@ bool ProcessMemory::Read(uint64_t address, void* to, size_t length) {
 
 bool ProcessMemory::Write(uint64_t address, const void* from, size_t length) {
   if (gone_) return false;
+  LogWrite(address, length);
   if (!use_file_) {
     const int error = WriteProcess(pid_, address, from, length);
     if (error == 0 || !FallBack(error)) return error == 0;
@@ -130,6 +150,7 @@ bool ProcessMemory::CopyFrom(uint64_t address, Memory& source,
     return false;
   }
   offers_missed_ = 0;
+  LogWrite(address, length);
   return true;
 }
 

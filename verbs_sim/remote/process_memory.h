@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 
 #include "verbs_sim/objects/memory.h"
 #include "verbs_sim/remote/protocol.h"
@@ -17,7 +18,7 @@ class ProcessMemory final : public Memory {
  public:
   // `file` is the process's /proc/self/mem, if it could open that. It serves
   // where the kernel forbids process_vm_readv.
-  ProcessMemory(pid_t pid, Fd file, CopyJob& job);
+  ProcessMemory(pid_t pid, Fd file, CopyJob& job, bool log_writes);
 
   bool CanPin(uint64_t address, uint64_t length, bool writable) override;
   bool Read(uint64_t address, void* to, size_t length) override;
@@ -29,7 +30,12 @@ class ProcessMemory final : public Memory {
   // The process has exited, and its number may be given to another.
   void Forget() { gone_ = true; }
 
+  // What has been written since the last call, if it logs writes. What does not
+  // fit is kept for the next.
+  void TakeWritten(WrittenRanges& written);
+
  private:
+  void LogWrite(uint64_t address, size_t length);
   // Whether to go through `file_` from now on, having met `error`.
   bool FallBack(int error);
   bool IsMapped(uint64_t address, uint64_t length, bool writable) const;
@@ -38,6 +44,8 @@ class ProcessMemory final : public Memory {
   const pid_t pid_;
   const Fd file_;
   CopyJob& job_;
+  const bool log_writes_;
+  std::map<uint64_t, uint64_t> written_;  // Start to end.
   bool use_file_ = false;
   bool gone_ = false;
   bool complained_ = false;

@@ -20,7 +20,7 @@
 
 namespace faultline::sim::remote {
 
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 
 // Names the run's private directory, which holds the socket.
 inline constexpr const char* kRunVariable = "FAULTLINE_RUN";
@@ -43,6 +43,7 @@ struct JoinRequest {
   uint32_t version = kProtocolVersion;
   Name host = {};
   Name program = {};
+  uint32_t under_valgrind = 0;
 };
 
 // Comes with the descriptors of the mailbox and the shared state, unless
@@ -118,6 +119,17 @@ struct UnmapRing {
   std::array<Entry, 256> entries;
 };
 
+// What the NIC has written to a client under valgrind, which cannot see another
+// process's writes. Each answer brings those since the one before.
+struct WrittenRanges {
+  struct Range {
+    uint64_t address;
+    uint64_t length;
+  };
+  size_t count;
+  std::array<Range, 65536> ranges;
+};
+
 struct ClientMailbox {
   enum State : uint32_t { kIdle, kAsked, kAskedAndAsleep };
   static constexpr size_t kDataBytes = size_t{16} << 20;
@@ -144,6 +156,7 @@ struct ClientMailbox {
   std::atomic<int> blocked_threads;  // Waiting inside a verb or a CM call.
   std::array<PollingThread, 64> pollers;
   UnmapRing unmapped;
+  WrittenRanges written;
 
   alignas(64) std::array<std::byte, kDataBytes> data;
 };

@@ -8,9 +8,11 @@
 #include <cerrno>
 #include <cstdlib>
 #include <type_traits>
+#include <utility>
 
 #include "transport/verbs/events.h"
 #include "transport/verbs/verb.h"
+#include "verbs_sim/checks/valgrind_requests.h"
 #include "verbs_sim/remote/marshalled_verbs.h"
 #include "verbs_sim/remote/protocol.h"
 #include "verbs_sim/remote/system.h"
@@ -52,16 +54,28 @@ RemoteCall::Lent<Request> LendRequest(RemoteCall& call,
   const auto copy = call.Lend(&request);
   if (copy.here == nullptr) return {};
   copy.here->next = nullptr;
-  copy.here->sg_list = nullptr;
-  if (request.sg_list == nullptr) return copy;
+  // From the copy, since the pointer of an empty list need not be initialised.
+  ibv_sge* const list = std::exchange(copy.here->sg_list, nullptr);
+  if (list == nullptr) return copy;
   if (request.num_sge > 0 && request.num_sge <= kMaxEntries) {
     copy.here->sg_list =
-        call.Lend(request.sg_list, static_cast<size_t>(request.num_sge)).there;
+        call.Lend(list, static_cast<size_t>(request.num_sge)).there;
     if (copy.here->sg_list == nullptr) return {};
   } else if (request.num_sge == 0) {
-    copy.here->sg_list = LendFirstEntry(call, request.sg_list);
+    copy.here->sg_list = LendFirstEntry(call, list);
   }
   return copy;
+}
+
+// A peer can write to such a region and say so by other means, with no verb in
+// this process after which valgrind could be told.
+void DefineIfPeersWrite(const ibv_mr* mr, unsigned access) {
+  constexpr unsigned kByPeers =
+      IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND;
+  // An implicit region, at null, is the whole address space.
+  if (mr != nullptr && mr->addr != nullptr && (access & kByPeers) != 0) {
+    valgrind::MarkDefined(mr->addr, mr->length);
+  }
 }
 
 // The verbs that need more than their types say: those with arrays, chains or
@@ -147,6 +161,18 @@ class RemoteVerbs final : public MarshalledVerbs {
     return count;
   }
 
+  ibv_mr* RegMr(ibv_pd* pd, void* addr, size_t length, int access) override {
+    ibv_mr* mr = MarshalledVerbs::RegMr(pd, addr, length, access);
+    DefineIfPeersWrite(mr, access);
+    return mr;
+  }
+  ibv_mr* RegMrIova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova,
+                     unsigned int access) override {
+    ibv_mr* mr = MarshalledVerbs::RegMrIova2(pd, addr, length, iova, access);
+    DefineIfPeersWrite(mr, access);
+    return mr;
+  }
+
   // Simulated device memory lives in one process, and has no dma-buf here.
   ibv_mr* RegDmabufMr(ibv_pd* /*pd*/, uint64_t /*offset*/, size_t /*length*/,
                       uint64_t /*iova*/, int /*fd*/, int /*access*/) override {
@@ -160,8 +186,11 @@ class RemoteVerbs final : public MarshalledVerbs {
     RemoteCall call(connection());
     const int result =
         Send(call, Verb::kReregMr, mr, flags, pd, addr, length, access);
-    if (result == 0) Localize(*mr = call.answer().object.mr);
-    return result;
+    if (result != 0) return result;
+    Localize(*mr = call.answer().object.mr);
+    if ((flags & IBV_REREG_MR_CHANGE_ACCESS) != 0)
+      DefineIfPeersWrite(mr, access);
+    return 0;
   }
   int BindMw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) override {
     RemoteCall call(connection());

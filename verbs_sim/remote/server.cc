@@ -124,7 +124,8 @@ absl::Status Server::Open(Session& session, const JoinRequest& request,
   session.mailbox = SharedMemory<ClientMailbox>(file);
   if (session.mailbox.get() == nullptr) return SystemError("share memory");
   session.memory = std::make_unique<ProcessMemory>(
-      session.pid, std::move(memory), shared_->copy);
+      session.pid, std::move(memory), shared_->copy,
+      request.under_valgrind != 0);
   session.process = ++joined_[session.host];
   handler_.OnJoin(session);
   const JoinReply reply = {.process = session.process,
@@ -164,6 +165,7 @@ bool Server::ServeCalls() {
     served = true;
     mailbox.has_descriptor = false;
     handler_.OnCall(*session);
+    session->memory->TakeWritten(mailbox.written);
     uint32_t spinning = ClientMailbox::kAsked;
     if (mailbox.state.compare_exchange_strong(spinning, ClientMailbox::kIdle)) {
       continue;

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -125,9 +126,14 @@ ssize_t ReceiveMessage(int socket, void* bytes, size_t size,
                     .msg_control = control.bytes.data(),
                     .msg_controllen = control.bytes.size()};
   ssize_t received = 0;
+  // The C library's, so that ThreadSanitizer learns of the new descriptors. It
+  // would take each for whichever last had its number.
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   do {
-    received = syscall(SYS_recvmsg, socket, &message, flags | MSG_CMSG_CLOEXEC);
+    received = recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC);
   } while (received < 0 && errno == EINTR);
+  pthread_setcancelstate(cancel_state, nullptr);
   const cmsghdr* header = received > 0 ? CMSG_FIRSTHDR(&message) : nullptr;
   if (header == nullptr || header->cmsg_type != SCM_RIGHTS) return received;
   for (size_t at = 0; CMSG_LEN(at) < header->cmsg_len; at += sizeof(int)) {

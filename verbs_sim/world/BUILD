@@ -10,7 +10,6 @@ cc_library(
         "fiber.cc",
         "fiber.h",
         "finding.cc",
-        "sanitizers.h",
         "scheduler.cc",
         "stack.cc",
         "stack.h",
@@ -31,7 +30,11 @@ cc_library(
     # Position-independent code may otherwise inline no external function.
     copts = ["-fno-semantic-interposition"],
     deps = [
+        "//transport/platform:tsan",
         "//transport/verbs",
+        "//verbs_sim/checks:leak_checkers",
+        "//verbs_sim/checks:sanitizers",
+        "//verbs_sim/checks:valgrind_requests",
         "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/debugging:symbolize",

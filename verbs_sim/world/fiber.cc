@@ -2,13 +2,16 @@
 
 #include <cxxabi.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
 
 #include "absl/base/attributes.h"
-#include "verbs_sim/world/sanitizers.h"
+#include "verbs_sim/checks/leak_checkers.h"
+#include "verbs_sim/checks/sanitizers.h"
+#include "verbs_sim/checks/valgrind_requests.h"
 
 #ifndef FAULTLINE_FIBERS_USE_UCONTEXT
 // swapcontext makes a system call to save the signal mask; this saves only what
@@ -56,27 +59,28 @@ namespace {
 thread_local Fiber* leaving = nullptr;
 thread_local Fiber* arriving = nullptr;
 
-#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+// The copies that KeepReachable has made, linked through their first words.
+constinit std::atomic<void*> kept_frames = nullptr;
+
 // Makes whatever the words in [begin, end) point to count as reachable.
 ABSL_ATTRIBUTE_NO_SANITIZE_ADDRESS void KeepReachable(const void* begin,
                                                       const void* end,
                                                       void* fake_stack) {
   const auto* const words = static_cast<void* const volatile*>(begin);
   const size_t count = static_cast<void* const volatile*>(end) - words;
-  auto** const copy = new void*[count];
-  __lsan_ignore_object(copy);
+  auto** const copy = new void*[1 + count];
+  copy[0] = kept_frames.exchange(static_cast<void*>(copy));
   for (size_t i = 0; i < count; ++i) {
-    copy[i] = words[i];
+    copy[1 + i] = words[i];
     void* frame_begin;
     void* frame_end;
     if (fake_stack != nullptr &&
-        __asan_addr_is_in_fake_stack(fake_stack, copy[i], &frame_begin,
+        __asan_addr_is_in_fake_stack(fake_stack, words[i], &frame_begin,
                                      &frame_end) != nullptr) {
       KeepReachable(frame_begin, frame_end, nullptr);
     }
   }
 }
-#endif
 
 }  // namespace
 
@@ -87,17 +91,13 @@ Fiber::Fiber(size_t stack_bytes, Entry entry, void* argument)
       bottom_(stack_->bottom()),
       size_(stack_->size()) {
   PrepareStack();
-#ifdef ABSL_HAVE_THREAD_SANITIZER
-  tsan_fiber_ = __tsan_create_fiber(0);
-#endif
+  if (__tsan_create_fiber != nullptr) tsan_fiber_ = __tsan_create_fiber(0);
 }
 
 Fiber::~Fiber() {
   if (!stack_.has_value()) return;
   ForgetFrames();
-#ifdef ABSL_HAVE_THREAD_SANITIZER
-  __tsan_destroy_fiber(tsan_fiber_);
-#endif
+  if (__tsan_destroy_fiber != nullptr) __tsan_destroy_fiber(tsan_fiber_);
 }
 
 void Fiber::PrepareStack() {
@@ -124,17 +124,17 @@ void Fiber::PrepareStack() {
 }
 
 void Fiber::ForgetFrames() {
-#ifdef ABSL_HAVE_ADDRESS_SANITIZER
-  if (!exited_) {
+  if (!exited_ && LeaksAreChecked()) {
+    const valgrind::ScopedSilence silence;
     KeepReachable(stack_pointer_, stack_->top(), fake_stack_);
 #ifdef FAULTLINE_FIBERS_USE_UCONTEXT
     KeepReachable(&context_, &context_ + 1, fake_stack_);
 #endif
   }
+  if (__asan_unpoison_memory_region == nullptr) return;
   // Frames that never returned have left their red zones behind.
   __asan_unpoison_memory_region(
       stack_pointer_, stack_->top() - static_cast<char*>(stack_pointer_));
-#endif
 }
 
 void Fiber::Start() {
@@ -161,14 +161,14 @@ void Fiber::Leave(Fiber& next) {
               sizeof(exceptions_));
   leaving = this;
   arriving = &next;
-#ifdef ABSL_HAVE_ADDRESS_SANITIZER
-  __sanitizer_start_switch_fiber(exited_ ? nullptr : &fake_stack_, next.bottom_,
-                                 next.size_);
-#endif
-#ifdef ABSL_HAVE_THREAD_SANITIZER
-  tsan_fiber_ = __tsan_get_current_fiber();
-  __tsan_switch_to_fiber(next.tsan_fiber_, 0);
-#endif
+  if (__sanitizer_start_switch_fiber != nullptr) {
+    __sanitizer_start_switch_fiber(exited_ ? nullptr : &fake_stack_,
+                                   next.bottom_, next.size_);
+  }
+  if (__tsan_switch_to_fiber != nullptr) {
+    tsan_fiber_ = __tsan_get_current_fiber();
+    __tsan_switch_to_fiber(next.tsan_fiber_, 0);
+  }
 #ifdef FAULTLINE_FIBERS_USE_UCONTEXT
   swapcontext(&context_, &next.context_);
 #else
@@ -177,10 +177,10 @@ void Fiber::Leave(Fiber& next) {
 }
 
 void Fiber::Arrive() {
-#ifdef ABSL_HAVE_ADDRESS_SANITIZER
-  __sanitizer_finish_switch_fiber(fake_stack_, &leaving->bottom_,
-                                  &leaving->size_);
-#endif
+  if (__sanitizer_finish_switch_fiber != nullptr) {
+    __sanitizer_finish_switch_fiber(fake_stack_, &leaving->bottom_,
+                                    &leaving->size_);
+  }
   std::memcpy(static_cast<void*>(::abi::__cxa_get_globals()), &exceptions_,
               sizeof(exceptions_));
   errno = errno_;

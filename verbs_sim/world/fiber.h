@@ -27,7 +27,7 @@ class Fiber {
   Fiber(const Fiber&) = delete;
   Fiber& operator=(const Fiber&) = delete;
   // Must not be running. A suspended fiber is not unwound; what its frames
-  // point to is never freed, and is hidden from LeakSanitizer.
+  // point to is never freed, and is hidden from leak checkers.
   ~Fiber();
 
   // This fiber must be the running one.
@@ -59,10 +59,10 @@ class Fiber {
 #endif
 
   // For the sanitizers.
-  [[maybe_unused]] const void* bottom_ = nullptr;
-  [[maybe_unused]] size_t size_ = 0;
-  [[maybe_unused]] void* fake_stack_ = nullptr;
-  [[maybe_unused]] void* tsan_fiber_ = nullptr;
+  const void* bottom_ = nullptr;
+  size_t size_ = 0;
+  void* fake_stack_ = nullptr;
+  void* tsan_fiber_ = nullptr;
 };
 
 }  // namespace faultline::sim

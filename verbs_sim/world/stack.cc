@@ -10,7 +10,9 @@
 #include <mutex>
 #include <vector>
 
-#include "verbs_sim/world/sanitizers.h"
+#include "transport/platform/tsan.h"
+#include "verbs_sim/checks/sanitizers.h"
+#include "verbs_sim/checks/valgrind_requests.h"
 
 namespace faultline::sim {
 namespace {
@@ -29,7 +31,7 @@ struct StackPool {
 };
 
 StackPool& ThePool() {
-  static StackPool* const pool = new StackPool;
+  static StackPool* const pool = faultline::internal::NewStatic<StackPool>();
   return *pool;
 }
 
@@ -79,15 +81,17 @@ size_t RoundUp(size_t bytes) {
 Stack::Stack(size_t bytes)
     : size_(RoundUp(bytes)), bottom_(TakeFromPool(size_)) {
   if (bottom_ == nullptr) bottom_ = Map(size_);
-#ifdef ABSL_HAVE_ADDRESS_SANITIZER
-  __lsan_register_root_region(bottom_, size_);
-#endif
+  valgrind_id_ = valgrind::AddStack(bottom_, size_);
+  if (__lsan_register_root_region != nullptr) {
+    __lsan_register_root_region(bottom_, size_);
+  }
 }
 
 Stack::~Stack() {
-#ifdef ABSL_HAVE_ADDRESS_SANITIZER
-  __lsan_unregister_root_region(bottom_, size_);
-#endif
+  valgrind::ForgetStack(valgrind_id_, bottom_, size_);
+  if (__lsan_unregister_root_region != nullptr) {
+    __lsan_unregister_root_region(bottom_, size_);
+  }
   if (!ReturnToPool(bottom_, size_)) {
     munmap(bottom_ - kGuardBytes, kGuardBytes + size_);
   }

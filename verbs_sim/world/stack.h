@@ -23,6 +23,7 @@ class Stack {
  private:
   size_t size_;
   char* bottom_;
+  unsigned valgrind_id_ = 0;
 };
 
 }  // namespace faultline::sim

@@ -10,7 +10,10 @@ cc_library(
         "timespec.h",
     ],
     linkopts = ["-ldl"],
-    deps = ["//verbs_sim/world"],
+    deps = [
+        "//verbs_sim/checks:sanitizers",
+        "//verbs_sim/world",
+    ],
 )
 
 mutex_wraps(

@@ -6,9 +6,12 @@
 
 #include <atomic>
 
+#include "verbs_sim/checks/sanitizers.h"
+
 namespace faultline::sim {
 
 inline void* FindOriginal(const char* name) {
+  if (void* const interceptor = InterceptorOf(name)) return interceptor;
   void* const found = dlsym(RTLD_NEXT, name);
 #ifdef __x86_64__
   // Before glibc 2.36, that finds the condition variables of 2002.
