@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Debian's RDMA programs under `faultline run`, not as root; --hardware on Soft-RoCE.
+# Debian's and conda-forge's RDMA programs under `faultline run`, not as root; --hardware on Soft-RoCE.
 #
 # stock-programs.sh [GROUP]... runs only some of: tools, perftest, fabric, ucx,
-# pyverbs, mpi, faults, hardware. The servers bind every address, so they run in
-# a network namespace of this script's own.
+# pyverbs, mpi, faults, conda, no_nic, hardware. The servers bind every address,
+# so they run in a network namespace of this script's own.
 set -uo pipefail
 
 address=192.0.2.1
@@ -25,15 +25,28 @@ check() {
 # pair SERVER [CLIENT]
 pair() { check "$1" ./faultline run -- ./pair "$1" "${2:-$1 $address}"; }
 
-# The default version of each symbol that a library defines.
-exports() { nm -D --defined-only "$1" | grep -o '[^ ]*@@.*' | grep -v '^ibv_register_driver@' | sort; }
+# says NAME PATTERN COMMAND...: the command's output matches, whatever its status.
+says() {
+  timeout -k 5 60 "${@:3}" >"$log.said" 2>&1
+  # shellcheck disable=SC2016 # The inner shell expands these.
+  check "$1" sh -c 'cat "$1"; grep -qE "$0" "$1"' "$2" "$log.said"
+}
+
+# exports MARK LIBRARY: its symbols, with @ for all and @@ for the default versions.
+exports() { nm -D --defined-only "$2" | grep -o "[^ ]*$1.*" | sed 's/@@/@/' | sort; }
+
+# has_symbols_of FOLDER: the drop-in has each default symbol of the libraries there.
+has_symbols_of() {
+  for library in verbs:ibverbs cm:rdmacm; do
+    exports @ "dropin/libfaultline_${library%:*}.so" >"$log.ours"
+    exports @@ "$1/lib${library#*:}.so.1" >"$log.real"
+    check "lib${library#*:} in $1 has symbols" test -s "$log.real"
+    check 'and the drop-in has them all' diff /dev/null <(comm -23 "$log.real" "$log.ours")
+  done
+}
 
 group_tools() {
-  for library in verbs:ibverbs cm:rdmacm; do
-    exports "dropin/libfaultline_${library%:*}.so" >"$log.ours"
-    exports "/usr/lib/$(uname -m)-linux-gnu/lib${library#*:}.so.1" >"$log.real"
-    check "the symbols of lib${library#*:}" diff "$log.real" "$log.ours"
-  done
+  has_symbols_of "/usr/lib/$(uname -m)-linux-gnu"
   check 'ibv_devinfo -v' ./faultline run --leaks -- ibv_devinfo -v
   for kind in rc uc ud srq; do
     pair "ibv_${kind}_pingpong -g 1 -n 100 -s 1024 -c"
@@ -78,16 +91,53 @@ group_mpi() {
 
 # says_rtr_failed FLAG...: ibv_rc_pingpong prints its own error for the fault.
 says_rtr_failed() {
-  timeout 60 ./faultline run "$@" --fault='modify_qp to=RTR nth=1 -> EINVAL' -- \
-    ./pair 'ibv_rc_pingpong -g 1' >"$log.rtr" 2>&1
-  check "a refused RTR $*" grep -q 'Failed to modify QP to RTR' "$log.rtr"
+  says "a refused RTR $*" 'Failed to modify QP to RTR' \
+    ./faultline run "$@" --fault='modify_qp to=RTR nth=1 -> EINVAL' -- ./pair 'ibv_rc_pingpong -g 1'
 }
 
 group_faults() { says_rtr_failed; }
 
+# Each of these has a DT_RPATH to rdma-core's newest libraries.
+group_conda() {
+  has_symbols_of conda/lib
+  check 'conda: ibv_devinfo -v' ./faultline run --leaks -- conda/bin/ibv_devinfo -v
+  for flags in -c -e '-N -t'; do pair "conda/bin/ibv_rc_pingpong -g 1 -n 100 $flags"; done
+  pair "conda/bin/rping -s -a $address -C 10 -V" "conda/bin/rping -c -a $address -C 10 -V"
+  pair "conda/bin/rping -s -a $address -C 10 -V" "rping -c -a $address -C 10 -V"
+  for test in tag_lat tag_bw ucp_put_bw; do
+    UCX_TLS=rc_verbs,ud_verbs pair "conda/bin/ucx_perftest -t $test -n 100 -w 10"
+  done
+  # conda-forge's libfabric comes without its programs.
+  local newest=(env "LD_PRELOAD=$PWD/conda/lib/libfabric.so.1")
+  says "Debian's fi_info over conda's libfabric" 'libfabric: 2' "${newest[@]}" fi_info --version
+  for endpoint in msg rdm; do
+    server="fi_pingpong -p verbs -e $endpoint -I 20 -S 4096 -c"
+    check "$server over conda's libfabric" "${newest[@]}" ./faultline run -- ./pair "$server" "$server $address"
+  done
+  # Here the newest providers bind to the drop-in itself, and not to their own libibverbs.
+  mkdir "$HOME/providers" && cp conda/lib/lib{mlx5,efa}.so.1 "$HOME/providers"
+  LD_LIBRARY_PATH=$HOME/providers pair 'ib_write_bw -F -n 200 -x 1'
+  LD_LIBRARY_PATH=$HOME/providers says 'doctor names a provider of another release' \
+    'mismatch: libmlx5.so.1 is from another' ./faultline doctor --dev=none
+}
+
+# With no NIC, --hardware can show only that programs load and that its layers are in their way.
+group_no_nic() {
+  local run=(./faultline run --hardware --fault='get_device_list -> EPERM' --)
+  for program in ibv_devinfo conda/bin/ibv_devinfo; do
+    says "--hardware $program" 'Operation not permitted' "${run[@]}" "$program"
+  done
+  for program in 'ib_write_bw -d none' 'conda/bin/ucx_info -d'; do
+    # shellcheck disable=SC2086 # It is several words.
+    timeout 60 "${run[@]::3}" --trace="$log.trace" "${run[@]:3}" $program >/dev/null 2>&1
+    check "--hardware $program, with its providers" grep -q '"verb":"get_device_list".*EPERM' "$log.trace"
+  done
+}
+
 in_guest() {
   says_rtr_failed --hardware
-  for server in 'ibv_rc_pingpong -g 1 -n 100 -c -e' 'ibv_rc_pingpong -g 1 -n 100 -N' 'ib_write_bw -F -n 100 -x 1'; do
+  for server in 'ibv_rc_pingpong -g 1 -n 100 -c -e' 'ibv_rc_pingpong -g 1 -n 100 -N' 'ib_write_bw -F -n 100 -x 1' \
+    'conda/bin/ibv_rc_pingpong -g 1 -n 100 -N'; do
     check "--hardware $server" ./faultline run --hardware --trace="$log.trace" -- ./pair "$server" "$server $address"
     check 'its trace' grep -q '"kind":"completion"' "$log.trace"
   done
@@ -99,8 +149,20 @@ stage() {
   mkdir "$work/dropin"
   cp bazel-bin/tools/{faultline,multinode} tests/interop/stock/* "$0" "$work"
   cp bazel-bin/tools/dropin/libfaultline_{cm,hardware,verbs,view}.so "$work/dropin"
+  stage_conda || exit
   chmod -R a+rX "$work"
 }
+
+stage_conda() (
+  source tools/scripts/setup.sh
+  need_current_libraries
+  cd "$current" || exit
+  local files=(bin/{ibv_devinfo,ibv_rc_pingpong,rping,ucx_info,ucx_perftest} lib/libfabric.so.1 lib/ucx/libuct_{ib,ib_mlx5,rdmacm}.so.0)
+  mkdir "$work/conda"
+  cp --parents "${files[@]}" "$work/conda"
+  ldd "${files[@]}" | awk -v from="$PWD/" 'index($3, from) == 1 && $1 !~ /^libuct_/ { print "lib/" $1 }' | sort -u |
+    xargs cp --parents -t "$work/conda"
+)
 
 # Root only over the new namespaces, and only to set up an interface, which
 # libfabric needs: it skips loopback.
@@ -123,7 +185,7 @@ case ${1:-} in
     ((failures == 0))
     ;;
   *)
-    (($# > 0)) || set -- tools perftest fabric ucx pyverbs mpi faults hardware
+    (($# > 0)) || set -- tools perftest fabric ucx pyverbs mpi faults conda no_nic hardware
     work=$(mktemp -d /var/tmp/faultline-stock-XXXXXX)
     trap 'rm -rf "$work"' EXIT
     stage

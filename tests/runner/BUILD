@@ -7,11 +7,25 @@ cc_binary(
     name = "program",
     testonly = True,
     srcs = ["program.cc"],
-    linkopts = ["-ldl"],
+    linkopts = [
+        "-ldl",
+        "-Wl,--disable-new-dtags,-rpath,$$ORIGIN/own",
+    ],
     deps = [
         "@rdma_cm//:rdmacm",
         "@rdma_core//:ibverbs",
     ],
+)
+
+cc_binary(
+    name = "loader",
+    testonly = True,
+    srcs = ["loader.cc"],
+    linkopts = [
+        "-ldl",
+        "-Wl,--enable-new-dtags,-rpath,$$ORIGIN/own",
+    ],
+    deps = ["@rdma_core//:headers"],
 )
 
 # The linked simulator, in the place of a machine's own library under --hardware.
@@ -33,9 +47,11 @@ sh_test(
         "$(rootpath //tools:faultline)",
         "$(rootpath :program)",
         "$(rootpath :libmock_verbs.so)",
+        "$(rootpath :loader)",
     ],
     data = [
         ":libmock_verbs.so",
+        ":loader",
         ":program",
         "//tools:faultline",
     ],

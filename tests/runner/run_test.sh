@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# run_test.sh FAULTLINE PROGRAM MOCK_LIBIBVERBS: run, sweep and shrink, end to end.
+# run_test.sh FAULTLINE PROGRAM MOCK_LIBIBVERBS LOADER: run, sweep and shrink, end to end.
 # shellcheck disable=SC2016 # The inner shells expand these.
 set -uo pipefail
 
 faultline=$1
 export program=$2
 mock_libibverbs=$PWD/$3
+loader=$4
 work=$(mktemp -d)
 export TMPDIR=$work/tmp work
 mkdir "$TMPDIR"
@@ -102,6 +103,81 @@ hardware_passes_each_verb_once_to_the_real_library() {
   says 'ibv_post_recv.*ENOMEM'
 }
 
+# The machine's own library of this soname.
+real() { ldd "$program" | awk -v name="$1" '$1 == name { print $3 }'; }
+
+# beside FOLDER LIBIBVERBS: copies of the programs, whose own search paths lead to that library.
+beside() {
+  mkdir -p "$1/own"
+  cp "$program" "$loader" "$1"
+  ln -s "$2" "$1/own/libibverbs.so.1"
+  ln -s "$(real librdmacm.so.1)" "$1/own"
+}
+
+every_version_is_served() {
+  gives 0 run --leaks -- "$loader" libibverbs.so.1 versions
+  # Each public function needs a stand-in, or a DT_RPATH would lead past the drop-in.
+  gives 0 run -- sh -c 'cd "$FAULTLINE_RUN/lib" && nm -D --defined-only libibverbs.so.1 librdmacm.so.1 >"$work/all" &&
+    nm -D --defined-only libfaultline_view.so >"$work/led"'
+  local name names
+  names=$(sed -nE '/PRIVATE|ibv_register_driver/d; s/.* (_?ibv_\w+|rdma_\w+)@@.*/\1/p' "$work/all")
+  [[ $names == *ibv_reg_mr_ex*rdma_write_cm_event* ]] || fail "the drop-in has only: $names"
+  for name in $names; do grep -qw "$name" "$work/led" || fail "view_verbs.cc lacks $name"; done
+}
+
+a_program_with_a_library_of_its_own_is_reached() {
+  beside "$work/rpath" "$(real libibverbs.so.1)"
+  gives 0 run -- ldd "$work/rpath/program"
+  lacks 'faultline-[^/]*/lib/libibverbs'
+  gives 0 run --leaks -- "$work/rpath/program" pair
+  says 'the server has every byte'
+  lacks 'faultline:'
+  gives 0 run -- "$loader" "$(realpath "$(real libibverbs.so.1)")"
+  says 'device sim0'
+  gives 0 run -- env -u LD_LIBRARY_PATH "$program" inline
+
+  beside "$work/mock" "$mock_libibverbs"
+  gives 0 run --hardware --fault='get_device_list -> pass' -- "$work/mock/loader" "$work/mock/own/libibverbs.so.1"
+  gives 3 run --hardware --fault='post_recv -> ENOMEM' -- "$work/mock/program" inline
+  says 'ibv_post_recv.*ENOMEM'
+  # A sanitizer's dlopen forgets its caller's DT_RUNPATH. Ours must not.
+  ln -s "$(real librdmacm.so.1)" "$work/mock/own/libplugin.so"
+  if "$work/mock/loader" libplugin.so open >/dev/null; then
+    gives 0 run -- "$work/mock/loader" libplugin.so open
+    gives 0 run --hardware --fault='open_device -> pass' -- "$work/mock/loader" libibverbs.so.1
+  fi
+}
+
+run_says_what_it_did_not_reach() {
+  gives 0 run -- true
+  says 'no process reached the simulated NIC'
+  gives 0 run -- sh -c '"$program" devices; env -i "$program" leak; env -i true'
+  says "program was started without the run's FAULTLINE_RUN"
+  lacks 'no process reached|true was started'
+  LC_ALL=C sed 's/RDMACM_1\.0/RDMACM_9.0/' "$program" >"$work/future"
+  chmod +x "$work/future"
+  gives 1 run -- sh -c 'cd "$work" && ./future devices'
+  says 'future needs RDMACM_9.0, which the drop-in does not have'
+  if ldd /sbin/ldconfig 2>&1 | grep -q 'statically linked'; then
+    gives 0 run -- /sbin/ldconfig --version
+    says 'ldconfig is linked statically'
+  fi
+  cp /bin/true "$work/setuid"
+  if chown nobody "$work/setuid" 2>/dev/null && chmod u+s "$work/setuid"; then
+    gives 0 run -- "$work/setuid"
+    says 'setuid is setuid or setgid'
+  fi
+}
+
+doctor_names_a_newer_library() {
+  mkdir "$work/newer"
+  LC_ALL=C sed 's/RDMACM_1\.1/RDMACM_9.1/' "$(real librdmacm.so.1)" >"$work/newer/librdmacm.so.1"
+  LD_LIBRARY_PATH=$work/newer gives 1 doctor --dev=none
+  says 'mismatch: librdmacm.so.1 has RDMACM_9.1'
+  gives 0 run -- "$faultline" doctor
+  lacks mismatch
+}
+
 providers_habits_reach_a_process() {
   gives 0 run -- "$program" empty
   says 'dangling list: EFAULT'
@@ -173,6 +249,10 @@ programs_find_a_device
 a_write_reaches_a_process_that_spins
 plans_reach_verbs_and_the_connection_manager
 hardware_passes_each_verb_once_to_the_real_library
+every_version_is_served
+a_program_with_a_library_of_its_own_is_reached
+run_says_what_it_did_not_reach
+doctor_names_a_newer_library
 providers_habits_reach_a_process
 a_killed_process_is_a_dead_peer
 bugs_are_findings

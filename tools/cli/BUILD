@@ -47,6 +47,8 @@ cc_library(
     name = "doctor",
     srcs = [
         "doctor.cc",
+        "doctor_libraries.cc",
+        "doctor_libraries.h",
         "doctor_loopback.cc",
         "doctor_loopback.h",
         "doctor_report.cc",
@@ -54,6 +56,8 @@ cc_library(
     hdrs = ["doctor_report.h"],
     deps = [
         ":command",
+        "//tools/dropin:reports",
+        "//tools/runner:libraries",
         "//transport",
         "//transport:options",
         "//transport/platform",

@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "tools/cli/command.h"
+#include "tools/cli/doctor_libraries.h"
 #include "tools/cli/doctor_report.h"
 
 namespace faultline::cli {
@@ -15,10 +16,11 @@ namespace {
 
 int RunDoctor(const NetworkOptions& options) {
   const absl::StatusOr<Backend> backend = HardwareBackend();
-  const DoctorReport report =
+  DoctorReport report =
       backend.ok() ? Diagnose(*backend, options)
                    : DoctorReport{.obstacles = {
                                       std::string(backend.status().message())}};
+  DiagnoseLibraries(report);
   absl::PrintF("%s", report.text);
   std::fflush(stdout);
   for (const std::string& obstacle : report.obstacles) {

@@ -65,6 +65,9 @@ absl::StatusOr<int> RunRun(const RunFlags& flags, const Words& command) {
       runner::RunCommand(*request);
   if (!outcome.ok()) return outcome.status();
 
+  for (const std::string& note : outcome->unreached) {
+    std::fprintf(stderr, "faultline: %s\n", note.c_str());
+  }
   std::vector<std::string> complaints =
       faults::UnfiredRules(request->plan, outcome->log);
   if (flags.expect) {

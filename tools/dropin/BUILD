@@ -64,6 +64,7 @@ cc_library(
 dropin_library(
     name = "libfaultline_verbs.so",
     srcs = [
+        "private_symbols.cc",
         "runner_cm_link.cc",
         "runner_cm_link.h",
         "simulated.cc",
@@ -77,25 +78,26 @@ dropin_library(
         "//verbs_sim/abi/rdmacm:link",
         "//verbs_sim/remote:client",
         "//verbs_sim/remote:protocol",
+        "@rdma_core//:headers",
     ],
 )
 
-# Only a name to depend on. In a run, it leads to the real libibverbs.
+# Only a soname to depend on, with no versions. In a run, it leads to the
+# libibverbs that the process has loaded.
 cc_binary(
     name = "libfaultline_real_verbs.so",
-    linkopts = ["-Wl,-soname,libfaultline_real_verbs.so"],
+    linkopts = ["-Wl,-soname,libibverbs.so.1"],
     linkshared = True,
     deps = [":reports"],
 )
 
-# It defines only the verbs of the table. It has every version all the same, so a
-# program that asks for another symbol loads, and finds it in the real library.
+# It defines only the verbs of the table; dlsym finds any other in the real library.
 dropin_library(
     name = "libfaultline_hardware.so",
     srcs = ["hardware.cc"],
     additional_linker_inputs = [":libfaultline_real_verbs.so"],
     linkopts = ["-Wl,--push-state,--no-as-needed,$(location :libfaultline_real_verbs.so),--pop-state"],
-    soname = "libibverbs.so.1",
+    soname = "libfaultline_hardware.so",
     version_script = "libibverbs.map",
     deps = [
         ":client",
@@ -127,8 +129,11 @@ dropin_library(
         "view.h",
         "view_notices.cc",
         "view_paths.cc",
+        "view_starts.cc",
+        "view_verbs.cc",
     ],
     copts = [
+        "-O2",  # For the jump at the end of dlopen.
         "-fno-exceptions",
         "-fno-sanitize=all",
     ],

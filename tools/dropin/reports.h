@@ -15,7 +15,17 @@ inline constexpr const char* kPlanFile = "plan";
 inline constexpr const char* kNoticeFile = "notices";
 // Holds a folder for each host, with its /sys and /dev.
 inline constexpr const char* kViewFolder = "view";
-// Under --hardware, the name by which the real libibverbs is loaded.
+// Each program that a process of the run tries to start: one of the marks
+// below, its path, or its name if PATH is to be searched, and a zero.
+inline constexpr const char* kStartedFile = "started";
+inline constexpr char kKeptEnvironment = '+';
+inline constexpr char kLostEnvironment = '-';
+
+inline constexpr const char* kVerbsSoname = "libibverbs.so.1";
+inline constexpr const char* kCmSoname = "librdmacm.so.1";
+inline constexpr const char* kViewLibrary = "libfaultline_view.so";
+inline constexpr const char* kHardwareLibrary = "libfaultline_hardware.so";
+// Under --hardware, dlopen of this name gives the process's own libibverbs.
 inline constexpr const char* kRealLibrary = "libfaultline_real_verbs.so";
 
 // The calls of Service::kReports, with their arguments.

@@ -7,6 +7,27 @@ exports_files(
     visibility = ["//visibility:public"],
 )
 
+# Where the drop-in libraries are, and whom they serve.
+cc_library(
+    name = "libraries",
+    srcs = [
+        "linkage.cc",
+        "run_directory.cc",
+    ],
+    hdrs = [
+        "linkage.h",
+        "run_directory.h",
+    ],
+    data = ["//tools/dropin:libraries"],
+    deps = [
+        "//tools/dropin:reports",
+        "//verbs_sim/remote:protocol",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+    ],
+)
+
 cc_library(
     name = "runner",
     srcs = [
@@ -15,8 +36,6 @@ cc_library(
         "process_tree.cc",
         "process_tree.h",
         "run.cc",
-        "run_directory.cc",
-        "run_directory.h",
         "simulation.cc",
         "simulation.h",
         "stall_watch.cc",
@@ -24,13 +43,15 @@ cc_library(
         "subreaper.h",
         "system_view.cc",
         "system_view.h",
+        "unreached.cc",
+        "unreached.h",
     ],
     hdrs = [
         "run.h",
         "stall_watch.h",
     ],
-    data = ["//tools/dropin:libraries"],
     deps = [
+        ":libraries",
         "//faults/apply",
         "//faults/inject",
         "//faults/plan",

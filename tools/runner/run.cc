@@ -20,6 +20,7 @@
 #include "tools/runner/simulation.h"
 #include "tools/runner/stall_watch.h"
 #include "tools/runner/subreaper.h"
+#include "tools/runner/unreached.h"
 #include "verbs_sim/world/watchdog.h"
 
 namespace faultline::runner {
@@ -111,8 +112,12 @@ class CommandRun {
     CheckExitStatus();
     outcome_.findings = simulation_.world().findings();
     outcome_.log = simulation_.log();
-    if (request_.cell)
+    if (request_.cell) {
       outcome_.output = EndOfFile(directory_.PathOf(kOutputFile));
+    } else {
+      outcome_.unreached = ExplainUnreached(
+          request_, directory_, /*any_reached=*/!simulation_.clients().empty());
+    }
     return std::move(outcome_);
   }
 

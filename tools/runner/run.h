@@ -50,6 +50,9 @@ struct RunOutcome {
   // peer. That is no hang of theirs.
   bool only_servers_left = false;
   std::string output;  // The end of a cell's.
+  // Which programs could not reach the NIC, and whether none did. Not for a
+  // cell.
+  std::vector<std::string> unreached;
 };
 
 // Forks, so the process must have no other threads. No process or file of the

@@ -1,9 +1,7 @@
 #include "tools/runner/run_directory.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <link.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -23,15 +21,23 @@
 namespace faultline::runner {
 namespace {
 
+using dropin::kViewLibrary;
 using sim::remote::SystemError;
-
-constexpr absl::string_view kViewLibrary = "libfaultline_view.so";
 
 // Empty if there is no such file.
 std::string RealPath(const std::string& path) {
   std::error_code error;
   return std::filesystem::canonical(path, error);
 }
+
+// The variable `name`, with `value` in front of what it holds.
+std::string Prefixed(const char* name, absl::string_view value) {
+  const char* old = std::getenv(name);
+  const bool has_old = old != nullptr && *old != '\0';
+  return absl::StrCat(name, "=", value, has_old ? ":" : "", has_old ? old : "");
+}
+
+}  // namespace
 
 absl::StatusOr<std::string> FindLibraries() {
   const std::string program = RealPath("/proc/self/exe");
@@ -49,25 +55,6 @@ absl::StatusOr<std::string> FindLibraries() {
                    "; install faultline with `tools/dev install PREFIX`"));
 }
 
-absl::StatusOr<std::string> FindRealLibibverbs() {
-  void* library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_LOCAL);
-  const link_map* loaded = nullptr;
-  if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, &loaded) != 0) {
-    return absl::NotFoundError(absl::StrCat(
-        "--hardware needs this machine's libibverbs: ", dlerror()));
-  }
-  return RealPath(loaded->l_name);
-}
-
-// The variable `name`, with `value` in front of what it holds.
-std::string Prefixed(const char* name, absl::string_view value) {
-  const char* old = std::getenv(name);
-  const bool has_old = old != nullptr && *old != '\0';
-  return absl::StrCat(name, "=", value, has_old ? ":" : "", has_old ? old : "");
-}
-
-}  // namespace
-
 absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Create(
     bool hardware) {
   const char* wanted = std::getenv("TMPDIR");
@@ -80,16 +67,18 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Create(
   if (mkdtemp(path.data()) == nullptr) {
     return SystemError(absl::StrCat("make a directory in ", parent));
   }
-  std::unique_ptr<RunDirectory> directory(new RunDirectory(std::move(path)));
-  absl::Status status = directory->LinkLibraries(hardware);
+  std::unique_ptr<RunDirectory> directory(
+      new RunDirectory(std::move(path), hardware));
+  absl::Status status = directory->LinkLibraries();
   status.Update(directory->Write(dropin::kNoticeFile, ""));
+  status.Update(directory->Write(dropin::kStartedFile, ""));
   if (!status.ok()) return status;
   return directory;
 }
 
 RunDirectory::~RunDirectory() { RemoveTree(path_); }
 
-absl::Status RunDirectory::LinkLibraries(bool hardware) const {
+absl::Status RunDirectory::LinkLibraries() const {
   const absl::StatusOr<std::string> folder = FindLibraries();
   if (!folder.ok()) return folder.status();
   absl::Status status;
@@ -97,16 +86,13 @@ absl::Status RunDirectory::LinkLibraries(bool hardware) const {
     status.Update(Link(absl::StrCat("lib/", name), target));
   };
   link(kViewLibrary, absl::StrCat(*folder, "/", kViewLibrary));
-  link("libibverbs.so", "libibverbs.so.1");
-  if (hardware) {
-    const absl::StatusOr<std::string> real = FindRealLibibverbs();
-    if (!real.ok()) return real.status();
-    link(dropin::kRealLibrary, *real);
-    link("libibverbs.so.1", *folder + "/libfaultline_hardware.so");
+  if (hardware_) {
+    link(dropin::kHardwareLibrary, *folder + "/" + dropin::kHardwareLibrary);
   } else {
-    link("libibverbs.so.1", *folder + "/libfaultline_verbs.so");
-    link("librdmacm.so.1", *folder + "/libfaultline_cm.so");
-    link("librdmacm.so", "librdmacm.so.1");
+    link(dropin::kVerbsSoname, *folder + "/" + kVerbsDropin);
+    link(dropin::kCmSoname, *folder + "/" + kCmDropin);
+    link("libibverbs.so", dropin::kVerbsSoname);
+    link("librdmacm.so", dropin::kCmSoname);
   }
   return status;
 }
@@ -146,12 +132,22 @@ absl::Status RunDirectory::Link(absl::string_view name,
 std::vector<std::string> RunDirectory::Environment() const {
   // After what is preloaded already, such as a sanitizer's runtime.
   const char* preloaded = std::getenv("LD_PRELOAD");
-  return {absl::StrCat(sim::remote::kRunVariable, "=", path_),
-          Prefixed("LD_LIBRARY_PATH", PathOf("lib")),
-          absl::StrCat("LD_PRELOAD=", preloaded == nullptr ? "" : preloaded,
-                       preloaded == nullptr ? "" : ":", PathOf("lib/"),
-                       kViewLibrary),
-          Prefixed("ASAN_OPTIONS", "verify_asan_link_order=0")};
+  std::vector<std::string> environment = {
+      absl::StrCat(sim::remote::kRunVariable, "=", path_),
+      Prefixed("LD_LIBRARY_PATH", PathOf("lib")),
+      absl::StrCat("LD_PRELOAD=", preloaded == nullptr ? "" : preloaded,
+                   preloaded == nullptr ? "" : ":", PathOf("lib/"),
+                   kViewLibrary),
+      Prefixed("ASAN_OPTIONS", "verify_asan_link_order=0")};
+  // A recent UCX asks the kernel for a route to each peer's GID, and there is
+  // none to a simulated one. An older UCX would warn of the setting.
+  if (!hardware_ && std::getenv("UCX_IB_ROCE_REACHABILITY_MODE") == nullptr) {
+    environment.emplace_back("UCX_IB_ROCE_REACHABILITY_MODE=all");
+    if (std::getenv("UCX_WARN_UNUSED_ENV_VARS") == nullptr) {
+      environment.emplace_back("UCX_WARN_UNUSED_ENV_VARS=n");
+    }
+  }
+  return environment;
 }
 
 void RemoveTree(const std::string& path) {

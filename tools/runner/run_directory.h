@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -13,10 +14,15 @@
 
 namespace faultline::runner {
 
+inline constexpr const char* kVerbsDropin = "libfaultline_verbs.so";
+inline constexpr const char* kCmDropin = "libfaultline_cm.so";
+
+// The folder of the drop-in libraries, which it looks for beside this program.
+absl::StatusOr<std::string> FindLibraries();
+
 class RunDirectory {
  public:
-  // Makes it in TMPDIR, with links to the drop-in libraries, which it looks for
-  // beside this program.
+  // Makes it in TMPDIR, with links to the drop-in libraries.
   static absl::StatusOr<std::unique_ptr<RunDirectory>> Create(bool hardware);
   RunDirectory(const RunDirectory&) = delete;
   RunDirectory& operator=(const RunDirectory&) = delete;
@@ -33,12 +39,14 @@ class RunDirectory {
   std::vector<std::string> Environment() const;
 
  private:
-  explicit RunDirectory(std::string path) : path_(std::move(path)) {}
+  RunDirectory(std::string path, bool hardware)
+      : path_(std::move(path)), hardware_(hardware) {}
 
-  absl::Status LinkLibraries(bool hardware) const;
+  absl::Status LinkLibraries() const;
   std::string Prepare(absl::string_view name) const;
 
   std::string path_;
+  bool hardware_;
 };
 
 // Follows no link.

@@ -34,6 +34,7 @@ cc_library(
         "enumerations.cc",
         "helpers.cc",
         "kernel_structs.cc",
+        "newer_verbs.cc",
     ],
     deps = [
         ":verbs",

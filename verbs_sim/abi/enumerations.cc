@@ -98,6 +98,7 @@ const char* ibv_event_type_str(ibv_event_type event) {
       "client reregistration",
       "GID table change",
       "WQ fatal",
+      "Device link speed change",
   };
   return WordsFor(event, kWords);
 }

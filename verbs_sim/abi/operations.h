@@ -4,6 +4,8 @@
 
 #include <infiniband/verbs.h>
 
+#include <cstdint>
+
 namespace faultline::abi {
 
 // Fills context.ops. If abi_compat says that a verbs_context surrounds it,
@@ -20,7 +22,7 @@ inline thread_local const verbs_context& (*provider_context)(
 // For a QP that was made with `send_ops_flags`, which the table must have
 // placed in an ibv_qp_ex. A batch holds qp_base.mutex, and keeps its state in
 // comp_mask, from ibv_wr_start until it becomes one WrComplete.
-void AdoptQp(ibv_qp_ex& qp);
+void AdoptQp(ibv_qp_ex& qp, uint64_t send_ops_flags);
 // Null unless AdoptQp was called on it.
 ibv_qp_ex* ExtendedQp(ibv_qp* qp);
 // Call for every other new QP: it may lie where an extended one did.

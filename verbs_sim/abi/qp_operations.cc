@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -155,9 +156,23 @@ void InstallBuilders(ibv_qp_ex& ex) {
   ex.wr_send_tso = [](ibv_qp_ex* qp, void*, uint16_t, uint16_t) {
     BatchOf(qp).error = EOPNOTSUPP;
   };
-  ex.wr_atomic_write = [](ibv_qp_ex* qp, uint32_t, uint64_t, const void*) {
+}
+
+// ibv_qp_ex has grown by wr_atomic_write and then wr_flush. An older provider's
+// ends before them, and so may our verbs.h's; but whoever accepted the flag for
+// one has room for it.
+void InstallNewerBuilders(ibv_qp_ex& ex, uint64_t send_ops_flags) {
+  constexpr uint64_t kWithFlush = 1 << 11;
+  constexpr uint64_t kWithAtomicWrite = 1 << 12;
+  void (*const refuse)(ibv_qp_ex*) = [](ibv_qp_ex* qp) {
     BatchOf(qp).error = EOPNOTSUPP;
   };
+  char* slot = reinterpret_cast<char*>(&ex) + offsetof(ibv_qp_ex, wr_abort);
+  for (const uint64_t flag : {kWithAtomicWrite, kWithFlush}) {
+    slot += sizeof(refuse);
+    if ((send_ops_flags & flag) != 0)
+      std::memcpy(slot, &refuse, sizeof(refuse));
+  }
 }
 
 void InstallSetters(ibv_qp_ex& ex) {
@@ -184,12 +199,13 @@ void InstallSetters(ibv_qp_ex& ex) {
 
 }  // namespace
 
-void AdoptQp(ibv_qp_ex& qp) {
+void AdoptQp(ibv_qp_ex& qp, uint64_t send_ops_flags) {
   qp.comp_mask = 0;
   qp.wr_start = &StartBatch;
   qp.wr_complete = &CompleteBatch;
   qp.wr_abort = &EndBatch;
   InstallBuilders(qp);
+  InstallNewerBuilders(qp, send_ops_flags);
   InstallSetters(qp);
   ExtendedQps& qps = TheExtendedQps();
   std::lock_guard lock(qps.mutex);

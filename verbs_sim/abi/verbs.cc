@@ -87,7 +87,7 @@ ibv_qp* CreateExtendedQp(ibv_context* context, ibv_qp_init_attr_ex* attr) {
   ibv_qp* const qp = CreateQpEx(context, attr);
   if (qp == nullptr) return nullptr;
   if ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) {
-    AdoptQp(*reinterpret_cast<ibv_qp_ex*>(qp));
+    AdoptQp(*reinterpret_cast<ibv_qp_ex*>(qp), attr->send_ops_flags);
   } else {
     AdoptPlainQp(qp);
   }

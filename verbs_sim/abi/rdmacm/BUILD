@@ -24,6 +24,7 @@ cc_library(
         "events.cc",
         "ids.cc",
         "library.cc",
+        "newer_calls.cc",
         "queues.cc",
         "rsockets.cc",
     ],

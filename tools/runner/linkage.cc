@@ -1,0 +1,84 @@
+#include "tools/runner/linkage.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/string_view.h"
+#include "tools/runner/run_directory.h"
+#include "verbs_sim/remote/system.h"
+
+namespace faultline::runner {
+namespace {
+
+// Empty unless the file holds all `count` of them.
+template <typename Entry>
+std::vector<Entry> ReadEntries(int file, uint64_t offset, uint64_t count) {
+  const off_t size = lseek(file, 0, SEEK_END);
+  if (size < 0 || count > static_cast<uint64_t>(size) / sizeof(Entry))
+    return {};
+  std::vector<Entry> entries(count);
+  const size_t bytes = count * sizeof(Entry);
+  if (pread(file, entries.data(), bytes, static_cast<off_t>(offset)) !=
+      static_cast<ssize_t>(bytes)) {
+    return {};
+  }
+  return entries;
+}
+
+}  // namespace
+
+std::optional<Linkage> ReadLinkage(const std::string& path) {
+  const sim::remote::Fd fd(
+      open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const int file = fd.get();
+  const auto headers = ReadEntries<Elf64_Ehdr>(file, 0, 1);
+  if (headers.empty() ||
+      std::memcmp(headers[0].e_ident, ELFMAG, SELFMAG) != 0 ||
+      headers[0].e_ident[EI_CLASS] != ELFCLASS64) {
+    return std::nullopt;
+  }
+  const Elf64_Ehdr& header = headers[0];
+  Linkage linkage;
+  for (const Elf64_Phdr& segment :
+       ReadEntries<Elf64_Phdr>(file, header.e_phoff, header.e_phnum)) {
+    linkage.has_interpreter |= segment.p_type == PT_INTERP;
+  }
+  const auto sections =
+      ReadEntries<Elf64_Shdr>(file, header.e_shoff, header.e_shnum);
+  for (const Elf64_Shdr& section : sections) {
+    if (section.sh_type != SHT_DYNSYM || section.sh_link >= sections.size()) {
+      continue;
+    }
+    const Elf64_Shdr& table = sections[section.sh_link];
+    const auto names = ReadEntries<char>(file, table.sh_offset, table.sh_size);
+    for (const absl::string_view name :
+         absl::StrSplit(absl::string_view(names.data(), names.size()), '\0')) {
+      if (absl::StartsWith(name, "IBVERBS_") ||
+          absl::StartsWith(name, "RDMACM_")) {
+        linkage.versions.emplace(name);
+      }
+    }
+  }
+  return linkage;
+}
+
+std::set<std::string> UnknownVersions(std::set<std::string> versions) {
+  const absl::StatusOr<std::string> folder = FindLibraries();
+  if (versions.empty() || !folder.ok()) return {};
+  for (const char* name : {kVerbsDropin, kCmDropin}) {
+    const std::optional<Linkage> ours = ReadLinkage(*folder + "/" + name);
+    if (!ours) return {};
+    for (const std::string& version : ours->versions) versions.erase(version);
+  }
+  return versions;
+}
+
+}  // namespace faultline::runner
