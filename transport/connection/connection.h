@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "transport/connection/data_plane.h"
@@ -33,7 +32,7 @@ class ConnectionOwner : public EventHandler {
   virtual void PeerIsReady(Connection& connection) = 0;
 };
 
-// the connection table keeps it until it is kGone, so it outlives an owner that
+// The connection table keeps it until it is kGone, so it outlives an owner that
 // has lost interest.
 class Connection final : public Link, public EventHandler {
  public:

@@ -10,7 +10,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/string_view.h"
 #include "transport/connection/connection.h"
 #include "transport/connection/data_plane.h"
 #include "transport/device/device_set.h"

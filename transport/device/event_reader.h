@@ -7,7 +7,6 @@
 #include <functional>
 
 #include "absl/status/status.h"
-#include "absl/time/time.h"
 #include "transport/device/backoff.h"
 #include "transport/device/environment.h"
 #include "transport/device/event_loop.h"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/escaping.h"

@@ -14,6 +14,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "transport/verbs/names.h"
 #include "transport/verbs/verb_status.h"
 
@@ -117,6 +118,10 @@ absl::StatusOr<ibv_gid_entry> ChooseGid(
                     FormatGid(wishes.peer->gid));
   }
   return absl::UnavailableError(message);
+}
+
+bool CanTalk(uint16_t a, uint16_t b) {
+  return PartitionOf(a) == PartitionOf(b) && ((a | b) & kFullMember) != 0;
 }
 
 absl::Status CheckPort(const ibv_port_attr& attr,
@@ -254,18 +259,43 @@ absl::StatusOr<Path> PortQuery::ChoosePath(
 absl::StatusOr<PkeySlot> PortQuery::FindPkey(
     const NetworkOptions& options, int table_length,
     const std::optional<PortAddress>& peer) const {
-  const auto read = [this](int index) -> absl::StatusOr<uint16_t> {
-    __be16 pkey = 0;
-    const int error = ErrnoOf(Verb::kQueryPkey,
-                              verbs_.QueryPkey(context_, port_, index, &pkey));
-    if (error != 0) return VerbStatus(Verb::kQueryPkey, error);
-    return be16toh(pkey);
-  };
+  const int wanted = options.pkey;
+  const uint16_t peer_pkey = peer.has_value() ? peer->pkey : 0;
   // A peer that names no key uses its first, and expects the same of this end.
-  const bool first_only =
-      peer.has_value() && peer->pkey == 0 && options.pkey == 0;
-  return ChoosePkey(first_only ? 1 : table_length, read, options.pkey,
-                    peer.has_value() ? peer->pkey : 0);
+  if (peer.has_value() && peer_pkey == 0 && wanted == 0) table_length = 1;
+  std::optional<PkeySlot> limited;
+  std::string unfit;
+  for (int index = 0; index < table_length; ++index) {
+    __be16 raw = 0;
+    const int error = ErrnoOf(Verb::kQueryPkey,
+                              verbs_.QueryPkey(context_, port_, index, &raw));
+    if (error != 0) return VerbStatus(Verb::kQueryPkey, error);
+    const uint16_t pkey = be16toh(raw);
+    if (PartitionOf(pkey) == 0 ||
+        (wanted != 0 && PartitionOf(pkey) != PartitionOf(wanted))) {
+      continue;
+    }
+    const PkeySlot slot = {pkey, static_cast<uint16_t>(index)};
+    if (peer_pkey != 0 && !CanTalk(pkey, peer_pkey)) {
+      absl::StrAppendFormat(&unfit, " %#06x", pkey);
+    } else if ((pkey & kFullMember) != 0) {
+      return slot;
+    } else if (!limited.has_value()) {
+      limited = slot;
+    }
+  }
+  if (limited.has_value()) return *limited;
+  if (!unfit.empty()) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "the P_Key %#06x cannot talk to any of:%s; the two ends need the same "
+        "partition (the option pkey), and one of them full membership",
+        peer_pkey, unfit));
+  }
+  // The subnet manager may yet add it.
+  return absl::UnavailableError(
+      wanted == 0 ? "it is in no partition"
+                  : absl::StrFormat("it is not in the partition of pkey %#06x",
+                                    wanted));
 }
 
 absl::StatusOr<int> PortQuery::FindGidIndex(const PortAddress& address) const {

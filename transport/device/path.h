@@ -12,7 +12,6 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "transport/device/partition.h"
 #include "transport/options.h"
 #include "transport/platform/platform.h"
 #include "transport/verbs/verbs.h"
@@ -20,6 +19,16 @@
 namespace faultline::internal {
 
 using Gid = std::array<uint8_t, 16>;
+
+inline constexpr uint16_t kFullMember = 0x8000;
+
+// A P_Key without its membership bit. 0 is no partition.
+constexpr int PartitionOf(int pkey) { return pkey & (kFullMember - 1); }
+
+struct PkeySlot {
+  uint16_t pkey = 0;
+  uint16_t index = 0;
+};
 
 // What a peer must know to reach a port.
 struct PortAddress {
@@ -81,7 +90,10 @@ class PortQuery {
                                   Platform& platform,
                                   const std::optional<PortAddress>& peer = {},
                                   const BootstrapEnds& bootstrap = {}) const;
-  // On InfiniBand: the P_Key for `peer`, as the table is now.
+  // On InfiniBand, as the table is now: the first full member, or else the
+  // first limited one, that `options` allow and that can talk to `peer`. Reads
+  // no more of the table than it must. It is kFailedPrecondition if only `peer`
+  // stands in the way.
   absl::StatusOr<PkeySlot> FindPkey(
       const NetworkOptions& options, int table_length,
       const std::optional<PortAddress>& peer) const;

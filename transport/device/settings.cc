@@ -7,7 +7,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
-#include "transport/device/partition.h"
 #include "transport/device/path.h"
 
 namespace faultline::internal {

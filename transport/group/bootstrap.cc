@@ -58,11 +58,11 @@ class Joining {
     greeting_ =
         absl::StrCat(kGreetingVersion, " ", options_.rank, " ", options_.size,
                      " ", listening->substr(listening->rfind(':') + 1));
-    absl::Status status = Dial(0, {*root});
-    if (status.ok()) status = ReceiveAddresses();
-    if (status.ok())
-      status =
-          Dial(1, {addresses_.begin() + 1, addresses_.begin() + options_.rank});
+    if (absl::Status dialled = Dial(0, {*root}); !dialled.ok()) return dialled;
+    const auto list = members_.ReceiveList();
+    if (!list.ok()) return list.status();
+    const absl::Status status =
+        Dial(1, {list->begin() + 1, list->begin() + options_.rank});
     return status.ok() ? AwaitHigherRanks() : status;
   }
 
@@ -96,26 +96,9 @@ class Joining {
   }
 
   absl::Status RunRoot() {
-    absl::Status status = AwaitHigherRanks();
-    const auto list = std::make_shared<const std::string>(PackList(addresses_));
-    for (int rank = 1; status.ok() && rank < options_.size; ++rank)
-      status = members_.StartSend(rank, list);
-    return status.ok()
-               ? members_.Finish("the ranks to take the list of addresses")
-               : status;
-  }
-
-  absl::Status ReceiveAddresses() {
-    // Twice as long as rank 0 waits, so that its list of absent ranks gets
-    // here.
-    const absl::StatusOr<std::string> bytes =
-        members_.Receive(0, 2 * options_.timeout);
-    if (!bytes.ok()) return bytes.status();
-    absl::StatusOr<std::vector<std::string>> list =
-        UnpackList(*bytes, options_.size);
-    if (!list.ok()) return members_.Lose(0, list.status());
-    addresses_ = *std::move(list);
-    return absl::OkStatus();
+    if (absl::Status all = AwaitHigherRanks(); !all.ok()) return all;
+    return members_.SendList(addresses_,
+                             "the ranks to take the list of addresses");
   }
 
   // Connects to the ranks from `first` on.
@@ -169,7 +152,7 @@ class Joining {
   Members& members_;
   Context& context_;
   const GroupOptions& options_;
-  std::vector<std::string> addresses_;
+  std::vector<std::string> addresses_;  // Read only by rank 0.
   std::string greeting_;
   std::string stranger_;
   const std::shared_ptr<Joining*> self_ = std::make_shared<Joining*>(this);

@@ -43,12 +43,7 @@ absl::StatusOr<std::vector<std::string>> GatherAtRoot(
       return members.Fail(TooMuchToGather(total));
     all.push_back(*std::move(theirs));
   }
-  const auto list =
-      std::make_shared<const std::string>(internal::PackList(all));
-  absl::Status status;
-  for (int rank = 1; status.ok() && rank < options.size; ++rank)
-    status = members.StartSend(rank, list);
-  if (status.ok()) status = members.Finish("the ranks to take an allgather");
+  absl::Status status = members.SendList(all, "the ranks to take an allgather");
   if (!status.ok()) return status;
   return all;
 }
@@ -127,13 +122,7 @@ absl::StatusOr<std::vector<std::string>> Group::AllGather(
           members_->StartSend(0, std::make_shared<const std::string>(mine));
       !sent.ok())
     return sent;
-  const absl::StatusOr<std::string> bytes =
-      members_->Receive(0, 2 * members_->options().timeout);
-  if (!bytes.ok()) return bytes.status();
-  absl::StatusOr<std::vector<std::string>> all =
-      internal::UnpackList(*bytes, size());
-  if (!all.ok()) return members_->Lose(0, all.status());
-  return all;
+  return members_->ReceiveList();
 }
 
 absl::Status Group::RunUntil(absl::FunctionRef<bool()> done,

@@ -209,15 +209,23 @@ absl::StatusOr<std::string> Members::Receive(int rank, absl::Duration timeout) {
 }
 
 // Each item is its length in decimal, a colon and its bytes.
-std::string PackList(const std::vector<std::string>& items) {
-  std::string bytes;
+absl::Status Members::SendList(const std::vector<std::string>& items,
+                               absl::string_view what) {
+  const auto list = std::make_shared<std::string>();
   for (const std::string& item : items)
-    absl::StrAppend(&bytes, item.size(), ":", item);
-  return bytes;
+    absl::StrAppend(list.get(), item.size(), ":", item);
+  absl::Status status;
+  for (int rank = 1; status.ok() && rank < options_.size; ++rank)
+    status = StartSend(rank, list);
+  return status.ok() ? Finish(what) : status;
 }
 
-absl::StatusOr<std::vector<std::string>> UnpackList(absl::string_view bytes,
-                                                    size_t count) {
+absl::StatusOr<std::vector<std::string>> Members::ReceiveList() {
+  // Twice as long as rank 0 waits, so that its list of absent ranks gets here.
+  const absl::StatusOr<std::string> list = Receive(0, 2 * options_.timeout);
+  if (!list.ok()) return list.status();
+  const size_t count = options_.size;
+  absl::string_view bytes = *list;
   std::vector<std::string> items;
   while (items.size() < count) {
     const size_t colon = bytes.find(':');
@@ -229,11 +237,10 @@ absl::StatusOr<std::vector<std::string>> UnpackList(absl::string_view bytes,
     items.emplace_back(bytes.substr(colon + 1, length));
     bytes.remove_prefix(colon + 1 + length);
   }
-  if (items.size() != count || !bytes.empty()) {
-    return absl::DataLossError(absl::StrCat(
-        "it sent something other than a list of ", count, " items"));
-  }
-  return items;
+  if (items.size() == count && bytes.empty()) return items;
+  return Lose(0,
+              absl::DataLossError(absl::StrCat(
+                  "it sent something other than a list of ", count, " items")));
 }
 
 }  // namespace faultline::internal

@@ -53,6 +53,11 @@ class Members : public std::enable_shared_from_this<Members> {
 
   absl::Status StartSend(int rank, std::shared_ptr<const std::string> bytes);
   absl::StatusOr<std::string> Receive(int rank, absl::Duration timeout);
+  // Rank 0 sends one item for each rank to all the others, and waits for
+  // `what`.
+  absl::Status SendList(const std::vector<std::string>& items,
+                        absl::string_view what);
+  absl::StatusOr<std::vector<std::string>> ReceiveList();
 
  private:
   void Suspect(int rank, const absl::Status& cause);
@@ -77,11 +82,6 @@ class Members : public std::enable_shared_from_this<Members> {
 
 // Connects every rank to every other.
 absl::Status Bootstrap(Members& members);
-
-// A list of byte strings as one message, and back.
-std::string PackList(const std::vector<std::string>& items);
-absl::StatusOr<std::vector<std::string>> UnpackList(absl::string_view bytes,
-                                                    size_t count);
 
 }  // namespace faultline::internal
 
