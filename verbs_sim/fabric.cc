@@ -7,7 +7,6 @@
 #include "verbs_sim/fabric/sysfs.h"
 #include "verbs_sim/nic/nic_qp.h"
 #include "verbs_sim/objects/context.h"
-#include "verbs_sim/objects/leaks.h"
 #include "verbs_sim/verbs/table.h"
 #include "verbs_sim/wire/address.h"
 
@@ -86,7 +85,7 @@ Verbs& Fabric::AddProcess(HostId host, absl::string_view name, Memory& memory,
 
 void Fabric::EndProcess(Verbs& process, bool report_leaks) {
   nic::Process& ended = nic::ProcessOf(process);
-  if (report_leaks) nic::ReportLeaks(ended);
+  if (report_leaks) ended.ReportLeaks();
   while (!ended.objects.empty()) {
     nic::Object& newest = *ended.objects.back();
     if (newest.alive() && newest.kind == ObjectKind::kContext) {
@@ -198,7 +197,7 @@ void Fabric::SuppressLeak(const void* handle, bool suppressed) {
 void Fabric::ReportLeaks() {
   for (const nic::HostKernel& kernel : cluster_->hosts()) {
     for (const std::unique_ptr<nic::Process>& process : kernel.processes) {
-      nic::ReportLeaks(*process);
+      process->ReportLeaks();
     }
   }
 }

@@ -1,9 +1,7 @@
 #include "verbs_sim/world.h"
 
-#include <algorithm>
 #include <functional>
 #include <memory>
-#include <string>
 #include <utility>
 #include <vector>
 

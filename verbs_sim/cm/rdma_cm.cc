@@ -2,7 +2,9 @@
 
 #include <cassert>
 #include <cerrno>
-#include <vector>
+#include <cstdint>
+#include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 

@@ -3,12 +3,9 @@
 #ifndef FAULTLINE_VERBS_SIM_CM_RDMA_CM_H_
 #define FAULTLINE_VERBS_SIM_CM_RDMA_CM_H_
 
-#include <cstdint>
 #include <functional>
 #include <list>
 #include <memory>
-#include <string>
-#include <utility>
 
 #include "absl/strings/string_view.h"
 #include "verbs_sim/cm/addressing.h"

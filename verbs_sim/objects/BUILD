@@ -8,7 +8,6 @@ cc_library(
         "cq.cc",
         "device_resources.cc",
         "handle_table.cc",
-        "leaks.cc",
         "multicast.cc",
         "object.cc",
         "process.cc",
@@ -20,7 +19,6 @@ cc_library(
         "cq.h",
         "device_resources.h",
         "handle_table.h",
-        "leaks.h",
         "multicast.h",
         "object.h",
         "pd.h",
@@ -38,6 +36,7 @@ cc_library(
     deps = [
         "//transport/verbs",
         "//transport/verbs:opcodes",
+        "//transport/verbs:traits",
         "//verbs_sim/checks",
         "//verbs_sim/checks:leak_checkers",
         "//verbs_sim/fabric",
@@ -65,6 +64,7 @@ cc_library(
     ],
     visibility = ["//:simulator_and_above"],
     deps = [
+        "//transport/verbs:traits",
         "//verbs_sim/checks",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/time",

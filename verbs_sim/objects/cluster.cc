@@ -40,9 +40,4 @@ void Cluster::NoteChange() {
   change_callbacks_.clear();
 }
 
-Nanos TimeAfter(Nanos time, absl::Duration delay) {
-  return time +
-         std::clamp<Nanos>(absl::ToInt64Nanoseconds(delay), 0, kNever - time);
-}
-
 }  // namespace faultline::sim::nic

@@ -90,7 +90,9 @@ class Cluster {
 };
 
 // A fault's delay may be negative or endless.
-Nanos TimeAfter(Nanos time, absl::Duration delay);
+inline Nanos TimeAfter(Nanos time, absl::Duration delay) {
+  return Later(time, absl::ToInt64Nanoseconds(delay));
+}
 
 }  // namespace faultline::sim::nic
 

@@ -1,4 +1,4 @@
-// Cqe queues and their channels.
+// Completion queues and their channels.
 #ifndef FAULTLINE_VERBS_SIM_OBJECTS_CQ_H_
 #define FAULTLINE_VERBS_SIM_OBJECTS_CQ_H_
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "transport/verbs/handle_kind.h"
 #include "verbs_sim/fabric/topology.h"
 #include "verbs_sim/objects/object_info.h"
 
@@ -78,7 +79,7 @@ struct DeviceResources {
   QpTable qps;
   KeyTable keys;
   std::vector<DeviceContext*> contexts;  // Those that are open, oldest first.
-  std::array<uint64_t, kObjectKinds> live = {};
+  std::array<uint64_t, internal::kHandleKinds> live = {};
   uint64_t dealloc_pd_calls = 0;
 };
 

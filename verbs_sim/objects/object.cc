@@ -54,6 +54,11 @@ void Object::Drop(Object& parent) {
   parents.erase(held);
 }
 
+bool Object::WentWithDevice() const {
+  return device.dead && !context->allows_disassociated_destroy &&
+         !profile().allow_disassoc_destroy;
+}
+
 ObjectInfo Object::Info() const {
   return {.kind = kind,
           .ordinal = ordinal,

@@ -62,6 +62,8 @@ struct Object : std::enable_shared_from_this<Object> {
 
   bool alive() const { return life == Lifecycle::kAlive; }
   const Profile& profile() const { return device.profile; }
+  // Whether a destroy that enters the kernel would fail, since its device died.
+  bool WentWithDevice() const;
   ObjectInfo Info() const;
   // "client/qp2, made by client/main at 12us".
   std::string Describe() const;

@@ -2,23 +2,13 @@
 #ifndef FAULTLINE_VERBS_SIM_OBJECTS_OBJECT_INFO_H_
 #define FAULTLINE_VERBS_SIM_OBJECTS_OBJECT_INFO_H_
 
-#include <cstdint>
 #include <string>
+
+#include "transport/verbs/handle_kind.h"
 
 namespace faultline::sim {
 
-enum class ObjectKind : uint8_t {
-  kContext,
-  kPd,
-  kMr,
-  kMw,
-  kChannel,
-  kCq,
-  kSrq,
-  kQp,
-  kAh,
-};
-inline constexpr int kObjectKinds = 9;
+using ObjectKind = internal::HandleKind;
 
 struct ObjectInfo {
   ObjectKind kind = ObjectKind::kContext;

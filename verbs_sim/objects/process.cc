@@ -1,18 +1,35 @@
 #include "verbs_sim/objects/process.h"
 
 #include <cstddef>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "verbs_sim/objects/cluster.h"
+#include "verbs_sim/objects/object.h"
 
 namespace faultline::sim::nic {
+namespace {
 
-absl::string_view KindName(ObjectKind kind) {
-  static constexpr absl::string_view kNames[kObjectKinds] = {
-      "context", "pd", "mr", "mw", "channel", "cq", "srq", "qp", "ah"};
-  return kNames[static_cast<int>(kind)];
+bool CannotBeDestroyed(const Object& object) {
+  if (object.life == Lifecycle::kDestroying) return true;
+  // Only libibverbs' own calls still work on a dead device.
+  if (object.kind != ObjectKind::kContext &&
+      object.kind != ObjectKind::kChannel && object.WentWithDevice()) {
+    return true;
+  }
+  return object.cluster.faults != nullptr &&
+         object.cluster.faults->RefusesDestroy(object.Info());
 }
+
+void Exempt(const Object& object, std::set<const Object*>& exempt) {
+  if (!exempt.insert(&object).second) return;
+  for (const std::shared_ptr<Object>& parent : object.parents) {
+    Exempt(*parent, exempt);
+  }
+}
+
+}  // namespace
 
 Process::Process(HostKernel& kernel, std::string name, Memory& memory)
     : kernel(kernel),
@@ -33,6 +50,26 @@ void Process::Trace(absl::string_view kind,
                     std::vector<TraceField> fields) const {
   if (!name.empty()) fields.push_back({"process", name});
   cluster.core().Trace(node.id, kind, fields);
+}
+
+void Process::ReportLeaks() const {
+  if (node.crashed) return;
+  std::set<const Object*> exempt;  // Never iterated.
+  for (const std::shared_ptr<Object>& object : objects) {
+    if (object->leak_suppressed || CannotBeDestroyed(*object)) {
+      Exempt(*object, exempt);
+    }
+  }
+  // A child is usually why its parents are left, so it comes first.
+  for (auto at = objects.rbegin(); at != objects.rend(); ++at) {
+    const Object& object = **at;
+    if (exempt.contains(&object)) continue;
+    object.Report({.kind = FindingKind::kLeak,
+                   .message = absl::StrCat(
+                       object.Describe(), ", was never destroyed",
+                       object.alive() ? "" : " before its context was closed"),
+                   .check = "leak"});
+  }
 }
 
 }  // namespace faultline::sim::nic

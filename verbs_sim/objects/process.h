@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/strings/string_view.h"
+#include "transport/verbs/handle_kind.h"
 #include "transport/verbs/trace_event.h"
 #include "transport/verbs/verbs.h"
 #include "verbs_sim/checks/pinned_pages.h"
@@ -29,9 +30,6 @@ inline constexpr uint64_t kPageBytes = 4096;
 
 using ObjectList = std::list<std::shared_ptr<Object>>;
 
-// "qp".
-absl::string_view KindName(ObjectKind kind);
-
 struct Process {
   Process(HostKernel& kernel, std::string name, Memory& memory);
 
@@ -39,6 +37,9 @@ struct Process {
   std::string NextName(ObjectKind kind) const;
   // Writes a trace event of its host.
   void Trace(absl::string_view kind, std::vector<TraceField> fields) const;
+  // Reports each object that it should have destroyed, newest first. Closing a
+  // context does not exempt what was made through it.
+  void ReportLeaks() const;
 
   HostKernel& kernel;
   Cluster& cluster;
@@ -50,7 +51,7 @@ struct Process {
   std::unique_ptr<PinnedPages> own_pages;
   PinnedPages& pages;
   uint64_t locked_bytes = 0;
-  std::array<int, kObjectKinds> made = {};
+  std::array<int, internal::kHandleKinds> made = {};
   ObjectList objects;  // Those not yet destroyed, oldest first.
   std::vector<std::vector<ibv_device*>> device_lists;  // Not yet freed.
   std::unique_ptr<Verbs> verbs;                        // Its table.

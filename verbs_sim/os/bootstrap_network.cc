@@ -56,7 +56,6 @@ struct BootstrapNetwork::End {
 struct BootstrapNetwork::Listener final : OpenFile {
   HostId host = kNoHost;
   Address address;
-  int fd = -1;
   std::list<EndPtr> backlog;
 };
 
@@ -134,21 +133,17 @@ absl::StatusOr<int> BootstrapNetwork::Listen(HostId host,
     return absl::ErrnoToStatus(foreign ? EADDRNOTAVAIL : EADDRINUSE,
                                absl::StrCat("cannot listen on ", address));
   }
-  const int fd = descriptors_.Open(host, "listener");
   auto listener = std::make_unique<Listener>();
   listener->host = host;
   listener->address = *local;
-  listener->fd = fd;
   listeners_[{host, local->port}] = listener.get();
-  descriptors_.Attach(fd, std::move(listener));
-  return fd;
+  return descriptors_.Open(host, "listener", std::move(listener));
 }
 
 int BootstrapNetwork::OpenStream(const EndPtr& end) {
-  end->fd = descriptors_.Open(end->host, "stream");
   auto stream = std::make_unique<Stream>();
   stream->end = end;
-  descriptors_.Attach(end->fd, std::move(stream));
+  end->fd = descriptors_.Open(end->host, "stream", std::move(stream));
   Refresh(*end);
   return end->fd;
 }

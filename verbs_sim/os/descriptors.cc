@@ -130,9 +130,13 @@ Descriptors::Entry& Descriptors::NewEntry(HostId host, absl::string_view kind,
   return entry;
 }
 
-int Descriptors::Open(HostId host, absl::string_view kind) {
+int Descriptors::Open(HostId host, absl::string_view kind,
+                      std::unique_ptr<OpenFile> file) {
   assert(host != kNoHost);
-  return NewEntry(host, kind).fd;
+  Entry& entry = NewEntry(host, kind);
+  file->fd = entry.fd;
+  entry.file = std::move(file);
+  return entry.fd;
 }
 
 int Descriptors::OpenForVerbs(absl::string_view kind, std::string name) {
@@ -145,11 +149,6 @@ int Descriptors::OpenForVerbs(absl::string_view kind, std::string name) {
   entry.fd = fd;
   real_[fd] = &entry;
   return fd;
-}
-
-void Descriptors::Attach(int fd, std::unique_ptr<OpenFile> file) {
-  assert(IsOpen(fd) && FileOf(fd) == nullptr);
-  Find(fd)->file = std::move(file);
 }
 
 void Descriptors::Close(int fd) {
@@ -289,9 +288,7 @@ int Descriptors::Wait(HostId host, absl::Span<pollfd> fds, Nanos deadline,
 }
 
 int Descriptors::OpenPoller(HostId host) {
-  Entry& entry = NewEntry(host, "poller");
-  entry.file = std::make_unique<Poller>();
-  return entry.fd;
+  return Open(host, "poller", std::make_unique<Poller>());
 }
 
 bool Descriptors::Reaches(const Entry& member, const Entry& poller) const {

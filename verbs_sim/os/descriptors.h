@@ -4,7 +4,6 @@
 
 #include <poll.h>
 
-#include <cstddef>
 #include <functional>
 #include <memory>
 #include <string>
@@ -26,6 +25,8 @@ class Core;
 class OpenFile {
  public:
   virtual ~OpenFile() = default;
+
+  int fd = -1;  // Set by Descriptors::Open.
 };
 
 // Readiness is level-triggered. Numbers are reused at once, as the kernel's
@@ -43,15 +44,14 @@ class Descriptors {
   // left. `kind` must outlive the descriptor.
   int OpenForVerbs(absl::string_view kind, std::string name);
   // For the platform of `host`: a "stream", an "alarm".
-  int Open(HostId host, absl::string_view kind);
+  int Open(HostId host, absl::string_view kind, std::unique_ptr<OpenFile> file);
   void Close(int fd);
   bool IsOpen(int fd) const { return Find(fd) != nullptr; }
 
   // Those of the platform of `host`, each followed by a space.
   std::string NamesOpenOn(HostId host) const;
 
-  void Attach(int fd, std::unique_ptr<OpenFile> file);
-  // Null unless `fd` is open and has a T attached.
+  // Null unless `fd` is open and its file is a T.
   template <typename T>
   T* Get(int fd) const {
     static_assert(std::is_final_v<T>);

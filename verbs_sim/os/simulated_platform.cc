@@ -21,8 +21,8 @@ Nanos ToNanos(absl::Time time) { return absl::ToUnixNanos(time); }
 
 class Alarm final : public OpenFile, public Timer {
  public:
-  Alarm(Core& core, Descriptors& descriptors, int fd)
-      : core_(core), descriptors_(descriptors), fd_(fd) {}
+  Alarm(Core& core, Descriptors& descriptors)
+      : core_(core), descriptors_(descriptors) {}
 
   void Set(Nanos time) {
     const bool due = time <= core_.now();
@@ -31,15 +31,14 @@ class Alarm final : public OpenFile, public Timer {
     } else {
       core_.scheduler().Set(*this, time);
     }
-    descriptors_.SetReadable(fd_, due);
+    descriptors_.SetReadable(fd, due);
   }
 
  private:
-  void Fire() override { descriptors_.SetReadable(fd_, true); }
+  void Fire() override { descriptors_.SetReadable(fd, true); }
 
   Core& core_;
   Descriptors& descriptors_;
-  const int fd_;
 };
 
 class SimulatedPlatform final : public Platform {
@@ -73,9 +72,8 @@ class SimulatedPlatform final : public Platform {
   void Close(int fd) override { network_.Close(fd); }
 
   absl::StatusOr<int> CreateAlarm() override {
-    const int fd = descriptors_.Open(host_, "alarm");
-    descriptors_.Attach(fd, std::make_unique<Alarm>(core_, descriptors_, fd));
-    return fd;
+    return descriptors_.Open(host_, "alarm",
+                             std::make_unique<Alarm>(core_, descriptors_));
   }
 
   void SetAlarm(int alarm, absl::Time time) override {

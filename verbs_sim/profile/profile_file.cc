@@ -1,4 +1,5 @@
 // Profile files, and the built-in profiles, which are written the same way.
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -39,35 +40,16 @@ const Profile* FindBuiltIn(absl::string_view name) {
 
 std::string BuiltInNames() { return absl::StrJoin(kBuiltInProfiles, ", "); }
 
-class ProfileReader {
- public:
-  absl::Status ReadLine(const std::vector<absl::string_view>& words) {
-    if (words[0] == "faultline-profile") {
-      if (words.size() == 2 && words[1] == "1") return absl::OkStatus();
-      return absl::InvalidArgumentError(
-          "this release reads only 'faultline-profile 1'");
-    }
-    if (words[0] == "base") return ReadBase(words);
-    changed_ = true;
-    for (const absl::string_view word : words) {
-      if (!absl::StrContains(word, '=')) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("expected KEY=VALUE, not '",
-                         absl::CHexEscape(word.substr(0, 64)), "'"));
-      }
-      const std::pair<absl::string_view, absl::string_view> setting =
-          absl::StrSplit(word, absl::MaxSplits('=', 1));
-      absl::Status status = profile_.Set(setting.first, setting.second);
-      if (!status.ok()) return status;
-    }
-    return absl::OkStatus();
+// `profile` is empty until a line gives it a base or a setting.
+absl::Status ReadLine(const std::vector<absl::string_view>& words,
+                      std::optional<Profile>& profile) {
+  if (words[0] == "faultline-profile") {
+    if (words.size() == 2 && words[1] == "1") return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        "this release reads only 'faultline-profile 1'");
   }
-
-  const Profile& profile() const { return profile_; }
-
- private:
-  absl::Status ReadBase(const std::vector<absl::string_view>& words) {
-    if (std::exchange(changed_, true)) {
+  if (words[0] == "base") {
+    if (profile.has_value()) {
       return absl::InvalidArgumentError(
           "'base' must come once, before every setting");
     }
@@ -76,13 +58,23 @@ class ProfileReader {
       return absl::InvalidArgumentError(
           absl::StrCat("'base' takes one of ", BuiltInNames()));
     }
-    profile_ = *base;
+    profile = *base;
     return absl::OkStatus();
   }
-
-  Profile profile_;
-  bool changed_ = false;
-};
+  if (!profile.has_value()) profile = Profile();
+  for (const absl::string_view word : words) {
+    if (!absl::StrContains(word, '=')) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("expected KEY=VALUE, not '",
+                       absl::CHexEscape(word.substr(0, 64)), "'"));
+    }
+    const std::pair<absl::string_view, absl::string_view> setting =
+        absl::StrSplit(word, absl::MaxSplits('=', 1));
+    absl::Status status = profile->Set(setting.first, setting.second);
+    if (!status.ok()) return status;
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -100,7 +92,7 @@ absl::StatusOr<Profile> ParseProfile(absl::string_view text,
   // The last is a no-break space, which comes with text pasted from a page.
   absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}, {"\xc2\xa0", " "}},
                       &*lines);
-  ProfileReader reader;
+  std::optional<Profile> profile;
   int number = 0;
   for (const absl::string_view line : absl::StrSplit(*lines, '\n')) {
     ++number;
@@ -108,12 +100,12 @@ absl::StatusOr<Profile> ParseProfile(absl::string_view text,
         absl::StrSplit(line.substr(0, line.find('#')), absl::ByAnyChar(" \t"),
                        absl::SkipEmpty());
     if (words.empty()) continue;
-    if (const absl::Status status = reader.ReadLine(words); !status.ok()) {
+    if (const absl::Status status = ReadLine(words, profile); !status.ok()) {
       return absl::InvalidArgumentError(
           absl::StrCat(file, ":", number, ": ", status.message()));
     }
   }
-  return reader.profile();
+  return profile.value_or(Profile());
 }
 
 absl::StatusOr<Profile> LoadProfile(absl::string_view name_or_path) {

@@ -7,8 +7,7 @@
 // NUMBER(name, unit, default, least, most, help)
 // FLAG(name, default, help)
 // CHOICE(name, Enum, (enumerators), help): the first is the default, and
-// kFooBar
-//   is spelt foo_bar.
+//   kFooBar is spelt foo_bar.
 // clang-format off
 #define FAULTLINE_SETTINGS(NUMBER, FLAG, CHOICE) \
   /* The shape of a host. */ \

@@ -111,11 +111,8 @@ ibv_ah* CreateAh(VerbCall& call, ibv_pd* pd, ibv_ah_attr* attr) {
       !call.HasRoom(domain->device, Ah::kKind, domain->profile().max_ah)) {
     return call.failure();
   }
-  Ah& ah = call.Make<Ah>(*domain->context);
-  ah.Hold(*domain);
-  ah.pd = domain;
+  Ah& ah = call.Make<Ah>(*domain);
   ah.path = path;
-  ah.abi.pd = pd;
   return &ah.abi;
 }
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "verbs_sim/checks/guarded_access.h"
@@ -94,13 +95,6 @@ void Map(Mr& region, const Mapping& mapping) {
   region.pin.emplace(region.process.pages, mapping.base, mapping.length);
 }
 
-void Assign(Mr& region, Pd& pd) {
-  if (region.pd != nullptr) region.Drop(*region.pd);
-  region.Hold(pd);
-  region.pd = &pd;
-  region.abi.pd = &pd.abi;
-}
-
 ibv_mr* Register(VerbCall& call, Pd* pd, Mapping mapping) {
   if (pd == nullptr ||
       !CheckMapping(call, call.process(), pd->device, mapping) ||
@@ -109,8 +103,7 @@ ibv_mr* Register(VerbCall& call, Pd* pd, Mapping mapping) {
       !HasKey(call, *pd)) {
     return call.failure();
   }
-  auto& region = call.Make<Mr>(*pd->context);
-  Assign(region, *pd);
+  auto& region = call.Make<Mr>(*pd);
   Map(region, mapping);
   region.access = mapping.access;
   region.rkey = region.abi.rkey = pd->resources.keys.Add(region);
@@ -204,7 +197,9 @@ int ReregMr(VerbCall& call, ibv_mr* mr, int flags, ibv_pd* pd, void* addr,
     errno = call.error();
     return IBV_REREG_MR_ERR_CMD;
   }
-  Assign(*region, *domain);
+  region->Drop(*std::exchange(region->pd, domain));
+  region->Hold(*domain);
+  region->abi.pd = &domain->abi;
   if (moves) Map(*region, mapping);
   region->access = mapping.access;
   return 0;
@@ -220,10 +215,7 @@ ibv_mw* AllocMw(VerbCall& call, ibv_pd* pd, ibv_mw_type type) {
       !HasKey(call, *domain)) {
     return call.failure();
   }
-  auto& window = call.Make<Mw>(*domain->context);
-  window.Hold(*domain);
-  window.pd = domain;
-  window.abi.pd = pd;
+  auto& window = call.Make<Mw>(*domain);
   window.type = window.abi.type = type;
   window.rkey = window.abi.rkey = domain->resources.keys.Add(window);
   return &window.abi;

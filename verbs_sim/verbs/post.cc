@@ -253,7 +253,7 @@ class SendPoster {
   int added_ = 0;
 };
 
-// Usable `bad_wr` at `wr`, and fails the call.
+// Points `bad_wr` at `wr`, and fails the call.
 template <typename Wr>
 int FailAt(VerbCall& call, Wr* wr, Wr** bad_wr) {
   if (IsAccessible(reinterpret_cast<uintptr_t>(bad_wr), sizeof(void*), true)) {

@@ -105,8 +105,7 @@ ibv_qp* MakeQp(VerbCall& call, Pd& pd, Attr& attr) {
   const uint64_t bytes = QueueBytes(send_depth + recv_depth);
   if (!call.MayLock(pd.device, bytes)) return call.failure();
 
-  NicQp& qp = call.Make<NicQp>(context, bytes);
-  qp.Hold(*(qp.pd = &pd));
+  NicQp& qp = call.Make<NicQp>(pd, bytes);
   qp.Hold(*(qp.send_cq = send_cq));
   qp.Hold(*(qp.recv_cq = recv_cq));
   if (srq != nullptr) qp.Hold(*(qp.srq = srq));
@@ -121,7 +120,6 @@ ibv_qp* MakeQp(VerbCall& call, Pd& pd, Attr& attr) {
   qp.own_receives.depth = recv_depth;
   qp.own_receives.max_sge = cap.max_recv_sge;
   qp.abi.qp_context = attr.qp_context;
-  qp.abi.pd = &pd.abi;
   qp.abi.send_cq = attr.send_cq;
   qp.abi.recv_cq = attr.recv_cq;
   qp.abi.srq = attr.srq;
@@ -146,12 +144,10 @@ ibv_srq* MakeSrq(VerbCall& call, Pd* pd, void* srq_context,
   }
   const uint32_t depth = GrantSrqDepth(profile, attr.max_wr);
   if (!call.MayLock(pd->device, QueueBytes(depth))) return call.failure();
-  Srq& srq = call.Make<Srq>(*pd->context, QueueBytes(depth));
-  srq.Hold(*(srq.pd = pd));
+  Srq& srq = call.Make<Srq>(*pd, QueueBytes(depth));
   srq.queue.depth = attr.max_wr = depth;
   srq.queue.max_sge = attr.max_sge = std::max(attr.max_sge, 1U);
   srq.abi.srq_context = srq_context;
-  srq.abi.pd = &pd->abi;
   return &srq.abi;
 }
 

@@ -178,8 +178,7 @@ bool VerbCall::HasNoChildren(const Object& object) {
 }
 
 bool VerbCall::DeviceAllowsDestroy(const Object& object) {
-  return !object.device.dead || object.context->allows_disassociated_destroy ||
-         object.profile().allow_disassoc_destroy ||
+  return !object.WentWithDevice() ||
          Refuse(EIO, object.device.name,
                 " is dead, and the kernel has already destroyed the object");
 }

@@ -17,6 +17,7 @@
 #include "verbs_sim/objects/context.h"
 #include "verbs_sim/objects/object.h"
 #include "verbs_sim/objects/object_info.h"
+#include "verbs_sim/objects/pd.h"
 #include "verbs_sim/objects/process.h"
 
 namespace faultline::sim::nic {
@@ -142,6 +143,15 @@ class VerbCall {
     made->Hold(context);
     made->SetLockedBytes(locked_bytes);
     return *made;
+  }
+  // The same, for an object of a PD.
+  template <typename T>
+  T& Make(Pd& pd, uint64_t locked_bytes = 0) {
+    T& made = Make<T>(*pd.context, locked_bytes);
+    made.Hold(pd);
+    made.pd = &pd;
+    made.abi.pd = &pd.abi;
+    return made;
   }
 
   // Whether the kernel would destroy it: no live children, and a live device.
