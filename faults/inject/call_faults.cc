@@ -280,11 +280,7 @@ void CallFaults::LeaveTombstone(void* handle, Verb verb, int error) {
     if (Destroy(layer_.below, verb, handle) == 0) return;
   }
   if (!known) return;
-  if (verb == Verb::kDestroyQp) {
-    ibv_qp_attr attr = {};
-    attr.qp_state = IBV_QPS_ERR;
-    layer_.below.ModifyQp(static_cast<ibv_qp*>(handle), &attr, IBV_QP_STATE);
-  }
+  if (verb == Verb::kDestroyQp) layer_.MoveToError(handle);
   SetSuppression(handle, LeakSuppression::kAlways);
   lock.lock();
   if ((object = layer_.objects.Find(handle)) == nullptr) return;

@@ -166,9 +166,7 @@ void CompletionFaults::FailByRewriting(const Effect& effect, void* qp,
   object->failed_by_rewriting = true;
   object->state = IBV_QPS_ERR;
   lock.unlock();
-  ibv_qp_attr attr = {};
-  attr.qp_state = IBV_QPS_ERR;
-  layer_.below.ModifyQp(static_cast<ibv_qp*>(qp), &attr, IBV_QP_STATE);
+  layer_.MoveToError(qp);
 }
 
 int CompletionFaults::CountReady(const void* cq, int max) {

@@ -19,64 +19,42 @@ ibv_wc_opcode SiblingOpcode(ibv_wc_opcode opcode) {
   }
 }
 
-void CorruptPlausibly(WcField field, const Neighbours& neighbours, ibv_wc& wc) {
-  switch (field) {
-    case WcField::kWrId: {
-      const uint64_t previous = neighbours.previous_wr_id.value_or(wc.wr_id);
-      wc.wr_id = previous != wc.wr_id ? previous : wc.wr_id + 1;
-      break;
-    }
-    case WcField::kOpcode:
-      wc.opcode = SiblingOpcode(wc.opcode);
-      break;
-    case WcField::kWcFlags:
-      wc.wc_flags ^= IBV_WC_WITH_IMM;
-      break;
-    case WcField::kByteLen:
-      wc.byte_len = wc.byte_len == 0 ? 1 : wc.byte_len - 1;
-      break;
-    case WcField::kImmData:
-      wc.imm_data = htonl(ntohl(wc.imm_data) + 1);
-      break;
-    case WcField::kQpNum:
-      wc.qp_num = neighbours.other_qp_num != 0 ? neighbours.other_qp_num
-                                               : wc.qp_num + 1;
-      break;
-  }
-}
-
-void CorruptWildly(WcField field, ibv_wc& wc) {
-  switch (field) {
-    case WcField::kWrId:
-      // Neither a small index nor an address that could be mapped.
-      wc.wr_id ^= 0xa5a5'a5a5'a5a5'a5a5;
-      break;
-    case WcField::kOpcode:
-      // No opcode, yet within the range of values that the enumeration holds.
-      wc.opcode = static_cast<ibv_wc_opcode>(0x5a);
-      break;
-    case WcField::kWcFlags:
-      wc.wc_flags = ~wc.wc_flags;
-      break;
-    case WcField::kByteLen:
-      wc.byte_len ^= 0xf000'0000;
-      break;
-    case WcField::kImmData:
-      wc.imm_data = ~wc.imm_data;
-      break;
-    case WcField::kQpNum:
-      wc.qp_num ^= 0xa5a5'a5a5;  // Real ones have 24 bits.
-      break;
-  }
-}
-
 }  // namespace
 
 void Corrupt(WcField field, Lie lie, const Neighbours& neighbours, ibv_wc& wc) {
-  if (lie == Lie::kWild) {
-    CorruptWildly(field, wc);
-  } else {
-    CorruptPlausibly(field, neighbours, wc);
+  const bool wild = lie == Lie::kWild;
+  switch (field) {
+    case WcField::kWrId: {
+      const uint64_t previous = neighbours.previous_wr_id.value_or(wc.wr_id);
+      const uint64_t nearby = previous != wc.wr_id ? previous : wc.wr_id + 1;
+      // A wild one is neither a small index nor an address that could be
+      // mapped.
+      wc.wr_id = wild ? wc.wr_id ^ 0xa5a5'a5a5'a5a5'a5a5 : nearby;
+      break;
+    }
+    case WcField::kOpcode:
+      // 0x5a is no opcode, yet within the range that the enumeration holds.
+      wc.opcode =
+          wild ? static_cast<ibv_wc_opcode>(0x5a) : SiblingOpcode(wc.opcode);
+      break;
+    case WcField::kWcFlags:
+      wc.wc_flags = wild ? ~wc.wc_flags : wc.wc_flags ^ IBV_WC_WITH_IMM;
+      break;
+    case WcField::kByteLen: {
+      const uint32_t nearby = wc.byte_len == 0 ? 1 : wc.byte_len - 1;
+      wc.byte_len = wild ? wc.byte_len ^ 0xf000'0000 : nearby;
+      break;
+    }
+    case WcField::kImmData:
+      wc.imm_data = wild ? ~wc.imm_data : htonl(ntohl(wc.imm_data) + 1);
+      break;
+    case WcField::kQpNum: {
+      const uint32_t other = neighbours.other_qp_num;
+      const uint32_t nearby = other != 0 ? other : wc.qp_num + 1;
+      // Real ones have 24 bits.
+      wc.qp_num = wild ? wc.qp_num ^ 0xa5a5'a5a5 : nearby;
+      break;
+    }
   }
 }
 

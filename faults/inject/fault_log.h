@@ -32,8 +32,7 @@ struct Site {
 
 // The occurrences of one run whose sites differ only in nth=.
 struct SiteTotal {
-  Site
-      site;  // With no nth= or time, and with the longest chain of any of them.
+  Site site;  // With no nth= or time, and with the longest of their chains.
   uint64_t occurrences = 0;
 };
 
@@ -53,8 +52,7 @@ struct FaultLog {
 
   std::vector<uint64_t> hits;   // For each rule: times fired, or times met.
   std::vector<Firing> firings;  // In order; the first kMaxFirings.
-  std::vector<Site> sites;      // In order; only if asked for.
-  uint64_t sites_omitted = 0;   // Beyond InjectorOptions::max_sites.
+  std::vector<Site> sites;      // In order, up to a limit; only if asked for.
   std::vector<SiteTotal> site_totals;  // Only if asked for.
   // For each rule: the most matches that it had on one host, where that is
   // known.

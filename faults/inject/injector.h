@@ -3,18 +3,23 @@
 #ifndef FAULTLINE_FAULTS_INJECT_INJECTOR_H_
 #define FAULTLINE_FAULTS_INJECT_INJECTOR_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "faults/inject/fault_log.h"
+#include "faults/inject/stalls.h"
 #include "faults/plan/placement.h"
 #include "faults/plan/plan.h"
 #include "faults/plan/selectors.h"
@@ -70,14 +75,14 @@ class Injector {
       Plan plan, InjectorOptions options = {});
   ~Injector();
 
-  const Plan& plan() const;
-  Target target() const;
-  absl::Duration Now() const;
+  const Plan& plan() const { return plan_; }
+  Target target() const { return options_.target; }
+  absl::Duration Now() const { return options_.clock(); }
 
   // No rule fires and no site is logged from now on. Hung and delayed calls go
   // on, and what InjectingVerbs holds back comes out.
   void Stop();
-  bool stopped() const;
+  bool stopped() const { return stopped_; }
 
   // What has happened so far.
   FaultLog log() const;
@@ -125,7 +130,8 @@ class Injector {
   bool HasPassed(const Moment& moment) const;
 
   // Log what happened elsewhere: in another process, or on a timer. A firing
-  // marks its rule's moment. The observer is told, but not the trace.
+  // marks its rule's moment. The observer is told of a firing, but not the
+  // trace.
   void AddSite(Site site);
   void AddFiring(Firing firing);
   void AddMet(size_t rule);
@@ -135,18 +141,45 @@ class Injector {
   void FireTimed(size_t rule, absl::string_view host);
 
  private:
-  class Impl;
+  struct Counter;
+  struct PartyState;
 
   template <typename Enum>
   static constexpr unsigned Bit(Enum value) {
     return static_cast<unsigned>(value);
   }
 
-  explicit Injector(std::unique_ptr<Impl> impl);
+  Injector(Plan plan, InjectorOptions options);
 
-  std::unique_ptr<Impl> impl_;
+  // Whether this injector, and not the other side of `faultline run`, sees it.
+  bool Sees(FaultStage stage) const;
+  // Tells the trace and the observer, either of which may not return.
+  void Announce(const Firing& firing, Where where) const;
+
+  // These need `mutex_`.
+  std::optional<absl::Duration> TimeOf(const Moment& moment) const;
+  bool Matches(const Rule& rule, const Occurrence& occurrence,
+               absl::Duration now) const;
+  // Counts the occurrence for every rule, and returns the first that is due.
+  const Counter* FirstDue(PartyState& party, const Occurrence& occurrence,
+                          absl::Duration now) const;
+  void Log(Firing& firing);
+
+  const Plan plan_;
+  InjectorOptions options_;
+  bool expects_ = false;
   uint32_t stages_ = 0;
   internal::VerbSet verbs_;
+  std::atomic<bool> stopped_ = false;
+  Stalls stalls_;
+
+  mutable std::mutex mutex_;
+  std::vector<PartyState> parties_;  // By Party.
+  std::map<std::pair<std::string, int>, Party> parties_by_name_;
+  std::map<std::string, absl::Duration> moments_;
+  // Of stalls. Kept here because a task that hangs for good is never unwound.
+  std::map<const Rule*, std::string> purposes_;
+  FaultLog log_;
 };
 
 }  // namespace faultline::faults

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <string>
 
 #include "absl/strings/str_cat.h"
 #include "faults/plan/selectors.h"
@@ -63,40 +64,30 @@ void SiteTotals::Add(const PartyName& party, const Occurrence& occurrence) {
 }
 
 Site SiteCounter::Count(const PartyName& party, const Occurrence& occurrence) {
-  Site site = SiteOf(party, AsSelected(occurrence));
-  const Where where = site.rule.where;
-  const Selectors& select = site.rule.select;
+  const Occurrence selected = AsSelected(occurrence);
+  Site site = SiteOf(party, selected);
   uint64_t ordinal = 1;
   Group* own = nullptr;
   for (Group& group : groups_) {
-    if (group.sample.stage != site.stage ||
-        !Covers(where, group.sample.where)) {
+    if (group.site.stage != site.stage ||
+        group.site.rule.where != site.rule.where)
       continue;
-    }
-    Occurrence sample = group.sample;
-    sample.kind = group.kind;
-    sample.name = group.name;
-    if (!Selects(select, sample)) continue;
+    const Selectors& theirs = group.site.rule.select;
+    const Occurrence earlier = {.to = theirs.to,
+                                .queue = theirs.queue,
+                                .opcode = theirs.opcode,
+                                .kind = theirs.kind,
+                                .type = theirs.type,
+                                .name = theirs.name,
+                                .chain_opcodes = group.chain_opcodes};
+    if (!Selects(site.rule.select, earlier)) continue;
     ordinal += group.count;
-    if (sample.to == select.to && sample.queue == select.queue &&
-        sample.opcode == select.opcode && sample.type == select.type &&
-        sample.chain_opcodes == occurrence.chain_opcodes &&
-        group.kind == select.kind && group.name == select.name) {
+    if (IsSiteOf(group.site, selected) &&
+        group.chain_opcodes == selected.chain_opcodes)
       own = &group;
-    }
   }
-  if (own == nullptr) {
-    own = &groups_.emplace_back();
-    own->sample = {.stage = site.stage,
-                   .where = where,
-                   .to = select.to,
-                   .queue = select.queue,
-                   .opcode = select.opcode,
-                   .type = select.type,
-                   .chain_opcodes = occurrence.chain_opcodes};
-    own->kind = select.kind;
-    own->name = select.name;
-  }
+  if (own == nullptr)
+    own = &groups_.emplace_back(Group{site, selected.chain_opcodes});
   ++own->count;
   site.rule.schedule = Schedule::Nth(ordinal);
   return site;

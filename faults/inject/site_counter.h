@@ -3,7 +3,6 @@
 #define FAULTLINE_FAULTS_INJECT_SITE_COUNTER_H_
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "faults/inject/fault_log.h"
@@ -22,9 +21,8 @@ class SiteCounter {
   // match several such groups: a chain has many opcodes, and a modify_qp that
   // changes no state has no to=.
   struct Group {
-    Occurrence sample;  // Its views are empty.
-    std::string kind;
-    std::string name;
+    Site site;
+    uint32_t chain_opcodes = 0;
     uint64_t count = 0;
   };
 
