@@ -5,7 +5,6 @@
 #include <cassert>
 #include <cerrno>
 #include <chrono>
-#include <map>
 #include <mutex>
 #include <utility>
 #include <vector>

@@ -25,6 +25,11 @@ absl::Status Located(absl::string_view source, int line,
       absl::StrCat(source, ":", line, ":", error.column, ": ", error.cause));
 }
 
+template <typename... Pieces>
+ParseError ErrorAt(const Word& word, const Pieces&... pieces) {
+  return {word.column, absl::StrCat(pieces...)};
+}
+
 // Removes the first line of `text`, whichever way it ends, and returns it.
 absl::string_view TakeLine(absl::string_view& text) {
   const absl::string_view line = text.substr(0, text.find_first_of("\r\n"));
@@ -89,9 +94,8 @@ class PlanReader {
          {"faultline-plan", "seed", "device"}) {
       if (!absl::EqualsIgnoreCase(first.text, keyword)) continue;
       if (first.value || list.words.size() != 2 || list.words[1].value) {
-        return ParseError{
-            list.words.size() > 2 ? list.words[2].column : first.column,
-            absl::StrCat("write '", keyword, "', a space and one value")};
+        return ErrorAt(list.words.size() > 2 ? list.words[2] : first, "write '",
+                       keyword, "', a space and one value");
       }
       if (keyword == "seed") return ReadSeed(list.words[1]);
       if (keyword == "device") return ReadDevice(list.words[1]);
@@ -108,28 +112,23 @@ class PlanReader {
   static std::optional<ParseError> ReadVersion(const Word& word) {
     const std::optional<uint64_t> version = ParseNumber(word.text);
     if (!version || *version == 0) {
-      return ParseError{word.column,
-                        absl::StrCat("expected a version, such as ",
-                                     kPlanVersion, ", not ", Shown(word.text))};
+      return ErrorAt(word, "expected a version, such as ", kPlanVersion,
+                     ", not ", Shown(word.text));
     }
     if (*version <= kPlanVersion) return std::nullopt;
-    return ParseError{
-        word.column,
-        absl::StrCat("this plan is in format version ", *version,
-                     ", but this Faultline reads only up to version ",
-                     kPlanVersion, "; use a newer release")};
+    return ErrorAt(word, "this plan is in format version ", *version,
+                   ", but this Faultline reads only up to version ",
+                   kPlanVersion, "; use a newer release");
   }
 
   std::optional<ParseError> ReadSeed(const Word& word) {
     const std::optional<uint64_t> seed = ParseNumber(word.text);
     if (!seed) {
-      return ParseError{
-          word.column,
-          "a seed is a whole number below 2^64, not " + Shown(word.text)};
+      return ErrorAt(word, "a seed is a whole number below 2^64, not ",
+                     Shown(word.text));
     }
     if (plan_.seed && plan_.seed != seed) {
-      return ParseError{word.column,
-                        absl::StrCat("the seed is already ", *plan_.seed)};
+      return ErrorAt(word, "the seed is already ", *plan_.seed);
     }
     plan_.seed = seed;
     return std::nullopt;
@@ -139,13 +138,10 @@ class PlanReader {
     std::string device = word.text;
     if (options_.check_device) {
       const absl::Status status = options_.check_device(device);
-      if (!status.ok()) {
-        return ParseError{word.column, std::string(status.message())};
-      }
+      if (!status.ok()) return ErrorAt(word, status.message());
     }
     if (!plan_.device.empty() && plan_.device != device) {
-      return ParseError{word.column,
-                        "the device is already " + Shown(plan_.device)};
+      return ErrorAt(word, "the device is already ", Shown(plan_.device));
     }
     plan_.device = std::move(device);
     return std::nullopt;
@@ -164,14 +160,13 @@ class PlanReader {
     }
     for (const Word& word : words) {
       if (word.value) {
-        return ParseError{word.column,
-                          "write 'choices', perhaps host=H, and then numbers"};
+        return ErrorAt(word,
+                       "write 'choices', perhaps host=H, and then numbers");
       }
       const std::optional<uint64_t> value = ParseNumber(word.text);
       if (!value || *value > UINT32_MAX) {
-        return ParseError{
-            word.column,
-            "a choice is a whole number below 2^32, not " + Shown(word.text)};
+        return ErrorAt(word, "a choice is a whole number below 2^32, not ",
+                       Shown(word.text));
       }
       plan_.choices[host].push_back(static_cast<uint32_t>(*value));
     }
@@ -183,8 +178,7 @@ class PlanReader {
     std::vector<const Word*> assignments;
     for (const Word& word : absl::MakeSpan(list.words).subspan(1)) {
       if (!word.value) {
-        return ParseError{word.column,
-                          "expected KEY=VALUE, not " + Shown(word.text)};
+        return ErrorAt(word, "expected KEY=VALUE, not ", Shown(word.text));
       }
       const std::string key = absl::AsciiStrToLower(word.text);
       if (key != "host" && key != "dev") {
@@ -193,7 +187,7 @@ class PlanReader {
       }
       std::string& narrowed = key == "host" ? scope.host : scope.dev;
       if (!narrowed.empty()) {
-        return ParseError{word.column, Shown(key + "=") + " is given twice"};
+        return ErrorAt(word, Shown(key + "="), " is given twice");
       }
       narrowed = *word.value;
     }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
-#include <system_error>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -63,8 +62,7 @@ class RuleParser {
     rule_.optional = TakeIf("optional");
     if (More()) RefuseExtraWord(Peek());
     if (!error_) {
-      if (const auto error = ValidateRule(rule_))
-        error_ = parts_.Locate(*error);
+      if (auto error = ValidateRule(rule_)) error_ = parts_.Locate(*error);
     }
     return {std::move(rule_), std::move(parts_), std::move(error_)};
   }

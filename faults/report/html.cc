@@ -1,5 +1,4 @@
 // The report as one page, with no script and nothing to fetch.
-#include <algorithm>
 #include <map>
 #include <set>
 #include <string>

@@ -39,12 +39,15 @@ struct CellResult {
   std::vector<Firing> firings;  // Only with a finding.
   SiteListing sites;
   std::string trace;
-  size_t choices = 0;       // How many it made; lost if the worker died.
-  std::string aimed_rules;  // What CellBatch::aim returned, as a plan's text.
+  size_t choices = 0;  // How many it made; lost if the worker died.
+  // With RunOptions::total_sites and no finding: RandomFaultsFor this run, as a
+  // plan's text. They are drawn in the worker, which saves sending the sites.
+  std::string random_faults;
 
   // These the parent fills in.
   bool timed_out = false;
-  Workload workload;  // With CellBatch::log_choices, even if the worker died.
+  size_t failure = 0;  // For kFinding, once counted: see FailureGroups::Add.
+  Workload workload;   // With CellBatch::log_choices, even if the worker died.
 };
 
 // The bytes mean something only to the same program.

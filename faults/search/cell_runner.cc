@@ -17,6 +17,7 @@
 #include "faults/plan/format.h"
 #include "faults/search/catalog.h"
 #include "faults/search/choice_log.h"
+#include "faults/search/random_plans.h"
 #include "faults/search/workers.h"
 
 namespace faultline::faults {
@@ -106,9 +107,9 @@ CellResult CellRunner::RunOne(const Plan& plan, const CellBatch& batch,
   if (run.log_sites) {
     result.sites = ListSites(ran->log, first_fault, options_.samples_per_site);
   }
-  if (batch.aim && result.findings.empty()) {
-    result.aimed_rules =
-        FormatPlan({.rules = batch.aim(plan, ran->log.site_totals)});
+  if (run.total_sites && result.findings.empty()) {
+    result.random_faults = FormatPlan(
+        {.rules = RandomFaultsFor(plan, ran->log.site_totals, options_)});
   }
   bool reached = true;
   ran->log.hits.resize(plan.rules.size());

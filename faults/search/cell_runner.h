@@ -4,13 +4,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "faults/inject/fault_log.h"
 #include "faults/plan/plan.h"
 #include "faults/search/cell_result.h"
 #include "faults/search/choice_log.h"
@@ -28,10 +26,6 @@ struct CellBatch {
   RunOptions run = {};
   bool one_worker = false;
   bool log_choices = false;  // Fill in CellResult::workload. For a few cells.
-  // Makes rules for another run from the site totals of a cell with no finding.
-  // It is called in the worker, which saves sending them.
-  std::function<std::vector<Rule>(const Plan&, const std::vector<SiteTotal>&)>
-      aim = {};
 };
 
 class CellRunner {

@@ -5,6 +5,8 @@
 #include <map>
 #include <utility>
 
+#include "verbs_sim/world/choices.h"
+
 namespace faultline::faults {
 namespace {
 
@@ -58,21 +60,39 @@ void IndexSample(const std::vector<SiteTotal>& sites, sim::Generator& random,
   }
 }
 
+FaultsByKind SortByKind(const SiteIndex& index) {
+  FaultsByKind by_kind(kFaultKindCount);
+  for (const SiteGroup& group : index.groups()) {
+    for (const Fault& fault : group.faults) {
+      by_kind[static_cast<size_t>(fault.kind)].push_back({&group, 0, &fault});
+    }
+  }
+  std::erase_if(by_kind, [](const auto& faults) { return faults.empty(); });
+  return by_kind;
+}
+
+// A few faults from a few kinds. With every kind in every run, the harsh ones
+// would end each run before the mild ones could add up.
+void AddRandomFaults(const FaultsByKind& by_kind, uint32_t most,
+                     sim::Generator& random, Plan& plan) {
+  std::vector<const std::vector<SiteFault>*> kinds(1 + random.Below(3));
+  for (auto& kind : kinds) kind = &PickFrom(by_kind, random);
+  for (uint32_t left = 1 + random.Below(most); left > 0; --left) {
+    SiteFault site_fault = PickFrom(*PickFrom(kinds, random), random);
+    site_fault.nth = 1 + random.Below(static_cast<uint32_t>(std::min<uint64_t>(
+                             site_fault.group->occurrences, UINT32_MAX)));
+    site_fault.AddTo(plan);
+    Spread(random, plan.rules.back());
+  }
+}
+
 }  // namespace
 
 RandomPlans::RandomPlans(const Plan& base, const SiteIndex& index,
                          std::vector<SiteFault> first_faults)
     : base_(base),
       first_faults_(std::move(first_faults)),
-      by_kind_(kFaultKindCount) {
-  for (const SiteGroup& group : index.groups()) {
-    for (const Fault& fault : group.faults) {
-      by_kind_[static_cast<size_t>(fault.kind)].push_back({&group, 0, &fault});
-    }
-  }
-  std::erase_if(by_kind_,
-                [](const auto& site_faults) { return site_faults.empty(); });
-}
+      by_kind_(SortByKind(index)) {}
 
 Plan RandomPlans::Make(uint64_t seed) const {
   Plan plan = base_;
@@ -84,7 +104,7 @@ Plan RandomPlans::Make(uint64_t seed) const {
   if (style <= 3 && !first_faults_.empty()) {
     PickFrom(first_faults_, random).AddTo(plan);
   } else {
-    AddSwarm(random, kMostFaults, plan);
+    AddRandomFaults(by_kind_, kMostFaults, random, plan);
   }
   for (size_t i = base_.rules.size(); i < plan.rules.size(); ++i) {
     plan.rules[i].optional = true;
@@ -92,36 +112,22 @@ Plan RandomPlans::Make(uint64_t seed) const {
   return plan;
 }
 
-std::vector<Rule> RandomPlans::Aim(const Plan& workload,
-                                   const std::vector<SiteTotal>& sites,
-                                   const SearchOptions& options) {
+std::vector<Rule> RandomFaultsFor(const Plan& workload,
+                                  const std::vector<SiteTotal>& sites,
+                                  const SearchOptions& options) {
   sim::Generator random(sim::Generator(workload.seed.value_or(0)).Next());
   SiteIndex index(options);
   IndexSample(sites, random, index);
-  const RandomPlans plans(workload, index, {});
-  if (plans.by_kind_.empty()) return {};
+  const FaultsByKind by_kind = SortByKind(index);
+  if (by_kind.empty()) return {};
   Plan plan = workload;
-  plans.AddSwarm(random, random.Below(4) == 0 ? 1 : kMostFaults, plan);
+  AddRandomFaults(by_kind, random.Below(4) == 0 ? 1 : kMostFaults, random,
+                  plan);
   std::vector<Rule> rules(
       plan.rules.begin() + static_cast<ptrdiff_t>(workload.rules.size()),
       plan.rules.end());
   for (Rule& rule : rules) rule.optional = true;
   return rules;
-}
-
-// A few faults from a few kinds. With every kind in every run, the harsh ones
-// would end each run before the mild ones could add up.
-void RandomPlans::AddSwarm(sim::Generator& random, uint32_t most,
-                           Plan& plan) const {
-  std::vector<const std::vector<SiteFault>*> kinds(1 + random.Below(3));
-  for (auto& kind : kinds) kind = &PickFrom(by_kind_, random);
-  for (uint32_t left = 1 + random.Below(most); left > 0; --left) {
-    SiteFault site_fault = PickFrom(*PickFrom(kinds, random), random);
-    site_fault.nth = 1 + random.Below(static_cast<uint32_t>(std::min<uint64_t>(
-                             site_fault.group->occurrences, UINT32_MAX)));
-    site_fault.AddTo(plan);
-    Spread(random, plan.rules.back());
-  }
 }
 
 }  // namespace faultline::faults

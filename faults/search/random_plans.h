@@ -9,9 +9,11 @@
 #include "faults/plan/plan.h"
 #include "faults/search/options.h"
 #include "faults/search/sites.h"
-#include "verbs_sim/world/choices.h"
 
 namespace faultline::faults {
+
+// For each kind that has any, its faults at each group of sites.
+using FaultsByKind = std::vector<std::vector<SiteFault>>;
 
 class RandomPlans {
  public:
@@ -25,20 +27,17 @@ class RandomPlans {
   // it has to fire.
   Plan Make(uint64_t seed) const;
 
-  // Optional rules for a few faults, to add to `workload`, whose run had
-  // `sites`. Its seed decides which. None only if no site takes a fault.
-  static std::vector<Rule> Aim(const Plan& workload,
-                               const std::vector<SiteTotal>& sites,
-                               const SearchOptions& options);
-
  private:
-  void AddSwarm(sim::Generator& random, uint32_t most, Plan& plan) const;
-
   const Plan& base_;
   std::vector<SiteFault> first_faults_;
-  // For each kind that has any, its faults at each group of sites.
-  std::vector<std::vector<SiteFault>> by_kind_;
+  FaultsByKind by_kind_;
 };
+
+// Optional rules for a few faults, to add to `workload`, whose run had `sites`.
+// Its seed decides which. None only if no site takes a fault.
+std::vector<Rule> RandomFaultsFor(const Plan& workload,
+                                  const std::vector<SiteTotal>& sites,
+                                  const SearchOptions& options);
 
 }  // namespace faultline::faults
 

@@ -69,7 +69,7 @@ struct SiteRow {
   std::string site;          // "modify_qp host=client to=RTR".
   std::string where;         // "modify_qp".
   uint64_t occurrences = 0;  // The most in any run whose sites were listed.
-  uint64_t tried = 0;        // How many of them a cell of the sweep aimed at.
+  uint64_t tried = 0;        // How many of them the sweep put a fault at.
   bool only_after_fault = false;  // The run without faults never gets here.
   // By fault ("EINVAL"). A pair is counted under its second fault.
   std::map<std::string, FaultCounts> singles;

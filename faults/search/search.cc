@@ -60,12 +60,6 @@ class Searcher {
   }
 
  private:
-  // A cell that has been counted.
-  struct Counted {
-    CellOutcome outcome;
-    size_t failure;  // For kFinding.
-  };
-
   bool soaking() const { return options_.soak > absl::ZeroDuration(); }
   bool WantsRandomRuns() const { return options_.seeds > 0 || soaking(); }
 
@@ -96,28 +90,26 @@ class Searcher {
     return results.ok() ? *std::move(results) : std::vector<CellResult>();
   }
 
-  std::vector<Counted> RunAndCount(size_t cells, PlanMaker plan_of,
-                                   OutcomeCounts& counts) {
-    std::vector<CellResult> results = RunBatch({.cells = cells}, plan_of);
-    return Count(results, plan_of, counts);
+  std::vector<CellResult> RunAndCount(const CellBatch& batch, PlanMaker plan_of,
+                                      OutcomeCounts& counts) {
+    std::vector<CellResult> results = RunBatch(batch, plan_of);
+    Count(results, plan_of, counts);
+    return results;
   }
 
-  // Takes the findings out of `results`.
-  std::vector<Counted> Count(std::vector<CellResult>& results,
-                             PlanMaker plan_of, OutcomeCounts& counts) {
-    std::vector<Counted> counted;
+  // Takes the findings out of `results`, and numbers each one's failure.
+  void Count(std::vector<CellResult>& results, PlanMaker plan_of,
+             OutcomeCounts& counts) {
     std::vector<size_t> to_repeat;
-    for (CellResult& cell : results) {
-      const size_t index = counted.size();
-      counted.push_back({cell.outcome, 0});
+    for (size_t index = 0; index < results.size(); ++index) {
+      CellResult& cell = results[index];
       counts.Add(cell.outcome);
       for (const auto& [kind, times] : cell.fired) {
         result_.fired[static_cast<size_t>(kind)] += times;
       }
       if (cell.outcome == CellOutcome::kFinding) {
-        counted.back().failure =
-            failures_.Add(plan_of(index), std::move(cell.findings),
-                          /*shrinkable=*/true, cell.choices);
+        cell.failure = failures_.Add(plan_of(index), std::move(cell.findings),
+                                     /*shrinkable=*/true, cell.choices);
       } else if (options_.repeat_every != 0 &&
                  ++passed_ % options_.repeat_every == 0) {
         to_repeat.push_back(index);
@@ -125,7 +117,6 @@ class Searcher {
     }
     Repeat(to_repeat.size(), [&](size_t i) { return plan_of(to_repeat[i]); });
     runner_.progress().failures = failures_.size();
-    return counted;
   }
 
   void Repeat(size_t cells, PlanMaker plan_of) {
@@ -188,7 +179,7 @@ class Searcher {
     result_.positions.possible = ShareOf(all.possible);
     runner_.BeginPhase("positions", ShareOf(all.cells.size()));
     RunAndCount(
-        ShareOf(all.cells.size()),
+        {.cells = ShareOf(all.cells.size())},
         [&](size_t i) {
           const auto& [rule, nth] = all.cells[Dealt(i)];
           Plan plan = options_.base;
@@ -206,8 +197,9 @@ class Searcher {
       singles_.push_back(all.cells[Dealt(i)]);
     }
     runner_.BeginPhase("single faults", singles_.size());
-    const std::vector<Counted> counted = RunAndCount(
-        singles_.size(), [&](size_t i) { return PlanWith({singles_[i]}); },
+    const std::vector<CellResult> counted = RunAndCount(
+        {.cells = singles_.size()},
+        [&](size_t i) { return PlanWith({singles_[i]}); },
         result_.singles.counts);
     for (size_t i = 0; i < counted.size(); ++i) {
       Record(singles_[i], counted[i], &SiteRow::singles);
@@ -240,12 +232,12 @@ class Searcher {
   }
 
   void RunPairs() {
-    const Selection<ShotPair> pairs = ChoosePairs(
+    const Selection<FaultPair> pairs = ChoosePairs(
         first_faults_, QuotaOf(ShareOf(options_.max_pairs)), index_);
     result_.pairs.possible = pairs.possible;
     runner_.BeginPhase("pairs", pairs.cells.size());
-    const std::vector<Counted> counted = RunAndCount(
-        pairs.cells.size(),
+    const std::vector<CellResult> counted = RunAndCount(
+        {.cells = pairs.cells.size()},
         [&](size_t i) {
           return PlanWith({pairs.cells[i].first, pairs.cells[i].second});
         },
@@ -285,7 +277,8 @@ class Searcher {
     runner_.BeginPhase("random runs", soaking() ? 0 : ShareOf(options_.seeds));
     ForEachSeedBatch(kFirstBatch, kLargestBatch, [&](const auto& seeds) {
       RunAndCount(
-          seeds.size(), [&](size_t i) { return plans.Make(seeds[i]); },
+          {.cells = seeds.size()},
+          [&](size_t i) { return plans.Make(seeds[i]); },
           result_.random.counts);
     });
   }
@@ -295,42 +288,36 @@ class Searcher {
                        soaking() ? 0 : 2 * ShareOf(options_.seeds));
     ForEachSeedBatch(
         soaking() ? kFirstWorkloadsOfSoak : kWorkloadBatch, kWorkloadBatch,
-        [&](const auto& seeds) { RunWithAimedFaults(RunAndAim(seeds)); });
+        [&](const auto& seeds) { RunWithAddedFaults(RunAndAddFaults(seeds)); });
   }
 
   // Runs the workload of each seed, and returns plans that add faults to those
   // that passed.
-  std::vector<Plan> RunAndAim(const std::vector<uint64_t>& seeds) {
+  std::vector<Plan> RunAndAddFaults(const std::vector<uint64_t>& seeds) {
     const auto workload = [&](size_t i) {
       Plan plan = options_.base;
       plan.seed = seeds[i];
       // Listing sites makes messages travel as packets. A replay, and a run
-      // with faults aimed at those sites, must have the same times.
+      // with faults at those sites, must have the same times.
       plan.settings.insert(plan.settings.begin(),
                            {.key = "whole_messages", .value = "off"});
       return plan;
     };
-    std::vector<CellResult> runs =
-        RunBatch({.cells = seeds.size(),
-                  .run = {.total_sites = true},
-                  .aim =
-                      [&](const Plan& plan, const auto& sites) {
-                        return RandomPlans::Aim(plan, sites, options_);
-                      }},
-                 workload);
-    Count(runs, workload, result_.workloads.counts);
+    const std::vector<CellResult> runs =
+        RunAndCount({.cells = seeds.size(), .run = {.total_sites = true}},
+                    workload, result_.workloads.counts);
     std::vector<Plan> plans;
     for (size_t i = 0; i < runs.size(); ++i) {
-      const absl::StatusOr<Plan> aimed = ParsePlan(runs[i].aimed_rules);
-      status_.Update(aimed.status());
-      if (!aimed.ok() || aimed->rules.empty()) continue;
+      const absl::StatusOr<Plan> added = ParsePlan(runs[i].random_faults);
+      status_.Update(added.status());
+      if (!added.ok() || added->rules.empty()) continue;
       std::vector<Rule>& rules = plans.emplace_back(workload(i)).rules;
-      rules.insert(rules.end(), aimed->rules.begin(), aimed->rules.end());
+      rules.insert(rules.end(), added->rules.begin(), added->rules.end());
     }
     return plans;
   }
 
-  void RunWithAimedFaults(const std::vector<Plan>& plans) {
+  void RunWithAddedFaults(const std::vector<Plan>& plans) {
     const auto plan_of = [&](size_t i) { return plans[i]; };
     std::vector<CellResult> runs = RunBatch({.cells = plans.size()}, plan_of);
     for (size_t i = 0; i < runs.size(); ++i) {
@@ -360,7 +347,7 @@ class Searcher {
     return result_.rows[entry->second];
   }
 
-  void Record(const SiteFault& site_fault, const Counted& cell,
+  void Record(const SiteFault& site_fault, const CellResult& cell,
               std::map<std::string, FaultCounts> SiteRow::* phase) {
     FaultCounts& fault =
         (RowOf(*site_fault.group).*phase)[site_fault.fault->label];

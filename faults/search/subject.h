@@ -31,9 +31,9 @@ struct RunResult {
   FaultLog log;
   // One event a line. Two runs of one plan must give the same text.
   std::string trace;
-  // How many choices the subject made, and on which hosts: see Plan::choices.
-  size_t choices = 0;
-  std::vector<std::string> choosers;
+  size_t choices = 0;  // How many the subject made: see Plan::choices.
+  // A message for each list of the plan's choices that it never read.
+  std::vector<std::string> unused_choices;
 };
 
 class Subject {

@@ -8,10 +8,57 @@
 #include <utility>
 
 #include "faults/plan/placement.h"
-#include "faults/search/budget.h"
+#include "verbs_sim/world/choices.h"
 
 namespace faultline::faults {
 namespace {
+
+// Keeps the `size` items of lowest cost. Each cost is first stretched by up to
+// three times, as `seed` decides, so that ties are spread over all that
+// was offered and do not go to the earliest.
+template <typename Item>
+class Budget {
+ public:
+  Budget(size_t size, uint64_t seed) : size_(size), stretch_(seed) {}
+
+  void Offer(uint64_t cost, const Item& item) {
+    const uint64_t key = cost * (512 + stretch_.Below(1024));
+    ++offered_;
+    if (kept_.size() == size_) {
+      if (size_ == 0 || key >= kept_.front().key) return;
+      std::pop_heap(kept_.begin(), kept_.end());
+      kept_.pop_back();
+    }
+    kept_.push_back({key, offered_, item});
+    std::push_heap(kept_.begin(), kept_.end());
+  }
+
+  // In the order in which they were offered.
+  std::vector<Item> Take() && {
+    std::sort(kept_.begin(), kept_.end(),
+              [](const Entry& a, const Entry& b) { return a.order < b.order; });
+    std::vector<Item> items;
+    items.reserve(kept_.size());
+    for (const Entry& entry : kept_) items.push_back(entry.item);
+    return items;
+  }
+
+ private:
+  struct Entry {
+    bool operator<(const Entry& other) const {
+      return key != other.key ? key < other.key : order < other.order;
+    }
+
+    uint64_t key;
+    uint64_t order;
+    Item item;
+  };
+
+  size_t size_;
+  uint64_t offered_ = 0;
+  sim::Generator stretch_;
+  std::vector<Entry> kept_;  // A heap, with the dearest first.
+};
 
 // How many cells of other kinds a budget gives up for one of this kind. Actions
 // on the world are dear because neighbouring steps mostly give the same run.
@@ -160,9 +207,9 @@ std::vector<SiteFault> ChooseFirstFaults(absl::Span<const SiteFault> singles,
   return std::move(chosen).Take();
 }
 
-Selection<ShotPair> ChoosePairs(absl::Span<const FirstFault> first_faults,
-                                const Quota& quota, SiteIndex& index) {
-  Budget<ShotPair> chosen(quota.cells, quota.seed);
+Selection<FaultPair> ChoosePairs(absl::Span<const FirstFault> first_faults,
+                                 const Quota& quota, SiteIndex& index) {
+  Budget<FaultPair> chosen(quota.cells, quota.seed);
   uint64_t possible = 0;
   for (const FirstFault& first : first_faults) {
     for (const LikeSites& like : first.sites.groups) {

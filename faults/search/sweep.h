@@ -12,7 +12,7 @@
 
 namespace faultline::faults {
 
-struct ShotPair {
+struct FaultPair {
   SiteFault first;
   SiteFault second;
 };
@@ -64,8 +64,8 @@ struct FirstFault {
 // Prefers second faults on the paths that the first one opened: soon after it,
 // and at sites that the run without faults never reached. Adds the sites to
 // `index`.
-Selection<ShotPair> ChoosePairs(absl::Span<const FirstFault> first_faults,
-                                const Quota& quota, SiteIndex& index);
+Selection<FaultPair> ChoosePairs(absl::Span<const FirstFault> first_faults,
+                                 const Quota& quota, SiteIndex& index);
 
 }  // namespace faultline::faults
 

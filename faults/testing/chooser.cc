@@ -39,11 +39,18 @@ void Chooser::Repeat(uint32_t most, const std::function<void()>& step) {
   }
 }
 
-std::vector<std::string> Chooser::hosts() const {
-  std::vector<std::string> names;
-  names.reserve(streams_.size());
-  for (const auto& [name, stream] : streams_) names.push_back(name);
-  return names;
+std::vector<std::string> Chooser::UnusedChoices() const {
+  std::vector<std::string> messages;
+  for (const auto& [host, values] : plan_.choices) {
+    const auto is_zero = [](uint32_t value) { return value == 0; };
+    if (streams_.contains(host) || std::ranges::all_of(values, is_zero))
+      continue;
+    messages.push_back(absl::StrCat(
+        "the plan has choices for ",
+        host.empty() ? "the scenario's body" : "the host '" + host + "'",
+        ", which called neither Choose nor Repeat"));
+  }
+  return messages;
 }
 
 std::string Chooser::CallersHost() const {

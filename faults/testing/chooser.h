@@ -30,8 +30,9 @@ class Chooser {
   void Repeat(uint32_t most, const std::function<void()>& step);
 
   size_t made() const { return made_; }
-  // Those that have chosen, as in Plan::choices.
-  std::vector<std::string> hosts() const;
+  // A message for each list of the plan's choices that says something and was
+  // never read.
+  std::vector<std::string> UnusedChoices() const;
 
  private:
   struct Stream {

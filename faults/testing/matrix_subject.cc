@@ -1,7 +1,6 @@
 #include "faults/testing/matrix_subject.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -53,24 +52,6 @@ Plan WithOptional(const Plan& lines, Plan plan) {
         std::count(lines.rules.begin(), lines.rules.end(), rule) != 0;
   }
   return plan;
-}
-
-// A message for each list of choices that says something and was never read.
-std::vector<std::string> UnusedChoices(
-    const Plan& plan, const std::vector<std::string>& choosers) {
-  std::vector<std::string> messages;
-  for (const auto& [host, values] : plan.choices) {
-    if (std::count(choosers.begin(), choosers.end(), host) != 0 ||
-        std::all_of(values.begin(), values.end(),
-                    [](uint32_t value) { return value == 0; })) {
-      continue;
-    }
-    messages.push_back(absl::StrCat(
-        "the plan has choices for ",
-        host.empty() ? "the scenario's body" : "the host '" + host + "'",
-        ", which called neither Choose nor Repeat"));
-  }
-  return messages;
 }
 
 void AddFindings(const char* check, std::vector<std::string> messages,
@@ -141,7 +122,7 @@ absl::StatusOr<RunResult> MatrixSubject::Run(const Plan& plan,
     // The matrix's own lines serve all its workloads, and need not fit each.
     const Plan binding = result.choices == 0 ? plan : WithOptional(own_, plan);
     AddFindings("unfired-rule", UnfiredRules(binding, result.log), result);
-    AddFindings("unused-choices", UnusedChoices(plan, result.choosers), result);
+    AddFindings("unused-choices", result.unused_choices, result);
   }
   if (replay_.enforce_expectations) {
     AddFindings("unmet-expect", UnmetExpectations(plan, result.log), result);

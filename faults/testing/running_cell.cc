@@ -100,7 +100,7 @@ class RunningCell final : public Cell {
                         .clean_failure = clean_failure_,
                         .log = applied_->log(),
                         .choices = chooser_.made(),
-                        .choosers = chooser_.hosts()};
+                        .unused_choices = chooser_.UnusedChoices()};
     ReleaseKept(ended);
     return result;
   }
