@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -46,7 +47,6 @@ class Installation final : public AppliedPlan, private InjectorObserver {
          .seed = core.options().seed,
          .clock = [&core] { return absl::Nanoseconds(core.now()); },
          .log_sites = options.log_sites,
-         .max_sites = options.max_sites,
          .total_sites = options.total_sites,
          .trace = core.options().trace,
          .observer = this});
@@ -171,14 +171,6 @@ class Installation final : public AppliedPlan, private InjectorObserver {
         {.party = {.host = host.name()}, .peer_of = peer_of});
     points_->AddLayer(host.name(), *layer);
     return layer;
-  }
-
-  void OnSite(const Site& site) override {
-    if (observer_ != nullptr) observer_->OnSite(site);
-  }
-
-  void OnMet(size_t rule) override {
-    if (observer_ != nullptr) observer_->OnMet(rule);
   }
 
   void OnFiring(const Firing& firing) override {

@@ -7,7 +7,6 @@
 #ifndef FAULTLINE_FAULTS_APPLY_APPLY_H_
 #define FAULTLINE_FAULTS_APPLY_APPLY_H_
 
-#include <cstddef>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -32,9 +31,8 @@ struct ApplyOptions {
   // whose stage is not IsClientStage.
   Target target = Target::kSimulator;
   bool log_sites = false;
-  size_t max_sites = 1'000'000;
   bool total_sites = false;
-  InjectorObserver* observer = nullptr;  // Not owned.
+  InjectorObserver* observer = nullptr;  // Not owned. Told only of firings.
 };
 
 // Owns the world. Call it from wherever the world may be called.
