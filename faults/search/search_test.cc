@@ -313,7 +313,7 @@ TEST(Search, RefusesWhatItCannotRun) {
   EXPECT_EQ(Search(program, {.depth = 3}).status().message(),
             "depth must be 1 or 2, not 3");
   EXPECT_TRUE(absl::StrContains(
-      Search(program, {.base = *ParsePlan("rdma_connect -> EINVAL")})
+      Search(program, {.base = *ParsePlan("reg_mr process=1 -> EIO")})
           .status()
           .message(),
       "is refused"));
