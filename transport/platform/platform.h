@@ -70,7 +70,7 @@ class Platform {
   // Returns -1 when nobody is waiting.
   virtual absl::StatusOr<int> Accept(int listener) = 0;
   // The stream turns writable once connected. A refusal is kUnavailable, from
-  // here or from the first Read or Write.
+  // here or from the first Read or Write. A name is kInvalidArgument.
   virtual absl::StatusOr<int> Connect(absl::string_view address) = 0;
   // Both return 0 when they would block. The end of a stream is kOutOfRange.
   virtual absl::StatusOr<size_t> Read(int stream, absl::Span<char> buffer) = 0;

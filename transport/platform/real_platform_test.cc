@@ -93,6 +93,10 @@ TEST(SocketAddress, RefusesWhatIsNotAHostAndAPort) {
         << bad;
   }
   EXPECT_EQ(platform.Resolve("[::1]:80").value(), "[::1]:80");
+  // By that code the transport knows to resolve it.
+  EXPECT_TRUE(
+      absl::IsInvalidArgument(platform.Connect("localhost:80").status()));
+  EXPECT_EQ(platform.Resolve("localhost:80").value(), "127.0.0.1:80");
 }
 
 TEST(Hardware, AMissingLibraryIsNamed) {

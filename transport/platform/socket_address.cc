@@ -42,6 +42,10 @@ absl::StatusOr<SocketAddress> SocketAddress::Parse(absl::string_view address,
   const int error =
       getaddrinfo(parts->host.empty() ? nullptr : parts->host.c_str(),
                   absl::StrCat(parts->port).c_str(), &hints, &found);
+  if (error == EAI_NONAME && names == Names::kRefuse) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "\"", absl::CHexEscape(parts->host), "\" is a name; resolve it first"));
+  }
   if (error != 0) {
     return absl::Status(
         error == EAI_AGAIN ? absl::StatusCode::kUnavailable
