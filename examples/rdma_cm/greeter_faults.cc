@@ -2,7 +2,7 @@
 #include <array>
 
 #include "examples/rdma_cm/greeter.h"
-#include "faults/testing.h"
+#include "faultline/faults/testing.h"
 
 namespace {
 
