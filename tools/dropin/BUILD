@@ -49,6 +49,7 @@ cc_library(
         "//faults/inject",
         "//faults/plan",
         "//transport/platform",
+        "//transport/platform:tsan",
         "//transport/verbs",
         "//transport/verbs/recorder:trace_writer",
         "//transport/verbs/recorder:tracing_verbs",
@@ -102,6 +103,7 @@ dropin_library(
     deps = [
         ":client",
         ":reports",
+        "//transport/platform:tsan",
         "//transport/verbs",
         "//transport/verbs:hardware",
         "//verbs_sim/abi:verbs",
@@ -116,6 +118,7 @@ dropin_library(
     soname = "librdmacm.so.1",
     version_script = "librdmacm.map",
     deps = [
+        "//transport/platform:tsan",
         "//verbs_sim/abi/rdmacm",
         "//verbs_sim/abi/rdmacm:link",
         "@rdma_core//:ibverbs",

@@ -19,6 +19,7 @@
 #include "absl/container/node_hash_map.h"
 #include "tools/dropin/membership.h"
 #include "tools/dropin/reports.h"
+#include "transport/platform/tsan.h"
 #include "transport/verbs/hardware_extended.h"
 #include "verbs_sim/abi/operations.h"
 #include "verbs_sim/abi/table.h"
@@ -45,7 +46,8 @@ class Originals {
 };
 
 Originals<verbs_context>& OriginalContexts() {
-  static auto* const contexts = new Originals<verbs_context>;
+  static auto* const contexts =
+      faultline::internal::NewStatic<Originals<verbs_context>>();
   return *contexts;
 }
 

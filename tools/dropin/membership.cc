@@ -14,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "tools/dropin/reports.h"
+#include "transport/platform/tsan.h"
 #include "transport/verbs/verb.h"
 
 namespace faultline::dropin {
@@ -57,13 +58,16 @@ void NoteSanitizerReport() {
 class Membership {
  public:
   static Membership& Get() {
-    static auto* const membership = new Membership;
+    static auto* const membership =
+        internal::MakeStatic([] { return new Membership; });
     return *membership;
   }
 
   ProcessLayers* layers() {
     ProcessLayers* layers = layers_.load(std::memory_order_acquire);
-    return layers != nullptr ? layers : JoinOnce();
+    if (layers == nullptr) return JoinOnce();
+    internal::TsanAcquire(&layers_);
+    return layers;
   }
 
  private:
@@ -108,6 +112,7 @@ class Membership {
     ProcessLayers& layers = *generations_.emplace_back(
         std::make_unique<ProcessLayers>(connection_, *nic_, host));
     status = layers.Stack(directory);
+    internal::TsanRelease(&layers_);
     if (status.ok()) layers_ = &layers;
     return status;
   }

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 
+#include "transport/platform/tsan.h"
 #include "verbs_sim/abi/rdmacm/library.h"
 #include "verbs_sim/abi/rdmacm/link.h"
 
@@ -9,14 +10,14 @@ namespace faultline::abi::rdmacm {
 
 // Never destroyed: other threads may outlive main.
 Librdmacm& LibraryOfCaller() {
-  static auto* const library = [] {
+  static auto* const library = internal::MakeStatic([] {
     // See simulated.cc.
     auto* const find_link = reinterpret_cast<int (*)(ibv_context*, CmLink**)>(
         dlsym(dlopen("libibverbs.so.1", RTLD_NOW), "execute_ioctl"));
     CmLink* link = nullptr;
     find_link(nullptr, &link);
     return new Librdmacm(*link);
-  }();
+  });
   return *library;
 }
 

@@ -18,6 +18,7 @@ cc_library(
         "table.h",
     ],
     deps = [
+        "//transport/platform:tsan",
         "//transport/verbs",
         "@com_google_absl//absl/container:flat_hash_set",
         "@com_google_absl//absl/container:inlined_vector",

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "absl/container/node_hash_map.h"
+#include "transport/platform/tsan.h"
 #include "verbs_sim/abi/operations.h"
 #include "verbs_sim/abi/table.h"
 
@@ -27,7 +28,7 @@ struct WcCursors {
 };
 
 WcCursors& TheCursors() {
-  static WcCursors* const cursors = new WcCursors;
+  static WcCursors* const cursors = faultline::internal::NewStatic<WcCursors>();
   return *cursors;
 }
 

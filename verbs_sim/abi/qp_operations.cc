@@ -11,6 +11,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
+#include "transport/platform/tsan.h"
 #include "verbs_sim/abi/operations.h"
 #include "verbs_sim/abi/table.h"
 
@@ -35,7 +36,7 @@ struct ExtendedQps {
 };
 
 ExtendedQps& TheExtendedQps() {
-  static ExtendedQps* const qps = new ExtendedQps;
+  static ExtendedQps* const qps = faultline::internal::NewStatic<ExtendedQps>();
   return *qps;
 }
 

@@ -29,6 +29,19 @@ constexpr int64_t kNanosInSecond = 1'000'000'000;
 // The kernel moves under 2 GiB in a call.
 constexpr size_t kMaxCopyBytes = size_t{1} << 30;
 
+// For the calls that make and close descriptors. They must be the C library's,
+// or ThreadSanitizer takes a descriptor for the last that had its number.
+class NoCancellation {
+ public:
+  NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state_); }
+  NoCancellation(const NoCancellation&) = delete;
+  NoCancellation& operator=(const NoCancellation&) = delete;
+  ~NoCancellation() { pthread_setcancelstate(state_, nullptr); }
+
+ private:
+  int state_ = 0;
+};
+
 struct alignas(cmsghdr) Control {
   std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes = {};
 };
@@ -59,8 +72,10 @@ int Copy(long call, pid_t pid, uint64_t from, uint64_t to, size_t length) {
 }  // namespace
 
 Fd::~Fd() {
+  if (!valid()) return;
   const int saved = errno;
-  if (valid()) syscall(SYS_close, fd_);
+  const NoCancellation no_cancellation;
+  close(fd_);
   errno = saved;
 }
 
@@ -126,14 +141,10 @@ ssize_t ReceiveMessage(int socket, void* bytes, size_t size,
                     .msg_control = control.bytes.data(),
                     .msg_controllen = control.bytes.size()};
   ssize_t received = 0;
-  // The C library's, so that ThreadSanitizer learns of the new descriptors. It
-  // would take each for whichever last had its number.
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  const NoCancellation no_cancellation;
   do {
     received = recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC);
   } while (received < 0 && errno == EINTR);
-  pthread_setcancelstate(cancel_state, nullptr);
   const cmsghdr* header = received > 0 ? CMSG_FIRSTHDR(&message) : nullptr;
   if (header == nullptr || header->cmsg_type != SCM_RIGHTS) return received;
   for (size_t at = 0; CMSG_LEN(at) < header->cmsg_len; at += sizeof(int)) {
