@@ -7,7 +7,9 @@ from pathlib import Path
 from pages import Page, read_page
 from project import Project
 
-_IN_CHECKOUT = r"(?:docs|examples|faults|tests|text|tools|transport|verbs_sim)/[\w./{},*-]*"
+_IN_CHECKOUT = (
+    r"(?:docs|examples|faults|tests|text|tools|transport|verbs_sim)/[\w./{},*-]*"
+)
 
 
 def _anchors(path: Path) -> set[str]:

@@ -82,8 +82,8 @@ SAFEGUARDS = (
     _skip(
         2,
         "new-endpoint-takes-over-losses",
-        "messaging/mailbox.cc",
-        "predecessors_.Add(peer);",
+        "engine/engine.cc",
+        "mailbox_.predecessors().Succeed(*own, *peer.origin, peer.reconnecting);",
     ),
     _one(
         2,

@@ -84,13 +84,13 @@ need_current_libraries() {
 # Debian's libraries for aarch64, unpacked in $arm64. The system's apt is left as it is.
 need_arm64_libraries() (
   [[ -d $arm64/usr/include/valgrind ]] && return
-  local work=$arm64.new package
+  local unpacked=$arm64.new package
   say "unpacking Debian's libraries for aarch64 into $arm64"
-  mkdir -p "$work"/{lists,archives}/partial
-  cd "$work" || exit
+  mkdir -p "$unpacked"/{lists,archives}/partial
+  cd "$unpacked" || exit
   : >status
-  local apt=(apt-get -qq -o Dir::State::Lists="$work/lists" -o Dir::State::status="$work/status"
-    -o Dir::Cache="$work" -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)")
+  local apt=(apt-get -qq -o Dir::State::Lists="$unpacked/lists" -o Dir::State::status="$unpacked/status"
+    -o Dir::Cache="$unpacked" -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)")
   "${apt[@]}" update
   "${apt[@]}" download libabsl-dev libabsl20220623 libgmock-dev libgtest-dev libibverbs-dev \
     libnl-3-dev libnl-route-3-dev librdmacm-dev libssl-dev libssl3 valgrind
@@ -99,7 +99,7 @@ need_arm64_libraries() (
   cp -r root/usr/include/aarch64-linux-gnu/. root/usr/include
   rm -rf "$arm64"
   mv root "$arm64"
-  rm -rf "$work"
+  rm -rf "$unpacked"
 )
 
 need_linters() {

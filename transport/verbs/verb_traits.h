@@ -70,7 +70,8 @@ struct VerbTraits {
 };
 
 template <typename T, typename... Choices>
-inline constexpr bool kIsOneOf = (std::is_same_v<T, Choices> || ...);
+inline constexpr bool kIsOneOf =
+    std::disjunction_v<std::is_same<T, Choices>...>;
 
 template <int... kCodes>
 inline constexpr std::array<int, sizeof...(kCodes)> kCodeList = {kCodes...};
