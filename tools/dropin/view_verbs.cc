@@ -161,6 +161,24 @@ extern "C" void* view_dlopen(const char* path, int flags) {
   return FAULTLINE_NEXT(dlopen)(library, flags);
 }
 
+// A program that is linked to the real libraries gets the run's before it has
+// threads: TSan cannot see the order that the dynamic linker's lock gives them.
+__attribute__((constructor)) static void LoadForLinkedProgram() {
+  std::array<bool, 2> linked = {};
+  dl_iterate_phdr(
+      [](dl_phdr_info* object, size_t, void* data) {
+        auto& found = *static_cast<std::array<bool, 2>*>(data);
+        found[0] |= NamesLibrary(object->dlpi_name, kVerbsSoname);
+        found[1] |= NamesLibrary(object->dlpi_name, kCmSoname);
+        return 0;
+      },
+      &linked);
+  if (!linked[0]) return;
+  const RunLibraries& run = RunLibraries::Get();
+  FAULTLINE_NEXT(dlopen)(run.verbs(), RTLD_LAZY);
+  if (linked[1]) FAULTLINE_NEXT(dlopen)(run.cm(), RTLD_LAZY);
+}
+
 #define FAULTLINE_LEAD(name)                                              \
   FAULTLINE_INTERPOSE(Word, name,                                         \
                       (Word a, Word b, Word c, Word d, Word e, Word f)) { \
