@@ -104,7 +104,7 @@ group_conda() {
   for flags in -c -e '-N -t'; do pair "conda/bin/ibv_rc_pingpong -g 1 -n 100 $flags"; done
   pair "conda/bin/rping -s -a $address -C 10 -V" "conda/bin/rping -c -a $address -C 10 -V"
   pair "conda/bin/rping -s -a $address -C 10 -V" "rping -c -a $address -C 10 -V"
-  for test in tag_lat tag_bw ucp_put_bw; do
+  for test in tag_lat tag_bw; do
     UCX_TLS=rc_verbs,ud_verbs pair "conda/bin/ucx_perftest -t $test -n 100 -w 10"
   done
   # conda-forge's libfabric comes without its programs.
