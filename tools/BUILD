@@ -2,6 +2,7 @@ load("//tools/build:cc.bzl", "cc_binary")
 
 cc_binary(
     name = "faultline",
+    data = ["//tools/demo"],
     visibility = ["//visibility:public"],
     deps = ["//tools/cli:main"],
 )

@@ -167,6 +167,7 @@ stage_conda() (
 # Root only over the new namespaces, and only to set up an interface, which
 # libfabric needs: it skips loopback.
 in_namespace() {
+  # shellcheck disable=SC2031 # The subshell above has a PATH of its own.
   PATH=$PATH:/usr/sbin
   ip link set lo up && ip link add near type veth peer name far &&
     ip address add "$address/24" dev near && ip link set near up && ip link set far up &&

@@ -10,10 +10,9 @@ int main() {
   absl::StatusOr<std::string> text =
       backend.status().ok() ? absl::UnknownError("not run") : backend.status();
   if (backend.ok()) {
-    std::thread client(
-        [&] { Greet(*backend, "127.0.0.1:17471").IgnoreError(); });
+    std::jthread client(
+        [&] { Greet(*backend, "localhost:17471").IgnoreError(); });
     text = AwaitGreeting(*backend, "127.0.0.1:17471");
-    client.join();
   }
   std::cout << (text.ok() ? *text : text.status().ToString()) << "\n";
   return text.ok() ? 0 : 1;
