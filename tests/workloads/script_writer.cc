@@ -1,6 +1,7 @@
 #include "tests/workloads/script_writer.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace faultline::workloads {
@@ -49,12 +50,17 @@ ScriptWriter::ScriptWriter(Choices& choices, const Features& features,
   add(features.Has(Feature::kBusyHosts), 2, &Writer::Busy);
   add(features.Has(Feature::kBadClients) && !group, 1, &Writer::BadClients);
   add(features.Has(Feature::kAbsentReceivers), 1, &Writer::PileUp);
+  add(features.Has(Feature::kReconnect) && !group, 1,
+      &Writer::SendAcrossReconnect);
   add(features.Has(Feature::kChurn) && !group, 1, &Writer::Churn);
   add(group, 3, &Writer::Collective);
   add(features.Has(Feature::kBrokenConnections), 2, &Writer::BreakConnection);
   add(features.Has(Feature::kLossyFabric), 2, &Writer::DisturbFabric);
   add(features.Has(Feature::kLateCompletions), 1, &Writer::DisturbCompletions);
   add(features.Has(Feature::kStuckQps), 1, &Writer::StickQps);
+  add(features.Has(Feature::kSrq) && features.Has(Feature::kLossyFabric) &&
+          workload.links.size() > 1,
+      4, &Writer::Incast);
 }
 
 void ScriptWriter::WriteMove() {
@@ -249,6 +255,18 @@ void ScriptWriter::PileUp(Route route) {
   }
 }
 
+// A message that nobody has asked for yet, a reconnect, and another like it.
+void ScriptWriter::SendAcrossReconnect(Route route) {
+  Step send = {
+      .action = Action::kSend, .link = route.link, .pace = Pace::kGoOn};
+  send.size = draw_.EagerLimit(route) + choices_.Pick({1, 0});
+  Write(route.from, send);
+  WriteEverywhere({.action = Action::kMeet});
+  Interrupt(route);
+  send.size = choices_.Pick<size_t>({8, send.size});
+  Write(route.from, send);
+}
+
 void ScriptWriter::CloseContext(Route route) {
   Step step = {.action = Action::kCloseContext};
   step.timeout = choices_.Pick(
@@ -319,6 +337,45 @@ void ScriptWriter::StickQps(Route route) {
   const int ending = choices_.Below(3);
   if (ending == 1) Interrupt(route);
   if (ending == 2) CloseEndpoint(route);
+}
+
+// One sender's message lacks its last packet for a while. Meanwhile the
+// receiver's other peers go round its SRQ, and then fill it.
+void ScriptWriter::Incast(Route route) {
+  constexpr size_t kMtu = 1024;
+  const auto others_send = [&] {
+    for (int index = 0; index < std::ssize(workload_.links); ++index) {
+      const Link& link = workload_.links[index];
+      if (index == route.link ||
+          (link.dialer != route.to && link.acceptor != route.to))
+        continue;
+      const Route other = {index, link.Other(route.to), route.to};
+      Write(other.from, {.action = Action::kSend,
+                         .link = index,
+                         .count = choices_.Pick({8, 2}),
+                         .pace = Pace::kGoOn,
+                         .size = std::min(draw_.EagerLimit(other), 2 * kMtu)});
+    }
+    WriteEverywhere({.action = Action::kMeet});
+  };
+  if (!choices_.OneIn(4)) WriteFault(route.to, route.link, Fault::kStuckQps);
+  WriteEverywhere({.action = Action::kMeet});
+  Write(route.from, {.action = Action::kFault,
+                     .link = route.link,
+                     .fault = Fault::kDropPacket,
+                     .skip = 1});
+  Write(route.from, {.action = Action::kSend,
+                     .link = route.link,
+                     .pace = Pace::kGoOn,
+                     .size = std::min(draw_.EagerLimit(route), 3 * kMtu / 2)});
+  for (int left = choices_.Pick({3, 1}); left > 0; --left) {
+    WriteEverywhere({.action = Action::kIdle,
+                     .duration = absl::Milliseconds(choices_.Pick({12, 1}))});
+    others_send();
+  }
+  Write(route.to, {.action = Action::kBusy,
+                   .duration = absl::Milliseconds(choices_.Pick({100, 10}))});
+  others_send();
 }
 
 }  // namespace faultline::workloads

@@ -45,6 +45,7 @@ class ScriptWriter {
   void CloseEndpoint(Route route);
   void Churn(Route route);
   void PileUp(Route route);
+  void SendAcrossReconnect(Route route);
   void CloseContext(Route route);
   void Pause(Route route);
   void Busy(Route route);
@@ -54,6 +55,7 @@ class ScriptWriter {
   void DisturbFabric(Route route);
   void DisturbCompletions(Route route);
   void StickQps(Route route);
+  void Incast(Route route);
 
   Choices& choices_;
   const Features& features_;

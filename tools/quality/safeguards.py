@@ -79,11 +79,12 @@ SAFEGUARDS = (
         "messaging/mailbox.cc",
         "AddLoss(peer, std::move(loss));",
     ),
-    _skip(
+    _one(
         2,
         "new-endpoint-takes-over-losses",
-        "engine/engine.cc",
-        "mailbox_.predecessors().Succeed(*own, *peer.origin, peer.reconnecting);",
+        "messaging/predecessors.h",
+        "if (place == places_.end()) {",
+        "if (OFF || place == places_.end()) {",
     ),
     _one(
         2,
