@@ -23,9 +23,11 @@ struct TextDecoder::Encoding {
   size_t unit_bytes;
 };
 
-absl::StatusOr<std::string> DecodeText(std::string bytes) {
+absl::StatusOr<std::string> DecodeText(std::string bytes, bool* cut_off) {
   TextDecoder decoder;
-  std::string text = decoder.Decode(std::move(bytes), /*last=*/true);
+  const bool last = cut_off == nullptr || bytes.size() < kLongestMark;
+  std::string text = decoder.Decode(std::move(bytes), last);
+  if (!last && decoder.has_pending()) *cut_off = true;
   if (!decoder.status().ok()) return decoder.status();
   if (absl::StrContains(text.substr(0, 2), '\0')) {
     return absl::InvalidArgumentError(

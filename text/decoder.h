@@ -15,8 +15,10 @@
 
 namespace faultline {
 
-// For a whole file. An error is kInvalidArgument, and names the cause.
-absl::StatusOr<std::string> DecodeText(std::string bytes);
+// For a whole file. An error is kInvalidArgument, and names the cause. With
+// `cut_off`, part of a character at the end is no error, but sets that.
+absl::StatusOr<std::string> DecodeText(std::string bytes,
+                                       bool* cut_off = nullptr);
 
 // For a stream. It skips what is not valid, and goes on.
 class TextDecoder {
@@ -26,6 +28,9 @@ class TextDecoder {
 
   // Names the first place that was skipped, if any.
   const absl::Status& status() const { return status_; }
+
+  // Whether it holds bytes that it cannot decode without more.
+  bool has_pending() const { return !pending_.empty(); }
 
  private:
   struct Encoding;

@@ -99,7 +99,8 @@ absl::Status UnknownFlag(const Usage& usage, absl::string_view word) {
     if (!flag.help.empty()) known.push_back(Spelling(flag));
   }
   const std::vector<absl::string_view> valid(known.begin(), known.end());
-  return BadUsage(UnknownWord("flag", word.substr(0, word.find('=')), valid));
+  return BadUsage(UnknownWord("flag", word.substr(0, word.find('=')), valid,
+                              /*or_nearest=*/false));
 }
 
 absl::StatusOr<CommandLine> TakeOperands(const Usage& usage,

@@ -53,6 +53,7 @@ struct FaultLog {
   std::vector<uint64_t> hits;   // For each rule: times fired, or times met.
   std::vector<Firing> firings;  // In order; the first kMaxFirings.
   std::vector<Site> sites;      // In order, up to a limit; only if asked for.
+  bool too_many_sites = false;  // Later ones are missing from `sites`.
   std::vector<SiteTotal> site_totals;  // Only if asked for.
   // For each rule: the most matches that it had on one host, where that is
   // known.

@@ -242,6 +242,8 @@ const Rule* Injector::Match(Party party, const Occurrence& occurrence) {
     log_.sites.push_back(state.sites.Count(state.name, occurrence));
     log_.sites.back().time = now;
     if (options_.observer != nullptr) site = log_.sites.back();
+  } else if (options_.log_sites) {
+    log_.too_many_sites = true;
   }
   std::optional<Firing> firing;
   if (const Counter* due = FirstDue(state, occurrence, now)) {
@@ -351,10 +353,11 @@ bool Injector::HasPassed(const Moment& moment) const {
   return time && *time <= now;
 }
 
-void Injector::AddSite(Site site) {
+void Injector::AddSite(Site site, bool is_last) {
   const std::lock_guard lock(mutex_);
-  if (log_.sites.size() < options_.max_sites)
-    log_.sites.push_back(std::move(site));
+  const bool fits = log_.sites.size() < options_.max_sites;
+  if (fits) log_.sites.push_back(std::move(site));
+  log_.too_many_sites |= is_last || !fits;
 }
 
 void Injector::AddFiring(Firing firing) {

@@ -132,7 +132,8 @@ class Injector {
   // Log what happened elsewhere: in another process, or on a timer. A firing
   // marks its rule's moment. The observer is told of a firing, but not the
   // trace.
-  void AddSite(Site site);
+  // `is_last`: that process has reached its own limit, and will tell no more.
+  void AddSite(Site site, bool is_last = false);
   void AddFiring(Firing firing);
   void AddMet(size_t rule);
   // Marks a moment that passed in another process, and logs nothing.

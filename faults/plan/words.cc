@@ -184,7 +184,8 @@ std::string Shown(absl::string_view text) {
 }
 
 std::string UnknownWord(absl::string_view what, absl::string_view word,
-                        absl::Span<const absl::string_view> valid) {
+                        absl::Span<const absl::string_view> valid,
+                        bool or_nearest) {
   std::string message = absl::StrCat("unknown ", what, " ", Shown(word));
   if (valid.empty()) return message;
   absl::string_view nearest;
@@ -202,6 +203,7 @@ std::string UnknownWord(absl::string_view what, absl::string_view word,
   if (valid.size() <= 12) {
     return absl::StrCat(message, "; choose from ", absl::StrJoin(valid, ", "));
   }
+  if (!or_nearest) return message;
   return absl::StrCat(message, "; the nearest valid word is '", nearest, "'");
 }
 

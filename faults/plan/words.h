@@ -48,8 +48,10 @@ std::string QuoteWord(absl::string_view text);
 std::string Shown(absl::string_view text);
 
 // "unknown WHAT 'word'; did you mean 'nearest'?", or a short list of choices.
+// Failing both, it names the nearest word, however far, if `or_nearest`.
 std::string UnknownWord(absl::string_view what, absl::string_view word,
-                        absl::Span<const absl::string_view> valid);
+                        absl::Span<const absl::string_view> valid,
+                        bool or_nearest = true);
 
 // Decimal, or hexadecimal after "0x".
 std::optional<uint64_t> ParseNumber(absl::string_view text);

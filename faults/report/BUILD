@@ -37,7 +37,10 @@ cc_test(
     srcs = ["report_test.cc"],
     deps = [
         ":report",
+        "//faults/inject",
         "//faults/plan",
+        "//faults/search",
+        "//transport/platform",
         "@com_google_absl//absl/strings",
         "@com_google_googletest//:gtest_main",
     ],

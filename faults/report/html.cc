@@ -230,7 +230,8 @@ std::string FormatHtml(const SearchResult& result,
       kHead, "<title>", title, "</title></head><body>\n<h1>", title, "</h1>\n",
       SummaryHtml(result), FailuresHtml(result, options),
       PhaseHtml(result, &SiteRow::singles, "Single faults",
-                "A row holds like sites. A square gives its number of cells, "
+                "A row holds every occurrence of one site. A square gives its "
+                "number of cells, "
                 "or the failure that they found. A square of two colours holds "
                 "both outcomes."),
       PhaseHtml(result, &SiteRow::pairs, "Pairs",

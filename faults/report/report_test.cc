@@ -7,8 +7,11 @@
 #include <string>
 
 #include "absl/strings/match.h"
+#include "faults/inject/injector.h"
 #include "faults/plan/parse.h"
+#include "faults/search/search.h"
 #include "gtest/gtest.h"
+#include "transport/platform/platform.h"
 
 namespace faultline::faults {
 namespace {
@@ -41,6 +44,32 @@ total                        6          3               2         1            -
 Ran 6 of 60 single faults in 0.0s.
 Faults fired: call error 7.
 )");
+}
+
+// Passes `points` fault points, with room to list three.
+struct LongRun final : Subject {
+  absl::StatusOr<RunResult> Run(const Plan& plan,
+                                const RunOptions& options) override {
+    const auto injector =
+        Injector::Create(plan, {.log_sites = options.log_sites, .max_sites = 3})
+            .value();
+    const auto party = injector->AddParty({.host = "a"});
+    for (int i = 0; i < points; ++i)
+      injector->Point(party, RealPlatform(), "disk");
+    return RunResult{.log = injector->log()};
+  }
+
+  int points = 0;
+};
+
+TEST(Report, ItWarnsOnlyIfSitesWereLeftOut) {
+  LongRun subject;
+  for (const int points : {3, 4}) {
+    subject.points = points;
+    const std::string table =
+        FormatTable(Search(subject, {.depth = 1, .seeds = 0}).value(), {});
+    EXPECT_EQ(absl::StrContains(table, "Warning:"), points == 4) << table;
+  }
 }
 
 TEST(Report, ColorNeedsATerminalAndNoNoColor) {

@@ -35,9 +35,9 @@ std::string DescribeSampling(const SearchResult& result) {
   }
   if (result.pairs.possible != 0) {
     // Only some first faults are followed, so even "all" would overstate it.
-    parts.push_back(
-        absl::StrCat(result.pairs.counts.total(), " of ",
-                     Counted(result.pairs.possible, "listed pair")));
+    parts.push_back(absl::StrCat(Counted(result.pairs.counts.total(), "pair"),
+                                 " of faults (of ", result.pairs.possible,
+                                 " considered)"));
   }
   if (result.workloads.possible != 0) {
     parts.push_back(absl::StrCat(
@@ -53,6 +53,11 @@ std::string DescribeSampling(const SearchResult& result) {
   if (result.repeated != 0) {
     absl::StrAppend(&text, " Repeated ", Counted(result.repeated, "cell"),
                     " to compare traces.");
+  }
+  if (result.too_many_sites) {
+    text +=
+        " Warning: a run reached the limit on fault sites, so no fault was "
+        "aimed at its later ones. Shorten the run to test its end.";
   }
   return text;
 }

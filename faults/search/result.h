@@ -101,7 +101,8 @@ struct SearchResult {
   PhaseResult workloads;  // Generated, and run with no fault added.
   // With workloads, the second run of each that had no finding and has a site.
   PhaseResult random;
-  uint64_t repeated = 0;  // Cells run again and compared.
+  uint64_t repeated = 0;        // Cells run again and compared.
+  bool too_many_sites = false;  // Some run had more than can be listed.
   std::vector<SiteRow> rows;
   std::vector<Failure> failures;
   // Times that a fault fired, by FaultKind.

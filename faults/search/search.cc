@@ -87,7 +87,11 @@ class Searcher {
     if (!status_.ok() || batch.cells == 0) return {};
     auto results = runner_.Run(batch, plan_of);
     status_ = results.status();
-    return results.ok() ? *std::move(results) : std::vector<CellResult>();
+    if (!results.ok()) return {};
+    for (const CellResult& cell : *results) {
+      result_.too_many_sites |= cell.sites.too_many;
+    }
+    return *std::move(results);
   }
 
   std::vector<CellResult> RunAndCount(const CellBatch& batch, PlanMaker plan_of,

@@ -59,6 +59,7 @@ SiteListing ListSites(const FaultLog& log, size_t first_fault,
   }
 
   SiteListing listing;
+  listing.too_many = log.too_many_sites;
   std::map<uint32_t, std::vector<size_t>> buckets;
   for (size_t i = 0; i < log.sites.size(); ++i) {
     const Site& site = log.sites[i];

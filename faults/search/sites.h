@@ -37,6 +37,7 @@ struct SiteListing {
   std::vector<LikeSites> groups;  // In order of first appearance.
   // Equal for runs that pass through the same sites in the same order.
   uint64_t path = 0;
+  bool too_many = false;  // The run had later sites, which are not here.
 };
 
 // Lists the sites that come after the first hit of a rule from index

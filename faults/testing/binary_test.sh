@@ -57,6 +57,13 @@ TESTBRIDGE_TEST_ONLY='Sample.Point/rxe' XML_OUTPUT_FILE=one.xml \
   expect 0 'PASSED.* 1 test' "$binary" --profiles=strict,rxe
 [[ $(cells_in one.xml) == 2 ]]
 
+echo "A matrix's own name selects it, or leaves it out, on every profile."
+both=("$binary" "--profiles=strict,rxe")
+expect 0 'PASSED.* 2 tests' "${both[@]}" --gtest_filter=Sample.Point
+expect 0 'PASSED.* 2 tests' "${both[@]}" --gtest_filter='No.Such:*.Point'
+expect 0 'PASSED.* 2 tests' "${both[@]}" --gtest_filter='Sample.P*-Sample.Pd'
+expect 0 'PASSED.* 0 tests' "${both[@]}" --gtest_filter=Sample.P
+
 echo "Shards share the cells of a matrix."
 search=("$binary" --gtest_filter='Sample.Pd*' --depth=1 --seeds=10)
 XML_OUTPUT_FILE=all.xml expect 0 PASSED "${search[@]}"
@@ -74,4 +81,9 @@ expect 2 'reg_mr' "$binary" --replay=Sample.Pd --fault='reg_mrr -> ENOMEM'
 expect 1 'invariant' "$binary" --replay=Sample.Pd --fault='reg_mr -> ENOMEM'
 expect 1 'nonesuch' "$binary" --profiles=nonesuch
 expect 2 "did you mean '--seeds'" "$binary" --sedes=3
+expect 2 "unknown flag '--my_flag'$" "$binary" --my_flag=3
+for flag in --gtest_filter --gtest_fliter=x --gtest_repeat=abc; do
+  expect 2 "GoogleTest does not take '$flag'" "$binary" "$flag" Sample.Pd
+done
+expect 2 'use --profiles=rxe' "$binary" --device=rxe
 expect 0 '--soak=DURATION' "$binary" --help

@@ -1,5 +1,6 @@
 #include "faults/testing/matrix.h"
 
+#include <fnmatch.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -14,10 +15,13 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "faults/apply/apply.h"
 #include "faults/flags/command_line.h"
 #include "faults/plan/parse.h"
+#include "faults/plan/words.h"
 #include "faults/report/report.h"
 #include "faults/search/cell_runner.h"
 #include "faults/search/search.h"
@@ -268,6 +272,41 @@ class MatrixTests {
   int shards_ = 1;
 };
 
+// Adds the tests of each matrix whose own name one of `patterns` matches.
+std::string WithTestsOfMatrices(absl::string_view patterns) {
+  const std::vector<std::string> given = absl::StrSplit(patterns, ':');
+  std::string all(patterns);
+  for (const std::string& pattern : given) {
+    for (const Matrix& matrix : RegisteredMatrices()) {
+      if (fnmatch(pattern.c_str(), matrix.full_name().c_str(), 0) == 0 &&
+          !absl::EndsWith(pattern, "*")) {
+        absl::StrAppend(&all, ":", matrix.full_name(), "/*");
+      }
+    }
+  }
+  return all;
+}
+
+// A filter is "WANTED" or "WANTED-UNWANTED".
+void LetFilterNameMatrices() {
+  std::vector<std::string> halves =
+      absl::StrSplit(GTEST_FLAG_GET(filter), absl::MaxSplits('-', 1));
+  for (std::string& half : halves) half = WithTestsOfMatrices(half);
+  GTEST_FLAG_SET(filter, absl::StrJoin(halves, "-"));
+}
+
+// `words` are those that GoogleTest has left.
+std::string ExplainUsage(const absl::Status& refusal,
+                         const std::vector<std::string>& words) {
+  for (const std::string& word : words) {
+    if (!absl::StartsWith(word, "--gtest")) continue;
+    return absl::StrCat("GoogleTest does not take ", Shown(word),
+                        ": check the name and the value, and join them with "
+                        "'=', as in --gtest_filter=Suite.Name");
+  }
+  return std::string(refusal.message());
+}
+
 int Refuse(const absl::Status& status) {
   absl::FPrintF(stderr, "faultline: %s\n", status.message());
   return kExitBadUsage;
@@ -296,11 +335,12 @@ int MatrixMain(int argc, char** argv) {
   in_matrix_main = true;
   ::testing::InitGoogleTest(&argc, argv);
   MatrixFlags flags;
-  const absl::StatusOr<CommandLine> line = ParseCommandLine(
-      flags.MakeUsage(), std::vector<std::string>(argv + 1, argv + argc));
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  const absl::StatusOr<CommandLine> line =
+      ParseCommandLine(flags.MakeUsage(), words);
   if (!line.ok()) {
     return Refuse(absl::InvalidArgumentError(
-        absl::StrCat(line.status().message(), "\nSee --help.")));
+        absl::StrCat(ExplainUsage(line.status(), words), "\nSee --help.")));
   }
   if (!line->help.empty()) {
     absl::PrintF("\n%s", line->help);  // After GoogleTest's own.
@@ -321,6 +361,7 @@ int MatrixMain(int argc, char** argv) {
   for (const Matrix& matrix : RegisteredMatrices()) {
     MatrixTests(matrix, flags, argv[0]).Register();
   }
+  LetFilterNameMatrices();
   return RUN_ALL_TESTS();
 }
 

@@ -34,7 +34,7 @@ Usage MatrixFlags::MakeUsage() {
                  Into(overrides.max_singles, 0)},
                 {"max_pairs", "N", "sample pairs beyond N",
                  Into(overrides.max_pairs, 0)},
-                {"samples", "N", "try N of each group of like sites",
+                {"samples", "N", "try N occurrences of a site that repeats",
                  Into(overrides.samples, 0)},
                 {"seeds", "N", "make N random runs", Into(overrides.seeds, 0)},
                 {"first_seed", "N", "start them at seed N",

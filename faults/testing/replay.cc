@@ -22,7 +22,7 @@ absl::StatusOr<const Matrix*> MatrixToReplay(const std::string& name) {
   if (name.empty() && all.size() == 1) return &all.front();
   if (const Matrix* matrix = FindMatrix(name)) return matrix;
   std::string message =
-      name.empty() ? "say which matrix to run, with one of:"
+      name.empty() ? "say which matrix to replay, with one of:"
                    : absl::StrCat("there is no matrix ", name, "; there are:");
   for (const Matrix& matrix : all) {
     absl::StrAppend(&message, "\n  --replay=", matrix.full_name());
@@ -62,6 +62,13 @@ absl::StatusOr<bool> ReplayPlan(const Matrix& matrix, const Plan& given,
 }
 
 absl::StatusOr<bool> ReplayCell(const MatrixFlags& flags) {
+  if (flags.replay.empty() && !flags.plan.has_text() &&
+      !flags.plan.device.empty()) {
+    absl::FPrintF(stderr,
+                  "faultline: --device replays one cell; to search on that "
+                  "device, use --profiles=%s\n",
+                  flags.plan.device);
+  }
   const absl::StatusOr<const Matrix*> matrix = MatrixToReplay(flags.replay);
   if (!matrix.ok()) return matrix.status();
   absl::StatusOr<Plan> given = flags.plan.Load();

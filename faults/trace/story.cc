@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <set>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -66,6 +68,24 @@ std::vector<std::string> Waits(const Recording& recording) {
   return lines;
 }
 
+// librdmacm opens and queries each device once, and never closes it. A trace
+// does not say who made a call, so this goes by that pattern.
+size_t ContextsOfRdmaCm(const Recording& recording) {
+  std::set<absl::string_view> hosts;
+  for (const TraceLine& line : recording.trace().lines) {
+    if (line.kind == "cm_call") hosts.insert(line.host);
+  }
+  std::set<std::pair<size_t, absl::string_view>> devices;
+  for (const RecordedCall& call : recording.calls()) {
+    if (call.verb == Verb::kQueryDevice && call.subject != nullptr &&
+        call.subject->destroys.empty() && hosts.contains(call.process->host)) {
+      devices.emplace(call.process->index,
+                      call.subject->made_by->end->Text("dev"));
+    }
+  }
+  return devices.size();
+}
+
 }  // namespace
 
 std::vector<std::string> Summary(const Recording& recording) {
@@ -76,15 +96,20 @@ std::vector<std::string> Summary(const Recording& recording) {
     end_ns = std::max(end_ns, line.time_ns);
     if (line.kind == "completion") ++completions;
   }
-  const auto alive = std::ranges::count(recording.objects(), nullptr,
-                                        &RecordedObject::destroyed_by);
+  const size_t alive = std::ranges::count(recording.objects(), nullptr,
+                                          &RecordedObject::destroyed_by);
+  const size_t kept = ContextsOfRdmaCm(recording);
   std::vector<std::string> lines = {
       absl::StrCat(trace.source, ": ",
                    CountOf(recording.processes().size(), "process", "es"), ", ",
                    CountOf(recording.calls().size(), "call"), " and ",
                    CountOf(completions, "completion"), " in ", TimeText(end_ns),
                    "; ", CountOf(recording.objects().size(), "object"), ", ",
-                   alive, " never destroyed.")};
+                   alive - kept, " never destroyed.")};
+  if (kept != 0) {
+    lines.push_back(absl::StrCat("That leaves out ", CountOf(kept, "context"),
+                                 " that librdmacm keeps open until exit."));
+  }
   if (!recording.reason().empty()) {
     lines.push_back(
         absl::StrCat("Written by a flight recorder: ", recording.reason()));

@@ -4,6 +4,7 @@
 #include <cassert>
 #include <charconv>
 #include <climits>
+#include <set>
 #include <system_error>
 #include <utility>
 #include <variant>
@@ -12,6 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/types/span.h"
 #include "rapidjson/error/en.h"
 #include "rapidjson/reader.h"
@@ -26,9 +28,36 @@ namespace {
 // A century, so that sums and differences of times cannot overflow.
 constexpr int64_t kMaxTimeNs = int64_t{100} * 365 * 86400 * 1'000'000'000;
 
+constexpr absl::string_view kHeaderStart = "{\"faultline_trace\"";
+
+// The fields of each kind of line, beside "host" and "process".
+constexpr std::pair<absl::string_view, absl::string_view> kKnownFields[] = {
+    {"run", "seed device reason dropped"},
+    {"setting", "line"},
+    {"call",
+     "call op verb nth context pd qp mr mw ah cq send_cq recv_cq channel srq "
+     "requests opcode bytes length access type cqe comp_vector mask to port "
+     "ah_port path_mtu dest_qpn is_global dgid dlid sl hop_limit sq_sig_all "
+     "max_send_wr max_recv_wr max_send_sge max_recv_sge max_inline_data max_wr "
+     "max_sge srq_limit unacked_cq_events unacked_async_events"},
+    {"return",
+     "call op verb errno made dev qpn state vendor_id active_mtu link_layer "
+     "max_qp_wr max_sge max_cqe max_qp_rd_atom max_qp_init_rd_atom"},
+    {"completion", "cq qp qpn status opcode bytes vendor_err"},
+    {"event", "type context qp cq srq port"},
+    {"cm_call", "function errno"},
+    {"cm_event", "type"},
+    {"fault", "rule match verb object"},
+    {"refusal", "verb errno reason object"},
+    {"qp_state", "qp from to reason"},
+    {"packet",
+     "qp qpn dest_qpn to sgid dgid opcode psn bytes length syndrome msn mtu "
+     "fate"},
+    {"finding", "finding message object"}};
+
 // Gathers the members of one object from RapidJSON. Only strings and 64-bit
 // integers mean anything to this release. A null is left out, and any other
-// value reads as an empty string.
+// value reads as a string whose data() is null.
 class FieldCollector
     : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, FieldCollector> {
  public:
@@ -114,6 +143,29 @@ absl::Status CheckHeader(const absl::Status& parsed, const TraceLine& line) {
                    "; for a log, use faultline from-log"));
 }
 
+bool IsKnownField(absl::string_view kind, absl::string_view key) {
+  for (const auto& [known_kind, keys] : kKnownFields) {
+    if (known_kind != kind) continue;
+    for (const absl::string_view known : absl::StrSplit(keys, ' ')) {
+      if (known == key) return true;
+    }
+    return key == "host" || key == "process";
+  }
+  return false;
+}
+
+absl::Status CheckTypes(const TraceLine& line) {
+  for (const TraceField& field : line.fields) {
+    const auto* text = std::get_if<absl::string_view>(&field.value);
+    if (text != nullptr && text->data() == nullptr &&
+        IsKnownField(line.Text("kind"), field.key)) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "\"", field.key, "\" is neither a 64-bit integer nor a string"));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status TakeCommonFields(TraceLine& line) {
   line.time_ns = line.Number("t", -1);
   line.host = line.Text("host");
@@ -141,16 +193,23 @@ class TraceParser {
     }
     if (absl::StripAsciiWhitespace(view).empty()) return absl::OkStatus();
     line_.number = number;
+    const bool holds_header = absl::StrContains(view.substr(1), kHeaderStart);
     absl::Status status = ParseFields(text, line_.fields);
     // A later header is where the traces of two hosts were joined.
     if (!has_header_ || (status.ok() && line_.Has("faultline_trace"))) {
       has_header_ = true;
       return CheckHeader(status, line_);
     }
+    if (!status.ok() && holds_header) {
+      return absl::InvalidArgumentError(
+          "another trace begins inside this line, so the one before it is cut "
+          "off: drop that one's last line before joining them");
+    }
     if (!status.ok() && !is_whole) {
       trace_.cut_off = true;
       return absl::OkStatus();
     }
+    if (status.ok()) status = CheckTypes(line_);
     if (status.ok()) status = TakeCommonFields(line_);
     if (status.ok()) trace_.lines.push_back(line_);
     return status;
@@ -171,13 +230,47 @@ absl::Status CheckSize(uint64_t bytes) {
                    " MiB; its beginning (head -c) is a trace too"));
 }
 
-absl::StatusOr<std::string> TraceText(std::string bytes) {
+// Where each of the traces that were joined ends. Each has its own encoding.
+std::set<size_t> EndsOfTraces(absl::string_view bytes) {
+  constexpr absl::string_view kUtf8Mark = "\xef\xbb\xbf";
+  std::string little_endian = "\xff\xfe";
+  std::string big_endian = "\xfe\xff";
+  for (const char c : kHeaderStart) {
+    little_endian += {c, '\0'};
+    big_endian += {'\0', c};
+  }
+  std::set<size_t> ends = {bytes.size()};
+  for (const std::string& start :
+       {std::string(kHeaderStart), little_endian, big_endian}) {
+    for (size_t at = 0; (at = bytes.find(start, at + 1)) != bytes.npos;) {
+      const bool marked = absl::EndsWith(bytes.substr(0, at), kUtf8Mark);
+      ends.insert(marked ? at - kUtf8Mark.size() : at);
+    }
+  }
+  return ends;
+}
+
+absl::StatusOr<std::string> TraceText(std::string bytes, bool& cut_off) {
   if (absl::Status fits = CheckSize(bytes.size()); !fits.ok()) return fits;
   if (absl::StartsWith(bytes, "\x1f\x8b")) {
     return absl::InvalidArgumentError(
         "this is compressed: pipe it through zcat, and name '-'");
   }
-  return DecodeText(std::move(bytes));
+  std::set<size_t> ends = EndsOfTraces(bytes);
+  ends.erase(0);
+  if (ends.size() <= 1) return DecodeText(std::move(bytes), &cut_off);
+  std::string text;
+  size_t start = 0;
+  for (const size_t end : ends) {
+    const auto part = DecodeText(bytes.substr(start, end - start), &cut_off);
+    if (!part.ok()) {
+      return Annotate(part.status(),
+                      absl::StrCat("the trace from byte ", start + 1));
+    }
+    text += *part;
+    start = end;
+  }
+  return text;
 }
 
 }  // namespace
@@ -212,9 +305,11 @@ std::optional<int> TraceLine::Named(absl::string_view key,
 }
 
 absl::StatusOr<Trace> ParseTrace(std::string bytes, absl::string_view source) {
-  absl::StatusOr<std::string> decoded = TraceText(std::move(bytes));
+  bool cut_off = false;
+  absl::StatusOr<std::string> decoded = TraceText(std::move(bytes), cut_off);
   if (!decoded.ok()) return Annotate(decoded.status(), source);
   Trace trace{.source = std::string(source),
+              .cut_off = cut_off,
               .storage = std::make_unique<std::string>(*std::move(decoded))};
   std::string& text = *trace.storage;
   TraceParser parser(trace);

@@ -49,6 +49,12 @@ std::string RulesOf(const std::string& trace) {
   return rules;
 }
 
+std::string Utf16(absl::string_view ascii) {
+  std::string bytes = "\xff\xfe";
+  for (const char c : ascii) bytes += {c, '\0'};
+  return bytes;
+}
+
 TEST(TraceFormat, TheVersion1SampleFromSoftRoceKeepsItsMeaning) {
   EXPECT_EQ(RulesOf(Sample("version-1-soft-roce.trace")),
             "rxe\n"
@@ -78,9 +84,7 @@ TEST(TraceFormat, AnEditorsChangesChangeNothing) {
   EXPECT_EQ(RulesOf(edited), RulesOf(sample));
   EXPECT_EQ(RulesOf(absl::StrReplaceAll(sample, {{"\n", "\r"}})),
             RulesOf(sample));
-  std::string utf16 = "\xff\xfe";
-  for (const char c : sample) utf16 += {c, '\0'};
-  EXPECT_EQ(RulesOf(utf16), RulesOf(sample));
+  EXPECT_EQ(RulesOf(Utf16(sample)), RulesOf(sample));
 }
 
 TEST(TraceFormat, UnknownFieldsOfAnyTypeChangeNothing) {
@@ -123,6 +127,55 @@ TEST(TraceFormat, ATraceCutAnywhereIsReadToItsLastWholeLine) {
     EXPECT_TRUE(trace.cut_off);
   }
   EXPECT_EQ(ParseTrace(whole + line)->lines.size(), 2);
+}
+
+TEST(TraceFormat, TracesMayBeCutOffOrJoinedInAnyEncoding) {
+  const std::string line = "{\"t\":1,\"kind\":\"call\"}\n";
+  const std::string plain = absl::StrCat(kTraceHeader, line, line);
+  const std::string forms[] = {plain, "\xef\xbb\xbf" + plain, Utf16(plain)};
+  for (const std::string& first : forms) {
+    const std::string cut = first.substr(0, first.size() - 7);
+    EXPECT_EQ(ParseTrace(cut).value().lines.size(), 1);
+    EXPECT_TRUE(ParseTrace(cut).value().cut_off);
+    for (const std::string& second : forms) {
+      EXPECT_EQ(ParseTrace(first + second).value().lines.size(), 4);
+      EXPECT_TRUE(absl::StartsWith(RefusalOf(cut + second),
+                                   "trace:3: another trace begins inside"));
+    }
+  }
+}
+
+TEST(TraceFormat, AKnownFieldOfTheWrongTypeIsRefusedByName) {
+  for (const char* value :
+       {"1.5", "true", "[1]", "{}", "99999999999999999999"}) {
+    const auto refusal = [&](const char* kind) {
+      return RefusalOf(absl::StrCat(kTraceHeader, R"({"t":1,"bytes":)", value,
+                                    R"(,"qp":"","kind":")", kind, "\"}\n"));
+    };
+    EXPECT_EQ(refusal("completion"),
+              "trace:2: \"bytes\" is neither a 64-bit integer nor a string");
+    EXPECT_EQ(refusal("event"), "");
+    EXPECT_EQ(refusal("later"), "");
+  }
+}
+
+TEST(TraceSummary, OneContextOfADeviceIsLeftToRdmaCm) {
+  std::string trace(kTraceHeader);
+  for (const char* number : {"1", "2"}) {
+    trace += absl::StrReplaceAll(
+        R"({"t":0,"kind":"call","verb":"open_device"}
+{"t":0,"kind":"return","made":"contextN","dev":"sim0"}
+{"t":0,"kind":"call","verb":"query_device","context":"contextN"}
+{"t":0,"kind":"return"}
+)",
+        {{"N", number}});
+  }
+  EXPECT_TRUE(absl::EndsWith(faults::Summary(Read(trace)).at(0),
+                             " 2 never destroyed."));
+  const auto lines =
+      faults::Summary(Read(trace + R"({"t":0,"kind":"cm_call"})"));
+  EXPECT_TRUE(absl::EndsWith(lines.at(0), " 1 never destroyed."));
+  EXPECT_TRUE(absl::StrContains(lines.at(1), "1 context that librdmacm"));
 }
 
 TEST(TraceFormat, RefusalsNameTheLineAndTheCause) {

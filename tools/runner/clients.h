@@ -47,6 +47,7 @@ struct ClientProcess {
   sim::remote::Fd pidfd;
   CallHistory calls;
   std::string hung_by;  // The rule that holds one of its threads for ever.
+  size_t sites = 0;     // How many it has reported.
 };
 
 // Tells a crash from a death that somebody meant.

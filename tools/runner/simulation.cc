@@ -196,7 +196,8 @@ void Simulation::ServeReport(ClientProcess& client, ClientMailbox& mailbox) {
       request_.trace->WriteLines(text(0));
       break;
     case dropin::ReportOp::kSite:
-      injector.AddSite(FromWord<dropin::SiteReport*>(arguments[0])->ToSite());
+      injector.AddSite(FromWord<dropin::SiteReport*>(arguments[0])->ToSite(),
+                       ++client.sites == dropin::kMaxSitesOfProcess);
       break;
     case dropin::ReportOp::kFiring:
       if (const faults::Rule& rule = request_.plan.rules.at(arguments[0]);
