@@ -9,6 +9,7 @@
 #include "faults/inject/delivery.h"
 #include "faults/plan/actions.h"
 #include "faults/plan/plan.h"
+#include "faults/plan/vocabulary.h"
 
 namespace faultline::faults {
 namespace {
@@ -42,9 +43,11 @@ class PlanCmFaults final : public sim::CmFaultPoints {
 
   static_assert(HandlesAll(FaultStage::kCmEvent, kCopyActions,
                            {Action::kDelay, Action::kBecome}));
-  sim::CmEventFate OnEvent(rdma_cm_event_type type) override {
-    const Occurrence event = {
-        .stage = FaultStage::kCmEvent, .where = Noun::kCmEvent, .type = type};
+  sim::CmEventFate OnEvent(rdma_cm_event_type type, bool synchronous) override {
+    const Occurrence event = {.stage = FaultStage::kCmEvent,
+                              .where = Noun::kCmEvent,
+                              .kind = synchronous ? kSynchronous : "",
+                              .type = type};
     const Rule* rule = injector_.Match(party_, event);
     if (rule == nullptr) {
       injector_.Observe(party_, event, Action::kPass);

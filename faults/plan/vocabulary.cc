@@ -31,6 +31,7 @@ constexpr auto kPacketKinds = std::to_array<absl::string_view>(
 constexpr auto kBootstrapKinds =
     std::to_array<absl::string_view>({"connect", "request", "reply"});
 constexpr std::array kCompletionKinds = {kUnsignaled};
+constexpr std::array kCmEventKinds = {kSynchronous};
 constexpr auto kFindingKinds = std::to_array<absl::string_view>(
     {"crash", "hang", "leak", "use-after-destroy", "unacked-event",
      "dma-after-free", "buffer-in-flight", "cq-overrun", "stale-packet",
@@ -55,6 +56,8 @@ absl::Span<const absl::string_view> KindsOf(Noun noun) {
       return kBootstrapKinds;
     case Noun::kCompletion:
       return kCompletionKinds;
+    case Noun::kCmEvent:
+      return kCmEventKinds;
     case Noun::kFinding:
       return kFindingKinds;
     default:

@@ -32,6 +32,8 @@ struct NumberSyntax {
 absl::Span<const absl::string_view> KindsOf(Noun noun);
 
 inline constexpr absl::string_view kUnsignaled = "unsignaled";
+// The kind= of a cm_event that librdmacm waits for inside a call.
+inline constexpr absl::string_view kSynchronous = "synchronous";
 
 std::vector<absl::string_view> NamesIn(const NameTable& table);
 

@@ -9,6 +9,7 @@
 #include "faults/plan/actions.h"
 #include "faults/plan/errnos.h"
 #include "faults/plan/format.h"
+#include "faults/plan/vocabulary.h"
 #include "transport/verbs/verb_traits.h"
 
 namespace faultline::faults {
@@ -128,6 +129,10 @@ std::vector<Effect> EffectsAt(const Site& site, Action action) {
       return StatusesAt(select);
     case Action::kCorrupt:
       return CorruptionsAt(select);
+    case Action::kDrop:
+      // The kernel loses none, and the caller could set no timeout.
+      can_happen = select.kind != kSynchronous;
+      break;
     case Action::kHang:
       can_happen = MayBlock(site.rule.where);
       break;

@@ -9,6 +9,7 @@ cc_test(
     deps = [
         "//faults/apply",
         "//faults/plan",
+        "//faults/search",
         "//transport/verbs/recorder:trace_writer",
         "//verbs_sim",
         "//verbs_sim:rdmacm",

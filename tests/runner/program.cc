@@ -226,6 +226,20 @@ struct Side {
   sockaddr_in address = {AF_INET, htons(7000), {htonl(INADDR_LOOPBACK)}};
 };
 
+void MisuseCm() {
+  Side side("client");
+  rdma_cm_event* event = nullptr;
+  MUST(rdma_resolve_addr(side.id, nullptr,
+                         reinterpret_cast<sockaddr*>(&side.address),
+                         1000) == 0);
+  while (rdma_get_cm_event(side.channel, &event) != 0) MUST(errno == EAGAIN);
+  rdma_ack_cm_event(event);
+  rdma_ack_cm_event(event);
+  rdma_destroy_event_channel(side.channel);
+  rdma_destroy_id(side.id);
+  rdma_destroy_qp(side.id);
+}
+
 void Serve(std::string_view scene, int ready) {
   Side side("server");
   // Where the user is not root, the runner may no longer use process_vm_writev.
@@ -335,6 +349,8 @@ int main(int argc, char** argv) {
     Leak();
   } else if (scene == "twice") {
     DestroyTwice();
+  } else if (scene == "cm_misuse") {
+    MisuseCm();
   } else if (scene == "patient") {
     Patient();
   } else if (scene == "threads") {

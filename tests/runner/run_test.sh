@@ -205,6 +205,10 @@ bugs_are_findings() {
   says 'faultline: leak: .*pd1'
   gives 1 run -- "$program" twice
   says 'faultline: use-after-destroy:'
+  gives 1 run -- "$program" cm_misuse
+  says 'use-after-destroy: rdma_ack_cm_event got the ADDR_RESOLVED event of client/cm_id1'
+  says 'use-after-destroy: rdma_destroy_id got client/cm_id1, an id of client/cm_channel1'
+  says 'use-after-destroy: rdma_destroy_qp got client/cm_id1 .*, which was destroyed by'
   gives 1 run -- "$program" unmap
   says 'faultline: dma-after-free:'
   gives 1 run --timeout=200ms --fault='dealloc_pd -> hang' -- "$program" careless

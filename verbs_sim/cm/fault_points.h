@@ -32,7 +32,8 @@ class CmFaultPoints {
   virtual bool HasHit(Verb verb) = 0;
 
   // The connection manager asks about each event that it raises.
-  virtual CmEventFate OnEvent(rdma_cm_event_type type) = 0;
+  // librdmacm itself waits for that of a `synchronous` id.
+  virtual CmEventFate OnEvent(rdma_cm_event_type type, bool synchronous) = 0;
 };
 
 }  // namespace faultline::sim

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cassert>
 #include <cerrno>
+#include <cstddef>
 #include <iterator>
 #include <utility>
 
@@ -11,6 +12,8 @@
 
 namespace faultline::sim {
 namespace {
+
+constexpr size_t kEndsKept = 4096;
 
 int StatusOfInjected(rdma_cm_event_type type) {
   switch (type) {
@@ -67,6 +70,19 @@ int CmIdTable::CreateChannel(const CmProcess& owner, CmMessage& message) {
 void CmIdTable::DestroyChannel(uint64_t handle) {
   descriptors_.Close(channels_.at(handle).fd);
   channels_.erase(handle);
+  NoteEnd(handle);
+}
+
+void CmIdTable::NoteEnd(uint64_t handle) {
+  ended_.emplace_back(handle, core_.Here());
+  if (ended_.size() > kEndsKept) ended_.pop_front();
+}
+
+const Origin* CmIdTable::EndOf(uint64_t handle) const {
+  for (const auto& [ended, origin] : ended_) {
+    if (ended == handle) return &origin;
+  }
+  return nullptr;
 }
 
 CmId& CmIdTable::NewId(const CmProcess& owner, uint64_t channel) {
@@ -83,6 +99,7 @@ void CmIdTable::Erase(CmId& id) {
   const uint64_t handle = id.handle;
   Withdraw(id.channel, IsAbout(handle));
   ids_.erase(handle);
+  NoteEnd(handle);
 }
 
 void CmIdTable::Migrate(CmId& id, uint64_t channel) {
@@ -116,9 +133,12 @@ void CmIdTable::Raise(const CmId& id, CmEvent event) {
     if (owner.number != 0) fields.push_back({"process", int64_t{owner.number}});
     core_.Trace(owner.host, "cm_event", fields);
   }
+  const auto channel = channels_.find(id.channel);
+  const bool synchronous =
+      channel != channels_.end() && channel->second.of_synchronous_id;
   const CmEventFate fate = owner.faults == nullptr
                                ? CmEventFate{}
-                               : owner.faults->OnEvent(event.type);
+                               : owner.faults->OnEvent(event.type, synchronous);
   if (fate.becomes) {
     event.type = *fate.becomes;
     event.status = StatusOfInjected(event.type);

@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -38,6 +39,8 @@ class CmIdTable {
   void Erase(CmId& id);
   // Its unread events and requests move with it.
   void Migrate(CmId& id, uint64_t channel);
+  // Where an id or a channel was destroyed; null if that is too long ago.
+  const Origin* EndOf(uint64_t handle) const;
   CmId* Find(uint64_t handle);
   std::map<uint64_t, CmId>& all() { return ids_; }
   // The ids of the listener's requests that its process has yet to hear of.
@@ -51,6 +54,7 @@ class CmIdTable {
 
  private:
   uint64_t NewHandle(uint32_t& made_on_host);
+  void NoteEnd(uint64_t handle);
   void Enqueue(const CmEvent& event);
 
   Core& core_;
@@ -59,6 +63,7 @@ class CmIdTable {
   std::map<uint64_t, CmId> ids_;
   std::map<HostId, uint32_t> channels_made_;
   std::map<HostId, uint32_t> ids_made_;
+  std::deque<std::pair<uint64_t, Origin>> ended_;
   uint64_t handles_made_ = 0;
 };
 

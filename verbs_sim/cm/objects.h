@@ -80,6 +80,7 @@ struct CmId {
   CmState state = CmState::kIdle;
   CmRoute route;
   bool holds_port = false;
+  bool leak_suppressed = false;
 
   // From rdma_set_option.
   bool reuse_address = false;

@@ -29,6 +29,9 @@ const char* NameOf(CmOp op) {
                                         "rdma_disconnect",
                                         "rdma_join_multicast",
                                         "rdma_leave_multicast",
+                                        "rdma_get_request",
+                                        "a refused call",
+                                        "rdma_ack_cm_event",
                                         "rdma_destroy_id"};
   static_assert(kNames.size() == static_cast<size_t>(CmOp::kReportUnacked) + 1);
   return kNames[static_cast<size_t>(op)];

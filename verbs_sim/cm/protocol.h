@@ -39,7 +39,11 @@ enum class CmOp : uint8_t {
   kDisconnect,      //
   kJoinMulticast,   // destination, value (the event's cookie)
   kLeaveMulticast,  // value
-  kReportUnacked,   // number, value: the events read and acknowledged
+  // The rest are the simulator's own, and concern findings.
+  kSuppressLeak,  // The program was never given the id.
+  kCheckUse,  // call, and channel or id: reports what is destroyed, with EINVAL
+  kReportAckedTwice,  // event.type
+  kReportUnacked,     // call, event.type, number (read), value (acknowledged)
 };
 
 // The function of librdmacm that it is the heart of: "rdma_connect".
@@ -124,6 +128,7 @@ struct CmMessage {
   ibv_qp_attr qp_attr = {};
   CmRoute route;
   CmEvent event;
+  std::array<char, 32> call = {};  // The function that the program called.
 };
 
 }  // namespace faultline::sim

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "transport/verbs/cm_names.h"
 
 namespace faultline::sim {
 namespace {
@@ -78,18 +79,9 @@ void RdmaCm::EndProcess(const CmProcess& process, bool report_leaks) {
 }
 
 int RdmaCm::Execute(const CmProcess& caller, CmOp op, CmMessage& message) {
-  const auto refuse = [&](const char* kind, std::string name) {
-    Report(caller,
-           {.kind = FindingKind::kUseAfterDestroy,
-            .object = std::move(name),
-            .check = "destroyed",
-            .object_kind = kind,
-            .operation = NameOf(op)},
-           absl::StrCat(NameOf(op), " got "), ", which had been destroyed");
-    return EINVAL;
-  };
   if (NamesChannel(op) && !ids_.channels().contains(message.channel)) {
-    return refuse("cm_channel", ids_.ChannelName(caller.host, message.channel));
+    return RefuseDestroyed(caller, NameOf(op), /*is_channel=*/true,
+                           message.channel);
   }
   int error = 0;
   if (op == CmOp::kCreateChannel) {
@@ -100,19 +92,15 @@ int RdmaCm::Execute(const CmProcess& caller, CmOp op, CmMessage& message) {
     error = ids_.GetEvent(caller, message);
   } else if (op == CmOp::kCreateId) {
     error = CreateId(caller, message);
-  } else if (op == CmOp::kReportUnacked) {
-    Report(caller,
-           {.kind = FindingKind::kUnackedEvent,
-            .object = ids_.IdName(caller.host, message.id),
-            .check = "cm-events",
-            .object_kind = "cm_id"},
-           "rdma_destroy_id or rdma_migrate_id would block for ever on ",
-           absl::StrCat(": events read ", message.number, ", acknowledged ",
-                        message.value));
+  } else if (op == CmOp::kCheckUse) {
+    error = CheckUse(caller, message);
+  } else if (op == CmOp::kReportUnacked || op == CmOp::kReportAckedTwice) {
+    ReportAcknowledgement(caller, op, message);
   } else if (CmId* id = ids_.Find(message.id)) {
     error = ExecuteOnId(*id, op, message);
   } else {
-    return refuse("cm_id", ids_.IdName(caller.host, message.id));
+    return RefuseDestroyed(caller, NameOf(op), /*is_channel=*/false,
+                           message.id);
   }
   if (const CmId* id = ids_.Find(message.id)) message.route = id->route;
   return error;
@@ -157,9 +145,71 @@ int RdmaCm::ExecuteOnId(CmId& id, CmOp op, CmMessage& message) {
         return event.id == id.handle && event.cookie == message.value;
       });
       return 0;
+    case CmOp::kSuppressLeak:
+      id.leak_suppressed = true;
+      return 0;
     default:
       return ENOSYS;
   }
+}
+
+int RdmaCm::CheckUse(const CmProcess& caller, const CmMessage& message) {
+  const CmId* id = ids_.Find(message.id);
+  const char* call = message.call.data();
+  if (message.id != 0 && id == nullptr) {
+    return RefuseDestroyed(caller, call, /*is_channel=*/false, message.id);
+  }
+  const uint64_t channel = id == nullptr ? message.channel : id->channel;
+  if (ids_.channels().contains(channel)) return 0;
+  return RefuseDestroyed(
+      caller, call, /*is_channel=*/true, channel,
+      id == nullptr ? ""
+                    : ids_.IdName(caller.host, id->handle) + ", an id of ");
+}
+
+int RdmaCm::RefuseDestroyed(const CmProcess& caller, const char* call,
+                            bool is_channel, uint64_t handle,
+                            absl::string_view through) {
+  const Origin* ended = ids_.EndOf(handle);
+  std::string details = ended == nullptr ? "" : core_.StackOf(core_.Here());
+  if (!details.empty()) {
+    details = absl::StrCat("  used at:\n", details, "  destroyed at:\n",
+                           core_.StackOf(*ended));
+  }
+  Report(caller,
+         {.kind = FindingKind::kUseAfterDestroy,
+          .object = is_channel ? ids_.ChannelName(caller.host, handle)
+                               : ids_.IdName(caller.host, handle),
+          .details = std::move(details),
+          .check = "destroyed",
+          .object_kind = is_channel ? "cm_channel" : "cm_id",
+          .operation = call},
+         absl::StrCat(call, " got ", through),
+         absl::StrCat(", which was destroyed ",
+                      ended == nullptr ? "long ago" : core_.Describe(*ended)));
+  return EINVAL;
+}
+
+void RdmaCm::ReportAcknowledgement(const CmProcess& caller, CmOp op,
+                                   const CmMessage& message) {
+  const absl::string_view type = kCmEventNames.Find(message.event.type);
+  Finding finding = {.kind = FindingKind::kUnackedEvent,
+                     .object = ids_.IdName(caller.host, message.id),
+                     .check = "cm-events",
+                     .object_kind = "cm_id",
+                     .operation = message.call.data()};
+  if (op == CmOp::kReportUnacked) {
+    Report(caller, std::move(finding),
+           absl::StrCat(message.call.data(), " would block for ever on "),
+           absl::StrCat(": events read ", message.number, ", acknowledged ",
+                        message.value, "; the oldest left is ", type));
+    return;
+  }
+  finding.kind = FindingKind::kUseAfterDestroy;
+  finding.operation = NameOf(op);
+  Report(caller, std::move(finding),
+         absl::StrCat(NameOf(op), " got the ", type, " event of "),
+         ", which had been acknowledged already");
 }
 
 int RdmaCm::CreateId(const CmProcess& owner, CmMessage& message) {
@@ -223,7 +273,8 @@ void RdmaCm::ReportLeaks(const CmProcess& process) {
         absl::StrCat(", made ", core_.Describe(made), ", was never destroyed"));
   };
   for (const auto& [handle, id] : ids_.all()) {
-    if (id.owner != &process || id.listener != 0) continue;
+    if (id.owner != &process || id.listener != 0 || id.leak_suppressed)
+      continue;
     report("cm_id", ids_.IdName(process.host, handle), id.made);
   }
   for (const auto& [handle, channel] : ids_.channels()) {

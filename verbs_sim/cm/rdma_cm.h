@@ -3,6 +3,7 @@
 #ifndef FAULTLINE_VERBS_SIM_CM_RDMA_CM_H_
 #define FAULTLINE_VERBS_SIM_CM_RDMA_CM_H_
 
+#include <cstdint>
 #include <functional>
 #include <list>
 #include <memory>
@@ -61,6 +62,13 @@ class RdmaCm {
  private:
   int ExecuteOnId(CmId& id, CmOp op, CmMessage& message);
   int CreateId(const CmProcess& owner, CmMessage& message);
+  int CheckUse(const CmProcess& caller, const CmMessage& message);
+  // Reports a use-after-destroy, and returns EINVAL.
+  int RefuseDestroyed(const CmProcess& caller, const char* call,
+                      bool is_channel, uint64_t handle,
+                      absl::string_view through = "");
+  void ReportAcknowledgement(const CmProcess& caller, CmOp op,
+                             const CmMessage& message);
   void ReportLeaks(const CmProcess& process);
   // Completes `finding`, whose message is to be "BEFORE OBJECT of PROCESS
   // AFTER".

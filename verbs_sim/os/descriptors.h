@@ -81,6 +81,8 @@ class Descriptors {
   // names the descriptors.
   int Wait(HostId host, absl::Span<pollfd> fds, Nanos deadline,
            absl::string_view purpose);
+  // A wait for those of `fds` that are the world's, as a hang names it.
+  TaskWait Describe(absl::Span<const pollfd> fds) const;
 
   // As Platform's pollers. Watch returns 0 or an errno.
   int OpenPoller(HostId host);
@@ -99,7 +101,6 @@ class Descriptors {
   void UpdateMembership(Entry& member, Membership& membership);
   void Unwatch(Entry& member, Entry& poller);
   bool Reaches(const Entry& member, const Entry& poller) const;
-  TaskWait Describe(absl::Span<const pollfd> fds) const;
 
   Core& core_;
   std::vector<std::unique_ptr<Entry>> entries_;  // Closed ones too.

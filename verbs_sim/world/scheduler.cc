@@ -272,8 +272,15 @@ WaitResult Scheduler::Sleep(Nanos duration) {
 
 WaitResult Scheduler::Await(Condition condition, Nanos deadline, WaitKind kind,
                             absl::string_view what) {
+  return Await(condition, deadline, [&] {
+    return TaskWait{.kind = kind, .what = std::string(what)};
+  });
+}
+
+WaitResult Scheduler::Await(Condition condition, Nanos deadline,
+                            Purpose purpose) {
   while (!condition()) {
-    const WaitResult result = AwaitAt(nullptr, condition, deadline, kind, what);
+    const WaitResult result = AwaitAt(nullptr, condition, deadline, purpose);
     if (result != WaitResult::kWoken) return result;
   }
   return WaitResult::kWoken;
@@ -282,12 +289,19 @@ WaitResult Scheduler::Await(Condition condition, Nanos deadline, WaitKind kind,
 WaitResult Scheduler::AwaitAt(const void* address, Condition condition,
                               Nanos deadline, WaitKind kind,
                               absl::string_view what) {
+  return AwaitAt(address, condition, deadline, [&] {
+    return TaskWait{.kind = kind, .what = std::string(what)};
+  });
+}
+
+WaitResult Scheduler::AwaitAt(const void* address, Condition condition,
+                              Nanos deadline, Purpose purpose) {
   if (!can_wait()) return WaitResult::kDeadline;
   Task& task = *current_;
   task.address = address;
   task.condition = &condition;
   awaiting_.push_back(&task);
-  const WaitResult result = Block(deadline, kind, what);
+  const WaitResult result = Block(deadline, purpose);
   std::erase(awaiting_, &task);
   return result;
 }

@@ -108,6 +108,7 @@ class Scheduler {
   // Waits until `condition`, which is asked before each move of the clock.
   WaitResult Await(Condition condition, Nanos deadline, WaitKind kind,
                    absl::string_view what = {});
+  WaitResult Await(Condition condition, Nanos deadline, Purpose purpose);
   // For locks: one wait, in line at `address`, until `condition` or WakeAt.
   WaitResult AwaitAt(const void* address, Condition condition, Nanos deadline,
                      WaitKind kind, absl::string_view what = {});
@@ -161,6 +162,8 @@ class Scheduler {
   // Who runs next.
   int StepsInATurn() const;
   void TakeTurns();
+  WaitResult AwaitAt(const void* address, Condition condition, Nanos deadline,
+                     Purpose purpose);
   WaitResult Wait(Nanos deadline, const Purpose& purpose);
   void PassTurn();
   Task& ChooseNext();

@@ -38,6 +38,7 @@ cc_library(
         "//transport/verbs",
         "//verbs_sim/cm:protocol",
         "@com_google_absl//absl/functional:function_ref",
+        "@com_google_absl//absl/strings",
         "@rdma_cm//:headers",
         "@rdma_core//:headers",
     ],

@@ -74,7 +74,11 @@ int GetRequest(CmaId& listener, rdma_cm_id** made) {
   if (listener.request_qp) {
     ibv_qp_init_attr attr = *listener.request_qp;
     const int error = CreateQp(CmaId::Of(event->id), listener.pd, &attr);
-    if (error != 0) return error;
+    if (error != 0) {
+      // The real library too neither rejects the request nor destroys its id.
+      Ask(CmaId::Of(event->id), CmOp::kSuppressLeak);
+      return error;
+    }
   }
   listener.event = nullptr;
   event->id->event = event;
@@ -133,16 +137,18 @@ int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* pd,
     if (error == 0) {
       *id = made;
     } else {
-      DestroyId(CmaId::Of(made));
+      DestroyId(CmaId::Of(made), "rdma_create_ep");
     }
     return error;
   });
 }
 
 void rdma_destroy_ep(rdma_cm_id* id) {
+  if (CheckId(__func__, id) != 0) return;
+  CheckIdAndChannel(__func__, id);  // It goes on, so that no leak follows.
   if (id->qp != nullptr) rdma_destroy_qp(id);
   if (id->srq != nullptr) rdma_destroy_srq(id);
-  DestroyId(CmaId::Of(id));
+  DestroyId(CmaId::Of(id), __func__);
 }
 
 int rdma_get_request(rdma_cm_id* listen, rdma_cm_id** id) {

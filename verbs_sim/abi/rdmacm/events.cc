@@ -1,11 +1,16 @@
 // Events, and the multicast groups that some of them are about.
 #include <algorithm>
+#include <cstddef>
 #include <cstdlib>
 #include <map>
 #include <string>
 #include <utility>
 
 #include "verbs_sim/abi/rdmacm/library.h"
+
+// Null in a program without ASan.
+extern "C" [[gnu::weak]] void __asan_poison_memory_region(  // NOLINT
+    const volatile void* start, size_t bytes);
 
 namespace faultline::abi::rdmacm {
 namespace {
@@ -19,17 +24,39 @@ CmaEvent* NewEvent(Librdmacm& library, uint64_t handle,
   CmaId& id = *found->second;
   const std::lock_guard id_lock(id.mutex);
   ++id.events_read;
-  return &id.events.emplace_back(
-      CmaEvent{{&id, nullptr, sent.type, sent.status}, &id});
+  return &id.events.emplace_back(CmaEvent{
+      {&id, nullptr, sent.type, sent.status}, {}, &id, &library, handle});
 }
 
-// Frees the event, so that a sanitizer sees a later use of it.
-void Acknowledge(CmaEvent* event) {
-  CmaId& id = *event->counted_on;
-  const std::lock_guard lock(id.mutex);
-  id.events.remove_if([event](const CmaEvent& held) { return &held == event; });
+// Fails if the event has been acknowledged before.
+bool Retire(CmaEvent& event) {
+  Librdmacm& library = *event.library;
+  const std::lock_guard lock(library.mutex);
+  if (event.counted_on == nullptr) return false;
+  CmaId& id = *std::exchange(event.counted_on, nullptr);
+  const std::lock_guard id_lock(id.mutex);
+  event.type = event.event;
+  library.acknowledged.splice(
+      library.acknowledged.end(), id.events,
+      std::find_if(id.events.begin(), id.events.end(),
+                   [&](const CmaEvent& held) { return &held == &event; }));
+  if (library.acknowledged.size() > kDestroyedKept)
+    library.acknowledged.pop_front();
+  // The real library frees it here, so ASan should see a later use.
+  if (__asan_poison_memory_region != nullptr) {
+    __asan_poison_memory_region(
+        &event, sizeof(rdma_cm_event) + sizeof(event.private_data));
+  }
   ++id.events_acknowledged;
   id.acknowledged.notify_all();
+  return true;
+}
+
+int Acknowledge(CmaEvent* event) {
+  if (Retire(*event)) return 0;
+  CmMessage message = {.id = event->id_handle, .event = {.type = event->type}};
+  event->library->link.Execute(CmOp::kReportAckedTwice, message);
+  return EINVAL;
 }
 
 void CopyParameters(const sim::CmEvent& from, CmaEvent& event) {
@@ -57,7 +84,7 @@ bool AdoptRequest(const CmMessage& message, CmaEvent& event) {
   id.initiator_depth = message.event.parameters.conn.initiator_depth;
   if ((listener.synchronous && MigrateId(id, nullptr) != 0) ||
       Update(id, message.route) != 0) {
-    DestroyId(id);
+    DestroyId(id, "rdma_get_cm_event");
     return false;
   }
   event.id = &id;
@@ -194,6 +221,7 @@ int Complete(CmaId& id) {
 extern "C" {
 
 int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
+  if (CheckChannel(__func__, channel) != 0) return MinusOneIf(EINVAL);
   CmaChannel& own = CmaChannel::Of(channel);
   return PublicCall(CmCall::kGetCmEvent, own.library,
                     [&] { return GetEvent(own, event); });
@@ -205,10 +233,8 @@ int rdma_ack_cm_event(rdma_cm_event* event) {
                       [] { return EINVAL; });
   }
   auto* own = static_cast<CmaEvent*>(event);
-  return PublicCall(CmCall::kAckCmEvent, own->counted_on->library, [own] {
-    Acknowledge(own);
-    return 0;
-  });
+  return PublicCall(CmCall::kAckCmEvent, *own->library,
+                    [own] { return Acknowledge(own); });
 }
 
 const char* rdma_event_str(rdma_cm_event_type event) {

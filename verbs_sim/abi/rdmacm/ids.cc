@@ -1,6 +1,5 @@
 // The lives of event channels and ids.
 #include <cassert>
-#include <cstddef>
 #include <memory>
 #include <utility>
 
@@ -8,8 +7,6 @@
 
 namespace faultline::abi::rdmacm {
 namespace {
-
-constexpr size_t kDestroyedKept = 1024;
 
 void Bury(Librdmacm& library, const void* object) {
   const std::lock_guard lock(library.mutex);
@@ -45,7 +42,7 @@ int OpenChannel(Librdmacm& library, bool synchronous,
 }
 
 // Waits for the events that have been read so far, as the real library does.
-void AwaitAcknowledgements(CmaId& id) {
+void AwaitAcknowledgements(CmaId& id, absl::string_view call) {
   std::unique_lock lock(id.mutex);
   const int read = id.events_read;
   const auto done = [&] { return id.events_acknowledged >= read; };
@@ -56,8 +53,13 @@ void AwaitAcknowledgements(CmaId& id) {
     id.acknowledged.wait(lock, done);
     return;
   }
-  CmMessage message = {.number = read,
-                       .value = static_cast<uint64_t>(id.events_acknowledged)};
+  CmMessage message = MessageFrom(call);
+  message.number = read;
+  lock.lock();
+  if (done()) return;
+  message.value = static_cast<uint64_t>(id.events_acknowledged);
+  message.event.type = id.events.front().event;
+  lock.unlock();
   Ask(id, CmOp::kReportUnacked, message);
 }
 
@@ -94,14 +96,14 @@ int CreateId(Librdmacm& library, rdma_event_channel* channel, void* context,
   return 0;
 }
 
-int DestroyId(CmaId& id) {
+int DestroyId(CmaId& id, absl::string_view call) {
   {
     const std::lock_guard lock(id.library.mutex);
     id.library.ids.erase(id.handle);
   }
   AcknowledgeHeld(id);
   if (const int error = Ask(id, CmOp::kDestroyId); error != 0) return error;
-  AwaitAcknowledgements(id);
+  AwaitAcknowledgements(id, call);
   if (id.device != nullptr)
     id.library.devices.Leave(*std::exchange(id.device, nullptr));
   if (id.synchronous) CloseChannel(id.channel);
@@ -126,7 +128,7 @@ int MigrateId(CmaId& id, rdma_event_channel* channel) {
   }
   id.synchronous = synchronous;
   id.channel = channel;
-  AwaitAcknowledgements(id);
+  AwaitAcknowledgements(id, "rdma_migrate_id");
   return 0;
 }
 
@@ -156,7 +158,11 @@ int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
 }
 
 int rdma_destroy_id(rdma_cm_id* id) {
-  return PublicCall(CmCall::kDestroyId, id, DestroyId);
+  if (CheckId(__func__, id) != 0) return MinusOneIf(EINVAL);
+  CheckIdAndChannel(__func__, id);  // It goes on, so that no leak follows.
+  CmaId& own = CmaId::Of(id);
+  return PublicCall(CmCall::kDestroyId, own.library,
+                    [&] { return DestroyId(own, "rdma_destroy_id"); });
 }
 
 int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
@@ -181,22 +187,26 @@ int rdma_set_option(rdma_cm_id* id, int level, int optname, void* optval,
 }
 
 __be16 rdma_get_src_port(rdma_cm_id* id) {
+  CheckId(__func__, id);
   return id->route.addr.src_sin.sin_port;
 }
 
 __be16 rdma_get_dst_port(rdma_cm_id* id) {
+  CheckId(__func__, id);
   return id->route.addr.dst_sin.sin_port;
 }
 
 // No simulated device has options for enhanced connection establishment.
 int rdma_set_local_ece(rdma_cm_id* id, ibv_ece* ece) {
-  const bool valid = id != nullptr && id->qp == nullptr && ece != nullptr &&
+  const bool valid = id != nullptr && CheckId(__func__, id) == 0 &&
+                     id->qp == nullptr && ece != nullptr &&
                      ece->vendor_id != 0 && ece->comp_mask == 0;
   return MinusOneIf(valid ? 0 : EINVAL);
 }
 
 int rdma_get_remote_ece(rdma_cm_id* id, ibv_ece* ece) {
-  if (id == nullptr || id->qp != nullptr || ece == nullptr) {
+  if (id == nullptr || CheckId(__func__, id) != 0 || id->qp != nullptr ||
+      ece == nullptr) {
     return MinusOneIf(EINVAL);
   }
   *ece = {};

@@ -12,7 +12,43 @@ namespace {
 constexpr uint16_t kDefaultPkey = 0xffff;
 constexpr uint8_t kExactly = 2;  // A path record's selector.
 
+bool IsLive(Librdmacm& library, const void* object) {
+  const std::lock_guard lock(library.mutex);
+  return library.live.contains(object);
+}
+
+int ReportUse(absl::string_view call, const CmaId& id) {
+  CmMessage message = MessageFrom(call);
+  return Ask(id, CmOp::kCheckUse, message);
+}
+
 }  // namespace
+
+CmMessage MessageFrom(absl::string_view call) {
+  CmMessage message;
+  call.copy(message.call.data(), message.call.size() - 1);
+  return message;
+}
+
+int CheckId(absl::string_view call, rdma_cm_id* id) {
+  const CmaId& own = CmaId::Of(id);
+  return IsLive(own.library, &own) ? 0 : ReportUse(call, own);
+}
+
+int CheckIdAndChannel(absl::string_view call, rdma_cm_id* id) {
+  const CmaId& own = CmaId::Of(id);
+  return IsLive(own.library, &own) && IsLive(own.library, id->channel)
+             ? 0
+             : ReportUse(call, own);
+}
+
+int CheckChannel(absl::string_view call, rdma_event_channel* channel) {
+  const CmaChannel& own = CmaChannel::Of(channel);
+  if (IsLive(own.library, &own)) return 0;
+  CmMessage message = MessageFrom(call);
+  message.channel = own.handle;
+  return own.library.link.Execute(CmOp::kCheckUse, message);
+}
 
 int MinusOneIf(int error) {
   if (error == 0) return 0;
@@ -36,6 +72,11 @@ int PublicCall(CmCall call, Librdmacm& library, absl::FunctionRef<int()> body) {
 
 int PublicCall(CmCall call, rdma_cm_id* id,
                absl::FunctionRef<int(CmaId&)> body) {
+  const absl::string_view name = kCmCallNames.Find(static_cast<int>(call));
+  // The real rdma_create_srq has no use for the channel.
+  const int error = call == CmCall::kCreateSrq ? CheckId(name, id)
+                                               : CheckIdAndChannel(name, id);
+  if (error != 0) return MinusOneIf(error);
   CmaId& own = CmaId::Of(id);
   return PublicCall(call, own.library, [&] { return body(own); });
 }

@@ -15,6 +15,7 @@
 #include <atomic>
 #include <cerrno>
 #include <condition_variable>
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <list>
@@ -24,6 +25,7 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
+#include "absl/strings/string_view.h"
 #include "transport/verbs/cm_names.h"
 #include "verbs_sim/abi/rdmacm/devices.h"
 #include "verbs_sim/abi/rdmacm/link.h"
@@ -36,6 +38,18 @@ using sim::CmMessage;
 using sim::CmOp;
 
 struct CmaId;
+struct Librdmacm;
+
+inline constexpr size_t kDestroyedKept = 1024;
+
+struct CmaEvent : rdma_cm_event {
+  std::array<uint8_t, 256> private_data = {};
+  CmaId* counted_on = nullptr;  // For a request, its listener.
+  // These stay valid once it has been acknowledged, and `counted_on` is null.
+  Librdmacm* library = nullptr;
+  uint64_t id_handle = 0;
+  rdma_cm_event_type type = {};
+};
 
 // All that the real library keeps in global variables. Each simulated process
 // has its own, which owns the memory of its channels, ids and events.
@@ -50,6 +64,7 @@ struct Librdmacm {
   std::map<const void*, std::shared_ptr<void>> live;  // Never iterated.
   // These stay readable for a while, so that a later use is reported.
   std::deque<std::shared_ptr<void>> destroyed;
+  std::list<CmaEvent> acknowledged;
 };
 
 // Whoever links the library defines this: the one for a call that names no
@@ -63,11 +78,6 @@ struct CmaChannel : rdma_event_channel {
 
   Librdmacm& library;
   uint64_t handle = 0;
-};
-
-struct CmaEvent : rdma_cm_event {
-  CmaId* counted_on = nullptr;  // For a request, its listener.
-  std::array<uint8_t, 256> private_data = {};
 };
 
 struct CmaMulticast {
@@ -111,6 +121,13 @@ struct CmaId : rdma_cm_id {
 int PublicCall(CmCall call, Librdmacm& library, absl::FunctionRef<int()> body);
 int PublicCall(CmCall call, rdma_cm_id* id,
                absl::FunctionRef<int(CmaId&)> body);
+// If the program has destroyed it, these report that `call` got it, and return
+// EINVAL. Each public function asks first.
+int CheckId(absl::string_view call, rdma_cm_id* id);
+int CheckChannel(absl::string_view call, rdma_event_channel* channel);
+// The same for the id and then its channel, which the real library writes to.
+int CheckIdAndChannel(absl::string_view call, rdma_cm_id* id);
+CmMessage MessageFrom(absl::string_view call);
 int MinusOneIf(int error);
 // The errno of a verb that should return one, however its provider reports it.
 int VerbError(int result);
@@ -127,7 +144,7 @@ int Update(CmaId& id, const sim::CmRoute& route);
 int CreateId(Librdmacm& library, rdma_event_channel* channel, void* context,
              rdma_port_space space, ibv_qp_type type, rdma_cm_id** made);
 CmaId& AdoptId(Librdmacm& library, uint64_t handle);
-int DestroyId(CmaId& id);
+int DestroyId(CmaId& id, absl::string_view call);
 int MigrateId(CmaId& id, rdma_event_channel* channel);
 
 // ---- events.cc

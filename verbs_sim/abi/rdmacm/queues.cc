@@ -162,6 +162,7 @@ int rdma_create_qp_ex(rdma_cm_id* id, ibv_qp_init_attr_ex* qp_init_attr) {
 }
 
 void rdma_destroy_qp(rdma_cm_id* id) {
+  if (CheckId(__func__, id) != 0) return;
   Discard(CmaId::Of(id), Verb::kDestroyQp, ibv_destroy_qp, id->qp);
   DestroyCqs(CmaId::Of(id));
 }
@@ -186,6 +187,7 @@ int rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* attr) {
 }
 
 void rdma_destroy_srq(rdma_cm_id* id) {
+  if (CheckId(__func__, id) != 0) return;
   Discard(CmaId::Of(id), Verb::kDestroySrq, ibv_destroy_srq, id->srq);
   DestroyCqs(CmaId::Of(id));
 }

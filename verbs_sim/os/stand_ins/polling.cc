@@ -8,6 +8,10 @@
 #include <algorithm>
 #include <cerrno>
 #include <ctime>
+#include <fstream>
+#include <set>
+#include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
@@ -27,8 +31,34 @@ int FailAfterHang() {
   return -1;
 }
 
-// Asks the kernel, through `look`, before each move of the clock.
-int WaitByLooking(Core& core, Nanos timeout, absl::FunctionRef<int()> look) {
+// Only the kernel knows them, since epoll_ctl has no stand-in.
+std::set<int> MembersOfEpoll(int set) {
+  std::set<int> members;
+  std::ifstream info("/proc/self/fdinfo/" + std::to_string(set));
+  int fd = 0;
+  for (std::string word; info >> word;) {
+    if (word == "tfd:" && info >> fd) members.insert(fd);
+  }
+  return members;
+}
+
+TaskWait DescribeWait(const Descriptors& descriptors,
+                      const std::set<int>& fds) {
+  std::vector<pollfd> simulated;
+  for (const int fd : fds) {
+    if (descriptors.IsOpen(fd)) simulated.push_back({.fd = fd});
+  }
+  if (simulated.empty()) return {.kind = WaitKind::kDescriptor};
+  TaskWait wait = descriptors.Describe(simulated);
+  if (simulated.size() < fds.size()) wait.objects += " or another descriptor";
+  return wait;
+}
+
+// Asks the kernel, through `look`, before each move of the clock. A hang names
+// the descriptors that `watched` gives.
+int WaitByLooking(Core& core, Nanos timeout,
+                  absl::FunctionRef<std::set<int>()> watched,
+                  absl::FunctionRef<int()> look) {
   Scheduler& scheduler = core.scheduler();
   if (timeout == 0) {
     scheduler.CountPoll(scheduler.current_host(), WaitKind::kDescriptor);
@@ -41,8 +71,10 @@ int WaitByLooking(Core& core, Nanos timeout, absl::FunctionRef<int()> look) {
     if (ready == 0 && (ready = look()) < 0) error = errno;
     return ready != 0;
   };
-  if (scheduler.Await(found, Later(core.now(), timeout),
-                      WaitKind::kDescriptor) == WaitResult::kHang) {
+  const Descriptors& descriptors = DescriptorsOfCaller();
+  const auto describe = [&] { return DescribeWait(descriptors, watched()); };
+  if (scheduler.Await(found, Later(core.now(), timeout), describe) ==
+      WaitResult::kHang) {
     return FailAfterHang();
   }
   if (found() && ready < 0) errno = error;
@@ -59,7 +91,12 @@ int PollVirtually(Core& core, absl::Span<pollfd> fds, Nanos timeout) {
                                        Later(core.now(), timeout), "");
     return ready < 0 ? FailAfterHang() : ready;
   }
-  return WaitByLooking(core, timeout, [&] {
+  const auto watched = [&] {
+    std::set<int> all;
+    for (const pollfd& entry : fds) all.insert(entry.fd);
+    return all;
+  };
+  return WaitByLooking(core, timeout, watched, [&] {
     int ready = 0;
     for (pollfd& entry : fds) {
       const int result = simulated(entry)
@@ -90,7 +127,14 @@ int SelectVirtually(Core& core, int count, fd_set* const (&sets)[3],
   for (int i = 0; i < 3; ++i) {
     if (sets[i] != nullptr) wanted[i] = *sets[i];
   }
-  return WaitByLooking(core, timeout, [&] {
+  const auto watched = [&] {
+    std::set<int> all;
+    for (int fd = 0; fd < std::min(count, FD_SETSIZE); ++fd) {
+      if (FD_ISSET(fd, &wanted[0])) all.insert(fd);
+    }
+    return all;
+  };
+  return WaitByLooking(core, timeout, watched, [&] {
     for (int i = 0; i < 3; ++i) {
       if (sets[i] != nullptr) *sets[i] = wanted[i];
     }
@@ -144,8 +188,9 @@ int epoll_wait(int set, epoll_event* events, int count, int timeout) {
   const auto original = FAULTLINE_ORIGINAL(epoll_wait);
   Core* const core = CoreOfCaller();
   if (core == nullptr) return original(set, events, count, timeout);
-  return WaitByLooking(*core, FromMilliseconds(timeout),
-                       [&] { return original(set, events, count, 0); });
+  return WaitByLooking(
+      *core, FromMilliseconds(timeout), [&] { return MembersOfEpoll(set); },
+      [&] { return original(set, events, count, 0); });
 }
 
 }  // extern "C"
