@@ -17,7 +17,8 @@ namespace {
 template <typename Mutex, typename Hold>
 void ExpectExclusion(Hold hold) {
   World world({.seed = 1});
-  Mutex mutex;
+  // Never destroyed: an abseil built with NDEBUG lacks the destructor's symbol.
+  static Mutex& mutex = *new Mutex;
   int inside = 0;
   for (int i = 0; i < 3; ++i) {
     world.Run("a", [&](Host& host) {

@@ -385,10 +385,9 @@ TEST_F(LinkedCm, ASecondAcknowledgementIsReported) {
     EXPECT_EQ(rdma_ack_cm_event(event), 0);
     EXPECT_EQ(rdma_ack_cm_event(event), -1);
   });
-  EXPECT_THAT(
-      Finish(),
-      ElementsAre(StartsWith("use-after-destroy: rdma_ack_cm_event got the "
-                             "ADDR_RESOLVED event of client/cm_id1")));
+  EXPECT_THAT(Finish(), ElementsAre(StartsWith(
+                            "use-after-destroy: rdma_ack_cm_event got the "
+                            "ADDR_RESOLVED event of client/cm_id1")));
 }
 
 TEST_F(LinkedCm, AFailedGetRequestIsNoLeakOfTheCallers) {
