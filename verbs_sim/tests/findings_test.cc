@@ -241,6 +241,25 @@ TEST(NicFindings, ANakThatAnOldPacketProvokesIsNotStale) {
   EXPECT_EQ(rig.Findings(), "");
 }
 
+TEST(NicFindings, ANakThatAThirdQpProvokesIsNotStale) {
+  Rig rig;
+  rig.Connect();
+  End stray(rig.world, "c", 'c');
+  stray.Open();
+  stray.qp = stray.Create();
+  stray.attr.sq_psn = rig.a.attr.sq_psn + 5000;
+  ASSERT_EQ(stray.Connect(rig.b), 0);
+  rig.faults.on_packet = [](const PacketSite&) {
+    return PacketFate{.delay = absl::Milliseconds(10)};
+  };
+  stray.Post(IBV_WR_RDMA_WRITE, 8, rig.b);
+  rig.world.RunFor(absl::Milliseconds(1));
+  rig.a.Post(IBV_WR_RDMA_WRITE, 8, rig.b);
+  rig.Settle();
+  EXPECT_EQ(rig.a.Completions(), "1:SUCCESS");
+  EXPECT_EQ(rig.Findings(), "");
+}
+
 TEST(NicFindings, SendingBeforeThePeerHasRearmedIsNotStale) {
   Rig rig;
   rig.Connect();
