@@ -138,7 +138,9 @@ std::vector<std::string> RunDirectory::Environment() const {
       absl::StrCat("LD_PRELOAD=", preloaded == nullptr ? "" : preloaded,
                    preloaded == nullptr ? "" : ":", PathOf("lib/"),
                    kViewLibrary),
-      Prefixed("ASAN_OPTIONS", "verify_asan_link_order=0")};
+      // LeakSanitizer can crash on the TLS of a library that dlopen loaded.
+      Prefixed("ASAN_OPTIONS",
+               "verify_asan_link_order=0:intercept_tls_get_addr=0")};
   // A recent UCX asks the kernel for a route to each peer's GID, and there is
   // none to a simulated one. An older UCX would warn of the setting.
   if (!hardware_ && std::getenv("UCX_IB_ROCE_REACHABILITY_MODE") == nullptr) {

@@ -2,6 +2,7 @@
 #include "absl/time/clock.h"
 
 #include <sched.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -124,8 +125,9 @@ unsigned int sleep(unsigned int duration) {
   return FAULTLINE_ORIGINAL(sleep)(duration);
 }
 
+// LeakSanitizer calls this with the allocator locked, so it must not dlsym.
 int sched_yield() noexcept {
-  return SleepVirtually(0) ? 0 : FAULTLINE_ORIGINAL(sched_yield)();
+  return SleepVirtually(0) ? 0 : static_cast<int>(syscall(SYS_sched_yield));
 }
 
 }  // extern "C"
