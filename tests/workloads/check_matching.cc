@@ -164,10 +164,12 @@ class MatchingCheck {
       const Operation* taker = facts_.TakerOf(*earlier);
       // A receive that names a listener's new endpoint does not fit what the
       // old one has kept.
-      if (taker != nullptr && receive.end != kNone &&
-          taker->result.source != receive.result.source) {
-        continue;
-      }
+      const bool kept_elsewhere =
+          taker != nullptr
+              ? taker->result.source != receive.result.source
+              : earlier->eager && earlier->generation != send.generation &&
+                    facts_.IsSplit(facts_.SessionOf(send.end));
+      if (receive.end != kNone && kept_elsewhere) continue;
       if (taker != nullptr && taker->queued > receive.queued) {
         return out_.push_back({Promise::kRightBytesInOrder,
                                "a message overtook an earlier one",
