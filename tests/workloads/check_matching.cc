@@ -167,7 +167,8 @@ class MatchingCheck {
       const bool kept_elsewhere =
           taker != nullptr
               ? taker->result.source != receive.result.source
-              : earlier->eager && earlier->generation != send.generation &&
+              : facts_.WeightOf(*earlier) >= kMessageOverhead + earlier->size &&
+                    earlier->generation != send.generation &&
                     facts_.IsSplit(facts_.SessionOf(send.end));
       if (receive.end != kNone && kept_elsewhere) continue;
       if (taker != nullptr && taker->queued > receive.queued) {
