@@ -217,6 +217,24 @@ TEST(NicFindings, ADelayedPacketReachesANewQpOnlyWithItsOldPsn) {
   }
 }
 
+TEST(NicFindings, ADelayedAckThatANewQpTakesIsStale) {
+  Rig rig;
+  rig.Connect();
+  rig.faults.on_packet = [](const PacketSite&) {
+    return PacketFate{.delay = absl::Milliseconds(10)};
+  };
+  rig.a.Post(IBV_WR_RDMA_WRITE, 8, rig.b);
+  rig.world.RunFor(absl::Milliseconds(15));
+  for (End* end : {&rig.a, &rig.b}) {
+    ASSERT_EQ(end->verbs->DestroyQp(end->qp), 0);
+    end->qp = nullptr;
+  }
+  rig.Connect();
+  rig.a.Post(IBV_WR_RDMA_WRITE, 8, rig.b);
+  rig.Settle();
+  EXPECT_TRUE(Contains(rig.Findings(), "stale-packet: a/qp2"));
+}
+
 TEST(NicFindings, ANakThatAnOldPacketProvokesIsNotStale) {
   Rig rig;
   rig.a.attr.sq_psn = rig.b.attr.rq_psn = 5000;
