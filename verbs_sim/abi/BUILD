@@ -2,6 +2,11 @@ load("//tools/build:cc.bzl", "cc_library")
 
 package(default_visibility = ["//:simulator_and_above"])
 
+cc_library(
+    name = "c_errors",
+    hdrs = ["c_errors.h"],
+)
+
 # The functions of libibverbs that are verbs of the table, and the pointers
 # inside contexts, QPs and CQs.
 cc_library(
@@ -18,6 +23,7 @@ cc_library(
         "table.h",
     ],
     deps = [
+        ":c_errors",
         "//transport/platform:tsan",
         "//transport/verbs",
         "@com_google_absl//absl/container:flat_hash_set",
@@ -38,6 +44,7 @@ cc_library(
         "newer_verbs.cc",
     ],
     deps = [
+        ":c_errors",
         ":verbs",
         "@com_google_absl//absl/strings",
         "@rdma_core//:headers",

@@ -11,22 +11,11 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "verbs_sim/abi/c_errors.h"
 #include "verbs_sim/abi/reply_address.h"
 
-namespace {
-
-template <typename Object>
-Object* NotImportable() {
-  errno = EOPNOTSUPP;
-  return nullptr;
-}
-
-int FailWith(int error) {
-  errno = error;
-  return -1;
-}
-
-}  // namespace
+using faultline::abi::MinusOneIf;
+using faultline::abi::NullWith;
 
 extern "C" {
 
@@ -50,7 +39,7 @@ int ibv_query_gid_type(ibv_context* context, uint8_t port, unsigned int index,
                        int* type) {
   ibv_gid_entry entry = {};
   const int error = ibv_query_gid_ex(context, port, index, &entry, 0);
-  if (error != 0 && error != ENODATA) return FailWith(error);
+  if (error != 0 && error != ENODATA) return MinusOneIf(error);
   *type = error == 0 && entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0;
   return 0;
 }
@@ -73,7 +62,7 @@ int ibv_read_sysfs_file(const char* directory, const char* file, char* text,
   close(fd);
   if (length <= 0) return static_cast<int>(length);
   if (text[length - 1] == '\n') --length;
-  if (static_cast<size_t>(length) == size) return FailWith(EOVERFLOW);
+  if (static_cast<size_t>(length) == size) return MinusOneIf(EOVERFLOW);
   text[length] = '\0';
   return static_cast<int>(length);
 }
@@ -93,14 +82,10 @@ int ibv_resolve_eth_l2_from_gid(ibv_context*, ibv_ah_attr*,
   return -(errno = EOPNOTSUPP);
 }
 
-ibv_context* ibv_import_device(int) { return NotImportable<ibv_context>(); }
-ibv_pd* ibv_import_pd(ibv_context*, uint32_t) {
-  return NotImportable<ibv_pd>();
-}
-ibv_mr* ibv_import_mr(ibv_pd*, uint32_t) { return NotImportable<ibv_mr>(); }
-ibv_dm* ibv_import_dm(ibv_context*, uint32_t) {
-  return NotImportable<ibv_dm>();
-}
+ibv_context* ibv_import_device(int) { return NullWith(EOPNOTSUPP); }
+ibv_pd* ibv_import_pd(ibv_context*, uint32_t) { return NullWith(EOPNOTSUPP); }
+ibv_mr* ibv_import_mr(ibv_pd*, uint32_t) { return NullWith(EOPNOTSUPP); }
+ibv_dm* ibv_import_dm(ibv_context*, uint32_t) { return NullWith(EOPNOTSUPP); }
 void ibv_unimport_pd(ibv_pd*) {}
 void ibv_unimport_mr(ibv_mr*) {}
 void ibv_unimport_dm(ibv_dm*) {}

@@ -11,6 +11,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "verbs_sim/abi/c_errors.h"
+
 #define FAULTLINE_NEWER(Result, name, parameters) \
   Result newer_##name parameters __asm__(#name);  \
   Result newer_##name parameters
@@ -41,11 +43,6 @@ namespace {
 
 // The bits of its comp_mask.
 constexpr uint64_t kIova = 1, kAddr = 2, kFd = 4, kFdOffset = 8, kBuf = 32;
-
-std::nullptr_t NullWith(int error) {
-  errno = error;
-  return nullptr;
-}
 
 bool FitsItsBuf(const ibv_pd* pd, const MrInitAttr& attr) {
   const AllocatedBuf* buf = attr.buf;
@@ -104,13 +101,11 @@ FAULTLINE_NEWER(ibv_mr*, ibv_reg_buf_mr,
 
 // No buffer is backed by a dma-buf.
 FAULTLINE_NEWER(int, ibv_export_buf_dmabuf_fd, ()) {
-  errno = ENODATA;
-  return -1;
+  return MinusOneIf(ENODATA);
 }
 
 FAULTLINE_NEWER(int, ibv_dm_export_dmabuf_fd, ()) {
-  errno = EOPNOTSUPP;
-  return -1;
+  return MinusOneIf(EOPNOTSUPP);
 }
 
 FAULTLINE_NEWER(int, _ibv_query_comp_cntr_caps,

@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <cstring>
 
+#include "verbs_sim/abi/c_errors.h"
+
 namespace faultline::abi {
 namespace {
 
@@ -76,10 +78,7 @@ int InitAhFromWc(ibv_context* context, uint8_t port, ibv_wc* wc, ibv_grh* grh,
                  .traffic_class = static_cast<uint8_t>(word >> 20)};
     index = FindGid(context, port, grh->dgid, grh->next_hdr == IPPROTO_UDP);
   }
-  if (index < 0) {
-    errno = ENOENT;
-    return -1;
-  }
+  if (index < 0) return MinusOneIf(ENOENT);
   attr->grh.sgid_index = static_cast<uint8_t>(index);
   return 0;
 }

@@ -16,9 +16,7 @@ constexpr uint16_t kMulticastLid = 0xc001;
 constexpr uint32_t kMulticastQpn = 0xffffff;
 
 bool HasAddress(const PortInfo& port, const CmAddress& address) {
-  CmAddress own;
-  own.AssignIpv4(port.ipv4);
-  return own.SameIp(address);
+  return CmAddress::Ipv4(port.ipv4).SameIp(address);
 }
 
 }  // namespace
@@ -56,7 +54,7 @@ bool CmAddressing::PortIsTaken(const CmId& id, const CmAddress& address,
       return false;
     }
     if (id.one_family && other.one_family &&
-        held.ip.any.sa_family != address.ip.any.sa_family) {
+        held.family() != address.family()) {
       return false;
     }
     return held.IsWildcard() || address.IsWildcard() || held.SameIp(address);
@@ -73,7 +71,7 @@ int CmAddressing::Bind(CmId& id, CmAddress address) {
       return EADDRNOTAVAIL;
     }
   }
-  if (address.ip.any.sa_family == AF_INET) id.one_family = true;
+  if (address.family() == AF_INET) id.one_family = true;
   if (address.port() != 0) {
     if (PortIsTaken(id, address, /*listen=*/false)) return EADDRINUSE;
   } else {
@@ -93,9 +91,7 @@ int CmAddressing::Bind(CmId& id, CmAddress address) {
 
 int CmAddressing::Listen(CmId& id, int backlog) {
   if (id.state == CmState::kIdle) {
-    CmAddress any;
-    any.AssignIpv4(INADDR_ANY);
-    if (const int error = Bind(id, any); error != 0) return error;
+    if (const int error = Bind(id, CmAddress::Ipv4(INADDR_ANY))) return error;
   }
   if (id.state != CmState::kBound && id.state != CmState::kListening)
     return EINVAL;
@@ -116,8 +112,7 @@ CmId* CmAddressing::FindListener(const CmId& caller) const {
         (port && port->host != id.host())) {
       continue;
     }
-    const bool family_fits =
-        !id.one_family || held.ip.any.sa_family == wanted.ip.any.sa_family;
+    const bool family_fits = !id.one_family || held.family() == wanted.family();
     if (!(held.IsWildcard() ? family_fits : held.SameIp(wanted))) continue;
     if (best == nullptr || id.host() == caller.host()) best = &id;
   }
@@ -129,12 +124,11 @@ int CmAddressing::ResolveAddress(CmId& id, const CmMessage& message) {
   if (destination.empty()) return EINVAL;
   if (id.state == CmState::kIdle) {
     CmAddress source = message.source;
-    if (source.empty()) source.ip.any.sa_family = destination.ip.any.sa_family;
+    if (source.empty()) source.ip.any.sa_family = destination.family();
     if (const int error = Bind(id, source); error != 0) return error;
   }
   CmAddress& source = id.route.source;
-  if (id.state != CmState::kBound ||
-      source.ip.any.sa_family != destination.ip.any.sa_family) {
+  if (id.state != CmState::kBound || source.family() != destination.family()) {
     return EINVAL;
   }
   const std::optional<PortInfo> own = PortOf(id.host(), source);
@@ -150,8 +144,8 @@ int CmAddressing::ResolveAddress(CmId& id, const CmMessage& message) {
     const uint16_t port = source.port();
     if (!named && !destination.IsMulticast()) {
       source = destination;
-    } else if (source.ip.any.sa_family == AF_INET) {
-      source.AssignIpv4(own->ipv4);
+    } else if (source.family() == AF_INET) {
+      source = CmAddress::Ipv4(own->ipv4);
     }
     source.set_port(port);
   }

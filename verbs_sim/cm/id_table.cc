@@ -43,14 +43,9 @@ uint64_t CmIdTable::NewHandle(uint32_t& made_on_host) {
   return ++handles_made_ << 32 | ++made_on_host;
 }
 
-std::string CmIdTable::IdName(HostId host, uint64_t handle) const {
-  return absl::StrCat(core_.HostName(host), "/cm_id",
-                      static_cast<uint32_t>(handle));
-}
-
-std::string CmIdTable::ChannelName(HostId host, uint64_t handle) const {
-  return absl::StrCat(core_.HostName(host), "/cm_channel",
-                      static_cast<uint32_t>(handle));
+std::string CmIdTable::Name(HostId host, CmObject object) const {
+  return absl::StrCat(core_.HostName(host), "/", object.kind,
+                      static_cast<uint32_t>(object.handle));
 }
 
 int CmIdTable::CreateChannel(const CmProcess& owner, CmMessage& message) {
@@ -58,7 +53,7 @@ int CmIdTable::CreateChannel(const CmProcess& owner, CmMessage& message) {
   const bool synchronous = message.value != 0;
   const int fd = descriptors_.OpenForVerbs(
       "cm_channel",
-      absl::StrCat(ChannelName(owner.host, handle),
+      absl::StrCat(Name(owner.host, CmObject::Channel(handle)),
                    synchronous ? ", the channel of a synchronous id" : ""));
   if (fd < 0) return errno;
   channels_[handle] = {&owner, core_.Here(), fd, synchronous};

@@ -17,6 +17,15 @@
 
 namespace faultline::sim {
 
+// An id or a channel, living or not.
+struct CmObject {
+  static CmObject Id(uint64_t handle) { return {"cm_id", handle}; }
+  static CmObject Channel(uint64_t handle) { return {"cm_channel", handle}; }
+
+  const char* kind;
+  uint64_t handle;
+};
+
 // A handle is never 0 and never used again. Handles sort in the order of
 // making.
 class CmIdTable {
@@ -24,9 +33,8 @@ class CmIdTable {
   CmIdTable(Core& core, Descriptors& descriptors)
       : core_(core), descriptors_(descriptors) {}
 
-  // "client/cm_id2" and "client/cm_channel1", even after they are destroyed.
-  std::string IdName(HostId host, uint64_t handle) const;
-  std::string ChannelName(HostId host, uint64_t handle) const;
+  // "client/cm_id2" or "client/cm_channel1", even after it is destroyed.
+  std::string Name(HostId host, CmObject object) const;
 
   // As kCreateChannel and kGetEvent.
   int CreateChannel(const CmProcess& owner, CmMessage& message);

@@ -57,20 +57,21 @@ bool CmAddress::Assign(const sockaddr* address) {
   return size() != 0 || empty();
 }
 
-void CmAddress::AssignIpv4(uint32_t address) {
-  *this = {};
-  ip.v4.sin_family = AF_INET;
-  ip.v4.sin_addr.s_addr = htonl(address);
+CmAddress CmAddress::Ipv4(uint32_t address) {
+  CmAddress made;
+  made.ip.v4.sin_family = AF_INET;
+  made.ip.v4.sin_addr.s_addr = htonl(address);
+  return made;
 }
 
 socklen_t CmAddress::size() const {
-  if (ip.any.sa_family == AF_INET) return sizeof(ip.v4);
-  return ip.any.sa_family == AF_INET6 ? sizeof(ip.v6) : 0;
+  if (family() == AF_INET) return sizeof(ip.v4);
+  return family() == AF_INET6 ? sizeof(ip.v6) : 0;
 }
 
 ibv_gid CmAddress::gid() const {
   ibv_gid gid = {};
-  if (ip.any.sa_family == AF_INET6) {
+  if (family() == AF_INET6) {
     std::memcpy(gid.raw, &ip.v6.sin6_addr, sizeof(gid.raw));
   } else {
     gid.raw[10] = gid.raw[11] = 0xff;
@@ -86,15 +87,13 @@ bool CmAddress::SameIp(const CmAddress& other) const {
 }
 
 bool CmAddress::IsWildcard() const {
-  return ip.any.sa_family == AF_INET6
-             ? IN6_IS_ADDR_UNSPECIFIED(&ip.v6.sin6_addr)
-             : ip.v4.sin_addr.s_addr == INADDR_ANY;
+  return family() == AF_INET6 ? IN6_IS_ADDR_UNSPECIFIED(&ip.v6.sin6_addr)
+                              : ip.v4.sin_addr.s_addr == INADDR_ANY;
 }
 
 bool CmAddress::IsMulticast() const {
-  return ip.any.sa_family == AF_INET6
-             ? IN6_IS_ADDR_MULTICAST(&ip.v6.sin6_addr)
-             : IN_MULTICAST(ntohl(ip.v4.sin_addr.s_addr));
+  return family() == AF_INET6 ? IN6_IS_ADDR_MULTICAST(&ip.v6.sin6_addr)
+                              : IN_MULTICAST(ntohl(ip.v4.sin_addr.s_addr));
 }
 
 }  // namespace faultline::sim

@@ -62,12 +62,13 @@ inline constexpr int kRejectVendorOption = 35;
 
 // An IPv4 or IPv6 address and port.
 struct CmAddress {
+  // A simulated port's address, from host byte order.
+  static CmAddress Ipv4(uint32_t address);
   // Fails for any other family. Null gives an empty address.
   bool Assign(const sockaddr* address);
-  // The same for a simulated port's address, in host byte order.
-  void AssignIpv4(uint32_t address);
 
-  bool empty() const { return ip.any.sa_family == AF_UNSPEC; }
+  sa_family_t family() const { return ip.any.sa_family; }
+  bool empty() const { return family() == AF_UNSPEC; }
   socklen_t size() const;
   // In host byte order.
   uint16_t port() const { return ntohs(ip.v4.sin_port); }

@@ -80,8 +80,8 @@ void RdmaCm::EndProcess(const CmProcess& process, bool report_leaks) {
 
 int RdmaCm::Execute(const CmProcess& caller, CmOp op, CmMessage& message) {
   if (NamesChannel(op) && !ids_.channels().contains(message.channel)) {
-    return RefuseDestroyed(caller, NameOf(op), /*is_channel=*/true,
-                           message.channel);
+    return RefuseDestroyed(caller, NameOf(op),
+                           CmObject::Channel(message.channel));
   }
   int error = 0;
   if (op == CmOp::kCreateChannel) {
@@ -99,8 +99,7 @@ int RdmaCm::Execute(const CmProcess& caller, CmOp op, CmMessage& message) {
   } else if (CmId* id = ids_.Find(message.id)) {
     error = ExecuteOnId(*id, op, message);
   } else {
-    return RefuseDestroyed(caller, NameOf(op), /*is_channel=*/false,
-                           message.id);
+    return RefuseDestroyed(caller, NameOf(op), CmObject::Id(message.id));
   }
   if (const CmId* id = ids_.Find(message.id)) message.route = id->route;
   return error;
@@ -157,32 +156,29 @@ int RdmaCm::CheckUse(const CmProcess& caller, const CmMessage& message) {
   const CmId* id = ids_.Find(message.id);
   const char* call = message.call.data();
   if (message.id != 0 && id == nullptr) {
-    return RefuseDestroyed(caller, call, /*is_channel=*/false, message.id);
+    return RefuseDestroyed(caller, call, CmObject::Id(message.id));
   }
   const uint64_t channel = id == nullptr ? message.channel : id->channel;
   if (ids_.channels().contains(channel)) return 0;
   return RefuseDestroyed(
-      caller, call, /*is_channel=*/true, channel,
-      id == nullptr ? ""
-                    : ids_.IdName(caller.host, id->handle) + ", an id of ");
+      caller, call, CmObject::Channel(channel),
+      id == nullptr
+          ? ""
+          : ids_.Name(caller.host, CmObject::Id(id->handle)) + ", an id of ");
 }
 
 int RdmaCm::RefuseDestroyed(const CmProcess& caller, const char* call,
-                            bool is_channel, uint64_t handle,
-                            absl::string_view through) {
-  const Origin* ended = ids_.EndOf(handle);
+                            CmObject object, absl::string_view through) {
+  const Origin* ended = ids_.EndOf(object.handle);
   std::string details = ended == nullptr ? "" : core_.StackOf(core_.Here());
   if (!details.empty()) {
     details = absl::StrCat("  used at:\n", details, "  destroyed at:\n",
                            core_.StackOf(*ended));
   }
-  Report(caller,
+  Report(caller, object,
          {.kind = FindingKind::kUseAfterDestroy,
-          .object = is_channel ? ids_.ChannelName(caller.host, handle)
-                               : ids_.IdName(caller.host, handle),
           .details = std::move(details),
           .check = "destroyed",
-          .object_kind = is_channel ? "cm_channel" : "cm_id",
           .operation = call},
          absl::StrCat(call, " got ", through),
          absl::StrCat(", which was destroyed ",
@@ -193,23 +189,23 @@ int RdmaCm::RefuseDestroyed(const CmProcess& caller, const char* call,
 void RdmaCm::ReportAcknowledgement(const CmProcess& caller, CmOp op,
                                    const CmMessage& message) {
   const absl::string_view type = kCmEventNames.Find(message.event.type);
-  Finding finding = {.kind = FindingKind::kUnackedEvent,
-                     .object = ids_.IdName(caller.host, message.id),
-                     .check = "cm-events",
-                     .object_kind = "cm_id",
-                     .operation = message.call.data()};
+  const CmObject id = CmObject::Id(message.id);
   if (op == CmOp::kReportUnacked) {
-    Report(caller, std::move(finding),
+    Report(caller, id,
+           {.kind = FindingKind::kUnackedEvent,
+            .check = "cm-events",
+            .operation = message.call.data()},
            absl::StrCat(message.call.data(), " would block for ever on "),
            absl::StrCat(": events read ", message.number, ", acknowledged ",
                         message.value, "; the oldest left is ", type));
-    return;
+  } else {
+    Report(caller, id,
+           {.kind = FindingKind::kUseAfterDestroy,
+            .check = "cm-events",
+            .operation = NameOf(op)},
+           absl::StrCat(NameOf(op), " got the ", type, " event of "),
+           ", which had been acknowledged already");
   }
-  finding.kind = FindingKind::kUseAfterDestroy;
-  finding.operation = NameOf(op);
-  Report(caller, std::move(finding),
-         absl::StrCat(NameOf(op), " got the ", type, " event of "),
-         ", which had been acknowledged already");
 }
 
 int RdmaCm::CreateId(const CmProcess& owner, CmMessage& message) {
@@ -257,34 +253,32 @@ void RdmaCm::ReportLeaks() {
 
 void RdmaCm::ReportLeaks(const CmProcess& process) {
   if (process.crashed) return;
-  const auto report = [&](const char* kind, const std::string& name,
-                          const Origin& made) {
-    const std::string stack = core_.StackOf(made);
+  const auto report = [&](CmObject object, const Origin& made) {
+    std::string stack = core_.StackOf(made);
+    if (!stack.empty()) {
+      stack = absl::StrCat("  ", ids_.Name(process.host, object),
+                           " was made at:\n", stack);
+    }
     Report(
-        process,
-        {.kind = FindingKind::kLeak,
-         .object = name,
-         .details = stack.empty()
-                        ? ""
-                        : absl::StrCat("  ", name, " was made at:\n", stack),
-         .check = "leak",
-         .object_kind = kind},
-        "",
+        process, object,
+        {.kind = FindingKind::kLeak, .details = stack, .check = "leak"}, "",
         absl::StrCat(", made ", core_.Describe(made), ", was never destroyed"));
   };
   for (const auto& [handle, id] : ids_.all()) {
     if (id.owner != &process || id.listener != 0 || id.leak_suppressed)
       continue;
-    report("cm_id", ids_.IdName(process.host, handle), id.made);
+    report(CmObject::Id(handle), id.made);
   }
   for (const auto& [handle, channel] : ids_.channels()) {
     if (channel.owner != &process || channel.of_synchronous_id) continue;
-    report("cm_channel", ids_.ChannelName(process.host, handle), channel.made);
+    report(CmObject::Channel(handle), channel.made);
   }
 }
 
-void RdmaCm::Report(const CmProcess& process, Finding finding,
+void RdmaCm::Report(const CmProcess& process, CmObject object, Finding finding,
                     absl::string_view before, absl::string_view after) {
+  finding.object = ids_.Name(process.host, object);
+  finding.object_kind = object.kind;
   finding.location = process.program;
   finding.host = core_.HostName(process.host);
   finding.message =

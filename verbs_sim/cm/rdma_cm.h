@@ -65,14 +65,13 @@ class RdmaCm {
   int CheckUse(const CmProcess& caller, const CmMessage& message);
   // Reports a use-after-destroy, and returns EINVAL.
   int RefuseDestroyed(const CmProcess& caller, const char* call,
-                      bool is_channel, uint64_t handle,
-                      absl::string_view through = "");
+                      CmObject object, absl::string_view through = "");
   void ReportAcknowledgement(const CmProcess& caller, CmOp op,
                              const CmMessage& message);
   void ReportLeaks(const CmProcess& process);
   // Completes `finding`, whose message is to be "BEFORE OBJECT of PROCESS
   // AFTER".
-  void Report(const CmProcess& process, Finding finding,
+  void Report(const CmProcess& process, CmObject object, Finding finding,
               absl::string_view before, absl::string_view after);
 
   Core& core_;

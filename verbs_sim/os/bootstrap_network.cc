@@ -100,14 +100,9 @@ HostId BootstrapNetwork::HostAt(HostId from, uint32_t ip) const {
              : kNoHost;
 }
 
-BootstrapNetwork::HostState& BootstrapNetwork::StateOf(HostId host) {
-  hosts_.resize(core_.host_count());
-  return hosts_[host];
-}
-
 // 0 if there is none.
 uint16_t BootstrapNetwork::FreePort(HostId host) {
-  uint16_t& given = StateOf(host).ports_given;
+  uint16_t& given = hosts_[host].ports_given;
   for (int tries = 0; tries < kFreePorts; ++tries) {
     const uint16_t port = kFirstFreePort + given;
     given = (given + 1) % kFreePorts;
@@ -172,7 +167,7 @@ void BootstrapNetwork::Send(const EndPtr& to, Nanos delay, Arrival arrival) {
   to->last_arrival = std::max(to->last_arrival, core_.now() + kLatency + delay);
   core_.scheduler().At(to->last_arrival,
                        [this, to, arrival = std::move(arrival)] {
-                         if (StateOf(to->host).crashed) return;
+                         if (hosts_[to->host].crashed) return;
                          arrival(to);
                          Refresh(*to);
                        });
@@ -332,7 +327,7 @@ void BootstrapNetwork::Close(int fd) {
     end.closed = true;
     end.fd = -1;
     const EndPtr peer(stream->end, end.peer);
-    if (StateOf(end.host).crashed) {
+    if (hosts_[end.host].crashed) {
       // The peer hears nothing.
     } else if (end.received.empty()) {
       Send(peer, 0, [](const EndPtr& other) { other->ended = true; });

@@ -8,7 +8,6 @@
 #include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -28,7 +27,7 @@ class BootstrapNetwork {
 
   void SetFaults(BootstrapFaults* faults) { faults_ = faults; }
   // From now on the host answers nothing, not even with a reset.
-  void Crash(HostId host) { StateOf(host).crashed = true; }
+  void Crash(HostId host) { hosts_[host].crashed = true; }
 
   absl::StatusOr<std::string> Resolve(absl::string_view address);
   absl::StatusOr<int> Listen(HostId host, absl::string_view address);
@@ -59,7 +58,6 @@ class BootstrapNetwork {
   absl::StatusOr<Address> Parse(absl::string_view address, bool names) const;
   static std::string Format(Address address);
   HostId HostAt(HostId from, uint32_t ip) const;
-  HostState& StateOf(HostId host);
   uint16_t FreePort(HostId host);
 
   BootstrapFate Decide(BootstrapKind kind, const End& sender);
@@ -75,7 +73,7 @@ class BootstrapNetwork {
   Core& core_;
   Descriptors& descriptors_;
   BootstrapFaults* faults_ = nullptr;
-  std::vector<HostState> hosts_;
+  std::map<HostId, HostState> hosts_;
   std::map<std::pair<HostId, uint16_t>, Listener*> listeners_;
 };
 

@@ -36,6 +36,7 @@ cc_library(
     deps = [
         ":link",
         "//transport/verbs",
+        "//verbs_sim/abi:c_errors",
         "//verbs_sim/cm:protocol",
         "@com_google_absl//absl/functional:function_ref",
         "@com_google_absl//absl/strings",

@@ -67,8 +67,7 @@ int Connect(CmaId& id, const rdma_conn_param* given) {
   if (const int error = CheckDepths(id, given); error != 0) return error;
   id.responder_resources = RDMA_MAX_RESP_RES;
   id.initiator_depth = RDMA_MAX_INIT_DEPTH;
-  CmMessage message = MessageOf(id, given);
-  const int error = Ask(id, CmOp::kConnect, message);
+  const int error = Ask(id, CmOp::kConnect, MessageOf(id, given));
   return error != 0 ? error : Complete(id);
 }
 
@@ -152,8 +151,7 @@ int rdma_resolve_route(rdma_cm_id* id, int /*timeout_ms*/) {
 
 int rdma_listen(rdma_cm_id* id, int backlog) {
   return PublicCall(CmCall::kListen, id, [&](CmaId& own) {
-    CmMessage message = {.number = backlog};
-    return AskAndUpdate(own, CmOp::kListen, message);
+    return AskAndUpdate(own, CmOp::kListen, {.number = backlog});
   });
 }
 
@@ -185,8 +183,7 @@ int rdma_establish(rdma_cm_id* id) {
 
 int rdma_notify(rdma_cm_id* id, ibv_event_type event) {
   return PublicCall(CmCall::kNotify, id, [&](CmaId& own) {
-    CmMessage message = {.number = event};
-    return Ask(own, CmOp::kNotify, message);
+    return Ask(own, CmOp::kNotify, {.number = event});
   });
 }
 

@@ -165,10 +165,9 @@ int LeaveGroup(CmaId& id, const sockaddr* given) {
   CmAddress address;
   if (!address.Assign(given)) return EINVAL;
   const std::lock_guard lock(id.mutex);
-  const auto group = std::find_if(id.groups.begin(), id.groups.end(),
-                                  [&](const CmaMulticast& joined) {
-                                    return joined.address.SameIp(address);
-                                  });
+  const auto group = std::ranges::find_if(id.groups, [&](const auto& joined) {
+    return joined.address.SameIp(address);
+  });
   if (group == id.groups.end()) return EADDRNOTAVAIL;
   if (id.qp != nullptr && group->attached) {
     ibv_detach_mcast(id.qp, &group->attached->grh.dgid, group->attached->dlid);

@@ -17,11 +17,6 @@ bool IsLive(Librdmacm& library, const void* object) {
   return library.live.contains(object);
 }
 
-int ReportUse(absl::string_view call, const CmaId& id) {
-  CmMessage message = MessageFrom(call);
-  return Ask(id, CmOp::kCheckUse, message);
-}
-
 }  // namespace
 
 CmMessage MessageFrom(absl::string_view call) {
@@ -32,14 +27,14 @@ CmMessage MessageFrom(absl::string_view call) {
 
 int CheckId(absl::string_view call, rdma_cm_id* id) {
   const CmaId& own = CmaId::Of(id);
-  return IsLive(own.library, &own) ? 0 : ReportUse(call, own);
+  if (IsLive(own.library, &own)) return 0;
+  return Ask(own, CmOp::kCheckUse, MessageFrom(call));
 }
 
 int CheckIdAndChannel(absl::string_view call, rdma_cm_id* id) {
   const CmaId& own = CmaId::Of(id);
-  return IsLive(own.library, &own) && IsLive(own.library, id->channel)
-             ? 0
-             : ReportUse(call, own);
+  if (IsLive(own.library, &own) && IsLive(own.library, id->channel)) return 0;
+  return Ask(own, CmOp::kCheckUse, MessageFrom(call));
 }
 
 int CheckChannel(absl::string_view call, rdma_event_channel* channel) {
@@ -48,12 +43,6 @@ int CheckChannel(absl::string_view call, rdma_event_channel* channel) {
   CmMessage message = MessageFrom(call);
   message.channel = own.handle;
   return own.library.link.Execute(CmOp::kCheckUse, message);
-}
-
-int MinusOneIf(int error) {
-  if (error == 0) return 0;
-  errno = error;
-  return -1;
 }
 
 int VerbError(int result) { return result == -1 ? errno : std::abs(result); }
@@ -86,12 +75,11 @@ int Ask(const CmaId& id, CmOp op, CmMessage& message) {
   return id.library.link.Execute(op, message);
 }
 
-int Ask(const CmaId& id, CmOp op) {
-  CmMessage message;
+int Ask(const CmaId& id, CmOp op, CmMessage&& message) {
   return Ask(id, op, message);
 }
 
-int AskAndUpdate(CmaId& id, CmOp op, CmMessage& message) {
+int AskAndUpdate(CmaId& id, CmOp op, CmMessage message) {
   const int error = Ask(id, op, message);
   return error != 0 ? error : Update(id, message.route);
 }

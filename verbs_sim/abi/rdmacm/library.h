@@ -27,6 +27,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/string_view.h"
 #include "transport/verbs/cm_names.h"
+#include "verbs_sim/abi/c_errors.h"
 #include "verbs_sim/abi/rdmacm/devices.h"
 #include "verbs_sim/abi/rdmacm/link.h"
 #include "verbs_sim/cm/protocol.h"
@@ -128,14 +129,13 @@ int CheckChannel(absl::string_view call, rdma_event_channel* channel);
 // The same for the id and then its channel, which the real library writes to.
 int CheckIdAndChannel(absl::string_view call, rdma_cm_id* id);
 CmMessage MessageFrom(absl::string_view call);
-int MinusOneIf(int error);
 // The errno of a verb that should return one, however its provider reports it.
 int VerbError(int result);
 
 int Ask(const CmaId& id, CmOp op, CmMessage& message);
-int Ask(const CmaId& id, CmOp op);
+int Ask(const CmaId& id, CmOp op, CmMessage&& message = {});
 // As Ask, and then brings the id's addresses and device up to date.
-int AskAndUpdate(CmaId& id, CmOp op, CmMessage& message);
+int AskAndUpdate(CmaId& id, CmOp op, CmMessage message);
 int Update(CmaId& id, const sim::CmRoute& route);
 
 // ---- ids.cc

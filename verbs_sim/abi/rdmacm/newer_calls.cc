@@ -2,14 +2,13 @@
 // Our headers may or may not declare them, so they are named by label.
 #include <cerrno>
 
+#include "verbs_sim/abi/c_errors.h"
+
 namespace faultline::abi::rdmacm {
 
 #define FAULTLINE_UNSUPPORTED_CALL(name) \
   int newer_##name() __asm__(#name);     \
-  int newer_##name() {                   \
-    errno = EOPNOTSUPP;                  \
-    return -1;                           \
-  }
+  int newer_##name() { return MinusOneIf(EOPNOTSUPP); }
 FAULTLINE_UNSUPPORTED_CALL(rdma_query_addrinfo)
 FAULTLINE_UNSUPPORTED_CALL(rdma_resolve_addrinfo)
 FAULTLINE_UNSUPPORTED_CALL(rdma_write_cm_event)

@@ -6,12 +6,11 @@
 
 #include <cerrno>
 
+#include "verbs_sim/abi/c_errors.h"
+
 extern "C" {
 
-int rsocket() {
-  errno = EOPNOTSUPP;
-  return -1;
-}
+int rsocket() { return faultline::abi::MinusOneIf(EOPNOTSUPP); }
 
 int rpoll(pollfd* fds, nfds_t count, int timeout) {
   return poll(fds, count, timeout);
@@ -23,10 +22,7 @@ int rselect(int count, fd_set* readable, fd_set* writable, fd_set* exceptional,
 }
 
 #define FAULTLINE_NOT_AN_RSOCKET(name) \
-  ssize_t name() {                     \
-    errno = EBADF;                     \
-    return -1;                         \
-  }
+  ssize_t name() { return faultline::abi::MinusOneIf(EBADF); }
 FAULTLINE_NOT_AN_RSOCKET(raccept)
 FAULTLINE_NOT_AN_RSOCKET(rbind)
 FAULTLINE_NOT_AN_RSOCKET(rclose)
