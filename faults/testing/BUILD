@@ -4,6 +4,11 @@ load("//tools/build:cc.bzl", "cc_library")
 
 package(default_visibility = ["//:faults_and_above"])
 
+exports_files(
+    ["binary_steps.sh"],
+    visibility = ["//:tools_and_tests"],
+)
+
 cc_library(
     name = "matrix",
     srcs = [
@@ -93,5 +98,8 @@ sh_test(
     size = "small",
     srcs = ["binary_test.sh"],
     args = ["$(rootpath :matrix_test)"],
-    data = [":matrix_test"],
+    data = [
+        "binary_steps.sh",
+        ":matrix_test",
+    ],
 )

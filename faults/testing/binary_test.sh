@@ -2,21 +2,8 @@
 # Uses a test binary that holds matrices as Bazel and a person would.
 set -euo pipefail
 
-binary=$PWD/$1
-cd "$TEST_TMPDIR"
-unset TEST_TARGET XML_OUTPUT_FILE TESTBRIDGE_TEST_ONLY TEST_PREMATURE_EXIT_FILE
-export TEST_UNDECLARED_OUTPUTS_DIR=$PWD/outputs
-
-# expect STATUS PATTERN COMMAND...: leaves the output in the file `log`.
-expect() {
-  local status=0
-  "${@:3}" >log 2>&1 || status=$?
-  if [[ $status != "$1" ]] || ! grep -q -- "$2" log; then
-    echo "FAILED: wanted status $1 and '$2', got $status, from: ${*:3}"
-    cat log
-    exit 1
-  fi
-}
+# shellcheck source=faults/testing/binary_steps.sh
+source faults/testing/binary_steps.sh
 
 cells_in() { sed -n 's/.*name="cells" value="\([0-9]*\)".*/\1/p' "$1"; }
 

@@ -4,7 +4,11 @@ load("//tools/build:cc.bzl", "cc_test")
 cc_test(
     name = "linked_test",
     size = "small",
-    srcs = ["linked_test.cc"],
+    srcs = [
+        "connecting_test.cc",
+        "findings_test.cc",
+        "rig.h",
+    ],
     linkstatic = True,
     deps = [
         "//faults/apply",
@@ -24,5 +28,8 @@ sh_test(
     size = "small",
     srcs = ["planted_bug_test.sh"],
     args = ["$(rootpath //examples/rdma_cm:leaky_greeter_faults)"],
-    data = ["//examples/rdma_cm:leaky_greeter_faults"],
+    data = [
+        "//examples/rdma_cm:leaky_greeter_faults",
+        "//faults/testing:binary_steps.sh",
+    ],
 )
