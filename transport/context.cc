@@ -197,7 +197,7 @@ absl::Status Context::ReceiveClaimed(MessageId id, const Buffer& buffer,
 }
 
 void Context::SetActiveHandler(uint8_t number, ActiveHandler handler) {
-  engine_->mailbox().SetHandler(number, std::move(handler));
+  engine_->mailbox().active().SetHandler(number, std::move(handler));
 }
 
 absl::Status Context::Flush(Callback&& done, const OperationOptions& options) {

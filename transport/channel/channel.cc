@@ -190,8 +190,7 @@ void Channel::Service() {
       sender_.SendControls(/*may_send_credits=*/false);
       sender_.PostQueued();
       if (shared_.activity == 0) break;
-      core().manager_has_news = true;
-      shared_.link.PathProven();
+      core().Notify(shared_.link).PathProven();
       break;
     case State::kRunning:
       ServiceRunning();
@@ -202,8 +201,7 @@ void Channel::Service() {
     case State::kConcluded:
       if (collects()) FinishCollecting();
       if (!std::ranges::all_of(lanes(), &Lane::drained)) break;
-      core().manager_has_news = true;
-      shared_.link.Drained();
+      core().Notify(shared_.link).Drained();
       break;
   }
   awake_ = false;
@@ -283,8 +281,7 @@ void Channel::AdvanceClose() {
         TakeNoMoreWork();
         rendezvous_.AbandonSends(absl::CancelledError(
             "the peer closed before a receive matched the message"));
-        core().manager_has_news = true;
-        shared_.link.PeerClosing();
+        core().Notify(shared_.link).PeerClosing();
         break;
       case Step::kConfirmWork:
         for (const std::unique_ptr<Lane>& lane : lanes()) {
@@ -309,16 +306,14 @@ void Channel::FinishClose() {
     lane->closed_gracefully = true;
   }
   shared_.state = State::kFailed;
-  core().manager_has_news = true;
-  shared_.link.CloseFinished();
+  core().Notify(shared_.link).CloseFinished();
 }
 
 void Channel::Fail(absl::Status cause, FaultSide side, Evidence evidence) {
   if (!shared_.may_post()) return;
   shared_.state = State::kFailed;
   TakeNoMoreWork();
-  core().manager_has_news = true;
-  shared_.link.Fail(std::move(cause), side, evidence);
+  core().Notify(shared_.link).Fail(std::move(cause), side, evidence);
 }
 
 void Channel::Reject(absl::string_view what) {
@@ -414,8 +409,7 @@ void Channel::FinishCollecting() {
     if (--peer_->unfenced == 0) peer_->unfenced_cause = absl::OkStatus();
     core().AnswerClosers(*peer_);
   }
-  core().manager_has_news = true;
-  shared_.link.Collected();
+  core().Notify(shared_.link).Collected();
 }
 
 void Channel::Conclude(const absl::Status& given) {

@@ -78,6 +78,13 @@ struct ContextCore {
   // Why `peer.sending` is null.
   absl::Status NotReady(Peer& peer) const;
 
+  // Returns the connection manager, or a Link to it, for a call that gives it
+  // work. The next progress then does that.
+  template <typename Manager>
+  Manager& Notify(Manager& manager) {
+    manager_has_news = true;
+    return manager;
+  }
   // Answers the peer's closers, if there is something to say.
   void AnswerClosers(Peer& peer) const;
   static absl::Status ClosedError();

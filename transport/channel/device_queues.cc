@@ -6,35 +6,32 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "transport/channel/core.h"
 #include "transport/verbs/verb.h"
 #include "transport/verbs/verb_status.h"
 
 namespace faultline::internal {
 
-DeviceQueues::DeviceQueues(const Backend& backend, MemoryRegistry& registry,
-                           Device& device, const DataPathOptions& options,
-                           const Layout& layout)
-    : verbs_(*backend.verbs),
-      registry_(registry),
+DeviceQueues::DeviceQueues(ContextCore& core, Device& device)
+    : core_(core),
       device_(device),
-      options_(options),
-      layout_(layout),
       send_buffers_{
-          .blocks = {registry, device, layout.message_buffer_bytes(),
-                     static_cast<size_t>(options.max_send_buffers)},
-          .spare = static_cast<size_t>(options.max_send_buffers),
-          .spare_to_park = static_cast<size_t>(options.max_send_buffers) / 2} {}
+          .blocks = {core.memory, device, core.layout.message_buffer_bytes(),
+                     static_cast<size_t>(core.options.max_send_buffers)},
+          .spare = static_cast<size_t>(core.options.max_send_buffers),
+          .spare_to_park =
+              static_cast<size_t>(core.options.max_send_buffers) / 2} {}
 
 absl::StatusOr<std::shared_ptr<DeviceQueues>> DeviceQueues::Create(
-    const Backend& backend, MemoryRegistry& registry, Device& device,
-    const DataPathOptions& options, const Layout& layout) {
+    ContextCore& core, Device& device) {
   const ibv_device_attr& limits = device.attr();
-  if (options.srq_depth > (limits.max_srq > 0 ? limits.max_srq_wr : 0)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "srq_depth is ", options.srq_depth, "; the limit of ", device.name(),
-        " is ", limits.max_srq > 0 ? limits.max_srq_wr : 0));
+  const int srq_limit = limits.max_srq > 0 ? limits.max_srq_wr : 0;
+  if (core.options.srq_depth > srq_limit) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("srq_depth is ", core.options.srq_depth, "; the limit of ",
+                     device.name(), " is ", srq_limit));
   }
-  for (const LaneShape& shape : layout.table()) {
+  for (const LaneShape& shape : core.layout.table()) {
     const int depth =
         std::max(shape.send_depth, shape.uses_srq ? 0 : shape.receive_slots);
     if (depth <= limits.max_qp_wr) continue;
@@ -44,17 +41,16 @@ absl::StatusOr<std::shared_ptr<DeviceQueues>> DeviceQueues::Create(
                      " is ", limits.max_qp_wr));
   }
 
-  std::shared_ptr<DeviceQueues> queues(
-      new DeviceQueues(backend, registry, device, options, layout));
+  std::shared_ptr<DeviceQueues> queues(new DeviceQueues(core, device));
   ibv_comp_channel* channel =
-      backend.verbs->CreateCompChannel(device.context());
+      core.backend.verbs->CreateCompChannel(device.context());
   if (channel == nullptr) {
     return VerbStatus(Verb::kCreateCompChannel,
                       ErrnoOf(Verb::kCreateCompChannel, channel),
                       device.name());
   }
   queues->channel_ = device.Adopt(channel);
-  absl::Status status = backend.platform->SetNonBlocking(channel->fd);
+  absl::Status status = core.backend.platform->SetNonBlocking(channel->fd);
   if (!status.ok()) return status;
   return queues;
 }
@@ -62,10 +58,10 @@ absl::StatusOr<std::shared_ptr<DeviceQueues>> DeviceQueues::Create(
 DeviceQueues::~DeviceQueues() {
   // Every connection has gone, and has given back what it reserved.
   assert(send_buffers_.blocks.all_free());
-  assert(std::all_of(receive_buffers_.begin(), receive_buffers_.end(),
-                     [](auto& pool) { return !pool || pool->all_free(); }));
-  assert(std::none_of(cqs_.begin(), cqs_.end(),
-                      [](auto& queue) { return queue->room.has_lanes(); }));
+  assert(std::ranges::all_of(
+      receive_buffers_, [](auto& pool) { return !pool || pool->all_free(); }));
+  assert(std::ranges::none_of(
+      cqs_, [](auto& queue) { return queue->room.has_lanes(); }));
 }
 
 void DeviceQueues::Close() {
@@ -87,8 +83,8 @@ void DeviceQueues::DropUnused() {
 BlockPool& DeviceQueues::ReceiveBuffers(const LaneShape& shape) {
   std::unique_ptr<BlockPool>& pool = receive_buffers_[shape.index];
   if (!pool) {
-    pool = std::make_unique<BlockPool>(registry_, device_, shape.BlockBytes(),
-                                       SIZE_MAX);
+    pool = std::make_unique<BlockPool>(core_.memory, device_,
+                                       shape.BlockBytes(), SIZE_MAX);
   }
   return *pool;
 }
@@ -113,20 +109,20 @@ absl::StatusOr<CompletionQueue*> DeviceQueues::AddCq(const LaneShape& shape,
   const int64_t limit = device_.attr().max_cqe;
   // A peer that ignores its credits can fill a whole SRQ.
   const int64_t for_srqs =
-      int64_t{options_.srq_depth} * layout_.SrqsOn(shape.cq);
+      int64_t{core_.options.srq_depth} * core_.layout.SrqsOn(shape.cq);
   if (for_srqs + room > limit) {
     return absl::InvalidArgumentError(absl::StrCat(
         "the lane ", shape.Name(), " needs a CQ of ", for_srqs + room,
         " entries; the limit of ", device_.name(), " is ", limit));
   }
-  int64_t wanted = std::max(options_.cq_entries, room);
+  int64_t wanted = std::max(core_.options.cq_entries, room);
   for (const auto& queue : cqs_) {
     if (queue->number == shape.cq) wanted = std::min(wanted * 4, limit);
   }
   const int entries = static_cast<int>(std::min(wanted + for_srqs, limit));
 
-  ibv_cq* cq =
-      verbs_.CreateCq(device_.context(), entries, nullptr, channel_.get(), 0);
+  ibv_cq* cq = core_.backend.verbs->CreateCq(device_.context(), entries,
+                                             nullptr, channel_.get(), 0);
   if (cq == nullptr) {
     const int error = ErrnoOf(Verb::kCreateCq, cq);
     return VerbStatus(Verb::kCreateCq, error,
@@ -144,10 +140,11 @@ absl::StatusOr<CompletionQueue*> DeviceQueues::AddCq(const LaneShape& shape,
 absl::StatusOr<SharedReceives*> DeviceQueues::JoinSrq(const LaneShape& shape) {
   std::unique_ptr<SharedReceives>& srq = srqs_[shape.index];
   if (!srq) {
-    auto made = SharedReceives::Create(verbs_, registry_, device_, shape,
-                                       options_.srq_depth, srq_postings_);
-    if (!made.ok()) return made.status();
-    srq = *std::move(made);
+    auto made = std::make_unique<SharedReceives>(
+        *core_.backend.verbs, core_.memory, device_, shape,
+        core_.options.srq_depth, srq_postings_);
+    if (absl::Status status = made->Open(device_); !status.ok()) return status;
+    srq = std::move(made);
   }
   ++srq->users;
   return srq.get();
@@ -162,13 +159,14 @@ void DeviceQueues::LeaveSrq(const LaneShape& shape, bool failed) {
 }
 
 absl::Status DeviceQueues::Arm() {
+  Verbs& verbs = *core_.backend.verbs;
   ibv_cq* cq = nullptr;
   void* unused = nullptr;
   int error = 0;
   while ((error = ErrnoOf(Verb::kGetCqEvent,
-                          verbs_.GetCqEvent(channel_.get(), &cq, &unused))) ==
+                          verbs.GetCqEvent(channel_.get(), &cq, &unused))) ==
          0) {
-    verbs_.AckCqEvents(cq, 1);
+    verbs.AckCqEvents(cq, 1);
     for (const auto& queue : cqs_) {
       if (queue->cq == cq) queue->armed = false;
     }
@@ -176,7 +174,7 @@ absl::Status DeviceQueues::Arm() {
   if (error != EAGAIN) return VerbStatus(Verb::kGetCqEvent, error);
   for (const auto& queue : cqs_) {
     if (queue->armed) continue;
-    error = ErrnoOf(Verb::kReqNotifyCq, verbs_.ReqNotifyCq(queue->cq, 0));
+    error = ErrnoOf(Verb::kReqNotifyCq, verbs.ReqNotifyCq(queue->cq, 0));
     if (error != 0) return VerbStatus(Verb::kReqNotifyCq, error);
     queue->armed = true;
   }

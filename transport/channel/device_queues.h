@@ -7,7 +7,6 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -17,21 +16,19 @@
 #include "transport/channel/send_buffers.h"
 #include "transport/channel/shared_receives.h"
 #include "transport/device/device.h"
-#include "transport/lanes.h"
 #include "transport/memory/block_pool.h"
-#include "transport/memory/registry.h"
-#include "transport/platform/backend.h"
 
 namespace faultline::internal {
+
+struct ContextCore;
 
 // Shared by the context and the device's connections, so that the pools' memory
 // outlasts every QP. For the context's owner only.
 class DeviceQueues {
  public:
   // The references must outlive the result.
-  static absl::StatusOr<std::shared_ptr<DeviceQueues>> Create(
-      const Backend& backend, MemoryRegistry& registry, Device& device,
-      const DataPathOptions& options, const Layout& layout);
+  static absl::StatusOr<std::shared_ptr<DeviceQueues>> Create(ContextCore& core,
+                                                              Device& device);
   ~DeviceQueues();
 
   // The device is going down. From here on each queue and pool of receives
@@ -66,17 +63,13 @@ class DeviceQueues {
   absl::Status Arm();
 
  private:
-  DeviceQueues(const Backend& backend, MemoryRegistry& registry, Device& device,
-               const DataPathOptions& options, const Layout& layout);
+  DeviceQueues(ContextCore& core, Device& device);
 
   absl::StatusOr<CompletionQueue*> AddCq(const LaneShape& shape, int room);
   void DropUnused();
 
-  Verbs& verbs_;
-  MemoryRegistry& registry_;
+  ContextCore& core_;
   Device& device_;
-  const DataPathOptions& options_;
-  const Layout& layout_;
   SharedHandle<ibv_comp_channel> channel_;
   std::vector<std::unique_ptr<CompletionQueue>> cqs_;
   SendBufferPool send_buffers_;

@@ -20,7 +20,6 @@
 namespace faultline::internal {
 
 class Channel;
-struct ContextCore;
 
 // How many times CheckForStall is called in one stall_timeout.
 inline constexpr int kStallChecks = 4;

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
 #include "transport/verbs/verb_status.h"
 
@@ -100,8 +101,8 @@ absl::Status CheckDataPathOptions(const DataPathOptions& options) {
         Annotate(CheckLane(options.lanes[i]), absl::StrCat("lanes[", i, "]")));
   }
   for (int flow = 0; flow < kFlows; ++flow) {
-    const auto carriers = std::count_if(
-        options.lanes.begin(), options.lanes.end(),
+    const auto carriers = std::ranges::count_if(
+        options.lanes,
         [flow](const LaneOptions& lane) { return lane.purposes >> flow & 1; });
     if (carriers == 1) continue;
     status.Update(absl::InvalidArgumentError(
@@ -175,8 +176,8 @@ const std::vector<LaneShape>& Layout::With(const PeerIntroduction& peer) const {
 
 int Layout::SrqsOn(int cq) const {
   const std::vector<LaneShape>& lanes = cq == kFlows ? single_ : table_;
-  return static_cast<int>(std::count_if(
-      lanes.begin(), lanes.end(),
+  return static_cast<int>(std::ranges::count_if(
+      lanes,
       [cq](const LaneShape& lane) { return lane.uses_srq && lane.cq == cq; }));
 }
 

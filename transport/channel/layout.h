@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/strings/string_view.h"
 #include "transport/channel/wire.h"
 #include "transport/connection/data_plane.h"
 #include "transport/lanes.h"

@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
-#include <cassert>
 #include <map>
 #include <utility>
 
@@ -78,8 +77,7 @@ constexpr uint64_t FirstWord(uint32_t epoch, uint16_t sequence, WireKind kind) {
 // may never come. A connection that has failed starts only for the user's sake.
 bool Receiver::StartLate(Flow flow) {
   if (flow == kControl && !shared_.may_post()) return true;
-  shared_.core.manager_has_news = true;
-  shared_.link.Established();
+  shared_.core.Notify(shared_.link).Established();
   if (state_ == State::kOpen) return true;
   shared_.channel.Reject("a message before the handshake");
   return false;

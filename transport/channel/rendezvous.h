@@ -7,7 +7,6 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "transport/channel/channel_state.h"
 #include "transport/channel/operations.h"
 #include "transport/channel/sender.h"

@@ -32,7 +32,7 @@ inline void SendQueue::NotePosted(Operation* operation) {
 }
 
 int SendQueue::Post() {
-  uint32_t room = depth_ - (posted() - completed_);
+  uint32_t room = depth_ - outstanding();
   if (queue_ == nullptr || room == 0) return 0;
 
   // Only a completion frees slots, so one is asked for in each half of the
@@ -75,7 +75,7 @@ int SendQueue::Post() {
 
 // Nothing is queued.
 void SendQueue::AllowInjections() {
-  const uint32_t room = depth_ - (posted() - completed_);
+  const uint32_t room = depth_ - outstanding();
   const uint32_t most_unsignalled = (depth_ - 1) / 2;
   const uint32_t unsignalled =
       std::min(posted() - signalled_, most_unsignalled);

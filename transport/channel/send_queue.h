@@ -76,8 +76,7 @@ class SendQueue {
 
   // Whether `id` is of a request that is posted and not known to be complete.
   bool IsOutstanding(WorkId id) const {
-    return static_cast<uint16_t>(id.sequence() - completed_) <
-           posted() - completed_;
+    return static_cast<uint16_t>(id.sequence() - completed_) < outstanding();
   }
   // The request that the next successful completion must be for, if any.
   Operation* NextSignalled() const {

@@ -26,29 +26,22 @@ SharedReceives::SharedReceives(Verbs& verbs, MemoryRegistry& registry,
   landed_.reserve(depth);
 }
 
-absl::StatusOr<std::unique_ptr<SharedReceives>> SharedReceives::Create(
-    Verbs& verbs, MemoryRegistry& registry, Device& device,
-    const LaneShape& shape, int depth, uint64_t& postings) {
-  std::unique_ptr<SharedReceives> receives(
-      new SharedReceives(verbs, registry, device, shape, depth, postings));
-  if (absl::Status status = receives->pool_.Refill(); !status.ok()) {
-    return status;
-  }
-  receives->block_ =
-      receives->pool_.TakeCleared(shape.buffer_bytes, sizeof(Header));
+absl::Status SharedReceives::Open(Device& device) {
+  if (absl::Status status = pool_.Refill(); !status.ok()) return status;
+  block_ = pool_.TakeCleared(buffer_bytes_, sizeof(Header));
 
   ibv_srq_init_attr attributes = {};
-  attributes.attr.max_wr = depth;
+  attributes.attr.max_wr = slots_.size();
   attributes.attr.max_sge = 1;
-  ibv_srq* srq = verbs.CreateSrq(device.pd(), &attributes);
+  ibv_srq* srq = verbs_.CreateSrq(device.pd(), &attributes);
   if (srq == nullptr) {
     const int error = ErrnoOf(Verb::kCreateSrq, srq);
-    return VerbStatus(Verb::kCreateSrq, error,
-                      absl::StrCat("srq_depth ", depth, " on ", device.name()));
+    return VerbStatus(
+        Verb::kCreateSrq, error,
+        absl::StrCat("srq_depth ", slots_.size(), " on ", device.name()));
   }
-  receives->srq_ = device.Adopt(srq);
-  if (absl::Status status = receives->Replenish(); !status.ok()) return status;
-  return receives;
+  srq_ = device.Adopt(srq);
+  return Replenish();
 }
 
 const char* SharedReceives::Take(WorkId id) {
@@ -106,8 +99,7 @@ void SharedReceives::NoteLanded() {
 }
 
 bool SharedReceives::HasLanded(uint32_t epoch, uint16_t sequence) const {
-  return std::binary_search(landed_.begin(), landed_.end(),
-                            std::pair(epoch, sequence));
+  return std::ranges::binary_search(landed_, std::pair(epoch, sequence));
 }
 
 std::vector<const char*> SharedReceives::LandedFor(uint32_t epoch) const {

@@ -5,13 +5,11 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
-#include <memory>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "transport/channel/layout.h"
 #include "transport/channel/wire.h"
 #include "transport/channel/work_id.h"
@@ -47,10 +45,11 @@ class Lane;
 class SharedReceives {
  public:
   // `postings` counts every post to the device's SRQs, so that no two have one
-  // wr_id. It must outlive the result.
-  static absl::StatusOr<std::unique_ptr<SharedReceives>> Create(
-      Verbs& verbs, MemoryRegistry& registry, Device& device,
-      const LaneShape& shape, int depth, uint64_t& postings);
+  // wr_id. It must outlive this.
+  SharedReceives(Verbs& verbs, MemoryRegistry& registry, Device& device,
+                 const LaneShape& shape, int depth, uint64_t& postings);
+  // Makes the SRQ on that device, and fills it. Call it first.
+  absl::Status Open(Device& device);
 
   // Which lane's SRQ a completion claims to be from.
   static int LaneOf(WorkId id) { return id.sequence() % kLaneModulus; }
@@ -89,9 +88,6 @@ class SharedReceives {
     uint64_t id = 0;  // 0 while it is not posted.
     uint64_t posting = 0;
   };
-
-  SharedReceives(Verbs& verbs, MemoryRegistry& registry, Device& device,
-                 const LaneShape& shape, int depth, uint64_t& postings);
 
   char* BufferOf(uint32_t slot) const {
     return block_.data + size_t{slot} * buffer_bytes_;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "absl/utility/utility.h"
 
 namespace faultline::internal {
 

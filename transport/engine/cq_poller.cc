@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cassert>
 #include <cerrno>
-#include <optional>
 #include <utility>
 
 #include "transport/verbs/verb.h"
@@ -12,15 +11,13 @@
 namespace faultline::internal {
 namespace {
 
-constexpr int kPollBatch = 32;
 // Failed polls in a row after which the device is opened again.
 constexpr int kMaxFailedPolls = 3;
 
 }  // namespace
 
 absl::Status CqPoller::DeviceUp(Device& device) {
-  auto queues = DeviceQueues::Create(core_.backend, core_.memory, device,
-                                     core_.options, core_.layout);
+  auto queues = DeviceQueues::Create(core_, device);
   if (!queues.ok()) return queues.status();
   absl::Status status = waiter_.Watch((*queues)->channel_fd());
   if (!status.ok()) return status;
@@ -105,36 +102,12 @@ void CqPoller::DispatchShared(DeviceQueues& device, const ibv_wc& completion) {
   lane->channel.receiver().OnSharedCompletion(*lane, completion, buffer);
 }
 
-inline int CqPoller::Take(const Polled& polled, ibv_wc* completions, int most) {
-  CompletionQueue& queue = *polled.queue;
-  const int count = core_.backend.verbs->PollCq(queue.cq, most, completions);
-  if (count < 0 || count > most) [[unlikely]] {
-    PollFailed(polled, count);
-    return -1;
-  }
-  queue.failed_polls = 0;
-  return count;
-}
-
 void CqPoller::PollFailed(const Polled& polled, int result) {
   const int error = result < 0 ? ErrnoOf(Verb::kPollCq, result) : EOVERFLOW;
   if (++polled.queue->failed_polls < kMaxFailedPolls) return;
   Device& device = polled.device->device();
-  FailDevice(device, VerbStatus(Verb::kPollCq, error, device.name()));
-}
-
-int CqPoller::Poll(const Polled& polled) {
-  CompletionQueue& queue = *polled.queue;
-  ibv_wc completions[kPollBatch];
-  int count = 1;
-  if (queue.early.has_value()) [[unlikely]] {
-    completions[0] = *std::exchange(queue.early, std::nullopt);
-  } else {
-    count = Take(polled, completions, kPollBatch);
-  }
-  if (count <= 0) return 0;
-  Dispatch(*polled.device, {completions, static_cast<size_t>(count)});
-  return count;
+  core_.Notify(*manager_).FailDevice(
+      device, VerbStatus(Verb::kPollCq, error, device.name()));
 }
 
 void CqPoller::Drain(const Polled& polled) {
@@ -168,7 +141,7 @@ void CqPoller::ReplenishSrqs() {
     if (IsBackPressure(VerbErrno(status))) {
       core_.blocked = true;
     } else if (!status.ok()) {
-      FailDevice(device, std::move(status));
+      core_.Notify(*manager_).FailDevice(device, std::move(status));
     }
   });
 }
@@ -182,11 +155,6 @@ void CqPoller::ForEachSrq(
       if (srq != nullptr) visit(open.queues->device(), *srq);
     }
   }
-}
-
-void CqPoller::FailDevice(Device& device, absl::Status cause) {
-  core_.manager_has_news = true;
-  manager_->FailDevice(device, std::move(cause));
 }
 
 bool CqPoller::Arm() {

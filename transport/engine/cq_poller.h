@@ -7,6 +7,8 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -52,6 +54,8 @@ class CqPoller {
   bool AreCqsEmpty();
 
  private:
+  static constexpr int kPollBatch = 32;
+
   struct OpenDevice {
     std::shared_ptr<DeviceQueues> queues;  // Null while it is down.
     // Whether its channel is in the waiter.
@@ -62,10 +66,31 @@ class CqPoller {
     DeviceQueues* device;
   };
 
-  int Poll(const Polled& polled);
+  [[gnu::always_inline]] int Poll(const Polled& polled) {
+    CompletionQueue& queue = *polled.queue;
+    ibv_wc completions[kPollBatch];
+    int count = 1;
+    if (queue.early.has_value()) [[unlikely]] {
+      completions[0] = *std::exchange(queue.early, std::nullopt);
+    } else {
+      count = Take(polled, completions, kPollBatch);
+    }
+    if (count <= 0) return 0;
+    Dispatch(*polled.device, {completions, static_cast<size_t>(count)});
+    return count;
+  }
   void Drain(const Polled& polled);
   // How many completions came, up to `most`; -1 if the poll failed.
-  int Take(const Polled& polled, ibv_wc* completions, int most);
+  int Take(const Polled& polled, ibv_wc* completions, int most) {
+    CompletionQueue& queue = *polled.queue;
+    const int count = core_.backend.verbs->PollCq(queue.cq, most, completions);
+    if (count < 0 || count > most) [[unlikely]] {
+      PollFailed(polled, count);
+      return -1;
+    }
+    queue.failed_polls = 0;
+    return count;
+  }
   [[gnu::cold]] void PollFailed(const Polled& polled, int result);
   [[gnu::noinline]] void Dispatch(DeviceQueues& device,
                                   absl::Span<const ibv_wc> completions);
@@ -76,7 +101,6 @@ class CqPoller {
                                         const ibv_wc& completion);
   void ForEachSrq(absl::FunctionRef<void(Device&, SharedReceives&)> visit);
   void CountStray() { manager_->counters()->stray_completions.Add(); }
-  void FailDevice(Device& device, absl::Status cause);
 
   ContextCore& core_;
   Waiter& waiter_;

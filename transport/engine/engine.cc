@@ -34,8 +34,8 @@ Engine::Engine(const Backend& backend, const DataPathOptions& data)
                  [this](absl::string_view message) {
                    manager_->WarnSparingly(message);
                  }}),
-      anyone_(NewPeer(EndpointId{}, std::make_shared<EndpointCounters>())),
-      self_(NewPeer(kSelfId, std::make_shared<EndpointCounters>())),
+      anyone_(NewPeer(EndpointId{}, nullptr)),
+      self_(NewPeer(kSelfId, nullptr)),
       mailbox_(core_, *anyone_,
                [this] {
                  RunDeferred();
@@ -111,7 +111,7 @@ void Engine::GiveLastResults() {
                               [this](Operation& late) { TimeOut(late); });
       Progress();
     } while (core_.operations.has_ready() || !deferred_.empty() ||
-             !core_.awake.empty() || mailbox_.has_own_active() ||
+             !core_.awake.empty() || mailbox_.active().has_own() ||
              waiter_.has_posted() ||
              manager_->next_deadline() == absl::InfinitePast());
   };
@@ -249,7 +249,8 @@ int Engine::Progress() {
   }
   if (!deferred_.empty()) handled += RunDeferred();
   if (core_.operations.has_ready()) handled += core_.operations.RunReady();
-  if (mailbox_.has_own_active()) handled += mailbox_.RunOwnHandlers();
+  ActiveMessages& active = mailbox_.active();
+  if (active.has_own()) handled += active.RunOwnHandlers();
   if (waiter_.has_posted()) handled += waiter_.RunPosted();
   if (!core_.awake.empty()) ServiceChannels();
   in_progress_ = false;
@@ -259,7 +260,9 @@ int Engine::Progress() {
 void Engine::ServiceChannels() {
   auto due = std::exchange(core_.awake, {});
   while (Channel* channel = due.PopFront()) {
-    if (channel->collects()) poller_.DrainCqsOf(*channel);
+    if (channel->collects()) [[unlikely]] {
+      poller_.DrainCqsOf(*channel);
+    }
     channel->Service();
   }
 }
@@ -326,7 +329,7 @@ void Engine::CheckForStalls(absl::Time now) {
 bool Engine::HasWork() const {
   return !core_.awake.empty() || core_.manager_has_news || poller_.has_work() ||
          core_.operations.has_ready() || !deferred_.empty() ||
-         mailbox_.has_own_active() ||
+         mailbox_.active().has_own() ||
          (core_.blocked && retry_at_ == absl::InfiniteFuture());
 }
 

@@ -45,10 +45,7 @@ class Engine final : public DataPlane {
   Mailbox& mailbox() { return mailbox_; }
   Waiter& waiter() { return waiter_; }
   // For a call that gives it work, which the next progress then does.
-  ConnectionManager& manager() {
-    core_.manager_has_news = true;
-    return *manager_;
-  }
+  ConnectionManager& manager() { return core_.Notify(*manager_); }
   const std::shared_ptr<ContextCounters>& counters() const {
     return manager_->counters();
   }

@@ -38,7 +38,7 @@ BlockPool::~BlockPool() {
 }
 
 absl::Status BlockPool::Refill() {
-  if (has_free() || at_limit()) return absl::OkStatus();
+  if (has_free() || blocks_ >= max_blocks_) return absl::OkStatus();
   const size_t step = std::clamp(blocks_ * block_bytes_, kSmallestChunkBytes,
                                  kLargestChunkBytes);
   const size_t count =

@@ -29,7 +29,6 @@ class BlockPool {
 
   bool has_free() const { return !free_.empty(); }
   bool all_free() const { return free_.size() == blocks_; }
-  bool at_limit() const { return blocks_ >= max_blocks_; }
   void RaiseLimit(size_t blocks) { max_blocks_ += blocks; }
   void LowerLimit(size_t blocks) { max_blocks_ -= blocks; }
   // Makes has_free() true, unless the pool is at its limit.

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cassert>
-#include <cerrno>
 #include <iterator>
-#include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -61,18 +59,12 @@ MemoryRegistry::~MemoryRegistry() {
   while (Registration* registration = all_.PopFront()) {
     registration->registry = nullptr;
   }
-  for (Retirement* each = retirements_->front(); each != nullptr;
-       each = Retirements::Next(each)) {
-    each->Orphan();
-  }
+  for (Retirement* each : *retirements_) each->Orphan();
 }
 
 void MemoryRegistry::Close() {
   closed_ = true;
-  for (Retirement* each = retirements_->front(); each != nullptr;
-       each = Retirements::Next(each)) {
-    each->Close();
-  }
+  for (Retirement* each : *retirements_) each->Close();
 }
 
 void MemoryRegistry::CountConnections(const Device& device, int change) {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cassert>
 #include <cstddef>
-#include <cstring>
+#include <memory>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -54,8 +54,8 @@ Mailbox::Mailbox(ContextCore& core, Peer& anyone,
       anyone_(anyone),
       longest_eager_payload_(
           core.options.receive_into_device_memory ? 0 : SIZE_MAX),
-      catch_up_(std::move(catch_up)),
-      backlog_(core, matcher_, anyone) {}
+      backlog_(core, matcher_, anyone),
+      active_(core, backlog_, std::move(catch_up)) {}
 
 absl::Status Mailbox::CheckBuffer(const Buffer& buffer,
                                   const Callback& done) const {
@@ -227,9 +227,8 @@ void Mailbox::OnConcluded(Peer& peer, const absl::Status& cause) {
   predecessors_.Add(peer);
   ReceiveLog& log = peer.received;
   log.seen_at_failure = log.seen;
-  for (Operation* receive = peer.receives.front();
-       receive != nullptr && log.failed.size() < kMostFailedReceives;
-       receive = peer.receives.Next(receive)) {
+  for (const Operation* receive : peer.receives) {
+    if (log.failed.size() >= kMostFailedReceives) break;
     log.failed.push_back({receive->key, receive->ignore});
   }
   FailReceives(peer, cause);
@@ -260,8 +259,7 @@ void Mailbox::Close(const absl::Status& cause) {
 
 inline Operation* Mailbox::TakeReceive(const MatchKey& key) {
   Operation* receive = matcher_.TakeReceive(key);
-  if (receive == nullptr) return nullptr;
-  LeavePeer(receive);
+  if (receive != nullptr) LeavePeer(receive);
   return receive;
 }
 
@@ -448,13 +446,8 @@ void Mailbox::OnMessage(Channel& channel, const Header& header,
                         absl::string_view body) {
   ++channel.peer().received.seen[kMessages];
   if (header.kind == WireKind::kActive) {
-    return OnActive(channel, header.tag, body);
+    return active_.OnMessage(channel, header.tag, body);
   }
-  OnRts(channel, header, body);
-}
-
-void Mailbox::OnRts(Channel& channel, const Header& header,
-                    absl::string_view body) {
   if (body.size() < sizeof(RtsBody)) return channel.Reject("a short RTS");
   const auto rts = FieldAt<RtsBody>(body.data(), 0);
   body.remove_prefix(sizeof rts);
@@ -496,51 +489,6 @@ bool Mailbox::HasRoomFor(const Peer& self, const MatchKey* key) const {
   return self.unexpected_bytes[kMessages] <=
              core_.options.max_unexpected_bytes ||
          (key != nullptr && matcher_.FindReceive(*key) != nullptr);
-}
-
-void Mailbox::PostActiveToSelf(Peer& self, uint8_t number,
-                               absl::string_view payload) {
-  Unexpected* message = backlog_.New(self, kMessages, payload);
-  message->key.tag = number;
-  self.unexpected_bytes[kMessages] += Backlog::CostOf(*message);
-  own_active_.PushBack(message);
-}
-
-int Mailbox::RunOwnHandlers() {
-  auto due = std::exchange(own_active_, {});
-  int count = 0;
-  for (; Unexpected* message = due.PopFront(); ++count) {
-    Peer& self = *message->peer;
-    self.unexpected_bytes[kMessages] -= Backlog::CostOf(*message);
-    if (const std::shared_ptr<Handler> handler = handlers_[message->key.tag]) {
-      (*handler)(self.id, {message->payload.data(), message->payload.size()});
-    }
-    backlog_.Free(message);
-  }
-  return count;
-}
-
-void Mailbox::SetHandler(uint8_t number, Handler handler) {
-  if (handlers_.size() <= number) handlers_.resize(number + 1);
-  handlers_[number] =
-      handler ? std::make_shared<Handler>(std::move(handler)) : nullptr;
-}
-
-void Mailbox::OnActive(Channel& channel, uint64_t number,
-                       absl::string_view payload) {
-  catch_up_();
-  if (core_.closed) return;
-  if (!HasHandler(number)) {
-    // Not a Reject: the peer's other messages are sound.
-    return channel.Fail(absl::DataLossError(absl::StrCat(
-                            "the peer sent an active message for the number ",
-                            number, ", which has no handler")),
-                        FaultSide::kPeer);
-  }
-  channel.ReturnCredit(kMessages);
-  channel.counters().bytes_received.Add(static_cast<int64_t>(payload.size()));
-  const std::shared_ptr<Handler> handler = handlers_[number];
-  (*handler)(channel.peer().id, payload);
 }
 
 }  // namespace faultline::internal

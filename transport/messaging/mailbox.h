@@ -5,16 +5,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "transport/channel/core.h"
 #include "transport/memory.h"
+#include "transport/messaging/active_messages.h"
 #include "transport/messaging/backlog.h"
 #include "transport/messaging/matcher.h"
 #include "transport/messaging/predecessors.h"
@@ -26,11 +25,8 @@ namespace faultline::internal {
 // owner only.
 class Mailbox final : public Inbox {
  public:
-  using Handler = std::function<void(EndpointId, absl::string_view)>;
-
   // `anyone` stands for every source: it has id 0, and never a connection.
-  // `catch_up` runs the callbacks that are due, so that they come before a
-  // handler.
+  // `catch_up` is for ActiveMessages.
   Mailbox(ContextCore& core, Peer& anyone, std::function<void()> catch_up);
 
   absl::StatusOr<ReceiveId> Receive(Peer& source, uint64_t tag,
@@ -51,7 +47,6 @@ class Mailbox final : public Inbox {
                                 uint64_t ignore, bool claim);
   absl::Status ReceiveClaimed(MessageId id, Buffer buffer, Callback&& done,
                               const OperationOptions& options);
-  void SetHandler(uint8_t number, Handler handler);
 
   // Messages from this context to itself. There is always room for one whose
   // `key`, if given, has a receive.
@@ -59,14 +54,9 @@ class Mailbox final : public Inbox {
   // If `waiter` is given, it succeeds when a receive matches.
   void PostToSelf(Peer& self, const MatchKey& key, absl::string_view payload,
                   Operation* waiter);
-  bool HasHandler(uint64_t number) const {
-    return number < handlers_.size() && handlers_[number] != nullptr;
-  }
-  // The handler runs in the next RunOwnHandlers.
-  void PostActiveToSelf(Peer& self, uint8_t number, absl::string_view payload);
-  bool has_own_active() const { return !own_active_.empty(); }
-  int RunOwnHandlers();
 
+  ActiveMessages& active() { return active_; }
+  const ActiveMessages& active() const { return active_; }
   Predecessors& predecessors() { return predecessors_; }
   // Drops what the peer has sent and no receive has taken. Only the receives
   // that wait now can take what it still sends.
@@ -126,10 +116,8 @@ class Mailbox final : public Inbox {
   void Acknowledge(Peer& source, const Arrival& arrival);
   [[gnu::noinline]] void Arrive(Peer& source, uint32_t matching_context,
                                 const Arrival& arrival);
-  void OnRts(Channel& channel, const Header& header, absl::string_view body);
   [[gnu::noinline]] void DeliverWhatFits(Operation* receive,
                                          const char* payload);
-  void OnActive(Channel& channel, uint64_t number, absl::string_view payload);
   // Whether a tagged message is one that a peer may send here.
   bool Takes(Channel& channel, uint32_t matching_context, size_t length) const;
   void FailReceives(Peer& peer, const absl::Status& cause);
@@ -138,14 +126,10 @@ class Mailbox final : public Inbox {
   Peer& anyone_;
   // 0 if payloads must come by rendezvous.
   const size_t longest_eager_payload_;
-  const std::function<void()> catch_up_;
   Matcher matcher_;
   Backlog backlog_;
   Predecessors predecessors_;
-  // Shared, so that a handler can replace itself.
-  std::vector<std::shared_ptr<Handler>> handlers_;
-
-  List<Unexpected, &Unexpected::by_owner> own_active_;
+  ActiveMessages active_;
 };
 
 inline Operation* Mailbox::NewReceive(const Buffer& buffer) {

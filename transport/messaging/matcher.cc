@@ -23,9 +23,8 @@ Operation* Matcher::FindReceive(const MatchKey& message) const {
   if (best == nullptr || (any != nullptr && any->order < best->order)) {
     best = any;
   }
-  for (Operation* receive = masked_.front();
-       receive != nullptr && (best == nullptr || receive->order < best->order);
-       receive = OperationList::Next(receive)) {
+  for (Operation* receive : masked_) {
+    if (best != nullptr && receive->order >= best->order) break;
     if (Fits(receive->key, receive->ignore, message)) return receive;
   }
   return best;
@@ -58,11 +57,10 @@ Unexpected* Matcher::FindMessage(const MatchKey& wanted,
     return wanted.source == EndpointId{} ? by_tag_.First(wanted)
                                          : by_source_.First(wanted);
   }
-  Unexpected* message = messages_.front();
-  while (message != nullptr && !Fits(wanted, ignore, message->key)) {
-    message = messages_.Next(message);
+  for (Unexpected* message : messages_) {
+    if (Fits(wanted, ignore, message->key)) return message;
   }
-  return message;
+  return nullptr;
 }
 
 }  // namespace faultline::internal

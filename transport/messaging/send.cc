@@ -169,7 +169,7 @@ absl::Status SendToSelf(ContextCore& core, Mailbox& mailbox, Peer& self,
                         const Outgoing& message, bool active, Callback&& done,
                         const OperationOptions& options) {
   if (core.closed || message.on_device) return core.NotReady(self);
-  if (active && !mailbox.HasHandler(message.tag)) {
+  if (active && !mailbox.active().HasHandler(message.tag)) {
     return absl::NotFoundError(
         absl::StrCat("the number ", message.tag, " has no handler"));
   }
@@ -192,7 +192,8 @@ absl::Status SendToSelf(ContextCore& core, Mailbox& mailbox, Peer& self,
   self.counters->bytes_sent.Add(static_cast<int64_t>(message.size));
   const bool waits = options.synchronous && !active;
   if (active) {
-    mailbox.PostActiveToSelf(self, static_cast<uint8_t>(message.tag), payload);
+    mailbox.active().PostToSelf(self, static_cast<uint8_t>(message.tag),
+                                payload);
   } else {
     mailbox.PostToSelf(self, key, payload, waits ? send : nullptr);
   }

@@ -139,35 +139,34 @@ absl::Status StartPutAndNotify(ContextCore& core, Peer& peer,
     return Unreachable(core, peer, target, data.size(),
                        IBV_ACCESS_REMOTE_WRITE);
   }
-  Channel& channel = *aimed.channel;
-  Lane& lane = channel.lane(kOneSided);
+  Sender& sender = aimed.channel->sender();
+  Lane& lane = aimed.channel->lane(kOneSided);
   // On a pooled lane a message follows the write, since only a header can show
   // that a completion from an SRQ is of this connection.
   Operation* put = core.operations.New();
   Operation* write = lane.pooled() ? core.operations.New() : put;
-  char* staged = lane.pooled() ? channel.sender().StageMessage(kOneSided, *put,
-                                                               sizeof(Header))
-                               : nullptr;
+  char* staged = lane.pooled()
+                     ? sender.StageMessage(kOneSided, *put, sizeof(Header))
+                     : nullptr;
   absl::Status status =
       lane.pooled() && staged == nullptr
-          ? channel.sender().Refusal()
+          ? sender.Refusal()
           : PrepareWrite(core, aimed, *write, *put, data, !done);
   if (!status.ok()) {
-    if (write != put) channel.sender().Discard(write);
-    channel.sender().Discard(put);
+    if (write != put) sender.Discard(write);
+    sender.Discard(put);
     return status;
   }
   core.operations.Accept(*put, std::move(done), options, *peer.counters);
   peer.counters->bytes_sent.Add(static_cast<int64_t>(data.size()));
   if (write == put) {
     put->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-    channel.sender().SendImmediate(kOneSided, put, cookie, options.more);
+    sender.SendImmediate(kOneSided, put, cookie, options.more);
   } else {
     put->touched = true;
     lane.sends.Add(write);
-    channel.sender().SendMessage(kOneSided, put, staged,
-                                 WireKind::kNotification, 0, cookie,
-                                 options.more);
+    sender.SendMessage(kOneSided, put, staged, WireKind::kNotification, 0,
+                       cookie, options.more);
   }
   return absl::OkStatus();
 }
@@ -252,25 +251,24 @@ absl::Status StartAtomic(ContextCore& core, Peer& peer,
 absl::Status StartSignal(ContextCore& core, Peer& peer, uint32_t cookie,
                          Callback&& done, const OperationOptions& options) {
   if (peer.sending == nullptr) return core.NotReady(peer);
-  Channel& channel = *peer.sending;
-  if (!channel.sender().CanSend(kSignals)) return core.TryAgain(peer);
-  Lane& lane = channel.lane(kSignals);
+  Sender& sender = peer.sending->sender();
+  if (!sender.CanSend(kSignals)) return core.TryAgain(peer);
+  const bool pooled = peer.sending->lane(kSignals).pooled();
   Operation* signal = core.operations.New();
-  char* staged = lane.pooled() ? channel.sender().StageMessage(
-                                     kSignals, *signal, sizeof(Header))
-                               : nullptr;
-  if (lane.pooled() && staged == nullptr) {
-    channel.sender().Discard(signal);
-    return channel.sender().Refusal();
+  char* staged =
+      pooled ? sender.StageMessage(kSignals, *signal, sizeof(Header)) : nullptr;
+  if (pooled && staged == nullptr) {
+    sender.Discard(signal);
+    return sender.Refusal();
   }
   core.operations.Accept(*signal, std::move(done), options, *peer.counters);
-  if (lane.pooled()) {
-    channel.sender().SendMessage(kSignals, signal, staged, WireKind::kSignal, 0,
-                                 cookie, options.more);
+  if (pooled) {
+    sender.SendMessage(kSignals, signal, staged, WireKind::kSignal, 0, cookie,
+                       options.more);
   } else {
     signal->opcode = IBV_WR_SEND_WITH_IMM;
     Sender::ClearSgList(*signal);
-    channel.sender().SendImmediate(kSignals, signal, cookie, options.more);
+    sender.SendImmediate(kSignals, signal, cookie, options.more);
   }
   return absl::OkStatus();
 }

@@ -47,9 +47,7 @@ Rig::Rig(const RigOptions& options)
   EXPECT_EQ(CheckDataPathOptions(options.data), absl::OkStatus());
   core_->inbox = this;
   core_->memory.DeviceUp(*device_);
-  queues_ = DeviceQueues::Create(core_->backend, core_->memory, *device_,
-                                 core_->options, core_->layout)
-                .value();
+  queues_ = DeviceQueues::Create(*core_, *device_).value();
   peer_->id = EndpointId{1};
   peer_->counters = std::make_shared<EndpointCounters>();
   Connect(options);
