@@ -7,6 +7,13 @@
 #include "absl/strings/match.h"
 
 namespace faultline::workloads {
+namespace {
+
+EndpointId ReportedSource(const Operation& receive) {
+  return receive.envelope ? receive.envelope->source : receive.result.source;
+}
+
+}  // namespace
 
 bool GotMessage(const Operation& receive) {
   return receive.results > 0 && (receive.result.status.ok() ||
@@ -93,10 +100,7 @@ bool Facts::Faces(int host, EndpointId source, int sender) const {
 
 bool Facts::Faces(const Operation& receive, int sender) const {
   if (receive.end != kNone) return Faces(receive.end, sender);
-  return Faces(
-      receive.host,
-      receive.envelope ? receive.envelope->source : receive.result.source,
-      sender);
+  return Faces(receive.host, ReportedSource(receive), sender);
 }
 
 Tick Facts::EndedAt(int end) const {
@@ -146,8 +150,7 @@ bool Facts::TellsOfLoss(const Operation& receive) const {
 
 int Facts::SourceOf(const Operation& receive) const {
   if (receive.end != kNone) return receive.end;
-  return EndOf(receive.host, receive.envelope ? receive.envelope->source
-                                              : receive.result.source);
+  return EndOf(receive.host, ReportedSource(receive));
 }
 
 void Facts::FindSplitSessions() {
