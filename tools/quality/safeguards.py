@@ -132,7 +132,7 @@ SAFEGUARDS = (
         5,
         "refuse-reconnect-after-close",
         "connection/manager.cc",
-        "if (for_good) directory_.RefuseReconnects(*endpoint);",
+        "if (for_good) directory_->RefuseReconnects(*endpoint);",
     ),
     # As release 9a7ad89 did: a buffer that later ones overtook long ago is free.
     Safeguard(

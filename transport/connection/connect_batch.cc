@@ -45,8 +45,7 @@ absl::Status Summarize(absl::Span<const PeerResult> results) {
     const std::string message = WithoutPeer(result);
     std::string kind = message;
     std::erase_if(kind, absl::ascii_isdigit);
-    auto cause = std::find_if(causes.begin(), causes.end(),
-                              [&](const Cause& c) { return c.kind == kind; });
+    auto cause = std::ranges::find(causes, kind, &Cause::kind);
     if (cause == causes.end()) {
       if (causes.size() == kCausesNamed) continue;
       cause = causes.insert(cause, {std::move(kind), message, {}});

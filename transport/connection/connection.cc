@@ -22,28 +22,24 @@ absl::Status OutOfTime() {
 
 }  // namespace
 
-Connection::Connection(ConnectionTable& table, uint64_t id, LocalPort port,
-                       EndpointId endpoint,
-                       std::shared_ptr<EndpointCounters> counters)
+Connection::Connection(ConnectionTable& table, uint64_t id,
+                       const Request& request)
     : EventHandler(*table.env().loop),
       table_(table),
       env_(table.env()),
       id_(id),
-      endpoint_(endpoint),
-      counters_(std::move(counters)),
-      port_(std::move(port)),
+      endpoint_(request.endpoint),
+      counters_(request.counters),
+      port_(request.port),
       owned_(table, *this) {}
 
 Connection::~Connection() {
   if (channel_ != nullptr) LeakOnPurpose(channel_.release());
 }
 
-absl::Status Connection::Admit(const PeerIntroduction& introduction,
-                               const std::optional<PortAddress>& peer,
-                               const BootstrapEnds& bootstrap,
-                               std::vector<SpareQp> spares) {
+absl::Status Connection::Admit(Request request) {
   absl::StatusOr<Admission> admission =
-      table_.data_plane().Admit(*this, introduction);
+      table_.data_plane().Admit(*this, request.introduction);
   if (!admission.ok()) return admission.status();
   channel_ = std::move(admission->channel);
   parameters_ = std::move(admission->parameters);
@@ -57,12 +53,12 @@ absl::Status Connection::Admit(const PeerIntroduction& introduction,
       .context = device().context(),
       .pd = device().pd(),
       .port = port_.number,
-      .peer = peer,
-      .bootstrap = bootstrap,
+      .peer = request.peer,
+      .bootstrap = request.bootstrap,
       .read_depth = static_cast<uint8_t>(std::min(
           {attr.max_qp_rd_atom, attr.max_qp_init_rd_atom, kMaxReadDepth}))});
   for (QpSpec& spec : admission->lanes) {
-    owned_.Plan(*qps_, std::move(spec), spares);
+    owned_.Plan(*qps_, std::move(spec), request.spares);
   }
   Call(WorkKind::kSetUp, &QueuePairs::Prepare);
   return absl::OkStatus();

@@ -45,16 +45,22 @@ class Connection final : public Link, public EventHandler {
     uint32_t receive_psn = 0;
   };
 
-  Connection(ConnectionTable& table, uint64_t id, LocalPort port,
-             EndpointId endpoint, std::shared_ptr<EndpointCounters> counters);
+  struct Request {
+    LocalPort port;
+    EndpointId endpoint{};
+    std::shared_ptr<EndpointCounters> counters;
+    PeerIntroduction introduction;
+    std::optional<PortAddress> peer;
+    BootstrapEnds bootstrap;
+    std::vector<SpareQp> spares;
+  };
+
+  Connection(ConnectionTable& table, uint64_t id, const Request& request);
   ~Connection() override;
 
   // Reserves what the connection will need, and starts to make its QPs. After
   // an error nothing is reserved, and the connection can simply be destroyed.
-  absl::Status Admit(const PeerIntroduction& introduction,
-                     const std::optional<PortAddress>& peer,
-                     const BootstrapEnds& bootstrap,
-                     std::vector<SpareQp> spares);
+  absl::Status Admit(Request request);
   // Once kPrepared; `lanes` has an entry for each.
   void Activate(const PortAddress& peer, uint8_t peer_read_depth,
                 absl::Span<const RemoteLane> lanes, const Agreement& agreement);

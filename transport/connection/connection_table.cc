@@ -11,7 +11,7 @@ ConnectionTable::ConnectionTable(Environment& env, DataPlane& data_plane)
     : env_(env), data_plane_(data_plane), devices_(env, *this) {}
 
 absl::StatusOr<std::shared_ptr<Connection>> ConnectionTable::Admit(
-    Request request) {
+    Connection::Request request) {
   if (std::cmp_greater_equal(connections_.size(),
                              env_.options.max_connections)) {
     return absl::ResourceExhaustedError(absl::StrCat(
@@ -20,12 +20,8 @@ absl::StatusOr<std::shared_ptr<Connection>> ConnectionTable::Admit(
         env_.counters->poisoned_connections.value(), " are poisoned"));
   }
   const uint64_t id = ++last_id_;
-  auto connection = std::make_shared<Connection>(
-      *this, id, std::move(request.port), request.endpoint,
-      std::move(request.counters));
-  absl::Status admitted =
-      connection->Admit(request.introduction, request.peer, request.bootstrap,
-                        std::move(request.spares));
+  auto connection = std::make_shared<Connection>(*this, id, request);
+  absl::Status admitted = connection->Admit(std::move(request));
   if (!admitted.ok()) return admitted;
   connections_.emplace(id, connection);
   ++undrained_;

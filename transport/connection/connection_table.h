@@ -5,8 +5,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
-#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
@@ -22,19 +20,10 @@ namespace faultline::internal {
 // only.
 class ConnectionTable final : private DeviceSet::Observer {
  public:
-  struct Request {
-    LocalPort port;
-    EndpointId endpoint{};
-    std::shared_ptr<EndpointCounters> counters;
-    PeerIntroduction introduction;
-    std::optional<PortAddress> peer;
-    BootstrapEnds bootstrap;
-    std::vector<SpareQp> spares;
-  };
-
   ConnectionTable(Environment& env, DataPlane& data_plane);
 
-  absl::StatusOr<std::shared_ptr<Connection>> Admit(Request request);
+  absl::StatusOr<std::shared_ptr<Connection>> Admit(
+      Connection::Request request);
   // Closes the devices as soon as no connection needs its CQs polled.
   void CloseDevicesWhenDrained();
   // See Connection::ConcludeNow.
@@ -48,7 +37,6 @@ class ConnectionTable final : private DeviceSet::Observer {
   Environment& env() { return env_; }
   DataPlane& data_plane() { return data_plane_; }
   DeviceSet& devices() { return devices_; }
-  const DeviceSet& devices() const { return devices_; }
 
   // For connections.
   RetiredIdentities& retired(const Device& device);

@@ -3,8 +3,6 @@
 #include <poll.h>
 
 #include <cassert>
-#include <cstdint>
-#include <map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -12,251 +10,19 @@
 #include "transport/connection/connection_table.h"
 #include "transport/connection/directory.h"
 #include "transport/connection/listener.h"
-#include "transport/device/environment.h"
 #include "transport/device/settings.h"
 #include "transport/platform/socket_address.h"
 
 namespace faultline::internal {
-namespace {
 
-class Manager final : public ConnectionManager {
- public:
-  Manager(Environment env, DataPlane& data_plane)
-      : env_(std::move(env)),
-        table_(env_, data_plane),
-        directory_(table_, {.instance = env_.platform.Random(),
-                            .description = data_plane.Describe()}) {}
+ConnectionManager::ConnectionManager(Environment env, DataPlane& data_plane)
+    : env_(std::move(env)),
+      table_(std::make_unique<ConnectionTable>(env_, data_plane)),
+      directory_(std::make_unique<Directory>(
+          *table_, Introduction{.instance = env_.platform.Random(),
+                                .description = data_plane.Describe()})) {}
 
-  absl::Status OpenDevices() { return table_.devices().Open(); }
-
-  static void RollBack(const std::shared_ptr<Manager>& manager) {
-    Environment& env = manager->env_;
-    manager->Shutdown(absl::ZeroDuration());
-    manager->PollUntilShutDown(env.platform.Now() +
-                               env.options.destroy_timeout);
-    if (manager->IsShutDown()) return;
-    env.Log(LogLevel::kError, manager->Leftovers().message());
-    const Hooks hooks = std::exchange(env.hooks, {});
-    // Nobody else is left to poll.
-    const auto finish = [manager] {
-      manager->PollUntilShutDown(absl::InfiniteFuture());
-    };
-    const absl::Status started =
-        env.platform.StartThread("rdma-rollback", finish);
-    if (started.ok() || !hooks.log) return;
-    hooks.log(LogLevel::kError,
-              absl::StrCat("they are leaked, since no thread can keep trying: ",
-                           started.message()));
-  }
-
-  int fd() const override { return env_.loop->fd(); }
-  absl::Time next_deadline() const override {
-    return env_.loop->next_deadline();
-  }
-  void Poll() override { env_.loop->Run(); }
-
-  absl::StatusOr<std::string> Listen(absl::string_view address) override {
-    if (absl::Status open = CheckOpen(); !open.ok()) return open;
-    const absl::StatusOr<int> socket = env_.platform.Listen(address);
-    if (!socket.ok()) return socket.status();
-    auto listener = std::make_unique<Listener>(directory_, *socket);
-    if (absl::Status started = listener->Start(); !started.ok()) return started;
-    absl::StatusOr<std::string> bound = env_.platform.LocalAddress(*socket);
-    if (bound.ok()) listeners_.push_back(std::move(listener));
-    return bound;
-  }
-
-  void StopListening() override { listeners_.clear(); }
-
-  absl::StatusOr<EndpointId> Connect(absl::string_view address,
-                                     const ConnectOptions& options) override {
-    absl::Status status = CheckConnect(options);
-    status.Update(SplitAddress(address).status());
-    if (!status.ok()) return status;
-    return directory_
-        .Add({.address = std::string(address),
-              .deadline = Deadline(options, 0),
-              .greeting = options.greeting,
-              .announced = true})
-        .id();
-  }
-
-  void ConnectMany(std::vector<std::string> addresses,
-                   const ConnectOptions& options, ManyDone done) override {
-    if (shutting_down_) {
-      std::vector<PeerResult> results;
-      results.reserve(addresses.size());
-      for (std::string& address : addresses) {
-        results.push_back({std::move(address), CheckOpen()});
-      }
-      absl::Status summary = Summarize(results);
-      if (done) done(std::move(results), std::move(summary));
-      return;
-    }
-    const uint64_t number = ++last_batch_;
-    const auto batch = std::make_shared<ConnectBatch>(
-        directory_, Deadline(options, addresses.size()),
-        [this, number,
-         done = std::move(done)](std::vector<PeerResult> results) {
-          batches_.erase(number);
-          absl::Status summary = Summarize(results);
-          if (done) done(std::move(results), std::move(summary));
-        });
-    batches_.emplace(number, batch);
-    for (std::string& address : addresses) {
-      absl::Status status = CheckConnect(options);
-      status.Update(SplitAddress(address).status());
-      if (status.ok()) {
-        batch->Add(std::move(address), options.greeting);
-      } else {
-        batch->AddRefused(std::move(address), std::move(status));
-      }
-    }
-  }
-
-  absl::StatusOr<EndpointId> ConnectOver(
-      HandshakeChannel channel, const ConnectOptions& options) override {
-    if (absl::Status valid = CheckConnect(options); !valid.ok()) return valid;
-    if (!channel.send) {
-      return absl::InvalidArgumentError("the channel has no send function");
-    }
-    EndpointControl& endpoint =
-        directory_.Add({.role = EndpointControl::Role::kCarried,
-                        .address = channel.peer_name,
-                        .deadline = Deadline(options, 0),
-                        .greeting = options.greeting,
-                        .announced = true});
-    endpoint.Carry(std::move(channel));
-    return endpoint.id();
-  }
-
-  absl::Status DeliverHandshake(EndpointId id,
-                                absl::string_view bytes) override {
-    if (absl::Status open = CheckOpen(); !open.ok()) return open;
-    EndpointControl* const endpoint = directory_.Find(id);
-    if (endpoint == nullptr) {
-      return absl::NotFoundError("the endpoint has closed or failed");
-    }
-    return endpoint->Deliver(bytes);
-  }
-
-  void Close(EndpointId id, std::optional<absl::Duration> timeout,
-             bool for_good) override {
-    if (EndpointControl* const endpoint = directory_.Find(id)) {
-      if (for_good) directory_.RefuseReconnects(*endpoint);
-      endpoint->Close(env_.platform.Now() +
-                      timeout.value_or(env_.options.close_timeout));
-    }
-  }
-
-  std::shared_ptr<EndpointCounters> counters(EndpointId id) const override {
-    const EndpointControl* const endpoint = directory_.Find(id);
-    return endpoint == nullptr ? nullptr : endpoint->counters();
-  }
-  const std::shared_ptr<ContextCounters>& counters() const override {
-    return env_.counters;
-  }
-
-  void FailDevice(Device& device, absl::Status cause) override {
-    table_.devices().Fail(device, std::move(cause));
-  }
-
-  void SuspectDevices(const absl::Status& failure) override {
-    table_.devices().Suspect(failure);
-  }
-
-  absl::Status SetJobKeys(JobKeys keys) override {
-    absl::Status valid = CheckSettings(keys);
-    if (valid.ok()) env_.options.job_keys = std::move(keys);
-    return valid;
-  }
-
-  void Log(LogLevel level, absl::string_view message) override {
-    env_.Log(level, message);
-  }
-
-  void WarnSparingly(absl::string_view message) override {
-    directory_.accepted_log().Log(LogLevel::kWarning, message);
-  }
-
-  void ConcludeConnections() override {
-    assert(shutting_down_);
-    directory_.CloseAll(env_.platform.Now());
-    table_.ConcludeAll();
-    directory_.handshake_log().Flush();
-    directory_.accepted_log().Flush();
-  }
-
-  void Shutdown(absl::Duration timeout) override {
-    shutting_down_ = true;
-    StopListening();
-    directory_.CloseAll(env_.platform.Now() + timeout);
-    table_.CloseDevicesWhenDrained();
-    table_.devices().reaper().RetryNow();
-  }
-
-  bool IsShutDown() const override {
-    return shutting_down_ && table_.devices().closed() && table_.empty() &&
-           directory_.empty() && batches_.empty();
-  }
-
-  absl::Status Leftovers() const override {
-    const ContextCounters& counters = *env_.counters;
-    if (counters.live_objects.value() == 0) return absl::OkStatus();
-    const std::string oldest = table_.devices().reaper().DescribeOldest();
-    return absl::UnavailableError(absl::StrCat(
-        counters.live_objects.value(), " verbs objects are left, with ",
-        counters.poisoned_connections.value(), " poisoned connections",
-        oldest.empty() ? "" : ": ", oldest));
-  }
-
-  bool Inherited() const override { return env_.loop->inherited(); }
-
- private:
-  void PollUntilShutDown(absl::Time deadline) {
-    for (Poll(); !IsShutDown() && env_.platform.Now() < deadline; Poll()) {
-      env_.loop->RunStrandedWork();
-      pollfd ready = {.fd = fd(), .events = POLLIN, .revents = 0};
-      env_.platform.Wait({&ready, 1}, deadline, "a failed open to roll back");
-    }
-  }
-
-  absl::Status CheckOpen() const {
-    if (Inherited()) {
-      return absl::FailedPreconditionError(
-          "the context was opened before a fork; open another in the child");
-    }
-    return shutting_down_
-               ? absl::FailedPreconditionError("the context is closed")
-               : absl::OkStatus();
-  }
-
-  absl::Status CheckConnect(const ConnectOptions& options) const {
-    if (options.greeting.size() > kMaxHandshakeText) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("greeting has ", options.greeting.size(),
-                       " bytes; the limit is ", kMaxHandshakeText));
-    }
-    return CheckOpen();
-  }
-
-  absl::Time Deadline(const ConnectOptions& options, size_t peers) {
-    return env_.platform.Now() +
-           options.timeout.value_or(env_.options.connect_timeout +
-                                    env_.options.connect_timeout_per_peer *
-                                        static_cast<int64_t>(peers));
-  }
-
-  Environment env_;
-  ConnectionTable table_;
-  Directory directory_;
-  std::vector<std::unique_ptr<Listener>> listeners_;
-  uint64_t last_batch_ = 0;
-  std::map<uint64_t, std::shared_ptr<ConnectBatch>> batches_;
-  bool shutting_down_ = false;
-};
-
-}  // namespace
+ConnectionManager::~ConnectionManager() = default;
 
 absl::StatusOr<std::unique_ptr<ConnectionManager>> ConnectionManager::Open(
     const Backend& backend, const NetworkOptions& network,
@@ -272,7 +38,7 @@ absl::StatusOr<std::unique_ptr<ConnectionManager>> ConnectionManager::Open(
       EventLoop::Create(*backend.platform, connections.blocking_threads);
   if (!loop.ok()) return loop.status();
 
-  auto manager = std::make_unique<Manager>(
+  std::unique_ptr<ConnectionManager> manager(new ConnectionManager(
       Environment{.verbs = *backend.verbs,
                   .platform = *backend.platform,
                   .loop = *std::move(loop),
@@ -280,16 +46,217 @@ absl::StatusOr<std::unique_ptr<ConnectionManager>> ConnectionManager::Open(
                   .options = connections,
                   .hooks = hooks,
                   .counters = std::make_shared<ContextCounters>()},
-      data_plane);
-  status = manager->OpenDevices();
+      data_plane));
+  status = manager->table_->devices().Open();
   if (status.ok()) return manager;
-  Manager::RollBack(std::move(manager));
+  RollBack(std::move(manager));
   return status;
 }
 
-void ConnectionManager::RollBack(std::unique_ptr<ConnectionManager> manager) {
-  Manager::RollBack(
-      std::shared_ptr<Manager>(static_cast<Manager*>(manager.release())));
+void ConnectionManager::RollBack(
+    const std::shared_ptr<ConnectionManager>& manager) {
+  Environment& env = manager->env_;
+  manager->Shutdown(absl::ZeroDuration());
+  manager->PollUntilShutDown(env.platform.Now() + env.options.destroy_timeout);
+  if (manager->IsShutDown()) return;
+  env.Log(LogLevel::kError, manager->Leftovers().message());
+  const Hooks hooks = std::exchange(env.hooks, {});
+  // Nobody else is left to poll.
+  const auto finish = [manager] {
+    manager->PollUntilShutDown(absl::InfiniteFuture());
+  };
+  const absl::Status started =
+      env.platform.StartThread("rdma-rollback", finish);
+  if (started.ok() || !hooks.log) return;
+  hooks.log(LogLevel::kError,
+            absl::StrCat("they are leaked, since no thread can keep trying: ",
+                         started.message()));
+}
+
+absl::StatusOr<std::string> ConnectionManager::Listen(
+    absl::string_view address) {
+  if (absl::Status open = CheckOpen(); !open.ok()) return open;
+  const absl::StatusOr<int> socket = env_.platform.Listen(address);
+  if (!socket.ok()) return socket.status();
+  auto listener = std::make_unique<Listener>(*directory_, *socket);
+  if (absl::Status started = listener->Start(); !started.ok()) return started;
+  absl::StatusOr<std::string> bound = env_.platform.LocalAddress(*socket);
+  if (bound.ok()) listeners_.push_back(std::move(listener));
+  return bound;
+}
+
+void ConnectionManager::StopListening() { listeners_.clear(); }
+
+absl::StatusOr<EndpointId> ConnectionManager::Connect(
+    absl::string_view address, const ConnectOptions& options) {
+  absl::Status status = CheckConnect(options);
+  status.Update(SplitAddress(address).status());
+  if (!status.ok()) return status;
+  return directory_
+      ->Add({.address = std::string(address),
+             .deadline = Deadline(options, 0),
+             .greeting = options.greeting,
+             .announced = true})
+      .id();
+}
+
+void ConnectionManager::ConnectMany(std::vector<std::string> addresses,
+                                    const ConnectOptions& options,
+                                    ManyDone done) {
+  if (shutting_down_) {
+    std::vector<PeerResult> results;
+    results.reserve(addresses.size());
+    for (std::string& address : addresses) {
+      results.push_back({std::move(address), CheckOpen()});
+    }
+    absl::Status summary = Summarize(results);
+    if (done) done(std::move(results), std::move(summary));
+    return;
+  }
+  const uint64_t number = ++last_batch_;
+  const auto batch = std::make_shared<ConnectBatch>(
+      *directory_, Deadline(options, addresses.size()),
+      [this, number, done = std::move(done)](std::vector<PeerResult> results) {
+        batches_.erase(number);
+        absl::Status summary = Summarize(results);
+        if (done) done(std::move(results), std::move(summary));
+      });
+  batches_.emplace(number, batch);
+  for (std::string& address : addresses) {
+    absl::Status status = CheckConnect(options);
+    status.Update(SplitAddress(address).status());
+    if (status.ok()) {
+      batch->Add(std::move(address), options.greeting);
+    } else {
+      batch->AddRefused(std::move(address), std::move(status));
+    }
+  }
+}
+
+absl::StatusOr<EndpointId> ConnectionManager::ConnectOver(
+    HandshakeChannel channel, const ConnectOptions& options) {
+  if (absl::Status valid = CheckConnect(options); !valid.ok()) return valid;
+  if (!channel.send) {
+    return absl::InvalidArgumentError("the channel has no send function");
+  }
+  EndpointControl& endpoint =
+      directory_->Add({.role = EndpointControl::Role::kCarried,
+                       .address = channel.peer_name,
+                       .deadline = Deadline(options, 0),
+                       .greeting = options.greeting,
+                       .announced = true});
+  endpoint.Carry(std::move(channel));
+  return endpoint.id();
+}
+
+absl::Status ConnectionManager::DeliverHandshake(EndpointId id,
+                                                 absl::string_view bytes) {
+  if (absl::Status open = CheckOpen(); !open.ok()) return open;
+  EndpointControl* const endpoint = directory_->Find(id);
+  if (endpoint == nullptr) {
+    return absl::NotFoundError("the endpoint has closed or failed");
+  }
+  return endpoint->Deliver(bytes);
+}
+
+void ConnectionManager::Close(EndpointId id,
+                              std::optional<absl::Duration> timeout,
+                              bool for_good) {
+  if (EndpointControl* const endpoint = directory_->Find(id)) {
+    if (for_good) directory_->RefuseReconnects(*endpoint);
+    endpoint->Close(env_.platform.Now() +
+                    timeout.value_or(env_.options.close_timeout));
+  }
+}
+
+std::shared_ptr<EndpointCounters> ConnectionManager::counters(
+    EndpointId id) const {
+  const EndpointControl* const endpoint = directory_->Find(id);
+  return endpoint == nullptr ? nullptr : endpoint->counters();
+}
+
+void ConnectionManager::FailDevice(Device& device, absl::Status cause) {
+  table_->devices().Fail(device, std::move(cause));
+}
+
+void ConnectionManager::SuspectDevices(const absl::Status& failure) {
+  table_->devices().Suspect(failure);
+}
+
+absl::Status ConnectionManager::SetJobKeys(JobKeys keys) {
+  absl::Status valid = CheckSettings(keys);
+  if (valid.ok()) env_.options.job_keys = std::move(keys);
+  return valid;
+}
+
+void ConnectionManager::WarnSparingly(absl::string_view message) {
+  directory_->accepted_log().Log(LogLevel::kWarning, message);
+}
+
+void ConnectionManager::ConcludeConnections() {
+  assert(shutting_down_);
+  directory_->CloseAll(env_.platform.Now());
+  table_->ConcludeAll();
+  directory_->handshake_log().Flush();
+  directory_->accepted_log().Flush();
+}
+
+void ConnectionManager::Shutdown(absl::Duration timeout) {
+  shutting_down_ = true;
+  StopListening();
+  directory_->CloseAll(env_.platform.Now() + timeout);
+  table_->CloseDevicesWhenDrained();
+  table_->devices().reaper().RetryNow();
+}
+
+bool ConnectionManager::IsShutDown() const {
+  return shutting_down_ && table_->devices().closed() && table_->empty() &&
+         directory_->empty() && batches_.empty();
+}
+
+absl::Status ConnectionManager::Leftovers() const {
+  const ContextCounters& counters = *env_.counters;
+  if (counters.live_objects.value() == 0) return absl::OkStatus();
+  const std::string oldest = table_->devices().reaper().DescribeOldest();
+  return absl::UnavailableError(absl::StrCat(
+      counters.live_objects.value(), " verbs objects are left, with ",
+      counters.poisoned_connections.value(), " poisoned connections",
+      oldest.empty() ? "" : ": ", oldest));
+}
+
+void ConnectionManager::PollUntilShutDown(absl::Time deadline) {
+  for (Poll(); !IsShutDown() && env_.platform.Now() < deadline; Poll()) {
+    env_.loop->RunStrandedWork();
+    pollfd ready = {.fd = fd(), .events = POLLIN, .revents = 0};
+    env_.platform.Wait({&ready, 1}, deadline, "a failed open to roll back");
+  }
+}
+
+absl::Status ConnectionManager::CheckOpen() const {
+  if (env_.loop->inherited()) {
+    return absl::FailedPreconditionError(
+        "the context was opened before a fork; open another in the child");
+  }
+  return shutting_down_ ? absl::FailedPreconditionError("the context is closed")
+                        : absl::OkStatus();
+}
+
+absl::Status ConnectionManager::CheckConnect(
+    const ConnectOptions& options) const {
+  if (options.greeting.size() > kMaxHandshakeText) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("greeting has ", options.greeting.size(),
+                     " bytes; the limit is ", kMaxHandshakeText));
+  }
+  return CheckOpen();
+}
+
+absl::Time ConnectionManager::Deadline(const ConnectOptions& options,
+                                       size_t peers) {
+  return env_.platform.Now() +
+         options.timeout.value_or(env_.options.connect_timeout +
+                                  env_.options.connect_timeout_per_peer *
+                                      static_cast<int64_t>(peers));
 }
 
 }  // namespace faultline::internal

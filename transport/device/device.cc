@@ -41,10 +41,6 @@ SharedHandle<ibv_srq> Device::Adopt(ibv_srq* srq) {
   return AdoptChild(Verb::kDestroySrq, srq, pd_.resource());
 }
 
-SharedHandle<ibv_mw> Device::Adopt(ibv_mw* window) {
-  return AdoptChild(Verb::kDeallocMw, window, pd_.resource());
-}
-
 SharedHandle<ibv_mr> Device::Adopt(ibv_mr* region,
                                    std::shared_ptr<const void> memory) {
   SharedHandle<ibv_mr> shared =

@@ -58,7 +58,6 @@ class Device {
   SharedHandle<ibv_cq> Adopt(ibv_cq* cq,
                              const SharedHandle<ibv_comp_channel>& channel);
   SharedHandle<ibv_srq> Adopt(ibv_srq* srq);
-  SharedHandle<ibv_mw> Adopt(ibv_mw* window);
   // `memory` is kept until the region is gone.
   SharedHandle<ibv_mr> Adopt(ibv_mr* region,
                              std::shared_ptr<const void> memory);

@@ -244,8 +244,7 @@ void DeviceSet::Close() {
 
 bool DeviceSet::closed() const {
   return closing_ && env_.counters->live_objects.value() == 0 &&
-         std::all_of(slots_.begin(), slots_.end(),
-                     [](const auto& slot) { return slot->idle(); });
+         std::ranges::all_of(slots_, &Slot::idle);
 }
 
 void DeviceSet::Fail(const Device& device, absl::Status cause) {

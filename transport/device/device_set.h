@@ -62,7 +62,6 @@ class DeviceSet {
   std::vector<LocalPort> Ports() const;
 
   Reaper& reaper() { return reaper_; }
-  const Reaper& reaper() const { return reaper_; }
 
  private:
   class Slot;

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
-#include <cstring>
 #include <tuple>
 #include <utility>
 
@@ -62,8 +61,7 @@ std::optional<GidRank> RankGid(const ibv_gid_entry& entry,
                                const GidPreferences& wishes) {
   const Gid gid = ToGid(entry.gid);
   const bool bootstraps = gid == wishes.bootstrap.local;
-  const bool ours = std::count(wishes.in_namespace.begin(),
-                               wishes.in_namespace.end(), gid) != 0;
+  const bool ours = std::ranges::count(wishes.in_namespace, gid) != 0;
   const std::optional<PortAddress>& peer = wishes.peer;
   if (!peer.has_value()) {
     return GidRank(bootstraps, ours,
@@ -163,12 +161,6 @@ std::optional<Subnet> Subnet::Parse(absl::string_view text) {
 
 bool Subnet::Contains(const Gid& gid) const {
   return CommonBits(gid, prefix) >= bits;
-}
-
-Gid ToGid(const ibv_gid& gid) {
-  Gid bytes;
-  std::memcpy(bytes.data(), gid.raw, bytes.size());
-  return bytes;
 }
 
 std::optional<Gid> ParseGid(absl::string_view text) {

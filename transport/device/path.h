@@ -69,7 +69,7 @@ struct Subnet {
 };
 
 inline int MtuBytes(ibv_mtu mtu) { return 128 << mtu; }
-Gid ToGid(const ibv_gid& gid);
+inline Gid ToGid(const ibv_gid& gid) { return std::to_array(gid.raw); }
 // Reads a numeric IP address.
 std::optional<Gid> ParseGid(absl::string_view text);
 std::string FormatGid(const Gid& gid);

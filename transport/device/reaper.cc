@@ -25,8 +25,6 @@ int CallDestroy(Verbs& verbs, Verb destroy, void* object) {
       return verbs.DestroyCq(static_cast<ibv_cq*>(object));
     case Verb::kDestroyCompChannel:
       return verbs.DestroyCompChannel(static_cast<ibv_comp_channel*>(object));
-    case Verb::kDeallocMw:
-      return verbs.DeallocMw(static_cast<ibv_mw*>(object));
     case Verb::kDeregMr:
       return verbs.DeregMr(static_cast<ibv_mr*>(object));
     case Verb::kDeallocPd:

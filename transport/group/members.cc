@@ -1,6 +1,7 @@
 #include "transport/group/members.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -108,9 +109,7 @@ void Members::TakeNotice() {
     return;
   }
   std::string cause = text->substr(0, notice.length);
-  std::replace_if(
-      cause.begin(), cause.end(),
-      [](char c) { return !absl::ascii_isprint(c); }, '?');
+  std::ranges::replace_if(cause, std::not_fn(absl::ascii_isprint), '?');
   failure_ = absl::UnavailableError(cause);
 }
 

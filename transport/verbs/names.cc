@@ -221,10 +221,6 @@ constexpr std::array kWcStatuses = {NAME(SUCCESS),
                                     NAME(GENERAL_ERR),
                                     NAME(TM_ERR),
                                     NAME(TM_RNDV_INCOMPLETE)};
-#undef NAME
-
-#define NAME(name) \
-  Entry { IBV_WC_##name, #name }
 constexpr std::array kWcOpcodes = {
     NAME(SEND),      NAME(RDMA_WRITE),        NAME(RDMA_READ), NAME(COMP_SWAP),
     NAME(FETCH_ADD), NAME(BIND_MW),           NAME(LOCAL_INV), NAME(TSO),

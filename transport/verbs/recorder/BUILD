@@ -53,6 +53,7 @@ cc_library(
         "//transport/verbs",
         "//transport/verbs:events",
         "//transport/verbs:traits",
+        "@com_google_absl//absl/cleanup",
         "@com_google_absl//absl/strings",
         "@rdma_core//:headers",
     ],

@@ -4,8 +4,8 @@
 #include <optional>
 #include <tuple>
 #include <type_traits>
-#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "transport/verbs/recorder/describe.h"
 #include "transport/verbs/verb_traits.h"
 
@@ -13,16 +13,9 @@ namespace faultline::internal {
 namespace {
 
 // Callers see only what the table below does to errno.
-class ErrnoKeeper {
- public:
-  ErrnoKeeper() = default;
-  ErrnoKeeper(const ErrnoKeeper&) = delete;
-  ErrnoKeeper& operator=(const ErrnoKeeper&) = delete;
-  ~ErrnoKeeper() { errno = saved_; }
-
- private:
-  const int saved_ = errno;
-};
+[[nodiscard]] auto RestoreErrnoLater() {
+  return absl::Cleanup([saved = errno] { errno = saved; });
+}
 
 }  // namespace
 
@@ -116,7 +109,7 @@ void RecordingVerbs::Stamp(Record& record) {
 }
 
 void RecordingVerbs::Begin(Record& record) {
-  const ErrnoKeeper keeper;
+  const auto restore = RestoreErrnoLater();
   const std::lock_guard lock(mutex_);
   Stamp(record);
   NumberObjects(record.arguments, Objects::kNow);
@@ -143,7 +136,7 @@ void RecordingVerbs::Begin(Record& record) {
 }
 
 void RecordingVerbs::Return(Record& record, HandleKind kind, void* made) {
-  const ErrnoKeeper keeper;
+  const auto restore = RestoreErrnoLater();
   const std::lock_guard lock(mutex_);
   record.returned = true;
   record.end_ns = NowNs();
@@ -205,7 +198,7 @@ Record RecordingVerbs::CompletionRecord(const void* cq, const ibv_wc& wc,
 }
 
 void RecordingVerbs::RecordCompletion(const void* cq, const ibv_wc& wc) {
-  const ErrnoKeeper keeper;
+  const auto restore = RestoreErrnoLater();
   const std::lock_guard lock(mutex_);
   Record record = CompletionRecord(cq, wc, Objects::kNow);
   Stamp(record);
@@ -214,7 +207,7 @@ void RecordingVerbs::RecordCompletion(const void* cq, const ibv_wc& wc) {
 
 void RecordingVerbs::RecordEvent(ibv_context* context,
                                  const ibv_async_event& event) {
-  const ErrnoKeeper keeper;
+  const auto restore = RestoreErrnoLater();
   Record record{.type = Record::Type::kEvent, .verb = Verb::kGetAsyncEvent};
   Describe(event, record.arguments);
   AddIfObject(record.arguments, context);
