@@ -47,10 +47,6 @@ cc_library(
     name = "doctor",
     srcs = [
         "doctor.cc",
-        "doctor_libraries.cc",
-        "doctor_libraries.h",
-        "doctor_loopback.cc",
-        "doctor_loopback.h",
         "doctor_report.cc",
     ],
     hdrs = ["doctor_report.h"],
@@ -61,6 +57,7 @@ cc_library(
         "//transport",
         "//transport:options",
         "//transport/platform",
+        "@com_google_absl//absl/functional:function_ref",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

@@ -2,35 +2,21 @@
 #ifndef FAULTLINE_TOOLS_CLI_COMMANDS_H_
 #define FAULTLINE_TOOLS_CLI_COMMANDS_H_
 
-#include "tools/cli/command.h"
+#include <vector>
 
-// In the order that --help lists them. X(Check) stands for CheckCommand().
-// clang-format off
-#define FAULTLINE_COMMANDS(X) \
-  /* Plans. */ \
-  X(Demo) \
-  X(Check) \
-  \
-  /* Stock programs. */ \
-  X(Run) \
-  X(Sweep) \
-  X(Shrink) \
-  \
-  /* Incidents. */ \
-  X(FromLog) \
-  X(FromTrace) \
-  X(Replay) \
-  X(Report) \
-  \
-  /* This machine. */ \
-  X(Doctor)
-// clang-format on
+#include "tools/cli/command.h"
 
 namespace faultline::cli {
 
-#define FAULTLINE_DECLARE(Name) Command Name##Command();
-FAULTLINE_COMMANDS(FAULTLINE_DECLARE)
-#undef FAULTLINE_DECLARE
+Command CheckCommand();
+Command RunCommand();
+Command SweepCommand();
+Command ShrinkCommand();
+Command FromLogCommand();
+Command FromTraceCommand();
+Command ReplayCommand();
+Command ReportCommand();
+Command DoctorCommand();
 
 // The demo links GoogleTest, tests/ and examples/, which the tool must not. Its
 // flags and its code are in tools/demo.
@@ -41,6 +27,14 @@ inline Command DemoCommand() {
            .summary =
                "run the transport's fault matrices, then find a planted bug"},
       .program = "demo"};
+}
+
+// In the order that --help lists them.
+inline std::vector<Command> AllCommands() {
+  return {DemoCommand(),      CheckCommand(),  RunCommand(),
+          SweepCommand(),     ShrinkCommand(), FromLogCommand(),
+          FromTraceCommand(), ReplayCommand(), ReportCommand(),
+          DoctorCommand()};
 }
 
 }  // namespace faultline::cli

@@ -1,13 +1,16 @@
 #include "tools/cli/doctor_report.h"
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "tools/cli/doctor_loopback.h"
+#include "absl/time/time.h"
 #include "transport/transport.h"
 
 namespace faultline::cli {
@@ -15,6 +18,7 @@ namespace {
 
 // About what the default pools take for a few peers.
 constexpr size_t kTrialBytes = size_t{4} << 20;
+constexpr absl::Duration kPatience = absl::Seconds(5);
 
 bool IsLimitedMember(const PortReport& port) {
   constexpr int kFullMember = 0x8000;
@@ -52,19 +56,66 @@ void DescribeDevice(const DeviceReport& device, std::string& out) {
     absl::StrAppend(&out, "  unusable: ", device.status.message(), "\n");
 }
 
-// The limit alone does not tell: CAP_IPC_LOCK lifts it.
-absl::Status TryRegistering(const Backend& backend,
-                            const NetworkOptions& options) {
+// Runs `trial` on a context of its own, which must also close well.
+absl::Status TryOnContext(const Backend& backend, const NetworkOptions& options,
+                          absl::FunctionRef<absl::Status(Context&)> trial) {
   const absl::StatusOr<std::unique_ptr<Context>> context =
       Context::Open(backend, {.network = options});
   if (!context.ok()) return context.status();
-  const auto memory = std::make_shared<std::string>(kTrialBytes, '\0');
-  absl::Status status =
-      (*context)
-          ->Register(memory->data(), memory->size(), {.owner = memory})
-          .status();
+  absl::Status status = trial(**context);
   status.Update((*context)->Close());
   return status;
+}
+
+// The limit alone does not tell: CAP_IPC_LOCK lifts it.
+absl::Status RegisterMemory(Context& context) {
+  const auto memory = std::make_shared<std::string>(kTrialBytes, '\0');
+  return context.Register(memory->data(), memory->size(), {.owner = memory})
+      .status();
+}
+
+// Connects two endpoints of `context`, which should allow a single port, and
+// sends a message between them. Opens no socket. Blocks.
+absl::Status ConnectAndSend(Context& context) {
+  // Handshake bytes on their way to each end. The context may add to them until
+  // it has closed.
+  const auto inboxes = std::make_shared<std::array<std::string, 2>>();
+  std::array<Endpoint, 2> ends;
+  for (const int end : {0, 1}) {
+    absl::StatusOr<Endpoint> made = context.ConnectOver(
+        {.initiator = end == 0,
+         .send =
+             [inboxes, end](absl::string_view bytes) {
+               absl::StrAppend(&inboxes->at(1 - end), bytes);
+             },
+         .peer_name = "itself"},
+        {.timeout = kPatience});
+    if (!made.ok()) return made.status();
+    ends[end] = *std::move(made);
+  }
+  const auto connecting = [&] {
+    return ends[0].info().state == EndpointState::kConnecting ||
+           ends[1].info().state == EndpointState::kConnecting;
+  };
+  while (connecting()) {
+    absl::Status status = context.RunUntil([&] {
+      return !connecting() || !inboxes->at(0).empty() ||
+             !inboxes->at(1).empty();
+    });
+    if (!status.ok()) return status;
+    for (const int end : {0, 1}) {
+      // An end that has failed takes no more, and says why below.
+      context
+          .DeliverHandshake(ends[end].id(), std::exchange(inboxes->at(end), ""))
+          .IgnoreError();
+    }
+  }
+  for (const Endpoint& end : ends) {
+    if (!end.info().status.ok()) return end.info().status;
+  }
+  return ends[0]
+      .SendAndWait(0, std::string("doctor"), {.timeout = kPatience})
+      .status;
 }
 
 // Reports on each usable port. Returns a failure if none has passed.
@@ -85,7 +136,8 @@ absl::Status TryPorts(const Backend& backend, NetworkOptions options,
       }
       options.devices = {device.name};
       options.port = port.number;
-      const absl::Status status = TryLoopback(backend, options);
+      const absl::Status status =
+          TryOnContext(backend, options, ConnectAndSend);
       absl::StrAppend(&out, status.ok() ? "works" : status.message(), "\n");
       any_works |= status.ok();
       first_failure.Update(status);
@@ -115,7 +167,7 @@ DoctorReport Diagnose(const Backend& backend, const NetworkOptions& options) {
   }
   for (const DeviceReport& device : *devices)
     DescribeDevice(device, report.text);
-  absl::Status tried = TryRegistering(backend, options);
+  absl::Status tried = TryOnContext(backend, options, RegisterMemory);
   if (tried.ok()) tried = TryPorts(backend, options, *devices, report.text);
   if (!tried.ok()) report.obstacles.emplace_back(tried.message());
   return report;

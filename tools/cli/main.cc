@@ -13,12 +13,6 @@
 namespace faultline::cli {
 namespace {
 
-std::vector<Command> AllCommands() {
-#define FAULTLINE_MAKE(Name) Name##Command(),
-  return {FAULTLINE_COMMANDS(FAULTLINE_MAKE)};
-#undef FAULTLINE_MAKE
-}
-
 void PrintOverview(std::FILE* out) {
   absl::FPrintF(
       out,
