@@ -13,7 +13,7 @@ cc_library(
     ],
     hdrs = ["report.h"],
     deps = [
-        ":html_text",
+        ":text",
         "//faults/plan",
         "//faults/search",
         "//transport/verbs",
@@ -26,8 +26,8 @@ cc_library(
 )
 
 cc_library(
-    name = "html_text",
-    hdrs = ["html_text.h"],
+    name = "text",
+    hdrs = ["text.h"],
     deps = ["@com_google_absl//absl/strings"],
 )
 

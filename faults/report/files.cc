@@ -42,14 +42,13 @@ std::string FileNameOf(absl::string_view name) {
 
 }  // namespace
 
-std::string ReportDirectory(const std::string& wanted) {
-  const char* outputs = std::getenv("TEST_UNDECLARED_OUTPUTS_DIR");
-  return wanted.empty() && outputs != nullptr ? outputs : wanted;
-}
-
 absl::StatusOr<std::vector<std::string>> WriteReport(
     const SearchResult& result, const ReportOptions& options,
-    const std::string& directory, absl::string_view name) {
+    std::string directory, absl::string_view name) {
+  const char* outputs = std::getenv("TEST_UNDECLARED_OUTPUTS_DIR");
+  if (directory.empty() && outputs != nullptr) directory = outputs;
+  std::vector<std::string> paths;
+  if (directory.empty()) return paths;
   const std::string stem = absl::StrCat(directory, "/", FileNameOf(name));
   std::error_code error;
   std::filesystem::create_directories(directory, error);
@@ -58,7 +57,6 @@ absl::StatusOr<std::vector<std::string>> WriteReport(
         absl::StrCat("cannot write ", directory, ": ", error.message()));
   }
   absl::Status status = WriteFile(stem + ".html", FormatHtml(result, options));
-  std::vector<std::string> paths;
   for (const Failure& failure : result.failures) {
     const sim::Finding& finding = failure.findings.front();
     const absl::string_view kind = sim::FindingKindName(finding.kind);

@@ -10,9 +10,9 @@
 #include "absl/strings/str_join.h"
 #include "faults/plan/errnos.h"
 #include "faults/plan/format.h"
-#include "faults/report/html_text.h"
 #include "faults/report/report.h"
 #include "faults/report/summary.h"
+#include "faults/report/text.h"
 #include "transport/verbs/verb.h"
 
 namespace faultline::faults {
@@ -156,9 +156,9 @@ std::string FailuresHtml(const SearchResult& result,
         ++number, sim::FindingKindName(failure.findings.front().kind),
         DescribeExtent(failure), EscapeHtml(DescribeFindings(failure)),
         EscapeHtml(FormatPlan(failure.plan)));
-    if (options.replay_command) {
+    if (!options.replay.empty()) {
       absl::StrAppend(&html, "<small>Replay</small><pre>",
-                      EscapeHtml(options.replay_command(failure.plan)),
+                      EscapeHtml(ReplayCommand(failure.plan, options)),
                       "</pre>");
     }
     html += "</section>\n";

@@ -16,8 +16,12 @@ namespace faultline::faults {
 
 struct ReportOptions {
   std::string title = {};
-  // The shell command that runs one plan; see PlanFlags.
-  std::function<std::string(const Plan&)> replay_command = {};
+  // The shell words before and after a plan's flags in the command that replays
+  // it. With none before, no command is shown.
+  std::string replay = {};
+  std::string replay_operands = {};
+  // If set, it holds the failure's plan, and will still be there for a replay.
+  std::string plan_file = {};
   bool color = false;
 };
 
@@ -30,6 +34,7 @@ std::string ShellQuote(absl::string_view word);
 // "--seed=3 --device=rxe --fault='...'", which `faultline run` and a matrix
 // both read.
 std::string PlanFlags(const Plan& plan);
+std::string ReplayCommand(const Plan& plan, const ReportOptions& options);
 
 // Verbs against outcomes, what was sampled, and how often each kind fired.
 std::string FormatTable(const SearchResult& result,
@@ -42,14 +47,12 @@ std::string FormatFailure(const Failure& failure, const ReportOptions& options);
 std::string FormatHtml(const SearchResult& result,
                        const ReportOptions& options);
 
-// `wanted`; or else the outputs of the Bazel test that is running; or empty.
-std::string ReportDirectory(const std::string& wanted);
-
 // Writes NAME.html and, for each failure, NAME.KIND-HASH.plan into `directory`,
-// which is made if need be. Returns the paths of the plans, in order.
+// which is made if need be. If that is empty, they go to the outputs of the
+// Bazel test that is running, or nowhere. Returns the plans' paths, in order.
 absl::StatusOr<std::vector<std::string>> WriteReport(
     const SearchResult& result, const ReportOptions& options,
-    const std::string& directory, absl::string_view name);
+    std::string directory, absl::string_view name);
 
 // For SearchOptions::progress. Writes to standard error: one line that changes
 // on a terminal, and otherwise a line every ten seconds.

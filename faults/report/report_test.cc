@@ -72,6 +72,17 @@ TEST(Report, ItWarnsOnlyIfSitesWereLeftOut) {
   }
 }
 
+TEST(Report, ABudgetOfNoCellsIsNotALackOfSites) {
+  LongRun subject;
+  const auto table = [&] {
+    return FormatTable(Search(subject, {.max_singles = 0, .seeds = 0}).value(),
+                       {});
+  };
+  EXPECT_EQ(table(), "No fault was tried: the run reached no fault site.\n");
+  subject.points = 1;
+  EXPECT_EQ(table(), "No fault was tried: the limits leave no cell to run.\n");
+}
+
 TEST(Report, ColorNeedsATerminalAndNoNoColor) {
   const int terminal = posix_openpt(O_RDWR | O_NOCTTY);
   if (terminal < 0) GTEST_SKIP() << "no pseudo-terminal";
@@ -85,10 +96,8 @@ TEST(Report, ColorNeedsATerminalAndNoNoColor) {
 }
 
 TEST(Report, NamesAndMessagesStayTextOnThePage) {
-  const std::string html = FormatHtml(
-      ResultWithMarkup(), {.title = kMarkup, .replay_command = [](const Plan&) {
-                             return kMarkup;
-                           }});
+  const std::string html =
+      FormatHtml(ResultWithMarkup(), {.title = kMarkup, .replay = kMarkup});
   EXPECT_FALSE(absl::StrContains(html, "<script"));
   EXPECT_FALSE(absl::StrContains(html, "(\"x\")"));
   EXPECT_TRUE(absl::StrContains(html, "&lt;script&gt;"));
@@ -103,6 +112,18 @@ TEST(Report, FlagsSpellTheWholePlan) {
             "--fault='reg_mr nth=2 -> ENOMEM'");
   EXPECT_EQ(ShellQuote("it's $x"), R"('it'\''s $x')");
   EXPECT_EQ(ShellQuote(""), "''");
+}
+
+TEST(Report, AReplayNamesThePlansFileOnlyForALongWorkload) {
+  const ReportOptions options = {
+      .replay = "run", .replay_operands = "-- x", .plan_file = "my plan"};
+  EXPECT_EQ(ReplayCommand({}, options), "run -- x");
+  Plan plan = {.device = "rxe", .choices = {{"", {7}}}};
+  EXPECT_EQ(ReplayCommand(plan, options),
+            "run --device=rxe --fault='choices 7' -- x");
+  plan.choices["a"].resize(32);
+  EXPECT_EQ(ReplayCommand(plan, options),
+            "run --plan='my plan' --device=rxe -- x");
 }
 
 TEST(Report, ASavedPlanReadsBackAsItWas) {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
+#include "faults/report/text.h"
 
 namespace faultline::faults {
 namespace {
@@ -20,10 +21,6 @@ std::string DescribePhase(const PhaseResult& phase, absl::string_view noun) {
 }
 
 }  // namespace
-
-std::string Counted(uint64_t count, absl::string_view noun) {
-  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
-}
 
 std::string DescribeSampling(const SearchResult& result) {
   std::vector<std::string> parts;

@@ -2,16 +2,11 @@
 #ifndef FAULTLINE_FAULTS_REPORT_SUMMARY_H_
 #define FAULTLINE_FAULTS_REPORT_SUMMARY_H_
 
-#include <cstdint>
 #include <string>
 
-#include "absl/strings/string_view.h"
 #include "faults/search/result.h"
 
 namespace faultline::faults {
-
-// "1 cell", "2 cells".
-std::string Counted(uint64_t count, absl::string_view noun);
 
 // How many cells ran, of how many there could have been.
 std::string DescribeSampling(const SearchResult& result);

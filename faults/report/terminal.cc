@@ -19,11 +19,14 @@
 #include "faults/plan/format.h"
 #include "faults/report/report.h"
 #include "faults/report/summary.h"
+#include "faults/report/text.h"
 
 namespace faultline::faults {
 namespace {
 
 constexpr size_t kLineWidth = 80;
+// With more, a replay command names the plan's file if it can.
+constexpr size_t kMostChoicesInFlags = 32;
 constexpr absl::string_view kBold = "1";
 constexpr absl::string_view kRed = "1;31";
 constexpr absl::string_view kGreen = "32";
@@ -60,28 +63,20 @@ std::vector<TableLine> LinesOf(const SearchResult& result) {
       for (const auto& [label, fault] : row.singles) {
         if (IsWorldFault(fault.kind) != world) continue;
         const std::string name(world ? NameOf(fault.kind) : row.where);
-        auto line =
-            std::find_if(lines.begin(), lines.end(),
-                         [&](const TableLine& l) { return l.first == name; });
+        auto line = std::ranges::find(lines, name, &TableLine::first);
         if (line == lines.end()) line = lines.insert(line, {name, {}});
         line->second += fault.counts;
       }
     }
   }
-  if (result.positions.counts.total() != 0) {
-    lines.emplace_back("the plan's, moved", result.positions.counts);
-  }
-  if (result.pairs.counts.total() != 0) {
-    lines.emplace_back("pairs of faults", result.pairs.counts);
-  }
+  const auto add = [&](absl::string_view name, const PhaseResult& phase) {
+    if (phase.counts.total() != 0) lines.emplace_back(name, phase.counts);
+  };
+  add("the plan's, moved", result.positions);
+  add("pairs of faults", result.pairs);
+  add("workloads, no faults", result.workloads);
   const bool generated = result.workloads.counts.total() != 0;
-  if (generated) {
-    lines.emplace_back("workloads, no faults", result.workloads.counts);
-  }
-  if (result.random.counts.total() != 0) {
-    lines.emplace_back(generated ? "workloads with faults" : "random runs",
-                       result.random.counts);
-  }
+  add(generated ? "workloads with faults" : "random runs", result.random);
   lines.emplace_back("total", result.total());
   return lines;
 }
@@ -145,6 +140,20 @@ std::string PlanFlags(const Plan& plan) {
   return absl::StrJoin(flags, " ");
 }
 
+std::string ReplayCommand(const Plan& plan, const ReportOptions& options) {
+  size_t choices = 0;
+  for (const auto& [host, values] : plan.choices) choices += values.size();
+  std::vector<std::string> parts = {
+      options.replay,
+      options.plan_file.empty() || choices <= kMostChoicesInFlags
+          ? PlanFlags(plan)
+          : absl::StrCat("--plan=", ShellQuote(options.plan_file),
+                         " --device=", ShellQuote(plan.device)),
+      options.replay_operands};
+  std::erase(parts, "");
+  return absl::StrJoin(parts, " ");
+}
+
 std::string FormatTable(const SearchResult& result,
                         const ReportOptions& options) {
   std::string text;
@@ -152,10 +161,12 @@ std::string FormatTable(const SearchResult& result,
     absl::StrAppend(&text, Paint(options.title, kBold, options.color), "\n");
   }
   if (result.total().total() == 0) {
-    return absl::StrCat(
-        text, result.failures.empty()
-                  ? "No fault was tried: the run reached no fault site.\n"
-                  : "No fault was tried: it fails without one.\n");
+    text += "No fault was tried: ";
+    if (result.tested_nothing())
+      return text + "the run reached no fault site.\n";
+    return text + (result.failures.empty()
+                       ? "the limits leave no cell to run.\n"
+                       : "it fails without one.\n");
   }
   absl::StrAppend(&text,
                   Paint(absl::StrFormat("%-22s%8s%11s%16s%10s%13s", "fault in",
@@ -179,9 +190,9 @@ std::string FormatFailure(const Failure& failure,
                                   Wrap(DescribeExtent(failure)),
                                   Paint("Plan:", kBold, options.color), "\n",
                                   Indent(FormatPlan(failure.plan)));
-  if (options.replay_command) {
+  if (!options.replay.empty()) {
     absl::StrAppend(&text, Paint("Replay:", kBold, options.color), "\n",
-                    Indent(options.replay_command(failure.plan)));
+                    Indent(ReplayCommand(failure.plan, options)));
   }
   return text;
 }

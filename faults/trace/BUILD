@@ -47,6 +47,7 @@ cc_library(
     deps = [
         ":reader",
         "//faults/plan",
+        "//faults/report:text",
         "//transport/verbs",
         "//transport/verbs:traits",
         "//transport/verbs/recorder:record",
@@ -94,7 +95,7 @@ cc_library(
     deps = [
         ":diagnosis",
         ":reader",
-        "//faults/report:html_text",
+        "//faults/report:text",
         "//transport/verbs",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",

@@ -2,19 +2,12 @@
 #ifndef FAULTLINE_FAULTS_TRACE_CALL_PLAYER_H_
 #define FAULTLINE_FAULTS_TRACE_CALL_PLAYER_H_
 
-#include <infiniband/verbs.h>
-
 #include <cstddef>
-#include <cstdint>
 #include <optional>
 #include <vector>
 
-#include "absl/strings/string_view.h"
 #include "faults/trace/recording.h"
 #include "faults/trace/replay_device.h"
-#include "transport/verbs/handle_kind.h"
-#include "transport/verbs/verb_traits.h"
-#include "transport/verbs/verbs.h"
 #include "verbs_sim/world.h"
 
 namespace faultline::faults {
@@ -37,35 +30,7 @@ class CallPlayer {
   void FailQp(const RecordedObject& qp, sim::Host& host);
 
  private:
-  // `key` is by default the name of the handle's kind.
-  template <typename Handle>
-  Handle Twin(
-      absl::string_view key = internal::KindName(internal::kKindOf<Handle>));
-  ibv_pd* pd();
-  ibv_qp* qp();
-
-  // A recorded number, cut to the size of the field that it came from.
-  template <typename Integer = int>
-  Integer Number(absl::string_view key) const {
-    return static_cast<Integer>(call_->begin->Number(key));
-  }
-  template <typename Result>
-  int Outcome(Result result);
-
-  bool HasTwins();
-  // For a verb that takes only objects and numbers, which the trace has under
-  // their own names.
-  template <typename Result, typename... Parameters>
-  std::optional<int> PlayPlainly(Result (Verbs::*method)(Parameters...),
-                                 internal::ArgumentNames names);
-  std::optional<int> PlaySetUp();
-  std::optional<int> PlayPost();
-  int OpenDevice();
-  int RegisterMemory();
-  int CreateQp();
-  int ModifyQp();
-  ibv_gid RecordedGid() const;
-  ibv_ah_attr Address();
+  class OneCall;
 
   const Recording& recording_;
   const ReplayDevice& replay_device_;
@@ -74,11 +39,6 @@ class CallPlayer {
   // Address space for every region; no page of it is touched.
   void* memory_ = nullptr;
   size_t memory_bytes_ = 0;
-
-  // Of the call being played.
-  const RecordedCall* call_ = nullptr;
-  sim::Host* host_ = nullptr;
-  Verbs* verbs_ = nullptr;
 };
 
 }  // namespace faultline::faults

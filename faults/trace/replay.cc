@@ -2,7 +2,6 @@
 
 #include <infiniband/verbs.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <memory>
 #include <set>
@@ -31,9 +30,10 @@ bool WasInjected(const RecordedCall& call) {
           call.error == rule->effect.error);
 }
 
-// A move to ERR that returned 0, after which the QP still said RTS.
-void MarkIgnoredTransitions(const Recording& recording,
-                            std::vector<Verdict>& verdicts) {
+// What is known without asking the simulator.
+std::vector<Verdict> FirstVerdicts(const Recording& recording) {
+  std::vector<Verdict> verdicts(recording.calls().size());
+  // A move to ERR that returned 0, after which the QP still said RTS.
   for (const RecordedObject& qp : recording.objects()) {
     for (size_t i = 1; i < qp.states.size(); ++i) {
       const RecordedCall* modify =
@@ -46,16 +46,8 @@ void MarkIgnoredTransitions(const Recording& recording,
       }
     }
   }
-}
-
-// What is known without asking the simulator.
-std::vector<Verdict> FirstVerdicts(const Recording& recording) {
-  std::vector<Verdict> verdicts(recording.calls().size());
-  MarkIgnoredTransitions(recording, verdicts);
   for (const RecordedCall& call : recording.calls()) {
-    if (call.fault != nullptr && WasInjected(call)) {
-      verdicts[call.index].kind = kInjected;
-    }
+    if (WasInjected(call)) verdicts[call.index].kind = kInjected;
   }
   return verdicts;
 }
@@ -119,9 +111,7 @@ class ReplayPass {
       Play(call);
       gone_.insert(call.subject);
     }
-    if (verdict.kind == kInjected || verdict.kind == kCause) {
-      return true;
-    }
+    if (verdict.kind == kInjected || verdict.kind == kCause) return true;
     if (call.reads_events()) return JudgeEventRead(call, verdict);
     // That is how a scan of the GID table learns that a slot is empty.
     if (call.family() == Verb::kQueryGid && call.error == ENODATA) return true;
@@ -218,11 +208,10 @@ class ReplayPass {
       if (context != nullptr) Kill(host, replay_.device.DeviceOf(*context));
     } else if (const RecordedObject* qp = recording_.ObjectIn(line, "qp");
                qp != nullptr && line.Text("status") != "SUCCESS") {
-      const bool failed_here = std::any_of(
-          qp->states.begin(), qp->states.end(), [&](const StateChange& change) {
-            return change.line == &line && change.state == IBV_QPS_ERR;
-          });
-      if (failed_here) player_->FailQp(*qp, host);
+      for (const StateChange& change : qp->states) {
+        if (change.line == &line && change.state == IBV_QPS_ERR)
+          player_->FailQp(*qp, host);
+      }
     }
   }
 

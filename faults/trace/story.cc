@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "faults/report/text.h"
 #include "faults/trace/wording.h"
 #include "transport/verbs/names.h"
 
@@ -101,13 +102,13 @@ std::vector<std::string> Summary(const Recording& recording) {
   const size_t kept = ContextsOfRdmaCm(recording);
   std::vector<std::string> lines = {
       absl::StrCat(trace.source, ": ",
-                   CountOf(recording.processes().size(), "process", "es"), ", ",
-                   CountOf(recording.calls().size(), "call"), " and ",
-                   CountOf(completions, "completion"), " in ", TimeText(end_ns),
-                   "; ", CountOf(recording.objects().size(), "object"), ", ",
+                   Counted(recording.processes().size(), "process", "es"), ", ",
+                   Counted(recording.calls().size(), "call"), " and ",
+                   Counted(completions, "completion"), " in ", TimeText(end_ns),
+                   "; ", Counted(recording.objects().size(), "object"), ", ",
                    alive - kept, " never destroyed.")};
   if (kept != 0) {
-    lines.push_back(absl::StrCat("That leaves out ", CountOf(kept, "context"),
+    lines.push_back(absl::StrCat("That leaves out ", Counted(kept, "context"),
                                  " that librdmacm keeps open until exit."));
   }
   if (!recording.reason().empty()) {
@@ -158,7 +159,7 @@ std::string TellReplay(const Recording& recording, const Diagnosis& diagnosis) {
   const Replay& replay = diagnosis.replay;
   std::string out = absl::StrCat(
       absl::StrJoin(Summary(recording), "\n"), "\nReplayed ",
-      CountOf(replay.calls_played, "call"), " of set-up and teardown on the ",
+      Counted(replay.calls_played, "call"), " of set-up and teardown on the ",
       replay.device.plan.device, " profile.\n");
   std::vector<std::string> causes;
   std::vector<std::string> followed;

@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "faults/report/html_text.h"
+#include "faults/report/text.h"
 #include "faults/trace/story.h"
 #include "faults/trace/wording.h"
 #include "transport/verbs/names.h"
@@ -59,7 +59,10 @@ class Timeline {
       : recording_(recording),
         diagnosis_(diagnosis),
         steps_(std::min(diagnosis.steps.size(), kMaxTimelineRows)) {
-    ChooseObjects();
+    for (const Step& step : diagnosis.steps) {
+      if (step.object != nullptr) Show(*step.object);
+    }
+    for (const RecordedObject& object : recording.objects()) Show(object);
     for (size_t i = 0; i < steps_; ++i) {
       const Step& step = diagnosis.steps[i];
       const bool has_row =
@@ -100,13 +103,6 @@ class Timeline {
 
   static Row RowOf(const RecordedObject& object) {
     return {object.process->index, object.index};
-  }
-
-  void ChooseObjects() {
-    for (const Step& step : diagnosis_.steps) {
-      if (step.object != nullptr) Show(*step.object);
-    }
-    for (const RecordedObject& object : recording_.objects()) Show(object);
   }
 
   void Show(const RecordedObject& object) {
@@ -222,7 +218,7 @@ class Timeline {
   void AddRemainder(size_t count, absl::string_view noun) {
     if (count == 0) return;
     absl::StrAppend(&out_,
-                    "<p class=\"note\">Not shown: ", CountOf(count, noun),
+                    "<p class=\"note\">Not shown: ", Counted(count, noun),
                     ".</p>\n");
   }
 

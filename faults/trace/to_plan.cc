@@ -1,9 +1,7 @@
 #include "faults/trace/to_plan.h"
 
-#include <infiniband/verbs.h>
-
 #include <algorithm>
-#include <iterator>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -148,11 +146,7 @@ class PlanWriter {
   Plan Finish() {
     while (DropRuleWithoutItsMoment()) {
     }
-    std::vector<Rule> expectations;
-    std::ranges::copy_if(plan_.rules, std::back_inserter(expectations),
-                         &Rule::expect);
-    std::erase_if(plan_.rules, [](const Rule& rule) { return rule.expect; });
-    std::ranges::move(expectations, std::back_inserter(plan_.rules));
+    std::ranges::stable_partition(plan_.rules, std::not_fn(&Rule::expect));
     std::string comment = absl::StrCat("From ", recording_.trace().source, ".");
     if (const auto& difference = replay_.first_difference) {
       absl::StrAppend(&comment, "\nThe simulator refuses ",

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "faults/report/text.h"
 #include "transport/verbs/names.h"
 
 namespace faultline::faults {
@@ -20,7 +21,7 @@ std::string Imbalance(const RecordedCall& destroy) {
                               : destroy.begin->Number("unacked_async_events");
   const auto size = static_cast<uint64_t>(unacked);
   return absl::StrCat(
-      CountOf(unacked < 0 ? -size : size,
+      Counted(unacked < 0 ? -size : size,
               cq_events != 0 ? "completion event" : "asynchronous event"),
       unacked < 0 ? " more had been acknowledged than read"
                   : " had been read and not acknowledged");
@@ -42,11 +43,6 @@ std::string LiveChildren(const RecordedCall& destroy) {
 }
 
 }  // namespace
-
-std::string CountOf(size_t count, absl::string_view noun,
-                    absl::string_view plural_suffix) {
-  return absl::StrCat(count, " ", noun, count == 1 ? "" : plural_suffix);
-}
 
 std::string TimeText(int64_t time_ns) {
   const auto ns = static_cast<double>(time_ns);

@@ -2,7 +2,6 @@
 #ifndef FAULTLINE_FAULTS_TRACE_WORDING_H_
 #define FAULTLINE_FAULTS_TRACE_WORDING_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <string>
 
@@ -11,9 +10,6 @@
 
 namespace faultline::faults {
 
-// "1 call", "2 calls".
-std::string CountOf(size_t count, absl::string_view noun,
-                    absl::string_view plural_suffix = "s");
 // "1.250ms".
 std::string TimeText(int64_t time_ns);
 // Without the control characters that could drive a terminal; newlines stay.
