@@ -175,18 +175,9 @@ bool ReadSyndrome(string_view text, LoggedFailure& failure) {
 }
 
 int OpcodeOfMlx5(uint64_t opcode) {
-  switch (opcode) {
-    case 0x08:
-    case 0x09:
-      return IBV_WC_RDMA_WRITE;
-    case 0x0a:
-    case 0x0b:
-      return IBV_WC_SEND;
-    case 0x10:
-      return IBV_WC_RDMA_READ;
-    default:
-      return kAny;
-  }
+  if (opcode == 0x08 || opcode == 0x09) return IBV_WC_RDMA_WRITE;
+  if (opcode == 0x0a || opcode == 0x0b) return IBV_WC_SEND;
+  return opcode == 0x10 ? IBV_WC_RDMA_READ : kAny;
 }
 
 // The last three words of an mlx5 error completion: "....VVSS OO......

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "faults/logs/failure_reader.h"
+#include "faults/logs/line_reader.h"
 #include "faults/logs/rule_writer.h"
 #include "text/input_file.h"
 
@@ -27,35 +28,23 @@ bool IsSameFailure(const LoggedFailure& a, const LoggedFailure& b) {
 
 }  // namespace
 
-absl::Status LogPlanner::Read(
-    absl::string_view name, absl::FunctionRef<absl::Status(LineReader&)> feed) {
-  FailureReader failures(std::bind_front(&LogPlanner::Add, this, name));
+absl::Status LogPlanner::ReadFile(const std::string& path,
+                                  const Progress& progress) {
+  FailureReader failures(
+      std::bind_front(&LogPlanner::Add, this, path == "-" ? "<stdin>" : path));
   LineReader lines(std::bind_front(&FailureReader::Read, &failures));
-  absl::Status status = feed(lines);
+  absl::Status fed;
+  uint64_t done = 0;
+  absl::Status status =
+      ReadInputInPieces(path, [&](absl::string_view bytes, uint64_t size) {
+        fed = lines.Feed(bytes);
+        if (progress) progress(done += bytes.size(), size);
+        return fed.ok();
+      });
+  status.Update(fed);
   status.Update(lines.Finish());
   failures.Finish();
   return status;
-}
-
-absl::Status LogPlanner::ReadFile(const std::string& path,
-                                  const Progress& progress) {
-  const std::string name = path == "-" ? "<stdin>" : path;
-  return Read(name, [&](LineReader& lines) {
-    absl::Status fed;
-    uint64_t done = 0;
-    const absl::Status read =
-        ReadInputInPieces(path, [&](absl::string_view bytes, uint64_t size) {
-          fed = lines.Feed(bytes);
-          if (progress) progress(done += bytes.size(), size);
-          return fed.ok();
-        });
-    return read.ok() ? fed : read;
-  });
-}
-
-absl::Status LogPlanner::ReadBytes(absl::string_view name,
-                                   absl::string_view bytes) {
-  return Read(name, [&](LineReader& lines) { return lines.Feed(bytes); });
 }
 
 void LogPlanner::Add(absl::string_view name, const LoggedFailure& failure,

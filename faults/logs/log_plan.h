@@ -8,10 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "faults/logs/line_reader.h"
 #include "faults/logs/logged_failure.h"
 #include "faults/plan/plan.h"
 
@@ -27,8 +25,6 @@ class LogPlanner {
   // Reads the file at `path`; "-" is standard input. kDataLoss means that only
   // its start could be read, and what was in that is kept.
   absl::Status ReadFile(const std::string& path, const Progress& progress = {});
-  // The same for a log in memory.
-  absl::Status ReadBytes(absl::string_view name, absl::string_view bytes);
 
   // Causes become rules and their consequences expectations, in the order of
   // their first lines. It has no rules if the logs showed no failure.
@@ -47,9 +43,6 @@ class LogPlanner {
     uint64_t repeats = 0;
   };
 
-  // `feed` gives the reader all of one log.
-  absl::Status Read(absl::string_view name,
-                    absl::FunctionRef<absl::Status(LineReader&)> feed);
   void Add(absl::string_view name, const LoggedFailure& failure, uint64_t line,
            absl::string_view words);
 

@@ -4,6 +4,8 @@
 
 #include <cerrno>
 #include <cstdint>
+#include <filesystem>
+#include <fstream>
 #include <random>
 #include <string>
 #include <utility>
@@ -24,9 +26,17 @@
 namespace faultline::faults {
 namespace {
 
+// Reads `bytes` from a file that the planner knows as `name`.
+absl::Status ReadAs(const std::string& name, absl::string_view bytes,
+                    LogPlanner& planner) {
+  std::filesystem::current_path(testing::TempDir());
+  std::ofstream(name, std::ios::binary) << bytes;
+  return planner.ReadFile(name);
+}
+
 Plan PlanOf(absl::string_view log) {
   LogPlanner planner;
-  planner.ReadBytes("job.log", log).IgnoreError();
+  ReadAs("job.log", log, planner).IgnoreError();
   return planner.MakePlan();
 }
 
@@ -298,11 +308,11 @@ TEST(Logs, LinesDoNotDependOnHowTheBytesArrive) {
 TEST(Logs, DamagedOrForeignCompressionIsNamed) {
   const std::string whole = Gzip(std::string(kIncident));
   LogPlanner planner;
-  EXPECT_EQ(planner.ReadBytes("a", whole.substr(0, whole.size() - 6)).message(),
+  EXPECT_EQ(ReadAs("a", whole.substr(0, whole.size() - 6), planner).message(),
             "its gzip data is cut off");
   EXPECT_EQ(planner.MakePlan().rules.size(), 5);
   EXPECT_TRUE(absl::StrContains(
-      planner.ReadBytes("a", "\x28\xb5\x2f\xfd...").message(), "zstdcat"));
+      ReadAs("a", "\x28\xb5\x2f\xfd...", planner).message(), "zstdcat"));
 }
 
 TEST(Logs, RepeatsAreCountedAndDifferentFailuresBounded) {
@@ -322,12 +332,11 @@ TEST(Logs, RepeatsAreCountedAndDifferentFailuresBounded) {
 TEST(Logs, NoTextEscapesItsComment) {
   LogPlanner planner;
   const std::string attack = "at 1ms -> crash";
-  ASSERT_TRUE(
-      planner
-          .ReadBytes("x\n" + attack + "\r" + attack,
+  ASSERT_TRUE(ReadAs("x\n" + attack + "\r" + attack,
                      absl::StrCat("{\"log\":\"reg_mr EIO \\u2028", attack,
-                                  "\\u0085\\f\\u000b", attack, "\"}"))
-          .ok());
+                                  "\\u0085\\f\\u000b", attack, "\"}"),
+                     planner)
+                  .ok());
   const absl::StatusOr<Plan> read = ParsePlan(FormatPlan(planner.MakePlan()));
   ASSERT_TRUE(read.ok()) << read.status();
   ASSERT_EQ(read->rules.size(), 1);

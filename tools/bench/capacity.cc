@@ -3,8 +3,6 @@
 #include <sys/resource.h>
 
 #include <array>
-#include <memory>
-#include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"

@@ -19,10 +19,9 @@ ContextOptions OneLane(int srq_depth) {
 
 ContextPair::ContextPair(const Backend& client_backend,
                          const Backend& server_backend,
-                         absl::string_view address,
-                         const ContextOptions& options)
-    : client(Must(Context::Open(client_backend, options))),
-      server(Must(Context::Open(server_backend, options))) {
+                         absl::string_view address)
+    : client(Must(Context::Open(client_backend, {}))),
+      server(Must(Context::Open(server_backend, {}))) {
   const std::string listening = Must(server->Listen(
       address, [this](Endpoint accepted) { to_client = std::move(accepted); }));
   to_server = Must(client->Connect(listening));

@@ -35,7 +35,7 @@ ContextOptions OneLane(int srq_depth);
 // Two connected contexts that one thread drives.
 struct ContextPair {
   ContextPair(const Backend& client_backend, const Backend& server_backend,
-              absl::string_view address, const ContextOptions& options = {});
+              absl::string_view address);
 
   // Makes progress on both, and lets a moment pass if neither had any.
   void Step() const;

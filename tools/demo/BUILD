@@ -16,7 +16,6 @@ cc_binary(
         "//tests/matrices:lifecycle",
         "//tests/workloads:matrix",
         "//tools/cli:command",
-        "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/strings:str_format",

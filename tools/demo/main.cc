@@ -6,7 +6,6 @@
 #include <optional>
 #include <string>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -59,11 +58,7 @@ absl::StatusOr<faults::SearchResult> ShowMatrix(absl::string_view name,
 
   const faults::ReportOptions report = {
       .title = std::string(name),
-      .replay_command =
-          [name](const faults::Plan& plan) {
-            return absl::StrCat("faultline demo --replay=", name, " ",
-                                faults::PlanFlags(plan));
-          },
+      .replay = absl::StrCat("faultline demo --replay=", name),
       .color = faults::WantsColor(STDOUT_FILENO)};
   Say(faults::FormatTable(*result, report));
   for (const faults::Failure& failure : result->failures) {
