@@ -24,10 +24,10 @@ void Announce(nic::Cluster& cluster, const nic::Hca& device,
 // Stops at the first failure.
 absl::Status ForEachPort(nic::Cluster& cluster, const PortScope& scope,
                          const std::function<absl::Status(nic::Port&)>& act) {
-  if (!cluster.topology().HasNode(scope.host)) {
+  if (!cluster.topology.HasNode(scope.host)) {
     return absl::NotFoundError("the action names no host");
   }
-  const nic::Node& node = cluster.topology().WithDevices(scope.host);
+  const nic::Node& node = cluster.topology.WithDevices(scope.host);
   bool found = false;
   absl::Status status;
   for (const std::unique_ptr<nic::Port>& port : node.ports) {
@@ -60,8 +60,10 @@ absl::Status SetLink(nic::Cluster& cluster, const PortScope& scope, bool up) {
 }  // namespace
 
 Fabric::Fabric(Core& core, Descriptors& descriptors)
-    : cluster_(std::make_unique<nic::Cluster>(core, descriptors,
-                                              nic::NicQp::Deliver)) {}
+    : cluster_(std::make_unique<nic::Cluster>(
+          core, descriptors, [this](const nic::Packet& packet) {
+            nic::NicQp::Deliver(*cluster_, packet);
+          })) {}
 Fabric::~Fabric() = default;
 
 void Fabric::AddHost(HostId host) {
@@ -70,12 +72,12 @@ void Fabric::AddHost(HostId host) {
 }
 
 Verbs& Fabric::verbs(HostId host) {
-  return *cluster_->hosts()[host].processes.front()->verbs;
+  return *cluster_->hosts[host].processes.front()->verbs;
 }
 
 Verbs& Fabric::AddProcess(HostId host, absl::string_view name, Memory& memory,
                           absl::string_view program) {
-  nic::HostKernel& kernel = cluster_->hosts()[host];
+  nic::HostKernel& kernel = cluster_->hosts[host];
   nic::Process& process = *kernel.processes.emplace_back(
       std::make_unique<nic::Process>(kernel, std::string(name), memory));
   process.program = std::string(program);
@@ -93,7 +95,7 @@ void Fabric::EndProcess(Verbs& process, bool report_leaks) {
     } else if (newest.alive()) {
       newest.Stop(nic::Lifecycle::kDestroying);
     }
-    cluster_->handles().Retire(newest);
+    cluster_->handles.Retire(newest);
   }
   ended.memory = nullptr;
 }
@@ -108,7 +110,7 @@ void Fabric::OnCqReady(std::function<void(ibv_cq*)> observer) {
 }
 
 void Fabric::SetProfile(const Profile& profile) {
-  cluster_->topology().SetProfile(profile);
+  cluster_->topology.SetProfile(profile);
   cluster_->NoteChange();
 }
 
@@ -117,14 +119,14 @@ absl::Status Fabric::Set(absl::string_view key, absl::string_view value,
   if (absl::Status status = Profile().Set(key, value); !status.ok()) {
     return status;
   }
-  cluster_->topology().AddOverride({std::string(key), std::string(value),
-                                    std::string(host), std::string(device)});
+  cluster_->topology.AddOverride({std::string(key), std::string(value),
+                                  std::string(host), std::string(device)});
   cluster_->NoteChange();
   return absl::OkStatus();
 }
 
 uint64_t Fabric::LockedMemoryLimit(HostId host) {
-  return cluster_->topology().ProfileOf(host, "").memlock;
+  return cluster_->topology.ProfileOf(host, "").memlock;
 }
 
 void Fabric::SetFaultPoints(FaultPoints* points) {
@@ -135,7 +137,7 @@ void Fabric::SetFaultPoints(FaultPoints* points) {
 FaultPoints* Fabric::fault_points() const { return cluster_->faults; }
 
 void Fabric::ReleaseCompletions(uint64_t hold) {
-  for (const nic::HostKernel& kernel : cluster_->hosts()) {
+  for (const nic::HostKernel& kernel : cluster_->hosts) {
     nic::ForEachLive<nic::Cq>(kernel,
                               [&](nic::Cq& cq) { cq.ReleaseHeld(hold); });
   }
@@ -176,26 +178,26 @@ absl::Status Fabric::ReviveDevice(const PortScope& scope) {
 
 void Fabric::Partition(HostId from, HostId to) {
   Heal(from, to);
-  cluster_->topology().node(from).cut_off_from.push_back(to);
+  cluster_->topology.node(from).cut_off_from.push_back(to);
 }
 
 void Fabric::Heal(HostId from, HostId to) {
-  std::erase(cluster_->topology().node(from).cut_off_from, to);
+  std::erase(cluster_->topology.node(from).cut_off_from, to);
   cluster_->NoteChange();
 }
 
 void Fabric::Crash(HostId host) {
-  cluster_->topology().node(host).crashed = true;
+  cluster_->topology.node(host).crashed = true;
   cluster_->NoteChange();
 }
 
 void Fabric::SuppressLeak(const void* handle, bool suppressed) {
-  if (nic::Object* object = cluster_->handles().Find(handle))
+  if (nic::Object* object = cluster_->handles.Find(handle))
     object->leak_suppressed = suppressed;
 }
 
 void Fabric::ReportLeaks() {
-  for (const nic::HostKernel& kernel : cluster_->hosts()) {
+  for (const nic::HostKernel& kernel : cluster_->hosts) {
     for (const std::unique_ptr<nic::Process>& process : kernel.processes) {
       process->ReportLeaks();
     }
@@ -204,7 +206,7 @@ void Fabric::ReportLeaks() {
 
 std::vector<ObjectInfo> Fabric::LiveObjects(HostId host) const {
   std::vector<ObjectInfo> objects;
-  for (const nic::HostKernel& kernel : cluster_->hosts()) {
+  for (const nic::HostKernel& kernel : cluster_->hosts) {
     if (host != kNoHost && host != kernel.node.id) continue;
     nic::ForEachLive<nic::Object>(kernel, [&](const nic::Object& object) {
       objects.push_back(object.Info());
@@ -214,25 +216,25 @@ std::vector<ObjectInfo> Fabric::LiveObjects(HostId host) const {
 }
 
 std::optional<ObjectInfo> Fabric::Identify(const void* handle) const {
-  const nic::Object* object = cluster_->handles().Find(handle);
+  const nic::Object* object = cluster_->handles.Find(handle);
   if (object == nullptr) return std::nullopt;
   return object->Info();
 }
 
 const RefusalText& Fabric::LastRefusal(HostId host) const {
-  return cluster_->hosts()[host].last_refusal;
+  return cluster_->hosts[host].last_refusal;
 }
 
 Reach Fabric::Reachable(HostId host, const void* address, size_t length) const {
-  return nic::FindReach(cluster_->hosts()[host], address, length);
+  return nic::FindReach(cluster_->hosts[host], address, length);
 }
 
-const FabricCounters& Fabric::counters() const { return cluster_->counters(); }
+const FabricCounters& Fabric::counters() const { return cluster_->counters; }
 
 std::vector<PortInfo> Fabric::Ports(HostId host) {
   std::vector<PortInfo> ports;
   for (const std::unique_ptr<nic::Port>& port :
-       cluster_->topology().WithDevices(host).ports) {
+       cluster_->topology.WithDevices(host).ports) {
     ports.push_back({.host = host,
                      .device = port->device->name,
                      .port = port->number,
@@ -249,7 +251,7 @@ std::vector<PortInfo> Fabric::Ports(HostId host) {
 std::vector<std::string> Fabric::InterfaceAddresses(HostId host) {
   std::vector<std::string> addresses;
   for (const std::unique_ptr<nic::Port>& port :
-       cluster_->topology().WithDevices(host).ports) {
+       cluster_->topology.WithDevices(host).ports) {
     for (const nic::GidSlot& slot : port->gids) {
       if (slot.type != IBV_GID_TYPE_ROCE_V2 ||
           slot.interface == nic::GidSlot::Interface::kForeign) {
@@ -264,13 +266,13 @@ std::vector<std::string> Fabric::InterfaceAddresses(HostId host) {
 
 HostId Fabric::HostAt(const ibv_ah_attr& address) const {
   const nic::Port* port =
-      cluster_->topology().PortAt(address, address.is_global == 0);
+      cluster_->topology.PortAt(address, address.is_global == 0);
   return port == nullptr ? kNoHost : port->node->id;
 }
 
 bool Fabric::Connected(HostId from, HostId to) {
-  const nic::Node& source = cluster_->topology().WithDevices(from);
-  const nic::Node& destination = cluster_->topology().WithDevices(to);
+  const nic::Node& source = cluster_->topology.WithDevices(from);
+  const nic::Node& destination = cluster_->topology.WithDevices(to);
   return !source.ports.empty() && !destination.ports.empty() &&
          nic::ResolvedPath{.source = source.ports.front().get(),
                            .destination = destination.ports.front().get()}
@@ -279,7 +281,7 @@ bool Fabric::Connected(HostId from, HostId to) {
 
 std::optional<std::string> Fabric::ReadSystemFile(HostId host,
                                                   absl::string_view path) {
-  return nic::ReadSysfs(cluster_->topology().WithDevices(host), path);
+  return nic::ReadSysfs(cluster_->topology.WithDevices(host), path);
 }
 
 }  // namespace faultline::sim

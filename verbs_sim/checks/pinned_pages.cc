@@ -35,9 +35,7 @@ void PinnedPages::NoteUnmapped(uint64_t address, uint64_t length) {
     Pin& pin = *entry->second;
     const std::pair hole(std::max(address, entry->first),
                          std::min(end, pin.end_));
-    if (hole.first < hole.second &&
-        std::find(pin.holes_.begin(), pin.holes_.end(), hole) ==
-            pin.holes_.end()) {
+    if (hole.first < hole.second && std::ranges::count(pin.holes_, hole) == 0) {
       pin.holes_.push_back(hole);
     }
   }

@@ -85,10 +85,6 @@ struct ResolvedPath {
 struct Hca {
   Hca(Node& node, int index, const Profile& profile);
 
-  // Null if there is no such port.
-  Port* port(uint64_t number) const {
-    return number >= 1 && number <= ports.size() ? ports[number - 1] : nullptr;
-  }
   __be64 guid() const;
 
   // Providers look just past an ibv_device to see whether it is theirs.

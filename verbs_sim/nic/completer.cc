@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cassert>
-#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "transport/verbs/names.h"
@@ -11,17 +10,6 @@
 #include "verbs_sim/objects/context.h"
 
 namespace faultline::sim::nic {
-namespace {
-
-// The NAK that gives a requester this status, if any does.
-std::optional<AethSyndrome> NakBehind(ibv_wc_status status) {
-  if (status == IBV_WC_REM_INV_REQ_ERR) return kNakInvalidRequest;
-  if (status == IBV_WC_REM_ACCESS_ERR) return kNakAccess;
-  if (status == IBV_WC_REM_OP_ERR) return kNakOperation;
-  return std::nullopt;
-}
-
-}  // namespace
 
 void Completer::Receive(const Packet& packet) {
   assert(qp_.type == IBV_QPT_RC && state_.ordered());
@@ -40,8 +28,11 @@ void Completer::Receive(const Packet& packet) {
     TakeResponse(packet);
   } else if (IsRnrNak(packet.syndrome)) {
     TakeRnrNak(packet.syndrome);
+  } else if (packet.syndrome == kNakSequence) {
+    if (!went_back_) Retry("the peer expects an earlier PSN");
   } else if (!is_ack) {
-    TakeNak(packet.syndrome);
+    const FatalNak& nak = FatalNakOf(packet.syndrome);
+    Fail(nak.status, nak.reason);
   }
   qp_.requester.RingDoorbell();
 }
@@ -107,20 +98,6 @@ void Completer::TakeResponse(const Packet& packet) {
     return Fail(IBV_WC_LOC_PROT_ERR, DescribeKeyError(error, "its lkey"));
   }
   Advance(state_.unacknowledged + 1);
-}
-
-void Completer::TakeNak(uint8_t syndrome) {
-  switch (syndrome) {
-    case kNakSequence:
-      if (!went_back_) Retry("the peer expects an earlier PSN");
-      return;
-    case kNakInvalidRequest:
-      return Fail(IBV_WC_REM_INV_REQ_ERR, "the peer found it invalid");
-    case kNakAccess:
-      return Fail(IBV_WC_REM_ACCESS_ERR, "the peer refused its rkey");
-    default:
-      return Fail(IBV_WC_REM_OP_ERR, "the peer could not carry it out");
-  }
 }
 
 void Completer::TakeRnrNak(uint8_t timer_code) {
@@ -261,12 +238,14 @@ void Completer::Fail(ibv_wc_status status, const std::string& reason) {
 
 void Completer::FailAsMarked() {
   SendRequest& request = qp_.sends.requests().front();
-  const std::optional<AethSyndrome> nak = NakBehind(request.status);
+  const ibv_wc_status status = request.status;
   NicQp* peer =
       request.injected && qp_.type == IBV_QPT_RC ? qp_.Peer() : nullptr;
-  Fail(request.status, request.extras().failure);
-  if (nak.has_value() && peer != nullptr && peer != &qp_) {
-    peer->FailAsResponder(*nak, "a fault was injected at its peer");
+  Fail(status, request.extras().failure);
+  for (const FatalNak& nak : kFatalNaks) {
+    if (nak.status == status && peer != nullptr && peer != &qp_) {
+      peer->FailAsResponder(nak.syndrome, "a fault was injected at its peer");
+    }
   }
 }
 

@@ -49,7 +49,6 @@ class Completer {
 
   bool AcknowledgeBefore(uint64_t psn);
   void TakeResponse(const Packet& packet);
-  void TakeNak(uint8_t syndrome);
   void TakeRnrNak(uint8_t timer_code);
   void Fail(ibv_wc_status status, const std::string& reason);
   void Retry(const char* cause);

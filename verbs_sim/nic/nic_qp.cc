@@ -16,7 +16,7 @@ void NicQp::Release() {
   Reset(profile().wcs_at_destroy == Profile::WcsAtDestroy::kRemove);
   state = IBV_QPS_RESET;
   resources.qps.Remove(number, profile().reuse_qp_numbers);
-  cluster.multicast().LeaveAll(*this);
+  cluster.multicast.LeaveAll(*this);
 }
 
 void NicQp::Deliver(Cluster& cluster, const Packet& packet) {
@@ -30,7 +30,7 @@ void NicQp::Receive(const Packet& packet) {
     return;
   }
   if (!PkeysMatch(packet.pkey, pkey())) {
-    ++cluster.counters().packets_lost;
+    ++cluster.counters.packets_lost;
     return RecordReason(absl::StrFormat(
         "dropped a packet with the P_Key %#06x, since its own is %#06x",
         packet.pkey, pkey()));
@@ -109,12 +109,7 @@ void NicQp::MoveTo(ibv_qp_state next, absl::string_view reason) {
 
 void NicQp::FailAsResponder(AethSyndrome nak, absl::string_view reason) {
   assert(type == IBV_QPT_RC && nak > kNakSequence);
-  if (profile().responder_events) {
-    ibv_event_type event = IBV_EVENT_QP_FATAL;
-    if (nak == kNakAccess) event = IBV_EVENT_QP_ACCESS_ERR;
-    if (nak == kNakInvalidRequest) event = IBV_EVENT_QP_REQ_ERR;
-    context->Raise(event, *this);
-  }
+  if (profile().responder_events) context->Raise(FatalNakOf(nak).event, *this);
   MoveTo(IBV_QPS_ERR, reason);
 }
 

@@ -196,7 +196,7 @@ void Requester::SendPacket(SendRequest& request) {
   }
   if (packet.first || packet.last) CheckBufferUnchanged(qp_, request);
 
-  if (state_.next < state_.sent) ++qp_.cluster.counters().retransmissions;
+  if (state_.next < state_.sent) ++qp_.cluster.counters.retransmissions;
   state_.next = packet.last ? request.end_psn() : state_.next + 1;
   state_.sent = std::max(state_.sent, state_.next);
   if (packet.last) ++state_.cursor;

@@ -282,7 +282,7 @@ void Responder::Reject(const Packet& packet, const Nak& nak) {
   Acknowledge(packet, nak.syndrome, packet.psn);
   if (IsRnrNak(nak.syndrome)) {
     nak_sent_ = true;
-    ++qp_.cluster.counters().rnr_naks;
+    ++qp_.cluster.counters.rnr_naks;
     return;
   }
   // Earlier requests are still answered, and one of them may fail first.

@@ -72,7 +72,7 @@ void TraceWhole(const Qp& qp, Headers headers, uint64_t bytes) {
 
 Packet& Transmitter::NewPacket() const {
   assert(qp_.running() && qp_.state >= IBV_QPS_RTR && qp_.state != IBV_QPS_ERR);
-  Packet& packet = qp_.cluster.wire().outgoing();
+  Packet& packet = qp_.cluster.wire.outgoing();
   static_cast<Headers&>(packet) = {.service = qp_.type,
                                    .dest_qpn = qp_.attr.dest_qpn};
   packet.path = qp_.attr.path;
@@ -86,12 +86,12 @@ Packet& Transmitter::NewPacket() const {
 
 void Transmitter::Send() {
   Cluster& cluster = qp_.cluster;
-  const Packet& packet = cluster.wire().outgoing();
+  const Packet& packet = cluster.wire.outgoing();
   const ResolvedPath& path = packet.path;
   assert(packet.sender == qp_.incarnation && path.source != nullptr);
   assert(packet.payload.size() <= qp_.attr.mtu && packet.psn <= kPsnMask);
   last_departure_ =
-      cluster.wire().Occupy(*path.source, packet.payload.size() + kHeaderBytes);
+      cluster.wire.Occupy(*path.source, packet.payload.size() + kHeaderBytes);
   Nanos arrival = last_departure_ + static_cast<Nanos>(qp_.profile().latency);
   if (packet.first) arrival += cluster.Jitter(qp_.device);
   last_arrival_ = std::max(arrival, last_arrival_);
@@ -106,10 +106,10 @@ void Transmitter::Send() {
   const bool to_group = qp_.type == IBV_QPT_UD && path.attr.is_global != 0 &&
                         packet.dest_qpn == kMulticastQpn;
   fate.drop |= to_group ? !path.source->IsLive() || path.cut() : !path.IsOpen();
-  ++cluster.counters().packets;
+  ++cluster.counters.packets;
   if (qp_.core.tracing()) TraceFate(qp_, packet, fate);
   if (fate.drop) {
-    ++cluster.counters().packets_lost;
+    ++cluster.counters.packets_lost;
     return;
   }
   arrival = TimeAfter(last_arrival_, fate.delay);
@@ -118,7 +118,7 @@ void Transmitter::Send() {
       Launch(*path.destination, packet.dest_qpn, arrival);
       continue;
     }
-    for (const Qp* member : cluster.multicast().Members(path.attr.grh.dgid)) {
+    for (const Qp* member : cluster.multicast.Members(path.attr.grh.dgid)) {
       if (member->receiving()) {
         Launch(*member->attr.port, member->number, arrival);
       }
@@ -127,14 +127,14 @@ void Transmitter::Send() {
 }
 
 void Transmitter::Launch(Port& destination, uint32_t qpn, Nanos arrival) const {
-  Packet& packet = qp_.cluster.wire().outgoing();
+  Packet& packet = qp_.cluster.wire.outgoing();
   packet.path.destination = &destination;
   packet.dest_qpn = qpn;
   if (packet.service == IBV_QPT_UD) {
     const NicQp* holder = NicQp::Find(qp_.cluster, destination, qpn);
     packet.meant_for = holder == nullptr ? 0 : holder->incarnation;
   }
-  qp_.cluster.wire().Launch(arrival);
+  qp_.cluster.wire.Launch(arrival);
 }
 
 }  // namespace faultline::sim::nic

@@ -53,8 +53,8 @@ bool WholeMessage::PeerWouldAccept() {
 Nanos WholeMessage::BookPort() {
   const Qp& sender = request_.opcode == IBV_WR_RDMA_READ ? *peer_ : qp_;
   const uint64_t packets = PacketsFor(request_.length, qp_.attr.mtu);
-  return qp_.cluster.wire().Occupy(*sender.attr.path.source,
-                                   request_.length + packets * kHeaderBytes) -
+  return qp_.cluster.wire.Occupy(*sender.attr.path.source,
+                                 request_.length + packets * kHeaderBytes) -
          static_cast<Nanos>(qp_.profile().latency);
 }
 
@@ -88,7 +88,7 @@ void WholeMessage::MoveBytes() {
 
 void WholeMessage::Deliver() {
   assert(peer_ != nullptr && request_.stage == SendStage::kStarted);
-  ++qp_.cluster.counters().whole_messages;
+  ++qp_.cluster.counters.whole_messages;
   if (qp_.core.tracing()) {
     TraceWhole(qp_,
                {.operation = request_.opcode,

@@ -7,16 +7,15 @@
 
 namespace faultline::sim::nic {
 
-Cluster::Cluster(Core& core, Descriptors& descriptors, Receiver receiver)
-    : core_(core),
-      descriptors_(descriptors),
-      wire_(core.scheduler(), counters_,
-            std::bind_front(receiver, std::ref(*this))) {}
+Cluster::Cluster(Core& core, Descriptors& descriptors, Wire::Receiver receiver)
+    : core(core),
+      descriptors(descriptors),
+      wire(core.scheduler(), counters, std::move(receiver)) {}
 
 Cluster::~Cluster() = default;
 
 void Cluster::AddHost(HostId host) {
-  hosts_.push_back({*this, topology_.AddNode(host, core_.HostName(host))});
+  hosts.push_back({*this, topology.AddNode(host, core.HostName(host))});
 }
 
 DeviceResources& Cluster::ResourcesOf(const Hca& device) {
@@ -31,7 +30,7 @@ DeviceResources& Cluster::ResourcesOf(const Hca& device) {
 Nanos Cluster::Jitter(const Hca& device) {
   static constexpr Nanos kLatencies[] = {0, 0, 0, 0, 0, 1, 3, 8};
   constexpr Nanos kLongestUnit = 10 * kMicrosecond;
-  return kLatencies[core_.choices().Choose(std::size(kLatencies))] *
+  return kLatencies[core.choices().Choose(std::size(kLatencies))] *
          std::min(static_cast<Nanos>(device.profile.latency), kLongestUnit);
 }
 

@@ -32,23 +32,11 @@ struct SendRequest;
 
 class Cluster {
  public:
-  // Is given each packet that enters a port.
-  using Receiver = void (*)(Cluster&, const Packet&);
-
-  Cluster(Core& core, Descriptors& descriptors, Receiver receiver);
+  Cluster(Core& core, Descriptors& descriptors, Wire::Receiver receiver);
   ~Cluster();
-
-  Core& core() const { return core_; }
-  Descriptors& descriptors() const { return descriptors_; }
-  Topology& topology() { return topology_; }
-  Wire& wire() { return wire_; }
-  HandleTable& handles() { return handles_; }
-  MulticastGroups& multicast() { return multicast_; }
-  FabricCounters& counters() { return counters_; }
 
   // Call in the order of their ids.
   void AddHost(HostId host);
-  std::deque<HostKernel>& hosts() { return hosts_; }
   DeviceResources& ResourcesOf(const Hca& device);
 
   bool WantsPackets() const {
@@ -69,24 +57,24 @@ class Cluster {
     change_callbacks_.push_back(std::move(callback));
   }
 
+  Core& core;
+  Descriptors& descriptors;
+  FabricCounters counters;
   FaultPoints* faults = nullptr;
   std::function<void(ibv_cq*)> on_cq_ready;
   std::vector<char> bounce_buffer;  // For DMA between two address spaces.
   std::vector<Ring<SendRequest>> spare_send_rings;  // See SendWorkQueue.
+  Topology topology;
+  std::deque<HostKernel> hosts;
+  HandleTable handles;
+  MulticastGroups multicast;
+  Wire wire;
 
  private:
-  Core& core_;
-  Descriptors& descriptors_;
-  FabricCounters counters_;
   uint64_t stamp_ = 0;
   std::vector<std::function<void()>> change_callbacks_;
-  Topology topology_;
   // Never iterated.
   absl::flat_hash_map<const Hca*, std::unique_ptr<DeviceResources>> resources_;
-  std::deque<HostKernel> hosts_;
-  HandleTable handles_;
-  MulticastGroups multicast_;
-  Wire wire_;
 };
 
 // A fault's delay may be negative or endless.

@@ -27,7 +27,7 @@ void DeviceContext::Close() {
 void DeviceContext::Release() {
   std::erase(resources.contexts, this);
   events.Clear();
-  cluster.descriptors().Close(std::exchange(fd, -1));
+  cluster.descriptors.Close(std::exchange(fd, -1));
 }
 
 void DeviceContext::Raise(ibv_event_type type, Object& about) {
@@ -78,7 +78,7 @@ void DeviceContext::Forget(const Object& about) {
 }
 
 void DeviceContext::UpdateDescriptor() {
-  cluster.descriptors().SetReadable(fd, !events.empty());
+  cluster.descriptors.SetReadable(fd, !events.empty());
   if (!events.empty()) core.scheduler().Notify(process.node.id);
 }
 

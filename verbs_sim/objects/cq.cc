@@ -83,11 +83,11 @@ void CqeData::Store(const Object& cq) {
 
 void CompChannel::Release() {
   events.Clear();
-  cluster.descriptors().Close(std::exchange(fd, -1));
+  cluster.descriptors.Close(std::exchange(fd, -1));
 }
 
 void CompChannel::UpdateDescriptor() {
-  if (alive()) cluster.descriptors().SetReadable(fd, !events.empty());
+  if (alive()) cluster.descriptors.SetReadable(fd, !events.empty());
 }
 
 void Cq::Release() {

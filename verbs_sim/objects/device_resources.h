@@ -8,7 +8,6 @@
 
 #include "transport/verbs/handle_kind.h"
 #include "verbs_sim/fabric/topology.h"
-#include "verbs_sim/objects/object_info.h"
 
 namespace faultline::sim::nic {
 

@@ -13,7 +13,7 @@ namespace faultline::sim::nic {
 Object::Object(ObjectKind kind, Process& process, Hca& device)
     : kind(kind),
       cluster(process.cluster),
-      core(cluster.core()),
+      core(cluster.core),
       process(process),
       device(device),
       resources(cluster.ResourcesOf(device)),
@@ -64,8 +64,6 @@ ObjectInfo Object::Info() const {
           .ordinal = ordinal,
           .name = name,
           .host = process.node.name,
-          .process = process.name,
-          .device = device.name,
           .handle = handle};
 }
 

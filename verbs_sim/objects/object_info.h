@@ -15,8 +15,6 @@ struct ObjectInfo {
   int ordinal = 0;   // The K of qpK.
   std::string name;  // "client/qp2"
   std::string host;
-  std::string process;
-  std::string device;
   const void* handle = nullptr;  // The ibv_qp*, ibv_cq*, ...
 };
 

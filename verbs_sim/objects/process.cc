@@ -49,7 +49,7 @@ std::string Process::NextName(ObjectKind kind) const {
 void Process::Trace(absl::string_view kind,
                     std::vector<TraceField> fields) const {
   if (!name.empty()) fields.push_back({"process", name});
-  cluster.core().Trace(node.id, kind, fields);
+  cluster.core.Trace(node.id, kind, fields);
 }
 
 void Process::ReportLeaks() const {

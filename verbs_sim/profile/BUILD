@@ -5,7 +5,6 @@ package(default_visibility = ["//:simulator_and_above"])
 cc_library(
     name = "profile",
     srcs = [
-        "built_in.h",
         "profile.cc",
         "profile_file.cc",
     ],

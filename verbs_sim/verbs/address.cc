@@ -45,7 +45,7 @@ bool FindNeighbour(VerbCall& call, ResolvedPath& path) {
                        FormatGid(path.source_gid),
                        " are of different families");
   }
-  path.destination = call.cluster().topology().PortAt(path.attr, false);
+  path.destination = call.cluster().topology.PortAt(path.attr, false);
   if (path.destination == nullptr) {
     return call.Refuse(ETIMEDOUT, "no port has the dgid ", FormatGid(gid));
   }
@@ -63,7 +63,7 @@ Qp* FindGroupMember(VerbCall& call, const ibv_qp* handle, const ibv_gid* gid) {
 }
 
 bool GroupHasRoom(VerbCall& call, const Qp& qp, const ibv_gid& gid) {
-  const MulticastGroups& groups = call.cluster().multicast();
+  const MulticastGroups& groups = call.cluster().multicast;
   uint64_t others_here = 0;
   for (const Qp* member : groups.Members(gid)) {
     if (member != &qp && &member->device == &qp.device) ++others_here;
@@ -78,11 +78,11 @@ bool GroupHasRoom(VerbCall& call, const Qp& qp, const ibv_gid& gid) {
 }  // namespace
 
 Port* FindPort(VerbCall& call, const Hca& device, uint32_t number) {
-  Port* port = device.port(number);
-  if (port == nullptr) {
+  if (number == 0 || number > device.ports.size()) {
     call.Refuse(EINVAL, device.name, " has no port ", number);
+    return nullptr;
   }
-  return port;
+  return device.ports[number - 1];
 }
 
 bool ResolvePath(VerbCall& call, const Hca& device, const ibv_ah_attr& address,
@@ -94,7 +94,7 @@ bool ResolvePath(VerbCall& call, const Hca& device, const ibv_ah_attr& address,
     return false;
   }
   if (path.source->infiniband) {
-    path.destination = call.cluster().topology().PortAt(address, true);
+    path.destination = call.cluster().topology.PortAt(address, true);
     return true;
   }
   if (address.is_global == 0) {
@@ -125,7 +125,7 @@ int AttachMcast(VerbCall& call, ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
        !call.InRange("the multicast LID", lid, kFirstMulticastLid, 0xfffe))) {
     return call.failure();
   }
-  call.cluster().multicast().Join(*member, *gid);
+  call.cluster().multicast.Join(*member, *gid);
   return 0;
 }
 
@@ -133,7 +133,7 @@ int DetachMcast(VerbCall& call, ibv_qp* qp, const ibv_gid* gid,
                 uint16_t /*lid*/) {
   Qp* member = FindGroupMember(call, qp, gid);
   if (member == nullptr) return call.failure();
-  if (call.cluster().multicast().Leave(*member, *gid)) return 0;
+  if (call.cluster().multicast.Leave(*member, *gid)) return 0;
   return call.Refuse(EINVAL, "it is not attached to ", FormatGid(*gid));
 }
 

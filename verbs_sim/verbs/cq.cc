@@ -91,7 +91,7 @@ Cq* FindForPoll(VerbCall& call, const void* handle) {
 ibv_comp_channel* CreateCompChannel(VerbCall& call, ibv_context* context) {
   auto* owner = call.Find<DeviceContext>(context);
   if (owner == nullptr) return call.failure();
-  const int fd = owner->cluster.descriptors().OpenForVerbs(
+  const int fd = owner->cluster.descriptors.OpenForVerbs(
       "channel", call.process().NextName(CompChannel::kKind));
   if (fd < 0) return call.Refuse(int{errno}, "no descriptor is left");
   auto& channel = call.Make<CompChannel>(*owner);

@@ -141,7 +141,7 @@ ibv_device** GetDeviceList(VerbCall& call, int* num_devices) {
     return call.failure();
   }
   const Node& node =
-      call.cluster().topology().WithDevices(call.process().node.id);
+      call.cluster().topology.WithDevices(call.process().node.id);
   std::vector<ibv_device*>& list = call.process().device_lists.emplace_back();
   for (Hca* device : node.PresentDevices()) {
     list.push_back(&device->abi.device);
@@ -173,13 +173,13 @@ ibv_context* OpenDevice(VerbCall& call, ibv_device* device) {
   if (call.process().memory == nullptr) {
     return call.Refuse(EIO, "the process has ended");
   }
-  const int fd = call.cluster().descriptors().OpenForVerbs(
+  const int fd = call.cluster().descriptors.OpenForVerbs(
       "async_fd", absl::StrCat(call.process().NextName(ObjectKind::kContext),
                                "'s async_fd"));
   if (fd < 0) return call.Refuse(int{errno}, "no descriptor is left");
   const auto context = std::make_shared<DeviceContext>(DeviceContext::kKind,
                                                        call.process(), *found);
-  call.cluster().handles().Add(context, &context->abi);
+  call.cluster().handles.Add(context, &context->abi);
   context->resources.contexts.push_back(context.get());
   context->allows_disassociated_destroy =
       std::getenv("RDMAV_ALLOW_DISASSOC_DESTROY") != nullptr;
@@ -196,7 +196,7 @@ int CloseDevice(VerbCall& call, ibv_context* context) {
   auto* found = call.FindInUserSpace<DeviceContext>(context);
   if (found == nullptr) return call.failure();
   found->Close();
-  call.cluster().handles().Retire(*found);
+  call.cluster().handles.Retire(*found);
   return 0;
 }
 
@@ -334,19 +334,14 @@ int GetAsyncEvent(VerbCall& call, ibv_context* context,
 
 void AckAsyncEvent(VerbCall& call, ibv_async_event* event) {
   if (!call.Usable<const ibv_async_event>(event, "event")) return;
+  const EventElement element = ElementOfEvent(RawValue(event->event_type));
   Object* about = nullptr;
-  switch (ElementOfEvent(RawValue(event->event_type))) {
-    case EventElement::kCq:
-      about = call.FindForAck(event->element.cq, ObjectKind::kCq);
-      break;
-    case EventElement::kSrq:
-      about = call.FindForAck(event->element.srq, ObjectKind::kSrq);
-      break;
-    case EventElement::kQp:
-      about = call.FindForAck(event->element.qp, ObjectKind::kQp);
-      break;
-    default:
-      break;
+  if (element == EventElement::kCq) {
+    about = call.FindForAck(event->element.cq, ObjectKind::kCq);
+  } else if (element == EventElement::kSrq) {
+    about = call.FindForAck(event->element.srq, ObjectKind::kSrq);
+  } else if (element == EventElement::kQp) {
+    about = call.FindForAck(event->element.qp, ObjectKind::kQp);
   }
   if (about != nullptr) ++about->async_events.acknowledged;
 }

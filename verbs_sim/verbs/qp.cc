@@ -53,12 +53,10 @@ bool CheckQpType(VerbCall& call, int type) {
                      " is none of RC, UC and UD");
 }
 
-bool HasRoomForQp(VerbCall& call, const Hca& device) {
-  const uint64_t budget = device.profile.qp_budget;
-  return call.HasRoom(device, Qp::kKind, device.profile.max_qp) &&
-         (call.cluster()
-                  .ResourcesOf(device)
-                  .live[static_cast<size_t>(Qp::kKind)] < budget ||
+bool HasRoomForQp(VerbCall& call, const Pd& pd) {
+  const uint64_t budget = pd.profile().qp_budget;
+  return call.HasRoom(pd.device, Qp::kKind, pd.profile().max_qp) &&
+         (pd.resources.live[static_cast<size_t>(Qp::kKind)] < budget ||
           call.Refuse(ENOMEM, "the qp_budget of ", budget, " is spent"));
 }
 
@@ -98,7 +96,7 @@ ibv_qp* MakeQp(VerbCall& call, Pd& pd, Attr& attr) {
     if (!profile.qp_caps_set_errno) return nullptr;
     return call.failure();
   }
-  if (!HasRoomForQp(call, pd.device)) return call.failure();
+  if (!HasRoomForQp(call, pd)) return call.failure();
   const uint32_t send_depth = GrantDepth(profile, cap.max_send_wr);
   const uint32_t recv_depth = GrantDepth(profile, cap.max_recv_wr);
   if (profile.inline_shares_sges) ShareInlineSpace(profile, cap);

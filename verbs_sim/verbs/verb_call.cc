@@ -33,7 +33,7 @@ void VerbCall::Record(int error, absl::string_view reason) {
   assert(error > 0 && !reason.empty());
   const int saved_errno = errno;
   error_ = error;
-  ++cluster_.counters().refusals;
+  ++cluster_.counters.refusals;
   const absl::string_view verb = InfoOf(verb_).name;
   const std::string error_name = kErrnoNames.Name(error);
   process_.kernel.last_refusal = {
@@ -41,7 +41,7 @@ void VerbCall::Record(int error, absl::string_view reason) {
                    subject_ == nullptr ? "" : subject_->name, " gave ",
                    error_name),
       std::string(reason)};
-  if (cluster_.core().tracing()) {
+  if (cluster_.core.tracing()) {
     std::vector<TraceField> fields = {
         {"verb", verb}, {"errno", error_name}, {"reason", reason}};
     if (subject_ != nullptr) fields.push_back({"object", subject_->name});
@@ -59,7 +59,7 @@ int VerbCall::FailureCode() const {
   }
   const Profile profile =
       subject_ != nullptr ? subject_->profile()
-                          : cluster_.topology().ProfileOf(process_.node.id, "");
+                          : cluster_.topology.ProfileOf(process_.node.id, "");
   if (profile.error_convention == Profile::ErrorConvention::kMinusOne) {
     errno = error_;
     return -1;
@@ -86,7 +86,7 @@ void VerbCall::RefuseHandle(const Object* object, ObjectKind wanted) {
   if (object->process.memory == nullptr) {
     return Record(EIO, absl::StrCat(object->name, " went with its process"));
   }
-  Core& core = cluster_.core();
+  Core& core = cluster_.core;
   const bool orphaned = object->life == Lifecycle::kOrphaned;
   const char* fate =
       orphaned ? "went when its context was closed " : "was destroyed ";
@@ -106,14 +106,14 @@ void VerbCall::RefuseHandle(const Object* object, ObjectKind wanted) {
 }
 
 Object* VerbCall::FindForAck(const void* handle, ObjectKind kind) {
-  Object* object = cluster_.handles().Find(handle);
+  Object* object = cluster_.handles.Find(handle);
   if (object == nullptr || object->kind != kind || !IsOurs(*object) ||
       (!object->alive() && object->life != Lifecycle::kDestroying)) {
     RefuseHandle(object, kind);
     return nullptr;
   }
   if (object->destroyer != nullptr) {
-    cluster_.core().scheduler().Wake(*object->destroyer);
+    cluster_.core.scheduler().Wake(*object->destroyer);
   }
   return object;
 }
@@ -193,12 +193,12 @@ void VerbCall::Destroy(Object& object) {
   if (!object.async_events.balanced() || !object.cq_events.balanced()) {
     AwaitAcknowledgements(object);
   }
-  cluster_.handles().Retire(object);
+  cluster_.handles.Retire(object);
 }
 
 // libibverbs waits until the counts are equal, so a surplus blocks too.
 void VerbCall::AwaitAcknowledgements(Object& object) {
-  Core& core = cluster_.core();
+  Core& core = cluster_.core;
   const Nanos deadline = core.now() + kAcknowledgementPatience;
   object.destroyer = &core.scheduler().current_task();
   while ((object.async_events.owed() || object.cq_events.owed()) &&

@@ -48,7 +48,7 @@ class VerbCall {
   // Lets other code run first, which may destroy any object.
   VerbCall(Process& process, Verb verb)
       : process_(process), cluster_(process.cluster), verb_(verb) {
-    cluster_.core().scheduler().Step();
+    cluster_.core.scheduler().Step();
   }
 
   Process& process() const { return process_; }
@@ -73,7 +73,7 @@ class VerbCall {
   // dead device.
   template <typename T>
   T* FindInUserSpace(const void* handle) {
-    Object* object = cluster_.handles().Find(handle);
+    Object* object = cluster_.handles.Find(handle);
     if (object == nullptr || object->kind != T::kKind || !object->alive() ||
         !IsOurs(*object)) {
       RefuseHandle(object, T::kKind);
@@ -107,7 +107,7 @@ class VerbCall {
       if (!DeviceLives(source->device)) return false;
       const void* handle = source->handle;
       // EAGAIN and its like are no refusal, so no reason is recorded.
-      error_ = cluster_.descriptors().AwaitReadable(source->fd);
+      error_ = cluster_.descriptors.AwaitReadable(source->fd);
       if (error_ != 0) return false;
       source = FindAgain<T>(handle);
       if (source == nullptr) return false;
@@ -137,7 +137,7 @@ class VerbCall {
   template <typename T>
   T& Make(DeviceContext& context, uint64_t locked_bytes = 0) {
     const auto made = std::make_shared<T>(T::kKind, process_, context.device);
-    cluster_.handles().Add(made, &made->abi);
+    cluster_.handles.Add(made, &made->abi);
     made->context = &context;
     made->abi.context = &context.abi;
     made->Hold(context);

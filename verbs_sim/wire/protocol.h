@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 
 #include <bit>
+#include <cassert>
 #include <cstdint>
 
 namespace faultline::sim::nic {
@@ -93,6 +94,26 @@ enum AethSyndrome : uint8_t {
 };
 constexpr bool IsRnrNak(uint8_t syndrome) {
   return (syndrome & 0xe0) == kRnrNak;
+}
+
+// A NAK that fails both QPs, and how each end shows it.
+struct FatalNak {
+  AethSyndrome syndrome;
+  ibv_event_type event;  // The responder's.
+  ibv_wc_status status;  // The requester's.
+  const char* reason;
+};
+inline constexpr FatalNak kFatalNaks[] = {
+    {kNakInvalidRequest, IBV_EVENT_QP_REQ_ERR, IBV_WC_REM_INV_REQ_ERR,
+     "the peer found it invalid"},
+    {kNakAccess, IBV_EVENT_QP_ACCESS_ERR, IBV_WC_REM_ACCESS_ERR,
+     "the peer refused its rkey"},
+    {kNakOperation, IBV_EVENT_QP_FATAL, IBV_WC_REM_OP_ERR,
+     "the peer could not carry it out"},
+};
+constexpr const FatalNak& FatalNakOf(uint8_t syndrome) {
+  assert(syndrome >= kNakInvalidRequest && syndrome <= kNakOperation);
+  return kFatalNaks[syndrome - kNakInvalidRequest];
 }
 
 // In nanoseconds. A timeout of 0 never expires, and gives 0.
