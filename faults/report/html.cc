@@ -158,7 +158,7 @@ std::string FailuresHtml(const SearchResult& result,
         EscapeHtml(FormatPlan(failure.plan)));
     if (!options.replay.empty()) {
       absl::StrAppend(&html, "<small>Replay</small><pre>",
-                      EscapeHtml(ReplayCommand(failure.plan, options)),
+                      EscapeHtml(FormatReplay(failure.plan, options)),
                       "</pre>");
     }
     html += "</section>\n";

@@ -34,7 +34,7 @@ std::string ShellQuote(absl::string_view word);
 // "--seed=3 --device=rxe --fault='...'", which `faultline run` and a matrix
 // both read.
 std::string PlanFlags(const Plan& plan);
-std::string ReplayCommand(const Plan& plan, const ReportOptions& options);
+std::string FormatReplay(const Plan& plan, const ReportOptions& options);
 
 // Verbs against outcomes, what was sampled, and how often each kind fired.
 std::string FormatTable(const SearchResult& result,

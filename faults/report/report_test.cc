@@ -117,12 +117,12 @@ TEST(Report, FlagsSpellTheWholePlan) {
 TEST(Report, AReplayNamesThePlansFileOnlyForALongWorkload) {
   const ReportOptions options = {
       .replay = "run", .replay_operands = "-- x", .plan_file = "my plan"};
-  EXPECT_EQ(ReplayCommand({}, options), "run -- x");
+  EXPECT_EQ(FormatReplay({}, options), "run -- x");
   Plan plan = {.device = "rxe", .choices = {{"", {7}}}};
-  EXPECT_EQ(ReplayCommand(plan, options),
+  EXPECT_EQ(FormatReplay(plan, options),
             "run --device=rxe --fault='choices 7' -- x");
   plan.choices["a"].resize(32);
-  EXPECT_EQ(ReplayCommand(plan, options),
+  EXPECT_EQ(FormatReplay(plan, options),
             "run --plan='my plan' --device=rxe -- x");
 }
 

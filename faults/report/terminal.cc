@@ -140,7 +140,7 @@ std::string PlanFlags(const Plan& plan) {
   return absl::StrJoin(flags, " ");
 }
 
-std::string ReplayCommand(const Plan& plan, const ReportOptions& options) {
+std::string FormatReplay(const Plan& plan, const ReportOptions& options) {
   size_t choices = 0;
   for (const auto& [host, values] : plan.choices) choices += values.size();
   std::vector<std::string> parts = {
@@ -192,7 +192,7 @@ std::string FormatFailure(const Failure& failure,
                                   Indent(FormatPlan(failure.plan)));
   if (!options.replay.empty()) {
     absl::StrAppend(&text, Paint("Replay:", kBold, options.color), "\n",
-                    Indent(ReplayCommand(failure.plan, options)));
+                    Indent(FormatReplay(failure.plan, options)));
   }
   return text;
 }

@@ -33,6 +33,7 @@ cc_library(
     ],
     deps = [
         "//faults/apply",
+        "//faults/apply:simulator_checks",
         "//faults/flags:command_line",
         "//faults/flags:shared_flags",
         "//faults/plan",

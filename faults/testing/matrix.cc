@@ -18,7 +18,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "faults/apply/apply.h"
+#include "faults/apply/simulator_checks.h"
 #include "faults/flags/command_line.h"
 #include "faults/plan/parse.h"
 #include "faults/plan/words.h"
@@ -34,8 +34,6 @@ namespace faultline::faults {
 namespace {
 
 constexpr int kExitBadUsage = 2;
-// With more, a replay command names the plan's file if it can.
-constexpr size_t kMostChoicesInFlags = 32;
 
 bool in_matrix_main = false;
 
@@ -79,12 +77,6 @@ std::string Environment(const char* name) {
 bool UnderBazelTest() {
   return !Environment("TEST_TARGET").empty() &&
          Environment("BUILD_WORKING_DIRECTORY").empty();
-}
-
-size_t CountChoices(const Plan& plan) {
-  size_t count = 0;
-  for (const auto& [host, values] : plan.choices) count += values.size();
-  return count;
 }
 
 absl::string_view BaseName(absl::string_view path) {
@@ -162,22 +154,15 @@ class MatrixTests {
     return options;
   }
 
-  // `file`, if any, holds the plan, and will still be there for a replay.
   ReportOptions ReportOptionsFor(absl::string_view variant,
-                                 const std::string& file = "") const {
+                                 const std::string& plan_file = "") const {
     const std::string target = Environment("TEST_TARGET");
-    const std::string command = absl::StrCat(
+    const std::string program =
         target.empty() ? ShellQuote(program_)
-                       : absl::StrCat("bazel run ", ShellQuote(target), " --"),
-        " --replay=", ShellQuote(matrix_.full_name()));
+                       : absl::StrCat("bazel run ", ShellQuote(target), " --");
     return {.title = absl::StrCat(matrix_.full_name(), "/", variant),
-            .replay_command = [command, file](const Plan& plan) {
-              if (file.empty() || CountChoices(plan) <= kMostChoicesInFlags) {
-                return absl::StrCat(command, " ", PlanFlags(plan));
-              }
-              return absl::StrCat(command, " --plan=", ShellQuote(file),
-                                  " --device=", ShellQuote(plan.device));
-            }};
+            .replay = program + " --replay=" + ShellQuote(matrix_.full_name()),
+            .plan_file = plan_file};
   }
 
   absl::Status RunSearch(const std::string& profile, int shard,
@@ -191,16 +176,12 @@ class MatrixTests {
     const absl::StatusOr<SearchResult> result = Search(*subject, options);
     if (!result.ok()) return result.status();
 
-    const ReportOptions report = ReportOptionsFor(variant);
     absl::PrintF("%s",
                  FormatTable(*result, {.color = WantsColor(STDOUT_FILENO)}));
     RecordCounts(*result);
-    absl::StatusOr<std::vector<std::string>> plans = std::vector<std::string>();
-    const std::string out = ReportDirectory(flags_.out);
-    if (!out.empty()) {
-      plans = WriteReport(*result, report, out,
-                          absl::StrCat(matrix_.full_name(), ".", variant));
-    }
+    const absl::StatusOr<std::vector<std::string>> plans =
+        WriteReport(*result, ReportOptionsFor(variant), flags_.out,
+                    absl::StrCat(matrix_.full_name(), ".", variant));
     for (size_t i = 0; i < result->failures.size(); ++i) {
       const bool saved = plans.ok() && i < plans->size();
       // Bazel moves a test's outputs when it ends.
@@ -209,9 +190,9 @@ class MatrixTests {
           FormatFailure(result->failures[i],
                         ReportOptionsFor(variant, stays ? (*plans)[i] : ""));
       if (saved) {
-        absl::StrAppend(&text, "The plan is saved as ", BaseName((*plans)[i]),
-                        " in ", flags_.out.empty() ? "the test's outputs" : out,
-                        ".\n");
+        absl::StrAppend(
+            &text, "The plan is saved as ", BaseName((*plans)[i]), " in ",
+            flags_.out.empty() ? "the test's outputs" : flags_.out, ".\n");
       }
       ADD_FAILURE_AT(matrix_.file, matrix_.line) << text;
     }

@@ -71,10 +71,8 @@ absl::StatusOr<int> RunRun(const RunFlags& flags, const Words& command) {
   std::vector<std::string> complaints =
       faults::UnfiredRules(request->plan, outcome->log);
   if (flags.expect) {
-    for (std::string& unmet :
-         faults::UnmetExpectations(request->plan, outcome->log)) {
-      complaints.push_back(std::move(unmet));
-    }
+    const auto unmet = faults::UnmetExpectations(request->plan, outcome->log);
+    complaints.insert(complaints.end(), unmet.begin(), unmet.end());
   }
   for (const std::string& complaint : complaints) {
     std::fprintf(stderr, "faultline: %s\n", complaint.c_str());

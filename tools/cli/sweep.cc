@@ -7,11 +7,9 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
@@ -103,13 +101,8 @@ faults::ReportOptions ReportFor(const runner::RunRequest& command, int stream) {
       command.command, " ",
       [](std::string* out, auto& word) { *out += faults::ShellQuote(word); });
   return {.title = words,
-          .replay_command =
-              [words, leaks = command.leaks](const faults::Plan& plan) {
-                const std::string flags = faults::PlanFlags(plan);
-                return absl::StrCat("faultline run ", leaks ? "--leaks " : "",
-                                    flags, flags.empty() ? "-- " : " -- ",
-                                    words);
-              },
+          .replay = command.leaks ? "faultline run --leaks" : "faultline run",
+          .replay_operands = "-- " + words,
           .color = faults::WantsColor(stream)};
 }
 
@@ -141,10 +134,8 @@ absl::StatusOr<int> RunSweep(const SweepFlags& flags, const Words& words) {
   }
   const auto report = ReportFor(command, STDOUT_FILENO);
   std::fputs(FormatTable(*result, report).c_str(), stdout);
-  if (const auto folder = faults::ReportDirectory(flags.out); !folder.empty()) {
-    const auto plans = WriteReport(*result, report, folder, "sweep");
-    if (!plans.ok()) return plans.status();
-  }
+  const auto plans = WriteReport(*result, report, flags.out, "sweep");
+  if (!plans.ok()) return plans.status();
   return result->failures.empty() ? kExitClean : kExitFinding;
 }
 
