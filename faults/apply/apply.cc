@@ -1,10 +1,10 @@
 #include "faults/apply/apply.h"
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -179,11 +179,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
       CoreOf(*world_).NoteFault(DescribeFiring(injector_->plan(), firing));
     }
     if (observer_ != nullptr) observer_->OnFiring(firing);
-    if (rule.name.empty() ||
-        std::count(reached_.begin(), reached_.end(), firing.rule) != 0) {
-      return;
-    }
-    reached_.push_back(firing.rule);
+    if (rule.name.empty() || !reached_.insert(firing.rule).second) return;
     // The other stages are inside the NIC, which must not be entered again.
     const FaultStage stage = StageOf(rule, injector_->target());
     Reach(rule.name, firing.time,
@@ -194,20 +190,16 @@ class Installation final : public AppliedPlan, private InjectorObserver {
   // once happens before this returns, and so just before the call that marked
   // it.
   void Reach(const std::string& name, absl::Duration time, bool may_act) {
-    const auto waits = [&](size_t i) -> const Moment* {
-      const Rule& rule = rules()[i];
-      const Moment* moment = nullptr;
-      if (rule.where.noun == Noun::kAt) moment = &rule.at;
-      if (rule.effect.action == Action::kHold) moment = &rule.effect.until;
-      return moment != nullptr && moment->name == name ? moment : nullptr;
-    };
     std::optional<size_t> last;  // It does not return, so all else comes first.
     for (size_t i = 0; i < rules().size(); ++i) {
-      const Moment* moment = waits(i);
-      if (moment == nullptr) continue;
-      if (!may_act || moment->offset != absl::ZeroDuration()) {
-        world_->At(time + moment->offset, [this, i] { Act(i); });
-      } else if (timed_->CrashesCaller(rules()[i])) {
+      const Rule& rule = rules()[i];
+      const bool timed = rule.where.noun == Noun::kAt;
+      if (!timed && rule.effect.action != Action::kHold) continue;
+      const Moment& moment = timed ? rule.at : rule.effect.until;
+      if (moment.name != name) continue;
+      if (!may_act || moment.offset != absl::ZeroDuration()) {
+        world_->At(time + moment.offset, [this, i] { Act(i); });
+      } else if (timed_->CrashesCaller(rule)) {
         last = i;
       } else {
         Act(i);
@@ -232,7 +224,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
   std::unique_ptr<Injector> injector_;
   std::unique_ptr<PlanFaultPoints> points_;
   std::unique_ptr<TimedActions> timed_;
-  std::vector<size_t> reached_;  // The named rules that have fired.
+  std::set<size_t> reached_;  // The named rules that have fired.
   std::unique_ptr<sim::World> world_;
 };
 

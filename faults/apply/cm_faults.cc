@@ -1,9 +1,7 @@
 #include "faults/apply/cm_faults.h"
 
-#include <cstddef>
-#include <cstdint>
+#include <algorithm>
 #include <optional>
-#include <vector>
 
 #include "absl/time/time.h"
 #include "faults/inject/delivery.h"
@@ -31,14 +29,9 @@ class PlanCmFaults final : public sim::CmFaultPoints {
   }
 
   bool HasHit(Verb verb) override {
-    const std::vector<uint64_t> hits = injector_.hits();
-    for (size_t i = 0; i < hits.size(); ++i) {
-      const Rule& rule = injector_.plan().rules[i];
-      if (hits[i] != 0 && !rule.expect && rule.where == verb &&
-          rule.effect.error != 0)
-        return true;
-    }
-    return false;
+    return std::ranges::any_of(injector_.FiredRules(), [&](const Rule* rule) {
+      return rule->where == verb && rule->effect.error != 0;
+    });
   }
 
   static_assert(HandlesAll(FaultStage::kCmEvent, kCopyActions,

@@ -345,8 +345,8 @@ TEST(Selectors, EachPicksWhatItNamesAndNothingElse) {
       rig.injector().Point(rig.injector().AddParty({.host = "a"}),
                            rig.a.host->platform(), "flush");
       rig.a.Close();
-      EXPECT_EQ(rig.injector().hits()[0], 0);
-      EXPECT_GT(rig.injector().hits()[1], 0);
+      EXPECT_EQ(rig.injector().log().hits[0], 0);
+      EXPECT_GT(rig.injector().log().hits[1], 0);
     }
     EXPECT_GT(runs, 0);
   }

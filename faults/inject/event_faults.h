@@ -9,17 +9,18 @@
 
 #include "faults/inject/layer_state.h"
 #include "faults/plan/selectors.h"
+#include "transport/verbs/verbs.h"
 
 namespace faultline::faults {
 
 // Any thread may call.
-class EventFaults {
+class EventFaults final : public ForwardingVerbs {
  public:
-  explicit EventFaults(LayerState& layer) : layer_(layer) {}
+  explicit EventFaults(LayerState& layer)
+      : ForwardingVerbs(layer.below), layer_(layer) {}
 
-  // As the verbs of the same names.
-  int GetAsyncEvent(ibv_context* context, ibv_async_event* event);
-  void AckAsyncEvent(ibv_async_event* event);
+  int GetAsyncEvent(ibv_context* context, ibv_async_event* event) override;
+  void AckAsyncEvent(ibv_async_event* event) override;
 
   // Call before `handle` is destroyed: no copy of its events comes out later.
   void Forget(const void* handle);

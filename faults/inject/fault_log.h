@@ -24,7 +24,6 @@ struct Site {
   // kind=unsignaled.
   Rule rule;
   FaultStage stage = FaultStage::kCall;
-  absl::Duration time;   // Since the start of the run.
   int chain_length = 0;  // For a post: how many requests it had.
   std::string peer;      // The host at the other end, if known.
   bool failed = false;   // An error completion, which cannot be corrupted.
@@ -32,7 +31,7 @@ struct Site {
 
 // The occurrences of one run whose sites differ only in nth=.
 struct SiteTotal {
-  Site site;  // With no nth= or time, and with the longest of their chains.
+  Site site;  // With no nth=, and with the longest of their chains.
   uint64_t occurrences = 0;
 };
 
@@ -40,9 +39,9 @@ struct SiteTotal {
 struct Firing {
   size_t rule = 0;  // An index into Plan::rules.
   std::string host;
-  int process = 0;     // Its number under `run`; otherwise 0.
-  uint64_t match = 0;  // The nth= that would hit the same occurrence.
-  absl::Duration time;
+  int process = 0;          // Its number under `run`; otherwise 0.
+  uint64_t match = 0;       // The nth= that would hit the same occurrence.
+  absl::Duration time;      // Since the start of the run.
   std::string object;       // "qp2", if the occurrence had one.
   size_t sites_before = 0;  // Sites logged by then, the one that was hit too.
 };

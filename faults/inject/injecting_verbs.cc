@@ -2,7 +2,6 @@
 
 #include <cerrno>
 #include <type_traits>
-#include <utility>
 #include <vector>
 
 #include "faults/inject/call_faults.h"
@@ -16,17 +15,14 @@
 namespace faultline::faults {
 namespace {
 
-// The table below, with the faults on events, and with the bookkeeping that
-// faults on completions need. Faults on calls sit above it.
+// The table below, with the bookkeeping that faults on completions need. Faults
+// on calls sit above it.
 class InnerVerbs final : public ForwardingVerbs {
  public:
-  InnerVerbs(LayerState& layer, CompletionFaults& completions)
-      : ForwardingVerbs(layer.below),
+  InnerVerbs(Verbs& below, CompletionFaults& completions, bool tracks_sends)
+      : ForwardingVerbs(below),
         completions_(completions),
-        events_(layer),
-        tracks_sends_(layer.injector.Wants(FaultStage::kPoll)),
-        faults_events_(layer.injector.Wants(FaultStage::kEvent) &&
-                       layer.injector.target() == Target::kHardware) {}
+        tracks_sends_(tracks_sends) {}
 
   int PostSend(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) override {
     if (!tracks_sends_) return below().PostSend(qp, wr, bad_wr);
@@ -46,37 +42,25 @@ class InnerVerbs final : public ForwardingVerbs {
     return result;
   }
 
-  int GetAsyncEvent(ibv_context* context, ibv_async_event* event) override {
-    return faults_events_ ? events_.GetAsyncEvent(context, event)
-                          : below().GetAsyncEvent(context, event);
-  }
-
-  void AckAsyncEvent(ibv_async_event* event) override {
-    faults_events_ ? events_.AckAsyncEvent(event)
-                   : below().AckAsyncEvent(event);
-  }
-
-  void Destroying(const void* handle) {
-    if (faults_events_) events_.Forget(handle);
-  }
-
  private:
   CompletionFaults& completions_;
-  EventFaults events_;
   const bool tracks_sends_;
-  const bool faults_events_;
 };
 
 class InjectingLayer final : public InjectingVerbs {
  public:
-  InjectingLayer(Injector& injector, Backend below, LayerOptions options,
-                 Party party)
+  InjectingLayer(Injector& injector, Backend below, const LayerOptions& options)
       : InjectingVerbs(*below.verbs),
-        layer_{injector, *below.verbs, *below.platform, std::move(options),
-               party},
+        layer_{injector, *below.verbs, *below.platform, options,
+               injector.AddParty(options.party)},
         calls_(layer_),
         completions_(layer_, calls_),
-        inner_(layer_, completions_),
+        events_(layer_),
+        inner_(injector.Wants(FaultStage::kEvent) &&
+                       injector.target() == Target::kHardware
+                   ? events_
+                   : layer_.below,
+               completions_, injector.Wants(FaultStage::kPoll)),
         tracks_objects_(injector.Wants(FaultStage::kCall) ||
                         injector.Wants(FaultStage::kPoll) ||
                         injector.Wants(FaultStage::kEvent)) {}
@@ -120,7 +104,7 @@ class InjectingLayer final : public InjectingVerbs {
     } else {
       const CallVerdict verdict = calls_.Before(call);
       if (!verdict.forward) return Refuse<kVerb>(verdict, method, args...);
-      if (internal::IsDestroy(kVerb)) inner_.Destroying(call.subject());
+      if (internal::IsDestroy(kVerb)) events_.Forget(call.subject());
       if constexpr (std::is_void_v<Result>) {
         (inner_.*method)(args...);
         calls_.After(call, verdict, nullptr, 0);
@@ -203,18 +187,16 @@ class InjectingLayer final : public InjectingVerbs {
   LayerState layer_;
   CallFaults calls_;
   CompletionFaults completions_;
+  EventFaults events_;
   InnerVerbs inner_;
   const bool tracks_objects_;
 };
 
 }  // namespace
 
-std::unique_ptr<InjectingVerbs> InjectingVerbs::Create(Injector& injector,
-                                                       Backend below,
-                                                       LayerOptions options) {
-  const Party party = injector.AddParty(options.party);
-  return std::make_unique<InjectingLayer>(injector, below, std::move(options),
-                                          party);
+std::unique_ptr<InjectingVerbs> InjectingVerbs::Create(
+    Injector& injector, Backend below, const LayerOptions& options) {
+  return std::make_unique<InjectingLayer>(injector, below, options);
 }
 
 }  // namespace faultline::faults

@@ -28,9 +28,8 @@ class InjectingVerbs : public ForwardingVerbs {
  public:
   // `injector` and both parts of `below` must outlive the layer. The platform
   // serves only for waiting.
-  static std::unique_ptr<InjectingVerbs> Create(Injector& injector,
-                                                Backend below,
-                                                LayerOptions options = {});
+  static std::unique_ptr<InjectingVerbs> Create(
+      Injector& injector, Backend below, const LayerOptions& options = {});
 
   virtual Party party() const = 0;
 

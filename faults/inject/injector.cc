@@ -240,7 +240,6 @@ const Rule* Injector::Match(Party party, const Occurrence& occurrence) {
   std::optional<Site> site;  // For the observer.
   if (options_.log_sites && log_.sites.size() < options_.max_sites) {
     log_.sites.push_back(state.sites.Count(state.name, occurrence));
-    log_.sites.back().time = now;
     if (options_.observer != nullptr) site = log_.sites.back();
   } else if (options_.log_sites) {
     log_.too_many_sites = true;
@@ -396,9 +395,14 @@ void Injector::Stop() {
   stalls_.ReleaseAll();
 }
 
-std::vector<uint64_t> Injector::hits() const {
+std::vector<const Rule*> Injector::FiredRules() const {
   const std::lock_guard lock(mutex_);
-  return log_.hits;
+  std::vector<const Rule*> fired;
+  for (size_t i = 0; i < plan_.rules.size(); ++i) {
+    const Rule& rule = plan_.rules[i];
+    if (log_.hits[i] != 0 && !rule.expect) fired.push_back(&rule);
+  }
+  return fired;
 }
 
 FaultLog Injector::log() const {

@@ -86,7 +86,7 @@ class Injector {
 
   // What has happened so far.
   FaultLog log() const;
-  std::vector<uint64_t> hits() const;  // log().hits, without copying the rest.
+  std::vector<const Rule*> FiredRules() const;  // In the order of the plan.
 
   // The same name gives the same party.
   Party AddParty(const PartyName& name);

@@ -13,7 +13,7 @@ namespace faultline::faults {
 
 class SiteCounter {
  public:
-  // Counts `occurrence` and describes it, all but its time.
+  // Counts `occurrence` and describes it.
   Site Count(const PartyName& party, const Occurrence& occurrence);
 
  private:

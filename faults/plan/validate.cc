@@ -42,8 +42,7 @@ std::optional<RuleError> CheckSelector(const Rule& rule) {
     }
   }
   const auto kinds = KindsOf(rule.where.noun);
-  if (!select.kind.empty() &&
-      std::find(kinds.begin(), kinds.end(), select.kind) == kinds.end()) {
+  if (!select.kind.empty() && std::ranges::count(kinds, select.kind) == 0) {
     return ErrorIn("kind", UnknownWord("kind", select.kind, kinds));
   }
   if (select.kind == kUnsignaled &&

@@ -177,9 +177,7 @@ std::string LabelOf(Effect effect) {
 std::string UnusedMomentName(const Plan& plan) {
   for (int number = 1;; ++number) {
     std::string name = number == 1 ? "step" : absl::StrCat("step", number);
-    bool used = false;
-    for (const Rule& rule : plan.rules) used = used || rule.name == name;
-    if (!used) return name;
+    if (std::ranges::count(plan.rules, name, &Rule::name) == 0) return name;
   }
 }
 

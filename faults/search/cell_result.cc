@@ -79,8 +79,8 @@ class Archive {
 
   // A site's rule has no `after`, name or effect.
   void MoveOne(Site& site) {
-    auto& [rule, stage, time, chain_length, site_peer, failed] = site;
-    Move(rule.where, stage, time, chain_length, site_peer, failed);
+    auto& [rule, stage, chain_length, site_peer, failed] = site;
+    Move(rule.where, stage, chain_length, site_peer, failed);
     for (const SelectorInfo& selector : AllSelectors()) {
       selector.text != nullptr ? MoveOne(rule.select.*selector.text)
                                : MoveOne(rule.select.*selector.number);

@@ -12,17 +12,11 @@
 #include "absl/strings/string_view.h"
 #include "faults/inject/fault_log.h"
 #include "faults/search/choice_log.h"
-#include "faults/search/fault_kind.h"
 #include "faults/search/result.h"
 #include "faults/search/sites.h"
 #include "verbs_sim/world/finding.h"
 
 namespace faultline::faults {
-
-struct KindCount {
-  FaultKind kind = FaultKind::kCallError;
-  uint64_t times = 0;
-};
 
 struct CellResult {
   // Not OK if the subject could not run the plan.
@@ -32,7 +26,7 @@ struct CellResult {
   CellOutcome outcome = CellOutcome::kRecovered;
   std::vector<sim::Finding> findings;
   std::string clean_failure;
-  std::vector<KindCount> fired;
+  FiredCounts fired = {};
   // As in FaultLog, and lost if the worker died.
   std::vector<uint64_t> hits;
   std::vector<std::optional<uint64_t>> matches;

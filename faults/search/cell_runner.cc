@@ -112,12 +112,14 @@ CellResult CellRunner::RunOne(const Plan& plan, const CellBatch& batch,
         {.rules = RandomFaultsFor(plan, ran->log.site_totals, options_)});
   }
   bool reached = true;
+  bool lacks_a_fault = batch.needs_a_fault;
   ran->log.hits.resize(plan.rules.size());
   for (size_t i = 0; i < plan.rules.size(); ++i) {
     const std::optional<FaultKind> kind = KindOf(plan.rules[i]);
     if (!kind.has_value()) continue;
     if (ran->log.hits[i] != 0) {
-      result.fired.push_back({*kind, ran->log.hits[i]});
+      result.fired[static_cast<size_t>(*kind)] += ran->log.hits[i];
+      if (i >= first_fault) lacks_a_fault = false;
     } else if (i >= first_fault && !plan.rules[i].optional) {
       reached = false;
     }
@@ -126,7 +128,7 @@ CellResult CellRunner::RunOne(const Plan& plan, const CellBatch& batch,
   if (!result.findings.empty()) {
     result.outcome = CellOutcome::kFinding;
     result.firings = std::move(ran->log.firings);
-  } else if (!reached) {
+  } else if (!reached || lacks_a_fault) {
     result.outcome = CellOutcome::kNotReached;
   } else if (!result.clean_failure.empty()) {
     result.outcome = CellOutcome::kFailedCleanly;

@@ -26,6 +26,8 @@ struct CellBatch {
   RunOptions run = {};
   bool one_worker = false;
   bool log_choices = false;  // Fill in CellResult::workload. For a few cells.
+  // A cell is kNotReached unless some fault that it adds to the base fires.
+  bool needs_a_fault = false;
 };
 
 class CellRunner {

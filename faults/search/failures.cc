@@ -34,9 +34,8 @@ void Renumber(const std::vector<size_t>& numbers,
   for (auto& [label, fault] : faults) {
     std::vector<size_t>& failures = fault.failures;
     for (size_t& failure : failures) failure = numbers[failure];
-    std::sort(failures.begin(), failures.end());
-    failures.erase(std::unique(failures.begin(), failures.end()),
-                   failures.end());
+    std::ranges::sort(failures);
+    failures.erase(std::ranges::unique(failures).begin(), failures.end());
   }
 }
 

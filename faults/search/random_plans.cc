@@ -60,17 +60,6 @@ void IndexSample(const std::vector<SiteTotal>& sites, sim::Generator& random,
   }
 }
 
-FaultsByKind SortByKind(const SiteIndex& index) {
-  FaultsByKind by_kind(kFaultKindCount);
-  for (const SiteGroup& group : index.groups()) {
-    for (const Fault& fault : group.faults) {
-      by_kind[static_cast<size_t>(fault.kind)].push_back({&group, 0, &fault});
-    }
-  }
-  std::erase_if(by_kind, [](const auto& faults) { return faults.empty(); });
-  return by_kind;
-}
-
 // A few faults from a few kinds. With every kind in every run, the harsh ones
 // would end each run before the mild ones could add up.
 void AddRandomFaults(const FaultsByKind& by_kind, uint32_t most,
@@ -88,25 +77,31 @@ void AddRandomFaults(const FaultsByKind& by_kind, uint32_t most,
 
 }  // namespace
 
-RandomPlans::RandomPlans(const Plan& base, const SiteIndex& index,
-                         std::vector<SiteFault> first_faults)
-    : base_(base),
-      first_faults_(std::move(first_faults)),
-      by_kind_(SortByKind(index)) {}
+FaultsByKind SortByKind(const SiteIndex& index) {
+  FaultsByKind by_kind(kFaultKindCount);
+  for (const SiteGroup& group : index.groups()) {
+    for (const Fault& fault : group.faults) {
+      by_kind[static_cast<size_t>(fault.kind)].push_back({&group, 0, &fault});
+    }
+  }
+  std::erase_if(by_kind, [](const auto& faults) { return faults.empty(); });
+  return by_kind;
+}
 
-Plan RandomPlans::Make(uint64_t seed) const {
-  Plan plan = base_;
+Plan RandomPlan(const Plan& base, uint64_t seed, const FaultsByKind& by_kind,
+                const std::vector<FirstFault>& first_faults) {
+  Plan plan = base;
   plan.seed = seed;
   // Not the stream from which the world draws the order.
   sim::Generator random(sim::Generator(seed).Next());
   const uint32_t style = random.Below(8);
-  if (style == 0 || by_kind_.empty()) return plan;  // Only the order varies.
-  if (style <= 3 && !first_faults_.empty()) {
-    PickFrom(first_faults_, random).AddTo(plan);
+  if (style == 0 || by_kind.empty()) return plan;  // Only the order varies.
+  if (style <= 3 && !first_faults.empty()) {
+    PickFrom(first_faults, random).site_fault.AddTo(plan);
   } else {
-    AddRandomFaults(by_kind_, kMostFaults, random, plan);
+    AddRandomFaults(by_kind, kMostFaults, random, plan);
   }
-  for (size_t i = base_.rules.size(); i < plan.rules.size(); ++i) {
+  for (size_t i = base.rules.size(); i < plan.rules.size(); ++i) {
     plan.rules[i].optional = true;
   }
   return plan;

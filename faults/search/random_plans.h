@@ -9,29 +9,19 @@
 #include "faults/plan/plan.h"
 #include "faults/search/options.h"
 #include "faults/search/sites.h"
+#include "faults/search/sweep.h"
 
 namespace faultline::faults {
 
 // For each kind that has any, its faults at each group of sites.
 using FaultsByKind = std::vector<std::vector<SiteFault>>;
+FaultsByKind SortByKind(const SiteIndex& index);
 
-class RandomPlans {
- public:
-  // `base` and `index` must outlive this. `first_faults` are single faults
-  // known to lead down different paths, each of which is tried in several
-  // orders.
-  RandomPlans(const Plan& base, const SiteIndex& index,
-              std::vector<SiteFault> first_faults);
-
-  // Always the same plan for `seed`, which also chooses its order. No rule of
-  // it has to fire.
-  Plan Make(uint64_t seed) const;
-
- private:
-  const Plan& base_;
-  std::vector<SiteFault> first_faults_;
-  FaultsByKind by_kind_;
-};
+// Always the same plan for `seed`, which also chooses its order. No rule that
+// it adds to `base` has to fire. `first_faults` are single faults known to lead
+// down different paths, each of which is tried in several orders.
+Plan RandomPlan(const Plan& base, uint64_t seed, const FaultsByKind& by_kind,
+                const std::vector<FirstFault>& first_faults);
 
 // Optional rules for a few faults, to add to `workload`, whose run had `sites`.
 // Its seed decides which. None only if no site takes a fault.

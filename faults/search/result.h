@@ -76,6 +76,9 @@ struct SiteRow {
   std::map<std::string, FaultCounts> pairs;
 };
 
+// Times that a fault fired, by FaultKind.
+using FiredCounts = std::array<uint64_t, kFaultKindCount>;
+
 struct PhaseResult {
   OutcomeCounts counts;
   uint64_t possible = 0;  // Cells that a search with no budget would have run.
@@ -105,8 +108,7 @@ struct SearchResult {
   bool too_many_sites = false;  // Some run had more than can be listed.
   std::vector<SiteRow> rows;
   std::vector<Failure> failures;
-  // Times that a fault fired, by FaultKind.
-  std::array<uint64_t, kFaultKindCount> fired = {};
+  FiredCounts fired = {};
   absl::Duration elapsed;
 };
 

@@ -13,7 +13,6 @@
 #include "absl/time/clock.h"
 #include "faults/plan/format.h"
 #include "faults/plan/parse.h"
-#include "faults/search/catalog.h"
 #include "faults/search/cell_runner.h"
 #include "faults/search/failures.h"
 #include "faults/search/random_plans.h"
@@ -94,22 +93,16 @@ class Searcher {
     return *std::move(results);
   }
 
+  // Takes the findings out of the results, and numbers each one's failure.
   std::vector<CellResult> RunAndCount(const CellBatch& batch, PlanMaker plan_of,
                                       OutcomeCounts& counts) {
     std::vector<CellResult> results = RunBatch(batch, plan_of);
-    Count(results, plan_of, counts);
-    return results;
-  }
-
-  // Takes the findings out of `results`, and numbers each one's failure.
-  void Count(std::vector<CellResult>& results, PlanMaker plan_of,
-             OutcomeCounts& counts) {
     std::vector<size_t> to_repeat;
     for (size_t index = 0; index < results.size(); ++index) {
       CellResult& cell = results[index];
       counts.Add(cell.outcome);
-      for (const auto& [kind, times] : cell.fired) {
-        result_.fired[static_cast<size_t>(kind)] += times;
+      for (size_t kind = 0; kind < cell.fired.size(); ++kind) {
+        result_.fired[kind] += cell.fired[kind];
       }
       if (cell.outcome == CellOutcome::kFinding) {
         cell.failure = failures_.Add(plan_of(index), std::move(cell.findings),
@@ -121,6 +114,7 @@ class Searcher {
     }
     Repeat(to_repeat.size(), [&](size_t i) { return plan_of(to_repeat[i]); });
     runner_.progress().failures = failures_.size();
+    return results;
   }
 
   void Repeat(size_t cells, PlanMaker plan_of) {
@@ -149,7 +143,8 @@ class Searcher {
     if (runs.empty()) return false;
     CellResult& run = runs.front();
     generates_ = !run.workload.empty() && options_.base.choices.empty();
-    if (run.outcome == CellOutcome::kFailedCleanly && run.fired.empty()) {
+    if (run.outcome == CellOutcome::kFailedCleanly &&
+        run.fired == FiredCounts{}) {
       failures_.Add(options_.base,
                     {{.kind = sim::FindingKind::kInvariant,
                       .message = absl::StrCat("it fails with no fault: ",
@@ -274,15 +269,14 @@ class Searcher {
   }
 
   void RunRandomFaults() {
-    std::vector<SiteFault> followed;
-    for (const FirstFault& first : first_faults_)
-      followed.push_back(first.site_fault);
-    const RandomPlans plans(options_.base, index_, std::move(followed));
+    const FaultsByKind by_kind = SortByKind(index_);
     runner_.BeginPhase("random runs", soaking() ? 0 : ShareOf(options_.seeds));
     ForEachSeedBatch(kFirstBatch, kLargestBatch, [&](const auto& seeds) {
       RunAndCount(
           {.cells = seeds.size()},
-          [&](size_t i) { return plans.Make(seeds[i]); },
+          [&](size_t i) {
+            return RandomPlan(options_.base, seeds[i], by_kind, first_faults_);
+          },
           result_.random.counts);
     });
   }
@@ -290,9 +284,14 @@ class Searcher {
   void RunWorkloads() {
     runner_.BeginPhase("runs of workloads",
                        soaking() ? 0 : 2 * ShareOf(options_.seeds));
-    ForEachSeedBatch(
-        soaking() ? kFirstWorkloadsOfSoak : kWorkloadBatch, kWorkloadBatch,
-        [&](const auto& seeds) { RunWithAddedFaults(RunAndAddFaults(seeds)); });
+    ForEachSeedBatch(soaking() ? kFirstWorkloadsOfSoak : kWorkloadBatch,
+                     kWorkloadBatch, [&](const auto& seeds) {
+                       const std::vector<Plan> plans = RunAndAddFaults(seeds);
+                       RunAndCount(
+                           {.cells = plans.size(), .needs_a_fault = true},
+                           [&](size_t i) { return plans[i]; },
+                           result_.random.counts);
+                     });
   }
 
   // Runs the workload of each seed, and returns plans that add faults to those
@@ -319,25 +318,6 @@ class Searcher {
       rules.insert(rules.end(), added->rules.begin(), added->rules.end());
     }
     return plans;
-  }
-
-  void RunWithAddedFaults(const std::vector<Plan>& plans) {
-    const auto plan_of = [&](size_t i) { return plans[i]; };
-    std::vector<CellResult> runs = RunBatch({.cells = plans.size()}, plan_of);
-    for (size_t i = 0; i < runs.size(); ++i) {
-      if (runs[i].outcome != CellOutcome::kFinding &&
-          !AnyAddedFaultFired(plans[i], runs[i])) {
-        runs[i].outcome = CellOutcome::kNotReached;
-      }
-    }
-    Count(runs, plan_of, result_.random.counts);
-  }
-
-  bool AnyAddedFaultFired(const Plan& plan, const CellResult& run) const {
-    for (size_t i = options_.base.rules.size(); i < run.hits.size(); ++i) {
-      if (run.hits[i] != 0 && KindOf(plan.rules[i])) return true;
-    }
-    return false;
   }
 
   SiteRow& RowOf(const SiteGroup& group) {

@@ -5,7 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "faults/inject/fault_log.h"
 #include "faults/search/catalog.h"
 #include "faults/search/shrink_trials.h"
@@ -24,9 +23,7 @@ constexpr uint64_t kBlindMatches = 16;
 
 bool Names(const Plan& plan, const Moment& moment) {
   return moment.name.empty() ||
-         std::any_of(
-             plan.rules.begin(), plan.rules.end(),
-             [&](const Rule& rule) { return rule.name == moment.name; });
+         std::ranges::count(plan.rules, moment.name, &Rule::name) != 0;
 }
 
 // Removes the rules that wait for a moment which no rule names any more.

@@ -1,6 +1,7 @@
 #include "faults/search/sweep.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 #include <string>
@@ -25,39 +26,28 @@ class Budget {
     const uint64_t key = cost * (512 + stretch_.Below(1024));
     ++offered_;
     if (kept_.size() == size_) {
-      if (size_ == 0 || key >= kept_.front().key) return;
-      std::pop_heap(kept_.begin(), kept_.end());
-      kept_.pop_back();
+      if (size_ == 0 || key >= kept_.rbegin()->first.first) return;
+      kept_.erase(std::prev(kept_.end()));
     }
-    kept_.push_back({key, offered_, item});
-    std::push_heap(kept_.begin(), kept_.end());
+    kept_.emplace(std::pair(key, offered_), item);
   }
 
   // In the order in which they were offered.
   std::vector<Item> Take() && {
-    std::sort(kept_.begin(), kept_.end(),
-              [](const Entry& a, const Entry& b) { return a.order < b.order; });
+    std::map<uint64_t, Item> by_order;
+    for (const auto& [rank, item] : kept_) by_order.emplace(rank.second, item);
     std::vector<Item> items;
     items.reserve(kept_.size());
-    for (const Entry& entry : kept_) items.push_back(entry.item);
+    for (const auto& [order, item] : by_order) items.push_back(item);
     return items;
   }
 
  private:
-  struct Entry {
-    bool operator<(const Entry& other) const {
-      return key != other.key ? key < other.key : order < other.order;
-    }
-
-    uint64_t key;
-    uint64_t order;
-    Item item;
-  };
-
   size_t size_;
   uint64_t offered_ = 0;
   sim::Generator stretch_;
-  std::vector<Entry> kept_;  // A heap, with the dearest first.
+  // By stretched cost, and then by the order of offering.
+  std::map<std::pair<uint64_t, uint64_t>, Item> kept_;
 };
 
 // How many cells of other kinds a budget gives up for one of this kind. Actions

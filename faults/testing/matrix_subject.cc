@@ -26,9 +26,7 @@ std::vector<Item> UnionOf(const std::vector<Item>& first,
                           const std::vector<Item>& rest) {
   std::vector<Item> items = first;
   for (const Item& item : rest) {
-    if (std::find(first.begin(), first.end(), item) == first.end()) {
-      items.push_back(item);
-    }
+    if (std::ranges::count(first, item) == 0) items.push_back(item);
   }
   return items;
 }
@@ -48,8 +46,7 @@ Plan WithOptional(const Plan& lines, Plan plan) {
     std::erase(plan.settings, setting);
   }
   for (Rule& rule : plan.rules) {
-    rule.optional |=
-        std::count(lines.rules.begin(), lines.rules.end(), rule) != 0;
+    rule.optional |= std::ranges::count(lines.rules, rule) != 0;
   }
   return plan;
 }

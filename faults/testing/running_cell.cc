@@ -120,12 +120,8 @@ class RunningCell final : public Cell {
   }
 
   std::vector<const Rule*> Fired() override {
-    const std::vector<Rule>& rules = applied_->injector().plan().rules;
-    const std::vector<uint64_t> hits = applied_->injector().hits();
-    std::vector<const Rule*> fired;
-    for (size_t i = 0; i < hits.size(); ++i) {
-      if (hits[i] != 0 && KindOf(rules[i])) fired.push_back(&rules[i]);
-    }
+    std::vector<const Rule*> fired = applied_->injector().FiredRules();
+    std::erase_if(fired, [](const Rule* rule) { return !KindOf(*rule); });
     return fired;
   }
 
@@ -200,10 +196,9 @@ class RunningCell final : public Cell {
   // destructor expects. Such state is never destroyed, as its stack is not.
   void ReleaseKept(bool tasks_ended) {
     invariants_.clear();
-    const auto hosts = world_.hosts();
     const bool abandoned =
-        !tasks_ended || std::any_of(hosts.begin(), hosts.end(),
-                                    [](auto* host) { return host->crashed(); });
+        !tasks_ended ||
+        std::ranges::any_of(world_.hosts(), &sim::Host::crashed);
     static auto* const never_destroyed = new std::vector<std::shared_ptr<void>>;
     for (; !kept_.empty(); kept_.pop_back()) {
       if (abandoned) never_destroyed->push_back(kept_.back());

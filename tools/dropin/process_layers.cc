@@ -48,7 +48,7 @@ absl::Status ProcessLayers::Stack(const std::string& directory) {
       };
     }
     injecting_ = faults::InjectingVerbs::Create(
-        *injector_, {top_, &RealPlatform()}, std::move(options));
+        *injector_, {top_, &RealPlatform()}, options);
     top_ = injecting_.get();
     cm_faults_ =
         faults::NewCmFaults(*injector_, injecting_->party(), RealPlatform());

@@ -5,7 +5,6 @@
 #include <array>
 #include <string>
 
-#include "absl/time/time.h"
 #include "faults/inject/fault_log.h"
 #include "faults/plan/plan.h"
 #include "verbs_sim/remote/protocol.h"
@@ -18,7 +17,6 @@ class SiteReport {
       : where_(site.rule.where),
         schedule_(site.rule.schedule),
         stage_(site.stage),
-        time_(site.time),
         chain_length_(site.chain_length),
         failed_(site.failed),
         peer_(sim::remote::ToName(site.peer)) {
@@ -33,7 +31,6 @@ class SiteReport {
   faults::Site ToSite() const {
     faults::Site site = {.rule = {.where = where_, .schedule = schedule_},
                          .stage = stage_,
-                         .time = time_,
                          .chain_length = chain_length_,
                          .peer = peer_.data(),
                          .failed = failed_};
@@ -57,7 +54,6 @@ class SiteReport {
   faults::Where where_;
   faults::Schedule schedule_;
   faults::FaultStage stage_;
-  absl::Duration time_;
   int chain_length_;
   bool failed_;
   sim::remote::Name peer_;
