@@ -1,5 +1,6 @@
 #include "verbs_sim/nic/responder.h"
 
+#include <algorithm>
 #include <cassert>
 #include <utility>
 
@@ -302,10 +303,15 @@ void Responder::Reject(const Packet& packet, const Nak& nak) {
 void Responder::Acknowledge(const Packet& request, uint8_t syndrome,
                             uint32_t psn) {
   if (qp_.type != IBV_QPT_RC) return;
-  // Only an answer within the pairing is known to be for one incarnation. One
-  // that any other QP provokes is true for whoever has the peer's number.
-  replies_.Acknowledge(request.operation, syndrome, psn,
-                       request.sender == qp_.peer ? qp_.peer : 0);
+  // The answer goes to the peer's number, whichever QP's packet provoked it.
+  const bool from_peer = request.source_qpn == qp_.attr.dest_qpn &&
+                         request.path.source == qp_.attr.path.destination;
+  // An earlier QP's packet can provoke one, which is still true of the present
+  // connection. Had that packet been accepted, it would be the finding.
+  // So while this QP's peer is not known, neither is whom the answer is for.
+  replies_.Acknowledge(
+      request.operation, syndrome, psn,
+      qp_.peer == 0 ? 0 : std::max(from_peer ? request.sender : 0, qp_.peer));
 }
 
 void Responder::NoteFirstPacket() {
