@@ -107,12 +107,14 @@ group_conda() {
   for test in tag_lat tag_bw; do
     UCX_TLS=rc_verbs,ud_verbs pair "conda/bin/ucx_perftest -t $test -n 100 -w 10"
   done
-  # conda-forge's libfabric comes without its programs.
+  # UCX's default fence reads with an rkey that only an mlx5 device has.
+  UCX_FENCE_MODE=ep_based UCX_TLS=rc_verbs,ud_verbs pair 'conda/bin/ucx_perftest -t ucp_put_bw -n 100 -w 10'
   local newest=(env "LD_PRELOAD=$PWD/conda/lib/libfabric.so.1")
-  says "Debian's fi_info over conda's libfabric" 'libfabric: 2' "${newest[@]}" fi_info --version
+  says 'fi_info over the newest libfabric' 'libfabric: 2' "${newest[@]}" libfabric/bin/fi_info --version
   for endpoint in msg rdm; do
-    server="fi_pingpong -p verbs -e $endpoint -I 20 -S 4096 -c"
-    check "$server over conda's libfabric" "${newest[@]}" ./faultline run -- ./pair "$server" "$server $address"
+    server="libfabric/bin/fi_pingpong -p verbs -e $endpoint -I 20 -S 4096 -c"
+    pair "$server"
+    check 'and over the newest libfabric' "${newest[@]}" ./faultline run -- ./pair "$server" "$server $address"
   done
   # Here the newest providers bind to the drop-in itself, and not to their own libibverbs.
   mkdir "$HOME/providers" && cp conda/lib/lib{mlx5,efa}.so.1 "$HOME/providers"
@@ -156,13 +158,18 @@ stage() {
 stage_conda() (
   source tools/scripts/setup.sh
   need_current_libraries
-  cd "$current" || exit
-  local files=(bin/{ibv_devinfo,ibv_rc_pingpong,rping,ucx_info,ucx_perftest} lib/libfabric.so.1 lib/ucx/libuct_{ib,ib_mlx5,rdmacm}.so.0)
-  mkdir "$work/conda"
-  cp --parents "${files[@]}" "$work/conda"
-  ldd "${files[@]}" | awk -v from="$PWD/" 'index($3, from) == 1 && $1 !~ /^libuct_/ { print "lib/" $1 }' | sort -u |
-    xargs cp --parents -t "$work/conda"
+  need_libfabric_programs
+  copy_with_libraries "$current" "$work/conda" bin/{ibv_devinfo,ibv_rc_pingpong,rping,ucx_info,ucx_perftest} \
+    lib/libfabric.so.1 lib/ucx/libuct_{ib,ib_mlx5,rdmacm}.so.0 &&
+    copy_with_libraries "$cache/libfabric" "$work/libfabric" bin/fi_{info,pingpong}
 )
+
+# copy_with_libraries PREFIX FOLDER FILE...
+copy_with_libraries() {
+  cd "$1" && mkdir "$2" && cp --parents "${@:3}" "$2" || return
+  ldd "${@:3}" | awk -v from="$PWD/" 'index($3, from) == 1 && $1 !~ /^libuct_/ { print "lib/" $1 }' | sort -u |
+    xargs cp --parents -t "$2"
+}
 
 # Root only over the new namespaces, and only to set up an interface, which
 # libfabric needs: it skips loopback.

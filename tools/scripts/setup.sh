@@ -81,9 +81,12 @@ need_current_libraries() {
     openssl rapidjson rdma-core re2 zlib libfabric ucx
 }
 
+# conda-forge's later packages of libfabric come without its programs.
+need_libfabric_programs() { need_from_conda libfabric fi_pingpong libfabric=1.22 rdma-core; }
+
 # Debian's libraries for aarch64, unpacked in $arm64. The system's apt is left as it is.
 need_arm64_libraries() (
-  [[ -d $arm64/usr/include/valgrind ]] && return
+  [[ -e $arm64/usr/lib/aarch64-linux-gnu/libibverbs.so.1 ]] && return
   local unpacked=$arm64.new package
   say "unpacking Debian's libraries for aarch64 into $arm64"
   mkdir -p "$unpacked"/{lists,archives}/partial
@@ -93,7 +96,7 @@ need_arm64_libraries() (
     -o Dir::Cache="$unpacked" -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)")
   "${apt[@]}" update
   "${apt[@]}" download libabsl-dev libabsl20220623 libgmock-dev libgtest-dev libibverbs-dev \
-    libnl-3-dev libnl-route-3-dev librdmacm-dev libssl-dev libssl3 valgrind
+    libibverbs1 libnl-3-{200,dev} libnl-route-3-{200,dev} librdmacm-dev libssl-dev libssl3 valgrind
   for package in *.deb; do dpkg-deb --extract "$package" root; done
   # OpenSSL keeps some of its headers in a folder for each architecture.
   cp -r root/usr/include/aarch64-linux-gnu/. root/usr/include
