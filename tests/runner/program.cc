@@ -21,6 +21,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
+#include <fstream>
+#include <string>
 #include <string_view>
 #include <thread>
 #include <utility>
@@ -240,6 +242,34 @@ void MisuseCm() {
   rdma_destroy_qp(side.id);
 }
 
+bool IsAsleep(pid_t thread) {
+  std::ifstream status("/proc/self/task/" + std::to_string(thread) + "/stat");
+  std::string line;
+  return std::getline(status, line) && line.find(") S ") != std::string::npos;
+}
+
+// As rping ends. On Linux the reader gets the event or sleeps for good.
+void DestroyUnderAReader() {
+  for (int round = 0; round < 100; ++round) {
+    rdma_event_channel* channel = rdma_create_event_channel();
+    rdma_cm_id* id = nullptr;
+    MUST(rdma_create_id(channel, &id, nullptr, RDMA_PS_TCP) == 0);
+    std::atomic<pid_t> reader = 0;
+    std::thread([channel, &reader] {
+      rdma_cm_event* event = nullptr;
+      reader = gettid();
+      MUST(rdma_get_cm_event(channel, &event) == 0);
+      rdma_ack_cm_event(event);
+    }).detach();
+    while (reader == 0 || !IsAsleep(reader)) std::this_thread::yield();
+    sockaddr_in address = {AF_INET, htons(7000), {htonl(INADDR_LOOPBACK)}};
+    MUST(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&address),
+                           1000) == 0);
+    MUST(rdma_destroy_id(id) == 0);
+    rdma_destroy_event_channel(channel);
+  }
+}
+
 void Serve(std::string_view scene, int ready) {
   Side side("server");
   // Where the user is not root, the runner may no longer use process_vm_writev.
@@ -351,6 +381,8 @@ int main(int argc, char** argv) {
     DestroyTwice();
   } else if (scene == "cm_misuse") {
     MisuseCm();
+  } else if (scene == "cm_reader") {
+    DestroyUnderAReader();
   } else if (scene == "patient") {
     Patient();
   } else if (scene == "threads") {

@@ -66,6 +66,7 @@ a_write_reaches_a_process_that_spins() {
   says 'the server has every byte'
   gives 3 run -- "$program" reject
   says 'RDMA_CM_EVENT_REJECTED 28'
+  gives 0 run -- "$program" cm_reader
 }
 
 plans_reach_verbs_and_the_connection_manager() {

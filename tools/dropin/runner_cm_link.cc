@@ -1,9 +1,12 @@
 #include "tools/dropin/runner_cm_link.h"
 
+#include <pthread.h>
 #include <sys/single_threaded.h>
 #include <sys/socket.h>
 
 #include <cerrno>
+#include <memory>
+#include <mutex>
 
 #include "tools/dropin/membership.h"
 #include "verbs_sim/abi/operations.h"
@@ -13,8 +16,15 @@
 namespace faultline::dropin {
 namespace {
 
+std::mutex events_mutex;
+
 class RunnerCmLink final : public abi::CmLink {
  public:
+  RunnerCmLink() {
+    // The thread that held it is not in the child.
+    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&events_mutex); });
+  }
+
   int Execute(sim::CmOp op, sim::CmMessage& message) override {
     ProcessLayers* layers = JoinedLayers();
     if (layers == nullptr) return ENODEV;
@@ -32,6 +42,10 @@ class RunnerCmLink final : public abi::CmLink {
 
   int AwaitEvent(int fd) override {
     return JoinedLayers()->connection().AwaitEvent(fd);
+  }
+
+  std::unique_lock<std::mutex> LockEvents() override {
+    return std::unique_lock(events_mutex);
   }
 
   // With other threads, only the hang detector can tell that none will.

@@ -190,7 +190,7 @@ int RunnerConnection::AwaitEvent(int fd) {
   std::atomic<int>& blocked = mailbox_->blocked_threads;
   ++blocked;
   const absl::Cleanup unblock = [&blocked] { --blocked; };
-  const int error = Readiness::Await(fd);
+  const int error = fd < 0 ? EPIPE : Readiness::Await(fd);
   if (error != EPIPE) return error;
   // Another thread has destroyed the channel, which ends no read on Linux.
   pollfd line = {.fd = socket_.get()};

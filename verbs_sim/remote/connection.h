@@ -40,6 +40,7 @@ class RunnerConnection {
   // Call when a poll finds nothing. Now and then it gives up the core.
   void NoteEmptyPoll();
   // As Readiness::Await, and lets the runner know what the thread waits for.
+  // A negative `fd` stands for a channel that has been destroyed.
   int AwaitEvent(int fd);
 
  private:

@@ -177,22 +177,37 @@ int LeaveGroup(CmaId& id, const sockaddr* given) {
   return Ask(id, CmOp::kLeaveMulticast, message);
 }
 
+int TakeEvent(Librdmacm& library, CmMessage& message, CmaEvent*& made) {
+  const auto events_lock = library.link.LockEvents();
+  if (const int error = library.link.Execute(CmOp::kGetEvent, message))
+    return error;
+  const sim::CmEvent& sent = message.event;
+  made = NewEvent(library, sent.listener != 0 ? sent.listener : sent.id, sent);
+  return 0;
+}
+
+bool IsDestroyed(CmaChannel& channel) {
+  const auto events_lock = channel.library.link.LockEvents();
+  const std::lock_guard lock(channel.library.mutex);
+  return !channel.library.live.contains(&channel);
+}
+
 int GetEvent(CmaChannel& channel, rdma_cm_event** event) {
   if (event == nullptr) return EINVAL;
   Librdmacm& library = channel.library;
   for (;;) {
     CmMessage message = {.channel = channel.handle};
-    int error = library.link.Execute(CmOp::kGetEvent, message);
+    CmaEvent* made = nullptr;
+    int error = TakeEvent(library, message, made);
     if (error == EAGAIN) {
       error = library.link.AwaitEvent(channel.fd);
       if (error == 0) continue;
     }
+    if (error == EBADF && IsDestroyed(channel))
+      return library.link.AwaitEvent(CmLink::kDestroyed);
     if (error != 0) return error;
-    const sim::CmEvent& sent = message.event;
-    CmaEvent* made =
-        NewEvent(library, sent.listener != 0 ? sent.listener : sent.id, sent);
     if (made == nullptr) continue;
-    CopyParameters(sent, *made);
+    CopyParameters(message.event, *made);
     if (Process(message, *made)) {
       *event = made;
       return 0;

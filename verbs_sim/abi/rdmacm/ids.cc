@@ -19,6 +19,7 @@ void Bury(Librdmacm& library, const void* object) {
 void CloseChannel(rdma_event_channel* channel) {
   CmaChannel& own = CmaChannel::Of(channel);
   CmMessage message = {.channel = own.handle, .number = own.fd};
+  const auto events_lock = own.library.link.LockEvents();
   if (own.library.link.Execute(CmOp::kDestroyChannel, message) == 0) {
     Bury(own.library, &own);
   }
@@ -97,12 +98,14 @@ int CreateId(Librdmacm& library, rdma_event_channel* channel, void* context,
 }
 
 int DestroyId(CmaId& id, absl::string_view call) {
+  AcknowledgeHeld(id);
   {
+    const auto events_lock = id.library.link.LockEvents();
+    const int error = Ask(id, CmOp::kDestroyId);
     const std::lock_guard lock(id.library.mutex);
     id.library.ids.erase(id.handle);
+    if (error != 0) return error;
   }
-  AcknowledgeHeld(id);
-  if (const int error = Ask(id, CmOp::kDestroyId); error != 0) return error;
   AwaitAcknowledgements(id, call);
   if (id.device != nullptr)
     id.library.devices.Leave(*std::exchange(id.device, nullptr));

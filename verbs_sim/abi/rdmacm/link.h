@@ -5,6 +5,8 @@
 
 #include <infiniband/verbs.h>
 
+#include <mutex>
+
 #include "absl/functional/function_ref.h"
 #include "transport/verbs/cm_names.h"
 #include "transport/verbs/verbs.h"
@@ -21,7 +23,13 @@ class CmLink {
   // it has none left. kDestroyChannel takes it back in `number`, and closes it.
   virtual int Execute(sim::CmOp op, sim::CmMessage& message) = 0;
   // Waits as a read of a channel's descriptor would, and takes nothing.
+  // kDestroyed stands for one that was destroyed during the read.
+  static constexpr int kDestroyed = -1;
   virtual int AwaitEvent(int fd) = 0;
+  // Held to take an event, or to destroy an id or a channel. A thread that has
+  // begun to read then gets its event, however long it waits for the link.
+  // Tasks need none, since nothing comes between Execute and its caller.
+  virtual std::unique_lock<std::mutex> LockEvents() { return {}; }
   // False if no other thread or task is going to make `acknowledged` true. May
   // wait to find out.
   virtual bool MayBeAcknowledged(absl::FunctionRef<bool()> acknowledged) = 0;
