@@ -1,7 +1,13 @@
 load("@rules_shell//shell:sh_test.bzl", "sh_test")
 load("//faults:defs.bzl", "fault_sweep_test")
-load("//tools/build:cc.bzl", "cc_binary")
+load("//tools/build:cc.bzl", "cc_binary", "cc_library")
 load("//tools/dropin:library.bzl", "dropin_library")
+
+# The last such flag decides, and a library from outside /usr brings its own.
+cc_library(
+    name = "dt_rpath",
+    linkopts = ["-Wl,--disable-new-dtags"],
+)
 
 cc_binary(
     name = "program",
@@ -9,11 +15,13 @@ cc_binary(
     srcs = ["program.cc"],
     linkopts = [
         "-ldl",
-        "-Wl,--disable-new-dtags,-rpath,$$ORIGIN/own",
+        "-Wl,-rpath,$$ORIGIN/own",
     ],
     deps = [
+        # do not sort
         "@rdma_cm//:rdmacm",
         "@rdma_core//:ibverbs",
+        ":dt_rpath",
     ],
 )
 

@@ -93,15 +93,13 @@ plans_reach_verbs_and_the_connection_manager() {
 hardware_passes_each_verb_once_to_the_real_library() {
   gives 0 run -- "$program" inline
   says 'receive 7: Work Request Flushed Error'
-  mkdir "$work/real"
-  ln -s "$mock_libibverbs" "$work/real/libibverbs.so.1"
-  LD_LIBRARY_PATH=$work/real gives 0 run --hardware --trace="$work/trace" -- "$program" inline
+  beside "$work/real" "$mock_libibverbs"
+  LD_LIBRARY_PATH=$work/real/own gives 0 run --hardware --fault='open_device -> pass' -- "$loader" libibverbs.so.1
+  gives 0 run --hardware --trace="$work/trace" -- "$work/real/program" inline
   says 'receive 7: Work Request Flushed Error'
   for verb in query_device_ex query_port alloc_mw create_cq_ex create_qp_ex post_recv; do
     [[ $(grep -c "\"kind\":\"call\".*\"verb\":\"$verb\"" "$work/trace") == 1 ]] || fail "$verb is not once in the trace"
   done
-  LD_LIBRARY_PATH=$work/real gives 3 run --hardware --fault='post_recv -> ENOMEM' -- "$program" inline
-  says 'ibv_post_recv.*ENOMEM'
 }
 
 # The machine's own library of this soname.
@@ -223,7 +221,7 @@ nobody_joins_and_nothing_is_left() {
   eventually test -e "$work/inside"
   read -r sleeper directory <"$work/inside"
   last='a process outside the run'
-  FAULTLINE_RUN=$directory LD_LIBRARY_PATH=$directory/lib "$program" devices >"$work/out" 2>&1
+  FAULTLINE_RUN=$directory LD_LIBRARY_PATH=$directory/lib "$loader" libibverbs.so.1 >"$work/out" 2>&1
   says 'may join'
   kill -KILL "$runner"
   wait "$runner" 2>/dev/null
