@@ -107,7 +107,6 @@ dropin_library(
         "//transport/verbs",
         "//transport/verbs:hardware",
         "//verbs_sim/abi:verbs",
-        "@com_google_absl//absl/container:node_hash_map",
     ],
 )
 

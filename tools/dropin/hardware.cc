@@ -14,9 +14,9 @@
 #include <memory>
 #include <mutex>
 #include <shared_mutex>
+#include <unordered_map>
 #include <utility>
 
-#include "absl/container/node_hash_map.h"
 #include "tools/dropin/membership.h"
 #include "tools/dropin/reports.h"
 #include "transport/platform/tsan.h"
@@ -42,7 +42,7 @@ class Originals {
 
  private:
   mutable std::shared_mutex mutex_;
-  absl::node_hash_map<const void*, Object> objects_;
+  std::unordered_map<const void*, Object> objects_;
 };
 
 Originals<verbs_context>& OriginalContexts() {

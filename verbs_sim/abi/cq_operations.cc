@@ -2,8 +2,8 @@
 #include <cerrno>
 #include <cstdint>
 #include <mutex>
+#include <unordered_map>
 
-#include "absl/container/node_hash_map.h"
 #include "transport/platform/tsan.h"
 #include "verbs_sim/abi/operations.h"
 #include "verbs_sim/abi/table.h"
@@ -24,7 +24,7 @@ struct WcCursor {
 
 struct WcCursors {
   std::mutex mutex;
-  absl::node_hash_map<const void*, WcCursor> by_cq;
+  std::unordered_map<const void*, WcCursor> by_cq;
 };
 
 WcCursors& TheCursors() {

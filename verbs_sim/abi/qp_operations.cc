@@ -8,8 +8,8 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <unordered_set>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
 #include "transport/platform/tsan.h"
 #include "verbs_sim/abi/operations.h"
@@ -32,7 +32,7 @@ struct WrBatch {
 
 struct ExtendedQps {
   std::mutex mutex;
-  absl::flat_hash_set<const ibv_qp*> set;
+  std::unordered_set<const ibv_qp*> set;
 };
 
 ExtendedQps& TheExtendedQps() {

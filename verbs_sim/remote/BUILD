@@ -50,7 +50,6 @@ cc_library(
         "//verbs_sim/checks:leak_checkers",
         "//verbs_sim/checks:valgrind_requests",
         "@com_google_absl//absl/cleanup",
-        "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",
     ],

@@ -16,8 +16,8 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <unordered_map>
 
-#include "absl/container/flat_hash_map.h"
 #include "verbs_sim/remote/protocol.h"
 
 namespace faultline::sim::remote {
@@ -75,8 +75,10 @@ class Mirrors {
   void* HandleOf(const void* remote) const;
 
   mutable std::mutex mutex_;
-  absl::flat_hash_map<const void*, std::unique_ptr<Mirror>> by_handle_;
-  absl::flat_hash_map<const void*, Mirror*> by_remote_;
+  // Not abseil's, which point into the middle of their memory: to valgrind,
+  // one that is never destroyed is "possibly lost".
+  std::unordered_map<const void*, std::unique_ptr<Mirror>> by_handle_;
+  std::unordered_map<const void*, Mirror*> by_remote_;
   std::deque<const void*> retired_;
 };
 
