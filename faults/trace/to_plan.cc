@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <map>
 #include <optional>
 #include <set>
@@ -146,7 +147,12 @@ class PlanWriter {
   Plan Finish() {
     while (DropRuleWithoutItsMoment()) {
     }
-    std::ranges::stable_partition(plan_.rules, std::not_fn(&Rule::expect));
+    // clang 19 warns inside libstdc++ 12's stable_partition.
+    std::vector<Rule> expectations;
+    std::ranges::copy_if(plan_.rules, std::back_inserter(expectations),
+                         &Rule::expect);
+    std::erase_if(plan_.rules, std::mem_fn(&Rule::expect));
+    std::ranges::move(expectations, std::back_inserter(plan_.rules));
     std::string comment = absl::StrCat("From ", recording_.trace().source, ".");
     if (const auto& difference = replay_.first_difference) {
       absl::StrAppend(&comment, "\nThe simulator refuses ",
