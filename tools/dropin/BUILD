@@ -148,5 +148,6 @@ dropin_library(
     deps = [
         ":reports",
         "//verbs_sim/remote:layout",
+        "@valgrind//:headers",
     ],
 )

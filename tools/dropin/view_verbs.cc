@@ -12,6 +12,7 @@
 #include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#include <valgrind.h>
 
 #include <array>
 #include <atomic>
@@ -73,6 +74,16 @@ class RunLibraries {
   PathBuffer cm_ = {};
 };
 
+// Loads one of the run's libraries. If it or one that it needs has $ORIGIN in
+// its search path, as conda's abseil does, the dynamic linker reads that by
+// whole words, and valgrind 3.19 reports an overflow.
+void* LoadOurs(const char* path) {
+  VALGRIND_DISABLE_ERROR_REPORTING;
+  void* library = FAULTLINE_NEXT(dlopen)(path, RTLD_LAZY);
+  VALGRIND_ENABLE_ERROR_REPORTING;
+  return library;
+}
+
 // No function takes more than six arguments, each an integer or a pointer.
 using Word = uintptr_t;
 using AnyFunction = Word(Word, Word, Word, Word, Word, Word);
@@ -81,8 +92,7 @@ __attribute__((noinline)) AnyFunction* Resolve(std::atomic<void*>& cache,
                                                const char* name) {
   const int saved = errno;
   const RunLibraries& run = RunLibraries::Get();
-  void* library =
-      FAULTLINE_NEXT(dlopen)(*name == 'r' ? run.cm() : run.verbs(), RTLD_LAZY);
+  void* library = LoadOurs(*name == 'r' ? run.cm() : run.verbs());
   void* function = library == nullptr ? nullptr : dlsym(library, name);
   if (function == nullptr) {
     dprintf(STDERR_FILENO, "faultline: %s cannot call %s: %s\n",
@@ -147,9 +157,13 @@ __attribute__((noinline)) const char* LibraryFor(const char* path, int flags,
   const bool verbs = NamesLibrary(path, kVerbsSoname);
   if (!verbs && !NamesLibrary(path, kCmSoname)) return path;
   const RunLibraries& run = RunLibraries::Get();
-  if (!run.hardware()) return verbs ? run.verbs() : run.cm();
+  if (!run.hardware()) {
+    const char* ours = verbs ? run.verbs() : run.cm();
+    if (RUNNING_ON_VALGRIND != 0 && (flags & RTLD_NOLOAD) == 0) LoadOurs(ours);
+    return ours;
+  }
   if (!verbs || !LoadReal(path, flags, caller)) return path;
-  FAULTLINE_NEXT(dlopen)(run.verbs(), RTLD_LAZY);  // For RTLD_NOLOAD to find.
+  LoadOurs(run.verbs());  // For RTLD_NOLOAD to find.
   return run.verbs();
 }
 
@@ -175,8 +189,8 @@ __attribute__((constructor)) static void LoadForLinkedProgram() {
       &linked);
   if (!linked[0]) return;
   const RunLibraries& run = RunLibraries::Get();
-  FAULTLINE_NEXT(dlopen)(run.verbs(), RTLD_LAZY);
-  if (linked[1]) FAULTLINE_NEXT(dlopen)(run.cm(), RTLD_LAZY);
+  LoadOurs(run.verbs());
+  if (linked[1]) LoadOurs(run.cm());
 }
 
 #define FAULTLINE_LEAD(name)                                              \
