@@ -153,6 +153,27 @@ run_says_what_it_did_not_reach() {
   gives 0 run -- sh -c '"$program" devices; env -i "$program" leak; env -i true'
   says "program was started without the run's FAULTLINE_RUN"
   lacks 'no process reached|true was started'
+  printf '#!/bin/sh\n' >"$work/script"
+  chmod +x "$work/script"
+  gives 0 run -- env -i "$work/script"
+  says 'script was started without'
+  gives 0 run -- sh -c '"$program" devices; env -i "$work/script"; env -i /bin/sh -c :'
+  says 'script was started without'
+  says '/bin/sh was started without'
+  beside "$work/unled" "$(real libibverbs.so.1)"
+  gives 0 run -- sh -c '"$program" devices; env -u LD_PRELOAD "$work/unled/program" devices; :'
+  says 'unled/program was started without'
+  # With libraries from outside /usr, the program's DT_RPATH always has a libibverbs.
+  if [[ $(realpath "$(real libibverbs.so.1)") == /usr/* ]]; then
+    gives 0 run -- env -u LD_PRELOAD "$program" devices
+    lacks 'faultline:'
+  fi
+  # A libstdc++ without the version that has std::string.
+  LC_ALL=C sed 's/GLIBCXX_3\.4\.21/GLIBCXX_0.4.21/g' "$(real libstdc++.so.6)" >"$work/unled/own/libstdc++.so.6"
+  if ldd "$work/unled/program" 2>&1 | grep -q '=> .*/own/libstdc++'; then
+    gives 1 run -- "$work/unled/program" devices
+    says 'own/libstdc\+\+.so.6, which lacks the GLIBCXX_3.4.21 that the drop-in needs; set LD_PRELOAD=/'
+  fi
   LC_ALL=C sed 's/RDMACM_1\.0/RDMACM_9.0/' "$program" >"$work/future"
   chmod +x "$work/future"
   gives 1 run -- sh -c 'cd "$work" && ./future devices'

@@ -20,6 +20,7 @@ inline constexpr const char* kViewFolder = "view";
 inline constexpr const char* kStartedFile = "started";
 inline constexpr char kKeptEnvironment = '+';
 inline constexpr char kLostEnvironment = '-';
+inline constexpr char kLostPreload = '~';  // And kept LD_LIBRARY_PATH.
 
 inline constexpr const char* kVerbsSoname = "libibverbs.so.1";
 inline constexpr const char* kCmSoname = "librdmacm.so.1";

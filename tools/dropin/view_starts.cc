@@ -23,25 +23,32 @@ using Strings = char* const*;
 
 std::array<char, PATH_MAX> started_path;
 
-// Whether `environment` has the variable `name`, with `part` in its value.
-bool Holds(Strings environment, const char* name, const char* part) {
+// Empty if `environment` has no variable `name`.
+const char* ValueOf(Strings environment, const char* name) {
   const size_t length = std::strlen(name);
   for (; environment != nullptr && *environment != nullptr; ++environment) {
     const char* entry = *environment;
     if (std::strncmp(entry, name, length) == 0 && entry[length] == '=') {
-      return std::strstr(entry + length, part) != nullptr;
+      return entry + length + 1;
     }
   }
-  return false;
+  return "";
+}
+
+char MarkOf(Strings environment) {
+  const auto holds = [&](const char* name, const char* part) {
+    return std::strstr(ValueOf(environment, name), part) != nullptr;
+  };
+  const char* run = ValueOf(environment, sim::remote::kRunVariable);
+  if (*run != '/') return kLostEnvironment;
+  if (holds("LD_PRELOAD", kViewLibrary)) return kKeptEnvironment;
+  return holds("LD_LIBRARY_PATH", run) ? kLostPreload : kLostEnvironment;
 }
 
 void NoteStart(const char* program, Strings environment) {
   if (program == nullptr) return;
   const int saved = errno;
-  char mark = Holds(environment, sim::remote::kRunVariable, "/") &&
-                      Holds(environment, "LD_PRELOAD", kViewLibrary)
-                  ? kKeptEnvironment
-                  : kLostEnvironment;
+  char mark = MarkOf(environment);
   std::array<char, PATH_MAX> folder;
   long length = 0;
   if (*program != '/' && std::strchr(program, '/') != nullptr) {

@@ -6,10 +6,13 @@
 
 #include <cstdint>
 #include <cstring>
+#include <filesystem>
+#include <system_error>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/string_view.h"
 #include "tools/runner/run_directory.h"
@@ -33,6 +36,16 @@ std::vector<Entry> ReadEntries(int file, uint64_t offset, uint64_t count) {
   return entries;
 }
 
+// The folders of a search path of the file at `path`.
+std::vector<std::string> FoldersOf(const char* list, const std::string& path) {
+  std::error_code error;
+  const std::string origin =
+      std::filesystem::canonical(path, error).parent_path();
+  return absl::StrSplit(
+      absl::StrReplaceAll(list, {{"$ORIGIN", origin}, {"${ORIGIN}", origin}}),
+      ':', absl::SkipEmpty());
+}
+
 }  // namespace
 
 std::optional<Linkage> ReadLinkage(const std::string& path) {
@@ -54,7 +67,7 @@ std::optional<Linkage> ReadLinkage(const std::string& path) {
   const auto sections =
       ReadEntries<Elf64_Shdr>(file, header.e_shoff, header.e_shnum);
   for (const Elf64_Shdr& section : sections) {
-    if (section.sh_type != SHT_DYNSYM || section.sh_link >= sections.size()) {
+    if (section.sh_type != SHT_DYNAMIC || section.sh_link >= sections.size()) {
       continue;
     }
     const Elf64_Shdr& table = sections[section.sh_link];
@@ -64,8 +77,21 @@ std::optional<Linkage> ReadLinkage(const std::string& path) {
       if (absl::StartsWith(name, "IBVERBS_") ||
           absl::StartsWith(name, "RDMACM_")) {
         linkage.versions.emplace(name);
+      } else if (absl::StartsWith(name, "GLIBCXX_") ||
+                 absl::StartsWith(name, "CXXABI_")) {
+        linkage.cxx_versions.emplace(name);
       }
     }
+    if (names.empty() || names.back() != '\0') continue;
+    for (const Elf64_Dyn& entry : ReadEntries<Elf64_Dyn>(
+             file, section.sh_offset, section.sh_size / sizeof(Elf64_Dyn))) {
+      if ((entry.d_tag == DT_RPATH || entry.d_tag == DT_RUNPATH) &&
+          entry.d_un.d_val < names.size()) {
+        (entry.d_tag == DT_RPATH ? linkage.rpath : linkage.runpath) =
+            FoldersOf(&names[entry.d_un.d_val], path);
+      }
+    }
+    if (!linkage.runpath.empty()) linkage.rpath.clear();
   }
   return linkage;
 }

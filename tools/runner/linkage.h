@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 namespace faultline::runner {
 
@@ -12,6 +13,10 @@ struct Linkage {
   bool has_interpreter = false;  // A static program has none.
   // The IBVERBS_ and RDMACM_ versions that it defines or asks for.
   std::set<std::string> versions;
+  std::set<std::string> cxx_versions;  // Likewise, GLIBCXX_ and CXXABI_.
+  // The folders that are searched before LD_LIBRARY_PATH, and after it.
+  std::vector<std::string> rpath;
+  std::vector<std::string> runpath;
 };
 
 // Nothing unless `path` is a readable 64-bit ELF file.
