@@ -280,6 +280,13 @@ static void leak(void) {
   close_loop(&loop);
 }
 
+// No request names these buffers, so each one must count as leaked.
+static void leak_unused(void) {
+  struct loop loop = open_loop();
+  for (int i = 0; i < 10; ++i) REQUIRE(!ibv_dereg_mr(new_buffer(&loop, 0)));
+  close_loop(&loop);
+}
+
 static void free_a_posted_buffer(void) {
   struct loop loop = open_loop();
   struct ibv_mr* from = new_buffer(&loop, 0);
@@ -309,6 +316,8 @@ int main(int argc, char** argv) {
     read_at(kBytes);
   else if (!strcmp(scenario, "leak"))
     leak();
+  else if (!strcmp(scenario, "leak_unused"))
+    leak_unused();
   else if (!strcmp(scenario, "dma_after_free"))
     free_a_posted_buffer();
   else

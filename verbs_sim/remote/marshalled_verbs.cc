@@ -3,6 +3,7 @@
 #include <sys/single_threaded.h>
 
 #include <atomic>
+#include <cstring>
 
 #include "verbs_sim/checks/leak_checkers.h"
 #include "verbs_sim/remote/system.h"
@@ -33,7 +34,11 @@ int MarshalledVerbs::Destroy(Verb verb, void* handle) {
         // Every kind of handle is sent alike.
         const int result = Send(call, verb, static_cast<ibv_pd*>(handle));
         if (result != 0 || mirror == nullptr) return result;
-        if (LeaksAreChecked()) ForgetUserMemoryOf(verb, mirror->storage.object);
+        if (LeaksAreChecked()) {
+          ForgetUserMemoryOf(verb, mirror->storage.object);
+          // The last object made, which may be this one.
+          std::memset(&connection_.mailbox().object, 0, sizeof(AnyObject));
+        }
         mirrors_.Retire(*mirror);
         return 0;
       }

@@ -10,14 +10,12 @@ constexpr size_t kRetiredKept = 4096;
 
 }  // namespace
 
-Mirror& Mirrors::Add(void* remote, const void* value, size_t size,
-                     size_t offset) {
+Mirror& Mirrors::AddEmpty(void* remote, size_t offset) {
   auto owned = std::make_unique<Mirror>();
   Mirror& mirror = *owned;
   std::memset(&mirror.storage, 0, sizeof(mirror.storage));
   mirror.handle = reinterpret_cast<std::byte*>(&mirror.storage) + offset;
   mirror.remote = remote;
-  std::memcpy(mirror.handle, value, size);
 
   const std::lock_guard lock(mutex_);
   Mirror*& holder = by_remote_[remote];

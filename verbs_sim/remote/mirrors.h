@@ -46,9 +46,13 @@ class Mirrors {
   // A mirror of `remote` that starts as a copy of `value`.
   template <typename T>
   Mirror& Add(T* remote, const T& value) {
-    return Add(
-        remote, &value, sizeof(T),
-        std::is_same_v<T, ibv_context> ? offsetof(verbs_context, context) : 0);
+    Mirror& mirror = AddEmpty(remote, std::is_same_v<T, ibv_context>
+                                          ? offsetof(verbs_context, context)
+                                          : 0);
+    // Not memcpy, which leaves a region's address in a vector register that
+    // little else uses, and where LeakSanitizer finds it.
+    *static_cast<T*>(mirror.handle) = value;
+    return mirror;
   }
 
   // The object is destroyed. Its mirror stays for a while, so that a later use
@@ -71,7 +75,7 @@ class Mirrors {
   std::mutex& mutex() { return mutex_; }
 
  private:
-  Mirror& Add(void* remote, const void* value, size_t size, size_t offset);
+  Mirror& AddEmpty(void* remote, size_t offset);
   void* HandleOf(const void* remote) const;
 
   mutable std::mutex mutex_;
