@@ -1,5 +1,6 @@
 // Matrices for `check` to replay: correct ones, and ones with a planted bug.
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <cstdio>
 #include <memory>
@@ -138,6 +139,29 @@ FAULT_MATRIX(Bug, Races) {
     }
     other.join();
   });
+}
+
+// A relaxed atomic fixes the order of the threads, and is no synchronisation.
+TEST(Threads, RaceAcrossTheirWorlds) {
+  volatile int64_t count = 0;
+  std::atomic<int> step = 0;
+  const auto run_a_task_at = [&](int turn) {
+    while (step.load(std::memory_order_relaxed) != turn) {
+      std::this_thread::yield();
+    }
+    sim::World world;
+    world.Run("a", [](Host&) {});
+    world.Join();
+  };
+  std::thread second([&] {
+    run_a_task_at(1);
+    count = 2;
+  });
+  count = 1;
+  run_a_task_at(0);
+  step.store(1, std::memory_order_relaxed);
+  second.join();
+  EXPECT_EQ(int64_t{count}, 2);
 }
 
 }  // namespace

@@ -11,6 +11,8 @@ extern "C" {
 [[gnu::weak]] void __tsan_release(void* address);
 [[gnu::weak]] void AnnotateIgnoreWritesBegin(const char* file, int line);
 [[gnu::weak]] void AnnotateIgnoreWritesEnd(const char* file, int line);
+[[gnu::weak]] void AnnotateIgnoreSyncBegin(const char* file, int line);
+[[gnu::weak]] void AnnotateIgnoreSyncEnd(const char* file, int line);
 }
 // NOLINTEND
 
@@ -23,6 +25,24 @@ inline void TsanRelease(void* atomic) {
 inline void TsanAcquire(void* atomic) {
   if (__tsan_acquire != nullptr) __tsan_acquire(atomic);
 }
+
+// While one lives, this thread's locks order nothing and its accesses are not
+// checked. For a lock of the process, which would hide the program's races.
+class HiddenFromTsan {
+ public:
+  HiddenFromTsan() {
+    if (AnnotateIgnoreSyncBegin == nullptr) return;
+    AnnotateIgnoreSyncBegin(__FILE__, __LINE__);
+    AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+  }
+  HiddenFromTsan(const HiddenFromTsan&) = delete;
+  HiddenFromTsan& operator=(const HiddenFromTsan&) = delete;
+  ~HiddenFromTsan() {
+    if (AnnotateIgnoreSyncBegin == nullptr) return;
+    AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+    AnnotateIgnoreSyncEnd(__FILE__, __LINE__);
+  }
+};
 
 // Returns `make()`, for a function's static that lives on the heap. The guard
 // of a static is an atomic, so making it would seem to race with each use.

@@ -19,6 +19,16 @@ namespace {
 // Null until a host exists, so that munmap allocates nothing.
 constinit std::atomic<PinnedPages*> local_pages = nullptr;
 
+using Munmap = int(void*, size_t);
+
+// Also called at start-up: if ThreadSanitizer's symbolizer made the first call,
+// dlsym could free an old error message with the wrong allocator.
+[[gnu::constructor]] Munmap* NextMunmap() {
+  static const auto next =
+      reinterpret_cast<Munmap*>(dlsym(RTLD_NEXT, "munmap"));
+  return next;
+}
+
 }  // namespace
 
 PinnedPages& PinnedPages::Local() {
@@ -28,6 +38,7 @@ PinnedPages& PinnedPages::Local() {
 }
 
 void PinnedPages::NoteUnmapped(uint64_t address, uint64_t length) {
+  const faultline::internal::HiddenFromTsan hidden;
   const std::lock_guard lock(mutex_);
   const uint64_t end = address + std::min(length, ~address);
   for (auto entry = pins_.lower_bound(address - std::min(address, longest_));
@@ -43,12 +54,14 @@ void PinnedPages::NoteUnmapped(uint64_t address, uint64_t length) {
 
 Pin::Pin(PinnedPages& pages, uint64_t address, uint64_t length)
     : pages_(pages), end_(address + length) {
+  const faultline::internal::HiddenFromTsan hidden;
   const std::lock_guard lock(pages_.mutex_);
   entry_ = pages_.pins_.emplace(address, this);
   pages_.longest_ = std::max(pages_.longest_, length);
 }
 
 Pin::~Pin() {
+  const faultline::internal::HiddenFromTsan hidden;
   const std::lock_guard lock(pages_.mutex_);
   pages_.pins_.erase(entry_);
   if (pages_.pins_.empty()) pages_.longest_ = 0;
@@ -65,8 +78,7 @@ bool Pin::TouchesHole(uint64_t address, uint64_t length) const {
 // Stands in front of the C library's. Weak, so that a program's own wins.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" [[gnu::weak]] int munmap(void* address, size_t length) noexcept {
-  static const auto next =
-      reinterpret_cast<int (*)(void*, size_t)>(dlsym(RTLD_NEXT, "munmap"));
+  const auto next = faultline::sim::nic::NextMunmap();
   const auto begin = reinterpret_cast<uint64_t>(address);
   const auto page = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
   // Noted first: afterwards another thread may map and register the range.

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "absl/base/attributes.h"
+#include "transport/platform/tsan.h"
 #include "verbs_sim/checks/leak_checkers.h"
 #include "verbs_sim/checks/sanitizers.h"
 #include "verbs_sim/checks/valgrind_requests.h"
@@ -167,7 +168,13 @@ void Fiber::Leave(Fiber& next) {
   }
   if (__tsan_switch_to_fiber != nullptr) {
     tsan_fiber_ = __tsan_get_current_fiber();
-    __tsan_switch_to_fiber(next.tsan_fiber_, 0);
+    // TSan's own ordering outlives a fiber, and passes to whichever thread's
+    // fiber next gets its address.
+    constexpr unsigned kNoSync = 1;
+    void* const target = next.tsan_fiber_;
+    faultline::internal::TsanRelease(&next);
+    __tsan_switch_to_fiber(target, kNoSync);
+    faultline::internal::TsanAcquire(&next);
   }
 #ifdef FAULTLINE_FIBERS_USE_UCONTEXT
   swapcontext(&context_, &next.context_);

@@ -35,7 +35,12 @@ StackPool& ThePool() {
   return *pool;
 }
 
+// To ThreadSanitizer the pool's lock would order all threads that run tasks,
+// and hide their races.
+bool UsesPool() { return __tsan_create_fiber == nullptr; }
+
 char* TakeFromPool(size_t size) {
+  if (!UsesPool()) return nullptr;
   StackPool& pool = ThePool();
   std::lock_guard lock(pool.mutex);
   for (auto spare = pool.spares.rbegin(); spare != pool.spares.rend();
@@ -50,6 +55,7 @@ char* TakeFromPool(size_t size) {
 }
 
 bool ReturnToPool(char* bottom, size_t size) {
+  if (!UsesPool()) return false;
   StackPool& pool = ThePool();
   std::lock_guard lock(pool.mutex);
   if (pool.spares.size() == kMaxPooled) return false;
