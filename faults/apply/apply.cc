@@ -90,6 +90,10 @@ class Installation final : public AppliedPlan, private InjectorObserver {
                             name);
   }
 
+  sim::BootstrapFaults* bootstrap_faults() override {
+    return injector_->Wants(FaultStage::kBootstrap) ? points_.get() : nullptr;
+  }
+
   Party AddProcess(absl::string_view fabric_name,
                    const PartyName& name) override {
     return points_->AddProcess(fabric_name, name);

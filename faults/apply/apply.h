@@ -18,6 +18,7 @@
 #include "faults/plan/plan.h"
 
 namespace faultline::sim {
+class BootstrapFaults;
 class Host;
 class World;
 struct WorldOptions;
@@ -57,6 +58,9 @@ class AppliedPlan {
 
   // A fault point in code that runs on `host`: whether it must fail now.
   virtual bool Point(sim::Host& host, absl::string_view name) = 0;
+
+  // For Target::kRunner, whose TCP is real. Null if no rule or search wants it.
+  virtual sim::BootstrapFaults* bootstrap_faults() = 0;
 
   // For Target::kRunner. Says who the process is that Fabric::AddProcess was
   // given `fabric_name` for, which no other live process may share.

@@ -36,6 +36,8 @@ Site SiteOf(const PartyName& party, const Occurrence& selected) {
   select.kind = std::string(selected.kind);
   select.type = selected.type;
   select.name = std::string(selected.name);
+  select.thread = selected.thread;
+  select.call = std::string(selected.call);
   return site;
 }
 
@@ -44,7 +46,8 @@ bool IsSiteOf(const Site& site, const Occurrence& selected) {
   return site.stage == selected.stage && site.rule.where == selected.where &&
          select.to == selected.to && select.queue == selected.queue &&
          select.opcode == selected.opcode && select.type == selected.type &&
-         select.kind == selected.kind && select.name == selected.name;
+         select.kind == selected.kind && select.name == selected.name &&
+         select.thread == selected.thread && select.call == selected.call;
 }
 
 }  // namespace
@@ -79,6 +82,8 @@ Site SiteCounter::Count(const PartyName& party, const Occurrence& occurrence) {
                                 .kind = theirs.kind,
                                 .type = theirs.type,
                                 .name = theirs.name,
+                                .thread = theirs.thread,
+                                .call = theirs.call,
                                 .chain_opcodes = group.chain_opcodes};
     if (!Selects(site.rule.select, earlier)) continue;
     ordinal += group.count;

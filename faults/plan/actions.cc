@@ -51,7 +51,7 @@ constexpr bool EachKindIsSearched() {
 }
 static_assert(EachKindIsSearched(),
               "each FaultKind needs a use in faults/plan/actions.h, and "
-              "kPoint must be the last");
+              "kPause must be the last");
 
 }  // namespace
 

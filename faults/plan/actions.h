@@ -178,6 +178,11 @@ inline constexpr ActionInfo kRows[] = {
                    "an event, such as REJECTED"}},
      .uses = {{FaultStage::kCmEvent, kEvent}}},
 
+    {.action = Action::kPause, .word = "pause",
+     .operands = {{Operand::kWord, "", &Effect::delay, {},
+                   "a time, such as 'pause 2ms'"}},
+     .uses = {{FaultStage::kStep, kPause, kOnce}}},
+
     {.action = Action::kPortDown, .word = "port_down",
      .uses = {{FaultStage::kTime, kPort, kOnce}},
      .scope = ActionScope::kPort,

@@ -1,5 +1,6 @@
 #include "faults/plan/format.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdint>
@@ -196,8 +197,11 @@ std::string FormatSetting(const Setting& setting) {
 }
 
 std::string FormatPlan(const Plan& plan) {
+  const bool is_version_1 =
+      plan.choices.empty() &&
+      std::ranges::none_of(plan.rules, &Where::is_step, &Rule::where);
   std::string text =
-      absl::StrCat("faultline-plan ", plan.choices.empty() ? 1 : 2, "\n");
+      absl::StrCat("faultline-plan ", is_version_1 ? 1 : 2, "\n");
   AppendComment(text, plan.comment);
   if (plan.seed) absl::StrAppend(&text, "seed ", *plan.seed, "\n");
   if (!plan.device.empty()) {

@@ -1,5 +1,6 @@
 #include "faults/plan/placement.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "absl/strings/str_cat.h"
@@ -19,6 +20,11 @@ absl::string_view Obstacle(const Rule& rule, Target target) {
       (noun == Noun::kCmCall || noun == Noun::kCmEvent)) {
     return "only the simulated connection manager takes faults";
   }
+  if (rule.where.is_step() && target != Target::kRunner) {
+    return "only `faultline run` can pause a thread; in a fault matrix, the "
+           "seed "
+           "orders the tasks";
+  }
   switch (target) {
     case Target::kSimulator:
       if (!rule.select.process.empty()) {
@@ -26,10 +32,6 @@ absl::string_view Obstacle(const Rule& rule, Target target) {
       }
       break;
     case Target::kRunner:
-      if (noun == Noun::kBootstrap) {
-        return "under `faultline run`, programs use the kernel's own TCP, so "
-               "bootstrap faults need a fault matrix";
-      }
       if (noun == Noun::kPoint) {
         return "fault points need a fault matrix, not `faultline run`";
       }
@@ -76,6 +78,9 @@ FaultStage StageOf(Where where, Action action) {
       return FaultStage::kPoint;
     case Noun::kFinding:
       return FaultStage::kFinding;
+    case Noun::kBefore:
+    case Noun::kAfter:
+      return FaultStage::kStep;
     case Noun::kAt:
       break;
   }
@@ -86,6 +91,12 @@ FaultStage StageOf(const Rule& rule, Target target) {
   const bool polled = rule.where.noun == Noun::kCompletion &&
                       (rule.expect || target == Target::kHardware);
   return polled ? FaultStage::kPoll : StageOf(rule.where, rule.effect.action);
+}
+
+bool NeedsDeterminism(const Plan& plan) {
+  return std::ranges::any_of(plan.rules, [](const Rule& rule) {
+    return rule.where.is_step() || rule.where == Noun::kBootstrap;
+  });
 }
 
 absl::Status CheckPlan(const Plan& plan, Target target) {

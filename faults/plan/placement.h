@@ -30,6 +30,7 @@ enum class FaultStage : uint8_t {
   kBootstrap,
   kPoint,
   kFinding,
+  kStep,  // before, after
   kTime,  // at
 };
 
@@ -43,6 +44,9 @@ FaultStage StageOf(const Rule& rule, Target target);
 constexpr bool IsClientStage(FaultStage stage) {
   return stage == FaultStage::kCall || stage == FaultStage::kPoll;
 }
+
+// Whether `faultline run` can apply the plan only in a deterministic run.
+bool NeedsDeterminism(const Plan& plan);
 
 // Refuses, by rule and with the reason, a plan that cannot work on `target`, or
 // that the parser would not have accepted.

@@ -17,7 +17,7 @@
 namespace faultline::faults {
 
 // The newest format that this release reads. It writes the oldest that can hold
-// the plan: 2 for one with choices, and otherwise 1.
+// the plan: 2 for one with choices or pauses, and otherwise 1.
 inline constexpr int kPlanVersion = 2;
 
 enum class Noun : uint8_t {
@@ -31,6 +31,8 @@ enum class Noun : uint8_t {
   kPoint,       // point: a fault point in the user's own code
   kFinding,     // finding: only after `expect`
   kAt,          // at: the time in Rule::at
+  kBefore,      // before: a real thread is about to make a call
+  kAfter,       // after: it has made one
 };
 
 // What a rule is about. Converts from a Verb, a CmCall or a Noun.
@@ -41,6 +43,7 @@ struct Where {
   constexpr Where(CmCall c) : noun(Noun::kCmCall), cm_call(c) {}  // NOLINT
 
   bool is_call() const { return noun == Noun::kVerb || noun == Noun::kCmCall; }
+  bool is_step() const { return noun == Noun::kBefore || noun == Noun::kAfter; }
   friend constexpr bool operator==(const Where& a, const Where& b) {
     return a.noun == b.noun && a.verb == b.verb && a.cm_call == b.cm_call;
   }
@@ -84,6 +87,8 @@ struct Selectors {
   int type = kAny;    // ibv_event_type, rdma_cm_event_type or ibv_qp_type
   std::string name;   // Of a point.
   std::optional<Moment> after;  // Earlier occurrences are not counted.
+  int thread = kAny;            // The Kth of its process; 1 is the main one.
+  std::string call = {};        // A verb, an rdma_* call or a system call.
 
   bool operator==(const Selectors&) const;
 };
@@ -139,6 +144,7 @@ enum class Action : uint8_t {
   kCrash,        //
   kPartition,    // peer: packets from the rule's host to it are lost
   kHeal,         // peer
+  kPause,        // delay
 };
 
 enum class WcField : uint8_t {

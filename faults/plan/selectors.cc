@@ -32,6 +32,8 @@ bool IsVerb(Where where) {
 
 bool Anywhere(Where /*where*/) { return true; }
 
+bool IsStep(Where where) { return where.is_step(); }
+
 bool HasProcess(Where where) {
   return !IsNoun<Noun::kBootstrap, Noun::kFinding>(where);
 }
@@ -140,6 +142,8 @@ constexpr SelectorInfo NumberRow(absl::string_view key, bool (*applies)(Where),
 constexpr auto kSelectors = std::to_array<SelectorInfo>({
     {"host", Anywhere, nullptr, &Selectors::host},
     {"process", HasProcess, nullptr, &Selectors::process},
+    NumberRow<&Selectors::thread, &Occurrence::thread>("thread", IsStep),
+    TextRow<&Selectors::call, &Occurrence::call>("call", IsStep),
     TextRow<&Selectors::dev, &Occurrence::dev>("dev", HasDevice),
     NumberRow<&Selectors::port, &Occurrence::port>("port", HasPort),
     NumberRow<&Selectors::qp, &Occurrence::qp>("qp", HasQp),

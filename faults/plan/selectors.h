@@ -32,6 +32,8 @@ struct Occurrence {
   absl::string_view kind = {};
   int type = kAny;
   absl::string_view name = {};
+  int thread = kAny;
+  absl::string_view call = {};
 
   int chain_length = 0;
   uint32_t chain_opcodes = 0;  // Bit N: some request has ibv_wr_opcode N.

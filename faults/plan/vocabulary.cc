@@ -15,6 +15,7 @@ constexpr std::array kNouns = {
     Named(Noun::kCmEvent, "cm_event"),      Named(Noun::kPacket, "packet"),
     Named(Noun::kBootstrap, "bootstrap"),   Named(Noun::kPoint, "point"),
     Named(Noun::kFinding, "finding"),       Named(Noun::kAt, "at"),
+    Named(Noun::kBefore, "before"),         Named(Noun::kAfter, "after"),
 };
 
 constexpr std::array kWcFields = {

@@ -88,8 +88,12 @@ std::string DescribeFindings(const Failure& failure) {
 }
 
 std::string DescribeExtent(const Failure& failure) {
-  const std::string cells =
+  std::string cells =
       absl::StrCat(Counted(failure.cells, "cell"), " failed this way.");
+  if (failure.replays_tried != 0) {
+    absl::StrAppend(&cells, " The plan replayed ", failure.replays,
+                    " times of ", failure.replays_tried, ".");
+  }
   if (failure.reproduced) return cells;
   return absl::StrCat(cells,
                       " This plan passed when it was run again in a fresh "

@@ -62,7 +62,9 @@ std::vector<TableLine> LinesOf(const SearchResult& result) {
     for (const SiteRow& row : result.rows) {
       for (const auto& [label, fault] : row.singles) {
         if (IsWorldFault(fault.kind) != world) continue;
-        const std::string name(world ? NameOf(fault.kind) : row.where);
+        const std::string name(world || fault.kind == FaultKind::kPause
+                                   ? NameOf(fault.kind)
+                                   : row.where);
         auto line = std::ranges::find(lines, name, &TableLine::first);
         if (line == lines.end()) line = lines.insert(line, {name, {}});
         line->second += fault.counts;

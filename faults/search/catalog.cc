@@ -22,6 +22,10 @@ constexpr absl::Duration kBriefDelay = absl::Milliseconds(1);
 constexpr absl::Duration kPacketDelay = absl::Milliseconds(100);
 // Beyond most callers' patience.
 constexpr absl::Duration kLongDelay = absl::Seconds(2);
+// Longer than the sleeps with which programs paper over a race, and shorter
+// than their timeouts. The other is for a race whose window soon closes again.
+constexpr absl::Duration kLongPause = absl::Milliseconds(300);
+constexpr absl::Duration kShortPause = absl::Microseconds(100);
 // Within the retry budget of an RC QP.
 constexpr absl::Duration kOutage = absl::Milliseconds(10);
 
@@ -110,9 +114,9 @@ constexpr bool SearchNeedsOperands(const ActionInfo& info) {
   return std::ranges::any_of(info.uses, tried) &&
          !std::ranges::all_of(info.operands, &Operand::is_optional);
 }
-// delay, status=, corrupt= and partition.
+// delay, status=, corrupt=, pause and partition.
 static_assert(
-    std::ranges::count_if(kActions, SearchNeedsOperands) == 4,
+    std::ranges::count_if(kActions, SearchNeedsOperands) == 5,
     "EffectsAt must choose the operands of each action that is tried");
 
 // The forms of `action` that can really happen at `site`.
@@ -125,6 +129,9 @@ std::vector<Effect> EffectsAt(const Site& site, Action action) {
       return ErrnosAt(site);
     case Action::kDelay:
       return DelaysAt(site);
+    case Action::kPause:
+      return {{.action = action, .delay = kLongPause},
+              {.action = action, .delay = kShortPause}};
     case Action::kStatus:
       return StatusesAt(select);
     case Action::kCorrupt:
@@ -237,6 +244,23 @@ void AddFault(const Site& site, uint64_t nth, const Fault& fault, Plan& plan) {
     action.optional = true;  // The run may be over by then.
     plan.rules.push_back(std::move(action));
   }
+}
+
+std::string DescribePause(const Rule& rule) {
+  const Selectors& select = rule.select;
+  const uint64_t nth = rule.schedule.first;
+  if (rule.effect.action != Action::kPause || select.thread == kAny ||
+      select.host.empty() || select.call.empty() ||
+      rule.schedule != Schedule::Nth(nth)) {
+    return "";
+  }
+  constexpr std::array kEndings = {"th", "st", "nd", "rd"};
+  const size_t ending = nth / 10 % 10 == 1 || nth % 10 > 3 ? 0 : nth % 10;
+  const bool first = select.process.empty() || select.process == "1";
+  return absl::StrCat("Thread ", select.thread, " of ",
+                      first ? "" : "process " + select.process + " of ",
+                      select.host, " pauses ", FormatWhere(rule.where), " its ",
+                      nth, kEndings[ending], " ", select.call, ".");
 }
 
 std::optional<FaultKind> KindOf(const Rule& rule) {

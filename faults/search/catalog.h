@@ -31,6 +31,10 @@ std::vector<Fault> FaultsAt(const Site& site, FaultKinds kinds);
 // Adds the rules that cause `fault` at the `nth` of the sites like `site`.
 void AddFault(const Site& site, uint64_t nth, const Fault& fault, Plan& plan);
 
+// "Thread 2 of server pauses before its 3rd post_send." Empty for a rule that
+// is not one such pause.
+std::string DescribePause(const Rule& rule);
+
 // Nothing for a rule that expects, marks a moment or repairs.
 std::optional<FaultKind> KindOf(const Rule& rule);
 

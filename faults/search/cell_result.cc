@@ -94,11 +94,11 @@ class Archive {
 
   void MoveOne(CellResult& result) {
     auto& [error_code, error_message, outcome, findings, clean_failure, fired,
-           hits, matches, firings, sites, trace, choices, random_faults,
+           hits, matches, firings, sites, trace, doubts, choices, random_faults,
            timed_out, failure, workload] = result;
     Move(error_code, error_message, outcome, findings, clean_failure, fired,
          hits, matches, firings, sites.groups, sites.path, sites.too_many,
-         trace, choices, random_faults);
+         trace, doubts, choices, random_faults);
   }
 
   std::string* out_ = nullptr;

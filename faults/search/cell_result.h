@@ -33,6 +33,7 @@ struct CellResult {
   std::vector<Firing> firings;  // Only with a finding.
   SiteListing sites;
   std::string trace;
+  std::string doubts;
   size_t choices = 0;  // How many it made; lost if the worker died.
   // With RunOptions::total_sites and no finding: RandomFaultsFor this run, as a
   // plan's text. They are drawn in the worker, which saves sending the sites.

@@ -102,6 +102,7 @@ CellResult CellRunner::RunOne(const Plan& plan, const CellBatch& batch,
                        .clean_failure = std::move(ran->clean_failure),
                        .matches = std::move(ran->log.matches),
                        .trace = std::move(ran->trace),
+                       .doubts = std::move(ran->doubts),
                        .choices = ran->choices};
   const size_t first_fault = options_.base.rules.size();
   if (run.log_sites) {

@@ -95,6 +95,12 @@ absl::Status FailureGroups::Finish(CellRunner& runner,
       result.failures[entry->second].cells += failure.cells;
     }
   }
+  for (Failure& failure : result.failures) {
+    if (absl::Status status = CountReplays(runner, options.replays, failure);
+        !status.ok()) {
+      return status;
+    }
+  }
   for (SiteRow& row : result.rows) {
     Renumber(numbers, row.singles);
     Renumber(numbers, row.pairs);
@@ -102,8 +108,29 @@ absl::Status FailureGroups::Finish(CellRunner& runner,
   return absl::OkStatus();
 }
 
+absl::Status CountReplays(CellRunner& runner, size_t runs, Failure& failure) {
+  const std::string& check = failure.findings.front().check;
+  if (runs == 0 || check == kDeterminismCheck || check == kUnprovokedCheck) {
+    return absl::OkStatus();
+  }
+  const auto results =
+      runner.Run({.cells = runs}, [&](size_t) { return failure.plan; });
+  if (!results.ok()) return results.status();
+  failure.replays_tried = runs;
+  failure.replays = std::ranges::count(
+      *results, SignatureOf(failure.findings),
+      [](const CellResult& run) { return SignatureOf(run.findings); });
+  return absl::OkStatus();
+}
+
 std::optional<sim::Finding> CompareTraces(absl::string_view first,
-                                          absl::string_view second) {
+                                          absl::string_view second,
+                                          absl::string_view doubts) {
+  if (doubts.empty()) {
+    doubts =
+        "Look for a real clock, library randomness, iteration in address or "
+        "hash order, or global state (which needs process_per_cell).";
+  }
   for (size_t number = 1; !first.empty() || !second.empty(); ++number) {
     const absl::string_view one = TakeLine(first);
     const absl::string_view other = TakeLine(second);
@@ -115,11 +142,8 @@ std::optional<sim::Finding> CompareTraces(absl::string_view first,
             "the scenario is not deterministic: two runs of one plan differ "
             "at line ",
             number, " of the trace\n  one:   ", one.empty() ? kEnded : one,
-            "\n  other: ", other.empty() ? kEnded : other,
-            "\n  Look for a real clock, library randomness, iteration in "
-            "address or hash order, or global state (which needs "
-            "process_per_cell)."),
-        .check = "determinism"};
+            "\n  other: ", other.empty() ? kEnded : other, "\n  ", doubts),
+        .check = std::string(kDeterminismCheck)};
   }
   return std::nullopt;
 }

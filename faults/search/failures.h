@@ -43,10 +43,18 @@ class FailureGroups {
   std::map<std::string, size_t> by_signature_;
 };
 
+// Runs the failure's plan `runs` times, and notes how often it fails alike.
+absl::Status CountReplays(CellRunner& runner, size_t runs, Failure& failure);
+
+// The checks of the findings that a search makes by itself.
+inline constexpr absl::string_view kUnprovokedCheck = "unprovoked-failure";
+inline constexpr absl::string_view kDeterminismCheck = "determinism";
+
 // An `invariant` finding with the first event in which two traces of one plan
-// differ; nothing if they are the same.
+// differ; nothing if they are the same. `doubts` is as in RunResult.
 std::optional<sim::Finding> CompareTraces(absl::string_view first,
-                                          absl::string_view second);
+                                          absl::string_view second,
+                                          absl::string_view doubts = {});
 
 }  // namespace faultline::faults
 

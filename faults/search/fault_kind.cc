@@ -23,7 +23,8 @@ absl::string_view NameOf(FaultKind kind) {
                                                  "partition",
                                                  "device",
                                                  "host crash",
-                                                 "point"};
+                                                 "point",
+                                                 "pause"};
   static_assert(std::size(kNames) == kFaultKindCount);
   return kNames[static_cast<int>(kind)];
 }

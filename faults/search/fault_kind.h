@@ -27,8 +27,9 @@ enum class FaultKind : uint8_t {
   kDevice,               // A device dies.
   kHostCrash,            // A host stops, with every task on it.
   kPoint,                // A fault point of the scenario's own.
+  kPause,  // A real thread is descheduled, before or after a call.
 };
-inline constexpr int kFaultKindCount = static_cast<int>(FaultKind::kPoint) + 1;
+inline constexpr int kFaultKindCount = static_cast<int>(FaultKind::kPause) + 1;
 
 // "call error".
 absl::string_view NameOf(FaultKind kind);

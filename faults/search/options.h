@@ -69,6 +69,9 @@ struct SearchOptions {
   WorkerOptions workers = {};
   // Called about ten times a second, in the calling process.
   std::function<void(const SearchProgress&)> progress = {};
+
+  // Each failure's plan is run this many times more, to see how often it fails.
+  size_t replays = 0;
 };
 
 }  // namespace faultline::faults

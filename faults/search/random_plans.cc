@@ -11,6 +11,7 @@ namespace faultline::faults {
 namespace {
 
 constexpr uint32_t kMostFaults = 5;
+constexpr uint32_t kMostPauses = 3;
 constexpr uint32_t kLongestBurst = 8;
 constexpr double kChances[] = {0.02, 0.1, 0.3};
 
@@ -103,6 +104,46 @@ Plan RandomPlan(const Plan& base, uint64_t seed, const FaultsByKind& by_kind,
   }
   for (size_t i = base.rules.size(); i < plan.rules.size(); ++i) {
     plan.rules[i].optional = true;
+  }
+  return plan;
+}
+
+std::optional<Plan> RandomOrder(const Plan& base, uint64_t seed,
+                                const SiteListing& sites,
+                                const std::vector<FirstFault>& first_faults,
+                                SiteIndex& index) {
+  const auto steps_in = [&index](const SiteListing& listing) {
+    std::vector<const LikeSites*> steps;
+    for (const LikeSites& like : listing.groups) {
+      if (like.site.stage == FaultStage::kStep && like.listed != 0 &&
+          !index.Add(like).faults.empty()) {
+        steps.push_back(&like);
+      }
+    }
+    return steps;
+  };
+  std::vector<const LikeSites*> steps = steps_in(sites);
+  if (steps.empty()) return std::nullopt;
+  Plan plan = base;
+  sim::Generator random(sim::Generator(seed).Next());
+  // Every single pause without a fault has had its turn.
+  uint32_t pauses = 2 + random.Below(kMostPauses - 1);
+  if (!first_faults.empty() && random.Below(3) != 0) {
+    const FirstFault& first = PickFrom(first_faults, random);
+    first.site_fault.AddTo(plan);
+    if (auto later = steps_in(first.sites); !later.empty()) steps = later;
+    pauses = 1 + random.Below(kMostPauses);
+  }
+  for (; pauses > 0; --pauses) {
+    const LikeSites& like = *PickFrom(steps, random);
+    const SiteGroup& group = index.Add(like);
+    const uint64_t nth =
+        random.Below(2) == 0
+            ? PickFrom(like.samples, random).nth
+            : like.occurrences -
+                  random.Below(static_cast<uint32_t>(like.listed));
+    SiteFault{&group, nth, &PickFrom(group.faults, random)}.AddTo(plan);
+    plan.rules.back().optional = true;
   }
   return plan;
 }

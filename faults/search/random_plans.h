@@ -3,6 +3,7 @@
 #define FAULTLINE_FAULTS_SEARCH_RANDOM_PLANS_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "faults/inject/fault_log.h"
@@ -22,6 +23,15 @@ FaultsByKind SortByKind(const SiteIndex& index);
 // down different paths, each of which is tried in several orders.
 Plan RandomPlan(const Plan& base, uint64_t seed, const FaultsByKind& by_kind,
                 const std::vector<FirstFault>& first_faults);
+
+// The same for a subject with real threads, whose order is all in its pauses:
+// up to three, often after one of `first_faults`. As in PCT, a race that needs
+// D threads held back is met by drawing D steps. Nothing if `sites`, of the run
+// without faults, has no step.
+std::optional<Plan> RandomOrder(const Plan& base, uint64_t seed,
+                                const SiteListing& sites,
+                                const std::vector<FirstFault>& first_faults,
+                                SiteIndex& index);
 
 // Optional rules for a few faults, to add to `workload`, whose run had `sites`.
 // Its seed decides which. None only if no site takes a fault.

@@ -55,6 +55,9 @@ struct Failure {
   // False if the plan did not fail again in a fresh process; it is then as it
   // was first run.
   bool reproduced = true;
+  // Of SearchOptions::replays further runs, those that failed the same way.
+  uint64_t replays_tried = 0;
+  uint64_t replays = 0;
 };
 
 // One fault at the like sites of a row.

@@ -126,8 +126,8 @@ class Searcher {
         [&](size_t i) { return plan_of(i / 2); });
     for (size_t i = 0; i < runs.size() / 2; ++i) {
       ++result_.repeated;
-      if (auto finding =
-              CompareTraces(runs[2 * i].trace, runs[2 * i + 1].trace)) {
+      if (auto finding = CompareTraces(runs[2 * i].trace, runs[2 * i + 1].trace,
+                                       runs[2 * i].doubts)) {
         failures_.Add(plan_of(i), {*std::move(finding)}, /*shrinkable=*/false);
       }
     }
@@ -149,7 +149,7 @@ class Searcher {
                     {{.kind = sim::FindingKind::kInvariant,
                       .message = absl::StrCat("it fails with no fault: ",
                                               run.clean_failure),
-                      .check = "unprovoked-failure",
+                      .check = std::string(kUnprovokedCheck),
                       .label = run.clean_failure}},
                     /*shrinkable=*/false);
     } else if (run.outcome == CellOutcome::kFinding) {
@@ -275,7 +275,11 @@ class Searcher {
       RunAndCount(
           {.cells = seeds.size()},
           [&](size_t i) {
-            return RandomPlan(options_.base, seeds[i], by_kind, first_faults_);
+            const std::optional<Plan> order = RandomOrder(
+                options_.base, seeds[i], first_sites_, first_faults_, index_);
+            return order ? *order
+                         : RandomPlan(options_.base, seeds[i], by_kind,
+                                      first_faults_);
           },
           result_.random.counts);
     });
@@ -392,6 +396,11 @@ absl::StatusOr<std::optional<Failure>> Shrink(Subject& subject,
   CellRunner runner(subject, plain);
   runner.BeginPhase("shrinking", 0);
   auto failure = ShrinkPlan(runner, plan, plain.base, options);
+  if (failure.ok() && failure->has_value()) {
+    const absl::Status counted =
+        CountReplays(runner, options.replays, **failure);
+    if (!counted.ok()) failure = counted;
+  }
   if (options.progress) options.progress({});
   return failure;
 }

@@ -23,7 +23,8 @@ absl::StatusOr<SearchResult> Search(Subject& subject,
                                     const SearchOptions& options);
 
 // The smallest plan found that fails as `plan` does; nothing if `plan` does not
-// fail. Reads only `workers`, `progress` and the limits on shrinking.
+// fail. Reads only `workers`, `progress`, `replays` and the limits on
+// shrinking.
 absl::StatusOr<std::optional<Failure>> Shrink(Subject& subject,
                                               const Plan& plan,
                                               const SearchOptions& options);

@@ -98,6 +98,7 @@ class Shrinker {
       if (KindOf(rule) || !rule.name.empty()) {
         rule.optional = i < result_.hits.size() && result_.hits[i] == 0;
       }
+      if (rule.comment.empty()) rule.comment = DescribePause(rule);
     }
     return plan;
   }

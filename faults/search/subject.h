@@ -31,6 +31,7 @@ struct RunResult {
   FaultLog log;
   // One event a line. Two runs of one plan must give the same text.
   std::string trace;
+  std::string doubts;  // Why they might not, if it knows.
   size_t choices = 0;  // How many the subject made: see Plan::choices.
   // A message for each list of the plan's choices that it never read.
   std::vector<std::string> unused_choices;

@@ -59,6 +59,7 @@ uint64_t CostOf(FaultKind kind) {
     case FaultKind::kCompletionError:
     case FaultKind::kEvent:
     case FaultKind::kPoint:
+    case FaultKind::kPause:
       return 1;
     case FaultKind::kPort:
     case FaultKind::kPartition:
@@ -186,6 +187,7 @@ std::vector<SiteFault> ChooseFirstFaults(absl::Span<const SiteFault> singles,
     const SiteFault& site_fault = singles[i];
     const Fault& fault = *site_fault.fault;
     if (outcomes[i] == CellOutcome::kFinding ||
+        fault.kind == FaultKind::kPause ||
         outcomes[i] == CellOutcome::kNotReached ||
         !seen.emplace(site_fault.group, site_fault.nth, fault.kind,
                       fault.lasting, outcomes[i])

@@ -1,6 +1,7 @@
 // faultline run: gives every process of a command a simulated NIC and a plan.
 #include "tools/runner/run.h"
 
+#include <cstdint>
 #include <cstdio>
 #include <memory>
 #include <optional>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/numbers.h"
 #include "absl/time/time.h"
 #include "faults/flags/shared_flags.h"
 #include "faults/inject/fault_log.h"
@@ -25,8 +27,20 @@ struct RunFlags {
   bool leaks = false;
   bool expect = false;
   bool hardware = false;
+  bool deterministic = false;
+  std::optional<int64_t> stop_at;
   std::optional<absl::Duration> timeout;
 };
+
+faults::FlagSetter StopAt(std::optional<int64_t>& step) {
+  return [&step](const std::string& word) {
+    step = 0;
+    if (word == "finding" || (absl::SimpleAtoi(word, &*step) && step > 0)) {
+      return absl::OkStatus();
+    }
+    return absl::InvalidArgumentError("'finding' or the number of a step");
+  };
+}
 
 absl::StatusOr<runner::RunRequest> RequestFromFlags(const RunFlags& flags,
                                                     const Words& command) {
@@ -40,11 +54,19 @@ absl::StatusOr<runner::RunRequest> RequestFromFlags(const RunFlags& flags,
       faults::CheckPlan(*plan, flags.hardware ? faults::Target::kHardware
                                               : faults::Target::kRunner);
   if (!fits.ok()) return fits;
+  const bool deterministic =
+      flags.deterministic || flags.stop_at || faults::NeedsDeterminism(*plan);
+  if (deterministic && flags.hardware) {
+    return absl::InvalidArgumentError(
+        "a real NIC keeps real time; leave out --hardware or --deterministic");
+  }
   return runner::RunRequest{
       .command = command,
       .plan = *std::move(plan),
       .hardware = flags.hardware,
       .leaks = flags.leaks,
+      .deterministic = deterministic,
+      .stop_at = flags.stop_at,
       .timeout = flags.timeout.value_or(absl::InfiniteDuration()),
       .on_finding = [](const sim::Finding& finding) {
         std::fprintf(stderr, "%s\n", finding.ToString().c_str());
@@ -67,6 +89,10 @@ absl::StatusOr<int> RunRun(const RunFlags& flags, const Words& command) {
 
   for (const std::string& note : outcome->unreached) {
     std::fprintf(stderr, "faultline: %s\n", note.c_str());
+  }
+  for (const std::string& doubt : outcome->doubts) {
+    std::fprintf(stderr, "faultline: this run may not repeat: %s\n",
+                 doubt.c_str());
   }
   std::vector<std::string> complaints =
       faults::UnfiredRules(request->plan, outcome->log);
@@ -97,6 +123,11 @@ Command RunCommand() {
                  faults::TraceFlag(flags->trace),
                  faults::LeaksFlag(flags->leaks),
                  faults::ExpectFlag(flags->expect),
+                 {"deterministic", "", "one thread at a time, on virtual time",
+                  Into(flags->deterministic)},
+                 {"stop-at", "WHERE",
+                  "wait for a debugger at 'finding', or at a step's number",
+                  StopAt(flags->stop_at)},
                  {"hardware", "", "use this machine's NICs, not the simulator",
                   Into(flags->hardware)},
                  {"timeout", "DURATION", "stop the command then, as a hang",

@@ -11,6 +11,7 @@ filegroup(
     srcs = [
         ":libfaultline_cm.so",
         ":libfaultline_hardware.so",
+        ":libfaultline_turns.so",
         ":libfaultline_verbs.so",
         ":libfaultline_view.so",
     ],
@@ -37,10 +38,12 @@ cc_library(
     srcs = [
         "membership.cc",
         "process_layers.cc",
+        "stepping_verbs.cc",
     ],
     hdrs = [
         "membership.h",
         "process_layers.h",
+        "stepping_verbs.h",
     ],
     deps = [
         ":reports",
@@ -51,6 +54,7 @@ cc_library(
         "//transport/platform",
         "//transport/platform:tsan",
         "//transport/verbs",
+        "//transport/verbs:traits",
         "//transport/verbs/recorder:trace_writer",
         "//transport/verbs/recorder:tracing_verbs",
         "//verbs_sim/cm:protocol",
@@ -150,4 +154,28 @@ dropin_library(
         "//verbs_sim/remote:layout",
         "@valgrind//:headers",
     ],
+)
+
+# The same, for a deterministic run.
+dropin_library(
+    name = "libfaultline_turns.so",
+    srcs = [
+        "turns.h",
+        "turns_signals.cc",
+        "turns_sources.cc",
+        "turns_spin.cc",
+        "view.h",
+    ],
+    copts = [
+        "-O2",
+        "-fno-exceptions",
+        "-fno-sanitize=all",
+    ],
+    linkopts = [
+        "-nodefaultlibs",
+        "-lc",
+    ],
+    soname = "libfaultline_turns.so",
+    version_script = "turns.map",
+    deps = ["//verbs_sim/remote:layout"],
 )

@@ -8,6 +8,7 @@
 #include "faults/plan/parse.h"
 #include "tools/dropin/reports.h"
 #include "tools/dropin/site_report.h"
+#include "tools/dropin/stepping_verbs.h"
 #include "transport/platform/platform.h"
 #include "transport/verbs/recorder/trace_writer.h"
 #include "transport/verbs/recorder/tracing_verbs.h"
@@ -62,6 +63,10 @@ absl::Status ProcessLayers::Stack(const std::string& directory) {
                          .process = process == 1 ? 0 : process,
                          .now_ns = [this] { return connection_.NowNanos(); }});
     top_ = tracing_.get();
+  }
+  if (connection_.shared().deterministic) {
+    stepping_ = NewSteppingVerbs(*top_, connection_.shared());
+    top_ = stepping_.get();
   }
   return absl::OkStatus();
 }

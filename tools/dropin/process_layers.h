@@ -68,6 +68,7 @@ class ProcessLayers final : private TraceSink,
   std::unique_ptr<faults::InjectingVerbs> injecting_;
   std::unique_ptr<sim::CmFaultPoints> cm_faults_;
   std::unique_ptr<Verbs> tracing_;
+  std::unique_ptr<Verbs> stepping_;
   std::atomic<uint32_t> moments_seen_ = 0;
   std::atomic<size_t> sites_ = 0;
 };

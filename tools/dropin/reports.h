@@ -25,6 +25,7 @@ inline constexpr char kLostPreload = '~';  // And kept LD_LIBRARY_PATH.
 inline constexpr const char* kVerbsSoname = "libibverbs.so.1";
 inline constexpr const char* kCmSoname = "librdmacm.so.1";
 inline constexpr const char* kViewLibrary = "libfaultline_view.so";
+inline constexpr const char* kTurnsLibrary = "libfaultline_turns.so";
 inline constexpr const char* kHardwareLibrary = "libfaultline_hardware.so";
 // Under --hardware, dlopen of this name gives the process's own libibverbs.
 inline constexpr const char* kRealLibrary = "libfaultline_real_verbs.so";

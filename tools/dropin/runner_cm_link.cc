@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "tools/dropin/membership.h"
+#include "tools/dropin/stepping_verbs.h"
 #include "verbs_sim/abi/operations.h"
 #include "verbs_sim/remote/connection.h"
 #include "verbs_sim/remote/system.h"
@@ -59,6 +60,12 @@ class RunnerCmLink final : public abi::CmLink {
     const sim::remote::Fd probe(
         socket(address.ip.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     return bind(probe.get(), &address.ip.any, address.size()) == 0;
+  }
+
+  void Step(absl::string_view call, bool after) override {
+    if (const ProcessLayers* layers = JoinedLayers()) {
+      StepAtCmCall(layers->connection().shared(), call, after);
+    }
   }
 
   sim::CmFaultPoints* faults() override {

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -42,7 +43,14 @@ struct ClientProcess {
   // "rping (process 2 of host0)".
   std::string Describe() const;
 
+  struct Thread {
+    int number = 0;     // 1 for the main one.
+    uint32_t name = 0;  // For the scheduler; 0 until it has one.
+  };
+
   faults::PartyName name;
+  faults::Party party = {};
+  std::map<pid_t, Thread> threads;  // By the ids that the process knows.
   sim::remote::Session* session = nullptr;  // Null once it has left.
   sim::remote::Fd pidfd;
   CallHistory calls;

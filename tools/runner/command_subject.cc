@@ -1,21 +1,21 @@
 #include "tools/runner/command_subject.h"
 
-#include <fcntl.h>
-#include <net/if.h>
-#include <sched.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
+#include <memory>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
+#include "faults/search/cell_runner.h"
+#include "faults/search/failures.h"
 #include "faults/search/signature.h"
-#include "faults/search/workers.h"
+#include "verbs_sim/process/namespaces.h"
 #include "verbs_sim/remote/system.h"
 
 namespace faultline::runner {
@@ -26,30 +26,26 @@ using sim::remote::Fd;
 constexpr absl::Duration kShortPatience = absl::Milliseconds(60);
 constexpr absl::Duration kLongPatience = absl::Seconds(2);
 
-bool WriteProcFile(const char* path, const std::string& text) {
-  const Fd file(open(path, O_WRONLY | O_CLOEXEC));
-  return write(file.get(), text.data(), text.size()) > 0;
+std::string LikelySource(const std::set<std::string>& doubts) {
+  if (!doubts.empty())
+    return "The likely source: " + absl::StrJoin(doubts, "; ") + ".";
+  return "The likely source is what it reads from outside: files that another "
+         "run "
+         "wrote, their times, /proc, or the processor's rdrand.";
 }
 
-// Keeps the user's ids. The namespace has only a loopback interface.
-absl::Status EnterNetworkNamespace() {
-  const std::string user = absl::StrCat(getuid(), " ", getuid(), " 1");
-  const std::string group = absl::StrCat(getgid(), " ", getgid(), " 1");
-  if (unshare(CLONE_NEWNET) != 0 &&
-      (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0 ||
-       !WriteProcFile("/proc/self/uid_map", user) ||
-       !WriteProcFile("/proc/self/setgroups", "deny") ||
-       !WriteProcFile("/proc/self/gid_map", group))) {
-    return sim::remote::SystemError("make a network namespace");
-  }
-  const Fd control(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  ifreq loopback = {};
-  std::strcpy(loopback.ifr_name, "lo");  // NOLINT: it fits.
-  loopback.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
-  if (ioctl(control.get(), SIOCSIFFLAGS, &loopback) != 0) {
-    return sim::remote::SystemError("bring up the loopback interface");
-  }
-  return absl::OkStatus();
+bool Passes(const faults::CellResult& run) {
+  return run.findings.empty() && run.clean_failure.empty();
+}
+
+// Runs `plan` so many times, side by side, each in a child process.
+absl::StatusOr<std::vector<faults::CellResult>> RunInChildren(
+    CommandSubject subject, const faults::Plan& plan, int times, int jobs) {
+  const faults::SearchOptions options = {
+      .workers = {.jobs = jobs, .cell_timeout = absl::InfiniteDuration()}};
+  return faults::CellRunner(subject, options)
+      .Run({.cells = static_cast<size_t>(times), .run = {.trace = times > 1}},
+           [&](size_t) { return plan; });
 }
 
 std::string Quoted(const std::string& output) {
@@ -68,6 +64,7 @@ std::string Quoted(const std::string& output) {
 // counter, and a socket may have a time limit. So each new kind is run again
 // with more patience, and if it then goes on, so are all later cells.
 absl::StatusOr<RunOutcome> CommandSubject::RunPatiently(RunRequest request) {
+  if (request.deterministic) return RunCommand(request);
   if (!has_hidden_deadline_) {
     request.patience = kShortPatience;
     absl::StatusOr<RunOutcome> outcome = RunCommand(request);
@@ -89,18 +86,32 @@ absl::StatusOr<RunOutcome> CommandSubject::RunPatiently(RunRequest request) {
 absl::StatusOr<faults::RunResult> CommandSubject::Run(
     const faults::Plan& plan, const faults::RunOptions& options) {
   if (isolate_ && std::exchange(isolated_, getpid()) != getpid()) {
-    if (absl::Status status = EnterNetworkNamespace(); !status.ok())
+    if (absl::Status status = sim::EnterNetworkNamespace(); !status.ok())
       return status;
   }
   RunRequest request = command_;
   request.plan = plan;
   request.log_sites = options.log_sites;
   request.cell = true;
+  const Fd trace_file(options.trace ? memfd_create("trace", MFD_CLOEXEC) : -1);
+  const std::string trace_path =
+      absl::StrCat("/proc/self/fd/", trace_file.get());
+  std::unique_ptr<FileTraceWriter> trace;
+  if (options.trace) {
+    auto created = FileTraceWriter::Create(trace_path);
+    if (!created.ok()) return created.status();
+    trace = *std::move(created);
+    request.trace = trace.get();
+  }
   absl::StatusOr<RunOutcome> outcome = RunPatiently(std::move(request));
   if (!outcome.ok()) return outcome.status();
 
   faults::RunResult result = {.findings = std::move(outcome->findings),
                               .log = std::move(outcome->log)};
+  if (options.trace) {
+    result.trace = sim::remote::ReadSmallFile(trace_path);
+    result.doubts = LikelySource(outcome->doubts);
+  }
   const int status = outcome->exit_status.value_or(0);
   if (outcome->only_servers_left) {
     result.clean_failure = "a server was left waiting for its first peer";
@@ -119,20 +130,40 @@ absl::StatusOr<faults::RunResult> CommandSubject::Run(
 }
 
 bool WorksIsolated(const RunRequest& command, const faults::Plan& plan) {
-  const auto jobs = faults::RunJobs(
-      1,
-      [&](size_t, std::string& verdict) {
-        const auto result =
-            CommandSubject(command, /*isolate=*/true).Run(plan, {});
-        if (result.ok() && result->findings.empty() &&
-            result->clean_failure.empty()) {
-          verdict = "1";
-        }
-        return true;
-      },
-      {.cell_timeout = absl::InfiniteDuration()}, [](size_t) {});
-  return jobs.ok() && jobs->front().end == faults::JobResult::End::kReturned &&
-         !jobs->front().bytes.empty();
+  const auto runs = RunInChildren({command, /*isolate=*/true}, plan, 1, 1);
+  return runs.ok() && Passes(runs->front());
+}
+
+absl::StatusOr<std::string> ObstacleToDeterminism(RunRequest command,
+                                                  const faults::Plan& plan,
+                                                  int jobs, bool insist) {
+  command.deterministic = true;
+  const auto runs =
+      RunInChildren({command, /*isolate=*/false}, plan, insist ? 1 : 2, jobs);
+  if (absl::IsUnimplemented(runs.status())) {
+    return std::string(runs.status().message());
+  }
+  if (!runs.ok()) return runs.status();
+  if (insist) return "";
+  const faults::CellResult& run = runs->front();
+  const std::string check = run.findings.empty() ? "" : run.findings[0].check;
+  // A run that the time limit has cut short cannot repeat.
+  if (const auto difference =
+          faults::CompareTraces(run.trace, runs->back().trace, run.doubts);
+      difference && check != "time-limit") {
+    return difference->message;
+  }
+  // Any other finding is the program's own, in an order that can happen.
+  if (run.clean_failure.empty() && check != "exit" && check != "time-limit") {
+    return "";
+  }
+  command.deterministic = false;
+  const auto real = RunInChildren({command, /*isolate=*/false}, plan, 1, 1);
+  if (!real.ok() || !Passes(real->front())) return "";
+  return absl::StrCat(
+      "the command passes in real time, but not under `faultline run "
+      "--deterministic`, which has no network: ",
+      run.findings.empty() ? run.clean_failure : run.findings[0].message);
 }
 
 }  // namespace faultline::runner

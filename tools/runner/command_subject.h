@@ -18,7 +18,7 @@ class CommandSubject final : public faults::Subject {
  public:
   // Each cell is `command` with its own plan. With `isolate`, each worker gets
   // a network namespace, so that commands with fixed ports can run side by
-  // side.
+  // side. A deterministic cell has its own.
   CommandSubject(RunRequest command, bool isolate)
       : command_(std::move(command)), isolate_(isolate) {}
 
@@ -38,6 +38,12 @@ class CommandSubject final : public faults::Subject {
 // Whether the command, under `plan`, ends as it should in a network namespace
 // of its own. Runs it once, in a child process.
 bool WorksIsolated(const RunRequest& command, const faults::Plan& plan);
+
+// Why a search of the command cannot be deterministic; empty if it can. Runs it
+// a few times, in child processes. With `insist`, only the kernel is a reason.
+absl::StatusOr<std::string> ObstacleToDeterminism(RunRequest command,
+                                                  const faults::Plan& plan,
+                                                  int jobs, bool insist);
 
 }  // namespace faultline::runner
 

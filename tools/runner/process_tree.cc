@@ -165,6 +165,15 @@ std::string ProgramOf(pid_t pid) {
       ReadSmallFile(absl::StrCat("/proc/", pid, "/comm"))));
 }
 
+int StatusOfZombie(pid_t pid) {
+  constexpr size_t kExitCode = 49;
+  const std::vector<std::string> fields =
+      StatFields(absl::StrCat("/proc/", pid));
+  return fields.size() > kExitCode && fields[0] == "Z"
+             ? static_cast<int>(NumberIn(fields[kExitCode]))
+             : 0;
+}
+
 std::vector<ThreadState> ThreadsOf(pid_t pid) {
   constexpr size_t kUserTime = 11;
   constexpr size_t kSystemTime = 12;

@@ -16,6 +16,8 @@ bool IsDescendant(pid_t pid, pid_t ancestor);
 // Parents come before their children.
 std::vector<pid_t> DescendantsOf(pid_t ancestor);
 std::string ProgramOf(pid_t pid);
+// Its wait status; 0 once its parent has taken that.
+int StatusOfZombie(pid_t pid);
 
 // What a thread may be woken by, as far as its system call shows.
 enum class BlockedOn : uint8_t {

@@ -28,13 +28,19 @@ struct RunRequest {
   std::set<int> handled_exits = {};
   FileTraceWriter* trace = nullptr;  // Not owned.
 
+  // One thread runs at a time, on virtual time.
+  bool deterministic = false;
+  // Such a run waits for a debugger at this step; if it is 0, at a finding.
+  std::optional<int64_t> stop_at = {};
+
   // A cell of a search has no terminal, gets no signal or connection from
   // outside, and stops at its first finding. Otherwise the command shares the
   // runner's.
   bool cell = false;
-  absl::Duration timeout = absl::InfiniteDuration();
-  // For how long every process must be stalled before the simulator's clock
-  // skips ahead, or if nothing is to come, before that is a hang.
+  absl::Duration timeout = absl::InfiniteDuration();  // Of real time.
+  // In real time: for how long every process must be stalled before the
+  // simulator's clock skips ahead, or if nothing is to come, before that is a
+  // hang.
   absl::Duration patience = absl::Seconds(5);
 
   std::function<void(const sim::Finding&)> on_finding = {};
@@ -53,10 +59,13 @@ struct RunOutcome {
   // Which programs could not reach the NIC, and whether none did. Not for a
   // cell.
   std::vector<std::string> unreached;
+  // What a deterministic run met that may keep it from repeating.
+  std::set<std::string> doubts;
 };
 
 // Forks, so the process must have no other threads. No process or file of the
-// run is left when it returns.
+// run is left when it returns. kUnimplemented means that the kernel or the
+// container forbids a deterministic run.
 absl::StatusOr<RunOutcome> RunCommand(const RunRequest& request);
 
 }  // namespace faultline::runner

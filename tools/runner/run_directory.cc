@@ -56,7 +56,7 @@ absl::StatusOr<std::string> FindLibraries() {
 }
 
 absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Create(
-    bool hardware) {
+    bool hardware, bool deterministic) {
   const char* wanted = std::getenv("TMPDIR");
   std::string parent = wanted == nullptr ? "" : RealPath(wanted);
   // The dynamic linker splits its lists at these.
@@ -68,7 +68,7 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Create(
     return SystemError(absl::StrCat("make a directory in ", parent));
   }
   std::unique_ptr<RunDirectory> directory(
-      new RunDirectory(std::move(path), hardware));
+      new RunDirectory(std::move(path), hardware, deterministic));
   absl::Status status = directory->LinkLibraries();
   status.Update(directory->Write(dropin::kNoticeFile, ""));
   status.Update(directory->Write(dropin::kStartedFile, ""));
@@ -86,6 +86,9 @@ absl::Status RunDirectory::LinkLibraries() const {
     status.Update(Link(absl::StrCat("lib/", name), target));
   };
   link(kViewLibrary, absl::StrCat(*folder, "/", kViewLibrary));
+  if (deterministic_) {
+    link(dropin::kTurnsLibrary, *folder + "/" + dropin::kTurnsLibrary);
+  }
   if (hardware_) {
     link(dropin::kHardwareLibrary, *folder + "/" + dropin::kHardwareLibrary);
   } else {
@@ -129,18 +132,25 @@ absl::Status RunDirectory::Link(absl::string_view name,
   return SystemError(absl::StrCat("make ", path));
 }
 
-std::vector<std::string> RunDirectory::Environment() const {
+std::vector<std::string> RunDirectory::Environment(bool cell) const {
   // After what is preloaded already, such as a sanitizer's runtime.
   const char* preloaded = std::getenv("LD_PRELOAD");
   std::vector<std::string> environment = {
       absl::StrCat(sim::remote::kRunVariable, "=", path_),
       Prefixed("LD_LIBRARY_PATH", PathOf("lib")),
-      absl::StrCat("LD_PRELOAD=", preloaded == nullptr ? "" : preloaded,
-                   preloaded == nullptr ? "" : ":", PathOf("lib/"),
-                   kViewLibrary),
+      absl::StrCat(
+          "LD_PRELOAD=", preloaded == nullptr ? "" : preloaded,
+          preloaded == nullptr ? "" : ":", PathOf("lib/"), kViewLibrary,
+          deterministic_ ? ":" + PathOf("lib/") + dropin::kTurnsLibrary : ""),
       // LeakSanitizer can crash on the TLS of a library that dlopen loaded.
       Prefixed("ASAN_OPTIONS",
                "verify_asan_link_order=0:intercept_tls_get_addr=0")};
+  // Cells that run side by side have the same process ids and random numbers,
+  // and so the same names for their files.
+  if (deterministic_ && cell) {
+    Prepare("tmp/");
+    environment.push_back("TMPDIR=" + PathOf("tmp"));
+  }
   // A recent UCX asks the kernel for a route to each peer's GID, and there is
   // none to a simulated one. An older UCX would warn of the setting.
   if (!hardware_ && std::getenv("UCX_IB_ROCE_REACHABILITY_MODE") == nullptr) {

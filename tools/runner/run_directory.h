@@ -23,7 +23,8 @@ absl::StatusOr<std::string> FindLibraries();
 class RunDirectory {
  public:
   // Makes it in TMPDIR, with links to the drop-in libraries.
-  static absl::StatusOr<std::unique_ptr<RunDirectory>> Create(bool hardware);
+  static absl::StatusOr<std::unique_ptr<RunDirectory>> Create(
+      bool hardware, bool deterministic);
   RunDirectory(const RunDirectory&) = delete;
   RunDirectory& operator=(const RunDirectory&) = delete;
   ~RunDirectory();
@@ -36,17 +37,20 @@ class RunDirectory {
   absl::Status Link(absl::string_view name, const std::string& target) const;
 
   // What a command needs in order to load the libraries and join the run.
-  std::vector<std::string> Environment() const;
+  std::vector<std::string> Environment(bool cell) const;
 
  private:
-  RunDirectory(std::string path, bool hardware)
-      : path_(std::move(path)), hardware_(hardware) {}
+  RunDirectory(std::string path, bool hardware, bool deterministic)
+      : path_(std::move(path)),
+        hardware_(hardware),
+        deterministic_(deterministic) {}
 
   absl::Status LinkLibraries() const;
   std::string Prepare(absl::string_view name) const;
 
   std::string path_;
   bool hardware_;
+  bool deterministic_;
 };
 
 // Follows no link.

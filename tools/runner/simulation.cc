@@ -11,6 +11,7 @@
 #include "tools/dropin/site_report.h"
 #include "tools/runner/process_tree.h"
 #include "tools/runner/system_view.h"
+#include "transport/verbs/verb_traits.h"
 #include "verbs_sim/cm/protocol.h"
 #include "verbs_sim/fabric.h"
 #include "verbs_sim/internals.h"
@@ -37,6 +38,13 @@ bool IsHostName(const std::string& name) {
          });
 }
 
+bool ChangesSomething(const ClientMailbox& mailbox) {
+  if (mailbox.service != Service::kVerbs) return true;
+  const Verb family = InfoOf(static_cast<Verb>(mailbox.code)).family;
+  return internal::TraitsOf(family).role != internal::VerbRole::kQuery &&
+         family != Verb::kReqNotifyCq && family != Verb::kPollCq;
+}
+
 }  // namespace
 
 absl::Status Simulation::Start() {
@@ -44,19 +52,27 @@ absl::Status Simulation::Start() {
   if (!server.ok()) return server.status();
   server_ = *std::move(server);
   // On hardware the world stays empty, and only keeps the log and findings.
-  auto applied = faults::AppliedPlan::Create(request_.plan,
-                                             {.check_leaks = request_.leaks,
-                                              .trace = request_.trace,
-                                              .real_descriptors = false,
-                                              .external_clock = true},
-                                             {.target = faults::Target::kRunner,
-                                              .log_sites = request_.log_sites,
-                                              .observer = this});
+  auto applied =
+      faults::AppliedPlan::Create(request_.plan,
+                                  {.time_limit = absl::InfiniteDuration(),
+                                   .check_leaks = request_.leaks,
+                                   .trace = request_.trace,
+                                   .real_descriptors = false,
+                                   .external_clock = !request_.deterministic},
+                                  {.target = faults::Target::kRunner,
+                                   .log_sites = request_.log_sites,
+                                   .observer = this});
   if (!applied.ok()) return applied.status();
   applied_ = *std::move(applied);
   verbs_.emplace(world(), server_->shared());
+  server_->shared().deterministic = request_.deterministic;
   absl::Status status =
       directory_.Write(dropin::kPlanFile, faults::FormatPlan(request_.plan));
+  // Listing sites makes messages travel as packets, and the run that aims at
+  // one of them must have the same times.
+  if (request_.deterministic) {
+    status.Update(FabricOf(world()).Set("whole_messages", "off", "", ""));
+  }
   status.Update(ShowHost(sim::remote::kDefaultHost));
   return status;
 }
@@ -123,11 +139,16 @@ absl::Status Simulation::Admit(pid_t pid, const std::string& host) {
         "FAULTLINE_HOST must be up to 64 letters, digits, '-', '_' or '.'");
   }
   // What has exec'd may come back before its old line is seen to have closed.
-  const auto known = clients_.find(pid);
-  if (known != clients_.end() && known->second.session != nullptr) {
-    server_->Dismiss(*known->second.session);
-  }
+  if (const ClientProcess* old = LiveClient(pid))
+    server_->Dismiss(*old->session);
   return ShowHost(host);
+}
+
+ClientProcess* Simulation::LiveClient(pid_t pid) {
+  const auto known = clients_.find(pid);
+  return known == clients_.end() || known->second.session == nullptr
+             ? nullptr
+             : &known->second;
 }
 
 void Simulation::OnJoin(Session& session) {
@@ -135,7 +156,7 @@ void Simulation::OnJoin(Session& session) {
       .name = {session.host, session.process, session.program},
       .session = &session,
       .pidfd = OpenPidfd(session.pid)};
-  applied_->AddProcess(client.Describe(), client.name);
+  client.party = applied_->AddProcess(client.Describe(), client.name);
   verbs_->Join(session, client.Describe());
   if (world().host(session.host).crashed()) {
     crashes_.ExpectDeath(session.pid);
@@ -145,8 +166,12 @@ void Simulation::OnJoin(Session& session) {
 
 void Simulation::OnLeave(Session& session) {
   ++calls_;
+  ++changes_;
   ClientProcess& client = clients_.at(session.pid);
   client.session = nullptr;
+  const sim::Scheduler::OnBehalfOf process(
+      CoreOf(world()).scheduler(),
+      CoreOf(world()).scheduler().InternName(client.Describe()));
   if (session.mailbox->sanitizer_reported) {
     crashes_.ExpectDeath(session.pid);
     world().Report(CrashOf(client, /*signal=*/0));
@@ -160,17 +185,38 @@ void Simulation::OnCall(Session& session) {
   ClientMailbox& mailbox = *session.mailbox;
   ClientProcess& client = clients_.at(session.pid);
   verbs_->NoteUnmapped(session);
-  if (const absl::Duration now = Now(); now > world().now()) {
-    world().RunUntil(now);
+  if (!request_.deterministic) {
+    if (const absl::Duration now = Now(); now > world().now()) {
+      world().RunUntil(now);
+    }
   }
+  const sim::Scheduler::OnBehalfOf caller(CoreOf(world()).scheduler(),
+                                          NameOfCaller(client));
   if (mailbox.service == Service::kReports) {
     ServeReport(client, mailbox);
   } else {
     const int error = verbs_->Serve(session);
     if (error == 0 && mailbox.service == Service::kCm) NoteListener(mailbox);
     if (error != EAGAIN) client.calls.Add(mailbox.service, mailbox.code, error);
+    if (error == 0 && ChangesSomething(mailbox)) ++changes_;
   }
   CarryOutActions();
+}
+
+// In real time, threads other than the main one are numbered as they first
+// call.
+uint32_t Simulation::NameOfCaller(ClientProcess& client) {
+  const pid_t id = client.session->mailbox->thread;
+  ClientProcess::Thread& thread = client.threads[id];
+  if (thread.name != 0) return thread.name;
+  const pid_t main = client.session->pid;
+  if (thread.number == 0) {
+    thread.number = id == main ? 1
+                               : static_cast<int>(client.threads.size() + 1 -
+                                                  client.threads.count(main));
+  }
+  return thread.name = CoreOf(world()).scheduler().InternName(
+             absl::StrCat("thread ", thread.number, " of ", client.Describe()));
 }
 
 // For scripts to wait on: `ss` and `rdma` cannot see a simulated listener.
@@ -232,7 +278,12 @@ void Simulation::ServeReport(ClientProcess& client, ClientMailbox& mailbox) {
 
 void Simulation::OnFiring(const faults::Firing& firing) {
   const faults::Rule& rule = request_.plan.rules[firing.rule];
-  if (rule.where.noun == faults::Noun::kAt) actions_.push_back(firing);
+  if (rule.where.noun == faults::Noun::kAt) {
+    actions_.push_back(firing);
+    if (request_.deterministic) {
+      world().At(world().now(), [this] { CarryOutActions(); });
+    }
+  }
   sim::remote::SharedState& shared = server_->shared();
   if (rule.name.empty() || !moments_.insert(firing.rule).second ||
       shared.moment_count == shared.moments.size()) {
@@ -248,6 +299,7 @@ void Simulation::CarryOutActions() {
   if (actions_.empty()) return;
   for (const faults::Firing& firing : std::exchange(actions_, {})) {
     const faults::Rule& rule = request_.plan.rules[firing.rule];
+    if (on_action) on_action(firing);
     for (const auto& session : server_->sessions()) {
       if (rule.effect.action == faults::Action::kCrash &&
           session->host == firing.host) {

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -37,7 +38,8 @@ class Simulation final : private sim::remote::Server::Handler,
   // Only the descendants of `root` may join.
   void AdmitBelow(pid_t root) { root_ = root; }
 
-  // Serves clients and runs the world, for no longer than until `deadline`.
+  // In real time: serves clients and runs the world, for no longer than until
+  // `deadline`.
   void Step(absl::Duration deadline);
   // Lets time pass at once until a client has something to see, or nothing is
   // left to happen. False if that changed nothing that they could see.
@@ -47,15 +49,26 @@ class Simulation final : private sim::remote::Server::Handler,
   absl::Duration Now() const;
   // Changes whenever a client calls, or is shown something.
   uint64_t progress() const;
+  // The same, but for the calls that a loop makes while it waits.
+  uint64_t achievements() const { return changes_ + verbs_->deliveries(); }
+  void NoteUnmapped(const ClientProcess& client) {
+    verbs_->NoteUnmapped(*client.session);
+  }
   bool AwaitsFirstPeer(const ClientProcess& client) const {
     return verbs_->AwaitsFirstPeer(*client.session);
   }
 
   sim::remote::Server& server() { return *server_; }
   sim::World& world() { return applied_->world(); }
+  faults::AppliedPlan& applied() { return *applied_; }
   faults::FaultLog log() { return applied_->log(); }
   // By process id; those that have left too.
   std::map<pid_t, ClientProcess>& clients() { return clients_; }
+  // Null unless it is in the run now.
+  ClientProcess* LiveClient(pid_t pid);
+
+  // Hears of each timed action, before a crash kills any process.
+  std::function<void(const faults::Firing&)> on_action;
 
  private:
   absl::Status Admit(pid_t pid, const std::string& host) override;
@@ -65,6 +78,7 @@ class Simulation final : private sim::remote::Server::Handler,
   void OnLeave(sim::remote::Session& session) override;
   void OnFiring(const faults::Firing& firing) override;
 
+  uint32_t NameOfCaller(ClientProcess& client);
   void NoteListener(const sim::remote::ClientMailbox& mailbox);
   void ServeReport(ClientProcess& client, sim::remote::ClientMailbox& mailbox);
   void CarryOutActions();
@@ -83,6 +97,7 @@ class Simulation final : private sim::remote::Server::Handler,
   std::set<size_t> moments_;             // The named rules that have fired.
   std::vector<faults::Firing> actions_;  // Of `at` rules, not yet followed up.
   uint64_t calls_ = 0;
+  uint64_t changes_ = 0;
 };
 
 }  // namespace faultline::runner

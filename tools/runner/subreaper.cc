@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -10,26 +11,62 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdint>
 #include <cstdlib>
-#include <cstring>
+#include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "tools/runner/process_tree.h"
 #include "tools/runner/run_directory.h"
+#include "verbs_sim/process/namespaces.h"
+#include "verbs_sim/process/seccomp.h"
+#include "verbs_sim/remote/protocol.h"
 
 namespace faultline::runner {
 namespace {
 
 using sim::remote::Fd;
 
-// The subreaper's first message.
-struct Started {
-  pid_t command = 0;
-  int error = 0;
+// To the runner.
+struct Message {
+  enum Kind : uint8_t {
+    kStarted,    // By the command, just before its exec, with any listener.
+    kForbidden,  // The run cannot be deterministic, and `text` says why.
+    kFailed,     // The command could not be run, and `code` is the errno.
+    kExited,     // `code` is the wait status.
+    kAnswer,
+  };
+
+  Kind kind = kAnswer;
+  pid_t pid = 0;
+  int code = 0;
+  sim::remote::Name text = {};
 };
 
+void Tell(int socket, const Message& message) {
+  send(socket, &message, sizeof(message), MSG_NOSIGNAL);
+}
+
+void ExitIfForbidden(int socket, const absl::Status& status) {
+  if (status.ok()) return;
+  Tell(socket, {.kind = Message::kForbidden,
+                .text = sim::remote::ToName(std::string(status.message()))});
+  _exit(1);
+}
+
+void AnnounceStart(const Launch& launch, int socket) {
+  const Message started = {.kind = Message::kStarted, .pid = getpid()};
+  if (!launch.deterministic) return Tell(socket, started);
+  if (personality(ADDR_NO_RANDOMIZE) < 0) {
+    ExitIfForbidden(socket, sim::remote::SystemError("fix addresses"));
+  }
+  absl::StatusOr<Fd> listener = sim::InstallSeccompFilter();
+  ExitIfForbidden(socket, listener.status());
+  sim::remote::SendMessage(socket, &started, sizeof(started),
+                           {listener->Release()});
+}
+
 // Returns only if it fails, with errno set.
-void Exec(const Launch& launch) {
+void Exec(const Launch& launch, int socket) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (!launch.output.empty()) {
     setsid();
@@ -48,25 +85,18 @@ void Exec(const Launch& launch) {
   }
   words.push_back(nullptr);
   sigprocmask(SIG_SETMASK, &launch.signal_mask, nullptr);
+  setrlimit(RLIMIT_NOFILE, &launch.files);
+  AnnounceStart(launch, socket);
   execvp(words[0], words.data());
 }
 
-Started StartCommand(const Launch& launch) {
-  std::array<int, 2> ends = {};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return {.error = errno};
-  const Fd failure(ends[0]);
-  Started started = {.command = fork()};
-  if (started.command == 0) {
-    Exec(launch);
-    const int error = errno;
-    _exit(write(ends[1], &error, sizeof(error)) > 0 ? 127 : 126);
-  }
-  if (started.command < 0) started.error = errno;
-  close(ends[1]);
-  if (read(failure.get(), &started.error, sizeof(started.error)) < 0) {
-    started.error = errno;
-  }
-  return started;
+void StartCommand(const Launch& launch, int socket) {
+  const pid_t command = fork();
+  if (command > 0) return;
+  if (command == 0) Exec(launch, socket);
+  const Message failure = {.kind = Message::kFailed, .code = errno};
+  sim::remote::SendMessage(socket, &failure, sizeof(failure));
+  _exit(127);
 }
 
 // The caller must be a subreaper, so that no orphan slips away.
@@ -84,16 +114,15 @@ void RelayExits(int socket) {
   sigaddset(&sigchld, SIGCHLD);
   std::array<pollfd, 2> waits = {pollfd{socket, POLLIN, 0},
                                  pollfd{signalfd(-1, &sigchld, 0), POLLIN, 0}};
-  for (;;) {
-    ChildExit child;
-    while ((child.pid = waitpid(-1, &child.wait_status, WNOHANG)) > 0) {
-      send(socket, &child, sizeof(child), MSG_NOSIGNAL);
-    }
+  for (bool asked = false;;) {
+    Message exit = {.kind = Message::kExited};
+    while ((exit.pid = waitpid(-1, &exit.code, WNOHANG)) > 0)
+      Tell(socket, exit);
+    if (std::exchange(asked, false)) Tell(socket, {.kind = Message::kAnswer});
     if (poll(waits.data(), waits.size(), -1) < 0) continue;
     signalfd_siginfo taken = {};
-    if (waits[0].revents != 0 || read(waits[1].fd, &taken, sizeof(taken)) < 0) {
-      return;
-    }
+    asked = waits[0].revents != 0;
+    if (read(asked ? socket : waits[1].fd, &taken, sizeof(taken)) <= 0) return;
   }
 }
 
@@ -104,13 +133,15 @@ void RelayExits(int socket) {
   std::signal(SIGCHLD, SIG_DFL);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   prctl(PR_SET_NAME, "run-subreaper");
-  const Started started = StartCommand(launch);
+  if (launch.deterministic) {
+    ExitIfForbidden(socket, sim::SetUpNamespaces(launch.directory));
+  }
+  StartCommand(launch, socket);
   // The command stays in the terminal's foreground; the subreaper must survive
   // a signal to that group. It holds nothing open that another may wait on.
   setpgid(0, 0);
   dup2(socket, 0);
   closefrom(1);
-  send(0, &started, sizeof(started), MSG_NOSIGNAL);
   RelayExits(0);
   KillDescendants();
   RemoveTree(launch.directory);
@@ -128,16 +159,17 @@ absl::StatusOr<std::unique_ptr<Subreaper>> Subreaper::Start(
   std::unique_ptr<Subreaper> subreaper(new Subreaper);
   subreaper->socket_ = Fd(ends[0]);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  subreaper->pid_ = fork();
-  if (subreaper->pid_ == 0) RunSubreaper(launch, ends[1]);
-  Started started = {.error = subreaper->pid_ < 0 ? errno : ECHILD};
-  close(ends[1]);
-  TEMP_FAILURE_RETRY(recv(ends[0], &started, sizeof(started), 0));
-  if (started.error != 0) {
-    errno = started.error;
-    return sim::remote::SystemError(absl::StrCat("run ", launch.command[0]));
-  }
-  subreaper->command_ = started.command;
+  subreaper->program_ = launch.command[0];
+  Fd theirs(ends[1]);
+  const absl::StatusOr<pid_t> pid =
+      launch.deterministic ? sim::ForkIntoNamespaces() : fork();
+  if (!pid.ok()) return absl::UnimplementedError(pid.status().message());
+  if (*pid < 0) return sim::remote::SystemError("fork");
+  if (*pid == 0) RunSubreaper(launch, ends[1]);
+  subreaper->pid_ = *pid;
+  theirs = Fd();
+  subreaper->Read();
+  if (!subreaper->status_.ok()) return subreaper->status_;
   return subreaper;
 }
 
@@ -149,11 +181,32 @@ Subreaper::~Subreaper() {
 }
 
 std::optional<ChildExit> Subreaper::Read() {
-  ChildExit child;
-  if (TEMP_FAILURE_RETRY(recv(socket_.get(), &child, sizeof(child), 0)) <= 0) {
-    return std::nullopt;
+  Message message;
+  std::vector<Fd> files;
+  if (sim::remote::ReceiveMessage(fd(), &message, sizeof(message), files) <=
+      0) {
+    status_.Update(absl::AbortedError("the run's subreaper was killed"));
   }
-  return child;
+  switch (message.kind) {
+    case Message::kStarted:
+      command_ = message.pid;
+      if (!files.empty()) listener_ = std::move(files[0]);
+      break;
+    case Message::kForbidden:
+      status_ = absl::UnimplementedError(message.text.data());
+      break;
+    case Message::kFailed:
+      errno = message.code;
+      status_ = sim::remote::SystemError("run " + program_);
+      break;
+    case Message::kExited:
+      return ChildExit{message.pid, message.code};
+    case Message::kAnswer:
+      break;
+  }
+  return std::nullopt;
 }
+
+void Subreaper::Ask() { sim::remote::SendMessage(fd(), "?", 1); }
 
 }  // namespace faultline::runner

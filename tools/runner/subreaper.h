@@ -6,6 +6,7 @@
 #ifndef FAULTLINE_TOOLS_RUNNER_SUBREAPER_H_
 #define FAULTLINE_TOOLS_RUNNER_SUBREAPER_H_
 
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #include <csignal>
@@ -14,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "verbs_sim/remote/system.h"
 
@@ -27,6 +29,10 @@ struct Launch {
   // and has no terminal.
   std::string output;
   sigset_t signal_mask = {};
+  rlimit files = {};
+  // The subreaper is then process 1 of new namespaces, and speaks of processes
+  // by their ids there. The command's system calls wait for the listener.
+  bool deterministic = false;
 };
 
 // How a child of the subreaper ended: the command, or an orphan.
@@ -45,17 +51,26 @@ class Subreaper {
   pid_t pid() const { return pid_; }
   pid_t command() const { return command_; }
 
-  // Readable when Read has something. Nothing means that the subreaper was
-  // killed.
+  sim::remote::Fd TakeListener() { return std::move(listener_); }
+  // Not OK once the command could not be run, or the subreaper was killed.
+  const absl::Status& status() const { return status_; }
+
+  // Readable when Read has something.
   int fd() const { return socket_.get(); }
+  // Waits for the next exit. Nothing after an error, or for the answer to Ask.
   std::optional<ChildExit> Read();
+  // The answer follows the exits of all its children that have ended by now.
+  void Ask();
 
  private:
   Subreaper() = default;
 
+  std::string program_;
   pid_t pid_ = 0;
   pid_t command_ = 0;
   sim::remote::Fd socket_;
+  sim::remote::Fd listener_;
+  absl::Status status_;
 };
 
 }  // namespace faultline::runner

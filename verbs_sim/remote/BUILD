@@ -1,11 +1,17 @@
 load("//tools/build:cc.bzl", "cc_library")
 
-package(default_visibility = ["//:tools_and_tests"])
+package(default_visibility = [
+    "//:tools_and_tests",
+    "//verbs_sim/process:__pkg__",
+])
 
 # The shared memory's layout. Links nothing.
 cc_library(
     name = "layout",
-    hdrs = ["protocol.h"],
+    hdrs = [
+        "hypercall.h",
+        "protocol.h",
+    ],
     deps = ["@rdma_core//:headers"],
 )
 

@@ -17,6 +17,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "verbs_sim/checks/valgrind_requests.h"
+#include "verbs_sim/remote/hypercall.h"
 
 namespace faultline::sim::remote {
 namespace {
@@ -56,7 +57,9 @@ absl::Status RunnerConnection::Join(const std::string& directory,
                                .program = ToName(std::string(program)),
                                .under_valgrind = valgrind::IsRunning()};
   std::vector<Fd> files;
-  if (!SendMessage(line.get(), &request, sizeof(request), offered) ||
+  const bool sent = SendMessage(line.get(), &request, sizeof(request), offered);
+  Hypercall(HypercallOp::kJoin);
+  if (!sent ||
       ReceiveMessage(line.get(), &joined_, sizeof(joined_), files) <= 0) {
     return absl::UnavailableError("the runner has gone");
   }
@@ -87,6 +90,21 @@ void RunnerConnection::AfterForkInChild() {
 void RunnerConnection::Exchange() {
   ClientMailbox& mailbox = *mailbox_;
   mailbox.error = errno;
+  mailbox.thread = ThisThread().thread;
+  if (shared_->deterministic) {
+    Hypercall(HypercallOp::kRequest);
+  } else {
+    AwaitAnswer();
+  }
+  for (size_t i = 0; under_valgrind_ && i < mailbox.written.count; ++i) {
+    const auto [address, length] = mailbox.written.ranges[i];
+    valgrind::MarkDefined(FromWord<void*>(address), length);
+  }
+  errno = mailbox.error;
+}
+
+void RunnerConnection::AwaitAnswer() {
+  ClientMailbox& mailbox = *mailbox_;
   mailbox.state = ClientMailbox::kAsked;
   if (!shared_->runner_awake) {
     SendMessage(socket_.get(), "!", 1);
@@ -106,11 +124,6 @@ void RunnerConnection::Exchange() {
       CheckRunner();
     }
   }
-  for (size_t i = 0; under_valgrind_ && i < mailbox.written.count; ++i) {
-    const auto [address, length] = mailbox.written.ranges[i];
-    valgrind::MarkDefined(FromWord<void*>(address), length);
-  }
-  errno = mailbox.error;
 }
 
 bool RunnerConnection::HelpCopy() {
@@ -165,6 +178,14 @@ PollingThread& RunnerConnection::ThisThread() {
 }
 
 void RunnerConnection::NoteEmptyPoll() {
+  if (shared_->deterministic) {
+    if (shared_->free_polls == 0) {
+      Hypercall(HypercallOp::kEmptyPoll);
+    } else {
+      --shared_->free_polls;
+    }
+    return;
+  }
   const int saved = errno;
   HelpCopy();
   std::atomic<uint64_t>& counter = ThisThread().empty_polls;

@@ -35,7 +35,10 @@ class RunnerConnection {
   ClientMailbox& mailbox() const { return *mailbox_; }
   SharedState& shared() const { return *shared_; }
   // Since the start of the run.
-  int64_t NowNanos() const { return MonotonicNanos() - shared_->epoch_ns; }
+  int64_t NowNanos() const {
+    return shared_->deterministic ? shared_->virtual_now_ns
+                                  : MonotonicNanos() - shared_->epoch_ns;
+  }
 
   // Call when a poll finds nothing. Now and then it gives up the core.
   void NoteEmptyPoll();
@@ -47,6 +50,7 @@ class RunnerConnection {
   friend class RemoteCall;
 
   void Exchange();
+  void AwaitAnswer();
   bool HelpCopy();  // Whether there was a job for this process.
   void CheckRunner() const;
   PollingThread& ThisThread();

@@ -28,7 +28,7 @@ constexpr int64_t kHelperNanosPerByte = 20;
 
 }  // namespace
 
-ProcessMemory::ProcessMemory(pid_t pid, Fd file, CopyJob& job, bool log_writes)
+ProcessMemory::ProcessMemory(pid_t pid, Fd file, CopyJob* job, bool log_writes)
     : pid_(pid), file_(std::move(file)), job_(job), log_writes_(log_writes) {}
 
 void ProcessMemory::LogWrite(uint64_t address, size_t length) {
@@ -128,22 +128,22 @@ bool ProcessMemory::Write(uint64_t address, const void* from, size_t length) {
 bool ProcessMemory::CopyFrom(uint64_t address, Memory& source,
                              uint64_t source_address, size_t length) {
   const auto* sender = dynamic_cast<ProcessMemory*>(&source);
-  if (length < kLeastHelpedBytes || sender == nullptr || gone_ ||
-      sender->gone_) {
+  if (job_ == nullptr || length < kLeastHelpedBytes || sender == nullptr ||
+      gone_ || sender->gone_) {
     return false;
   }
   if (offers_to_skip_ > 0) {
     --offers_to_skip_;
     return false;
   }
-  job_.from = sender->pid_;
-  job_.to = pid_;
-  job_.from_address = source_address;
-  job_.to_address = address;
-  job_.length = length;
+  job_->from = sender->pid_;
+  job_->to = pid_;
+  job_->from_address = source_address;
+  job_->to_address = address;
+  job_->length = length;
   const uint64_t number =
-      (job_.ticket / CopyJob::kStates + 1) * CopyJob::kStates;
-  job_.ticket = number + CopyJob::kOffered;
+      (job_->ticket / CopyJob::kStates + 1) * CopyJob::kStates;
+  job_->ticket = number + CopyJob::kOffered;
   if (!AwaitHelper(number, length)) {
     offers_missed_ = std::min(offers_missed_ + 1, 16);
     offers_to_skip_ = offers_missed_ / 4;
@@ -159,14 +159,14 @@ bool ProcessMemory::AwaitHelper(uint64_t number, size_t length) {
   const int64_t patience =
       kHelperPatienceNanos + static_cast<int64_t>(length) * kHelperNanosPerByte;
   for (;;) {
-    uint64_t ticket = job_.ticket;
+    uint64_t ticket = job_->ticket;
     const uint64_t state = ticket - number;
     if (state == CopyJob::kDone || state == CopyJob::kFailed) {
       return state == CopyJob::kDone;
     }
     const int64_t waited = MonotonicNanos() - start;
     if (waited > (state == CopyJob::kOffered ? kOfferNanos : patience) &&
-        job_.ticket.compare_exchange_strong(ticket, number + CopyJob::kNone)) {
+        job_->ticket.compare_exchange_strong(ticket, number + CopyJob::kNone)) {
       return false;
     }
     if (waited > kHelperSpinNanos) sched_yield();

@@ -17,8 +17,9 @@ namespace faultline::sim::remote {
 class ProcessMemory final : public Memory {
  public:
   // `file` is the process's /proc/self/mem, if it could open that. It serves
-  // where the kernel forbids process_vm_readv.
-  ProcessMemory(pid_t pid, Fd file, CopyJob& job, bool log_writes);
+  // where the kernel forbids process_vm_readv. `job` is null if no client
+  // helps.
+  ProcessMemory(pid_t pid, Fd file, CopyJob* job, bool log_writes);
 
   bool CanPin(uint64_t address, uint64_t length, bool writable) override;
   bool Read(uint64_t address, void* to, size_t length) override;
@@ -43,7 +44,7 @@ class ProcessMemory final : public Memory {
 
   const pid_t pid_;
   const Fd file_;
-  CopyJob& job_;
+  CopyJob* const job_;
   const bool log_writes_;
   std::map<uint64_t, uint64_t> written_;  // Start to end.
   bool use_file_ = false;

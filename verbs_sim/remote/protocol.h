@@ -20,7 +20,7 @@
 
 namespace faultline::sim::remote {
 
-inline constexpr uint32_t kProtocolVersion = 2;
+inline constexpr uint32_t kProtocolVersion = 3;
 
 // Names the run's private directory, which holds the socket.
 inline constexpr const char* kRunVariable = "FAULTLINE_RUN";
@@ -137,6 +137,7 @@ struct ClientMailbox {
   // The client fills in a call and stores kAsked; the runner answers and stores
   // kIdle. A futex.
   std::atomic<uint32_t> state;
+  pid_t thread;  // Who asks.
   Service service;
   uint8_t code;
   bool has_descriptor;  // The answer has sent one through the socket.
@@ -181,8 +182,14 @@ struct SharedState {
   static constexpr uint32_t kNoFlag = 0;
   static constexpr size_t kMaxMoments = 1024;
 
-  // The run's time is CLOCK_MONOTONIC less this.
+  // The run's time is CLOCK_MONOTONIC less this, unless it is deterministic.
   std::atomic<int64_t> epoch_ns;
+
+  // For a deterministic run, in which calls are hypercalls.
+  bool deterministic;
+  bool wants_steps_after;  // Otherwise nothing can happen after a verb.
+  int64_t virtual_now_ns;
+  uint32_t free_polls;  // So many empty polls need not be told of.
 
   // When each named rule of the plan first fired, in the order of firing.
   struct Moment {

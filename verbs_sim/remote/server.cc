@@ -124,7 +124,8 @@ absl::Status Server::Open(Session& session, const JoinRequest& request,
   session.mailbox = SharedMemory<ClientMailbox>(file);
   if (session.mailbox.get() == nullptr) return SystemError("share memory");
   session.memory = std::make_unique<ProcessMemory>(
-      session.pid, std::move(memory), shared_->copy,
+      session.pid, std::move(memory),
+      shared_->deterministic ? nullptr : &shared_->copy,
       request.under_valgrind != 0);
   session.process = ++joined_[session.host];
   handler_.OnJoin(session);
@@ -157,15 +158,24 @@ bool Server::AnyCall() const {
   return false;
 }
 
+void Server::Serve(Session& session) {
+  session.mailbox->has_descriptor = false;
+  handler_.OnCall(session);
+  session.memory->TakeWritten(session.mailbox->written);
+}
+
+void Server::Drain() {
+  while (Poll(0)) {
+  }
+}
+
 bool Server::ServeCalls() {
   bool served = false;
   for (const auto& session : sessions_) {
     ClientMailbox& mailbox = *session->mailbox;
     if (mailbox.state == ClientMailbox::kIdle) continue;
     served = true;
-    mailbox.has_descriptor = false;
-    handler_.OnCall(*session);
-    session->memory->TakeWritten(mailbox.written);
+    Serve(*session);
     uint32_t spinning = ClientMailbox::kAsked;
     if (mailbox.state.compare_exchange_strong(spinning, ClientMailbox::kIdle)) {
       continue;
@@ -179,7 +189,7 @@ bool Server::ServeCalls() {
   return served;
 }
 
-void Server::Poll(int64_t nanos) {
+bool Server::Poll(int64_t nanos) {
   if (nanos > 0) {
     pollfd any = {.fd = poller_.get(), .events = POLLIN};
     const timespec limit = {nanos / 1'000'000'000, nanos % 1'000'000'000};
@@ -196,6 +206,7 @@ void Server::Poll(int64_t nanos) {
     on_readable();
   }
   last_poll_ns_ = MonotonicNanos();
+  return count > 0;
 }
 
 void Server::Step(int64_t nanos) {

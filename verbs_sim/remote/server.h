@@ -63,6 +63,11 @@ class Server {
   // Serves what is waiting, or else waits up to `nanos` for something to do.
   void Step(int64_t nanos);
 
+  // For a deterministic run, in place of Step: admits whoever asks and
+  // dismisses whoever has gone; and answers the call in one mailbox.
+  void Drain();
+  void Serve(Session& session);
+
   // Ends a session now, as if its line had closed.
   void Dismiss(Session& session);
 
@@ -80,7 +85,7 @@ class Server {
   void Hear(Session& session);
   bool AnyCall() const;
   bool ServeCalls();
-  void Poll(int64_t nanos);
+  bool Poll(int64_t nanos);
 
   Handler& handler_;
   Fd listener_;

@@ -19,6 +19,7 @@
 #include <ctime>
 
 #include "absl/strings/str_cat.h"
+#include "verbs_sim/remote/hypercall.h"
 #include "verbs_sim/remote/protocol.h"
 
 namespace faultline::sim::remote {
@@ -128,8 +129,8 @@ bool SendMessage(int socket, const void* bytes, size_t size,
     header->cmsg_type = SCM_RIGHTS;
     std::memcpy(CMSG_DATA(header), descriptors.data(), length);
   }
-  return syscall(SYS_sendmsg, socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) ==
-         static_cast<long>(size);
+  return syscall(SYS_sendmsg, socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT, 0L,
+                 0L, long{kHypercallMagic}) == static_cast<long>(size);
 }
 
 ssize_t ReceiveMessage(int socket, void* bytes, size_t size,

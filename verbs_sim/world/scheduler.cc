@@ -81,10 +81,12 @@ uint32_t Scheduler::InternName(std::string name) {
 
 void Scheduler::Spawn(HostId host, absl::string_view name, TaskRole role,
                       std::function<void()> body) {
-  assert(host >= 0 && host < core_.host_count());
+  assert(host >= kNoHost && host < core_.host_count());
   auto task = std::make_unique<Task>(
       *this, host, role,
-      InternName(absl::StrCat(core_.HostName(host), "/", name)));
+      InternName(host == kNoHost
+                     ? std::string(name)
+                     : absl::StrCat(core_.HostName(host), "/", name)));
   task->number = ++tasks_made_;
   task->body = std::move(body);
   task->quiet_since = now_;
@@ -155,6 +157,26 @@ bool Scheduler::Join() {
   }
   joining_ = false;
   return !watchdog_.tripped();
+}
+
+WaitResult Scheduler::Oversee(Nanos deadline) {
+  assert(!in_task());
+  // As a timer, the deadline would hide that nothing else is to come.
+  overseen_until_ = deadline;
+  const WaitResult result = Block(kNever, WaitKind::kTasks);
+  overseen_until_.reset();
+  return result;
+}
+
+Scheduler::OnBehalfOf::OnBehalfOf(Scheduler& scheduler, uint32_t name)
+    : scheduler_(scheduler),
+      own_name_(std::exchange(scheduler.current_->name, name)) {
+  ++scheduler_.waits_barred_;
+}
+
+Scheduler::OnBehalfOf::~OnBehalfOf() {
+  --scheduler_.waits_barred_;
+  scheduler_.current_->name = own_name_;
 }
 
 void Scheduler::Settle() {
@@ -352,7 +374,8 @@ WaitResult Scheduler::Wait(Nanos deadline, const Purpose& purpose) {
   task.polls = 0;
   const bool alone = first_runnable_ == runnable_.size() && awaiting_.empty();
   if (alone && deadline < events_.next_time() &&
-      deadline <= watchdog_.deadline() && watchdog_.steps_left() > 0) {
+      deadline <= overseen_until_.value_or(watchdog_.deadline()) &&
+      watchdog_.steps_left() > 0) {
     now_ = std::max(now_, deadline);
     task.state = Task::State::kRunning;
     return WaitResult::kDeadline;
@@ -397,7 +420,12 @@ Task& Scheduler::ChooseNext() {
       if (next.state == Task::State::kRunnable) return next;
     } else if (!WakeSatisfied()) {
       const Nanos next_time = events_.next_time();
-      if (next_time == kNever) {
+      if (overseen_until_ && next_time > *overseen_until_) {
+        outside_->result =
+            next_time == kNever ? WaitResult::kHang : WaitResult::kDeadline;
+        if (next_time != kNever) now_ = *overseen_until_;
+        Wake(*outside_);
+      } else if (next_time == kNever) {
         Hang(HangCause::kDeadlock);
       } else if (next_time > watchdog_.deadline()) {
         Hang(HangCause::kTimeLimit);

@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -100,6 +101,8 @@ class Scheduler {
     activity_[index].last_news = now_;
   }
 
+  Nanos last_news() const { return last_news_; }
+
   // Waits for Wake(current_task()), or the deadline. Wake-ups may be spurious.
   WaitResult Block(Nanos deadline, WaitKind kind, absl::string_view what = {});
   WaitResult Block(Nanos deadline, Purpose purpose);
@@ -119,6 +122,25 @@ class Scheduler {
   // count towards the time limit.
   void RunUntil(Nanos time);
 
+  // For an owner that judges hangs itself; call outside every task. Runs the
+  // world until Wake or the deadline. kHang, with no finding, means that
+  // nothing can make progress.
+  WaitResult Oversee(Nanos deadline);
+
+  // While one lives, nothing waits, and what happens is put down to the task of
+  // that name. For a call that is made on behalf of a real thread.
+  class OnBehalfOf {
+   public:
+    OnBehalfOf(Scheduler& scheduler, uint32_t name);
+    OnBehalfOf(const OnBehalfOf&) = delete;
+    OnBehalfOf& operator=(const OnBehalfOf&) = delete;
+    ~OnBehalfOf();
+
+   private:
+    Scheduler& scheduler_;
+    uint32_t own_name_;
+  };
+
   // Whether a wait would really wait.
   bool can_wait() const { return waits_barred_ == 0; }
 
@@ -131,7 +153,9 @@ class Scheduler {
   uint32_t current_task_name() const;
   const std::string& TaskName(uint32_t name) const { return *names_[name]; }
 
-  // The task is called HOST/NAME.
+  uint32_t InternName(std::string name);
+
+  // The task is called HOST/NAME; on kNoHost, only NAME.
   void Spawn(HostId host, absl::string_view name, TaskRole role,
              std::function<void()> body);
   // Never resumes the tasks of `host`, nor starts any. Does not return to one
@@ -154,7 +178,6 @@ class Scheduler {
 
   // The life of a task.
   static void RunTask(void* task);
-  uint32_t InternName(std::string name);
   void Retire(Task& task);
   void AbandonTask(Task& task);
   void Resume(Task& next);
@@ -197,6 +220,7 @@ class Scheduler {
   Nanos last_news_ = 0;  // On any host.
   bool outside_may_poll_ = false;
   bool joining_ = false;
+  std::optional<Nanos> overseen_until_;
 };
 
 }  // namespace faultline::sim

@@ -40,7 +40,7 @@ struct Task final : Timer {
   Scheduler& scheduler;
   const HostId host;
   const TaskRole role;
-  const uint32_t name;  // For Scheduler::TaskName.
+  uint32_t name;        // For Scheduler::TaskName.
   uint64_t number = 0;  // In the order of making.
   State state = State::kRunnable;
 

@@ -27,18 +27,21 @@ CmMessage MessageFrom(absl::string_view call) {
 
 int CheckId(absl::string_view call, rdma_cm_id* id) {
   const CmaId& own = CmaId::Of(id);
+  own.library.link.Step(call, /*after=*/false);
   if (IsLive(own.library, &own)) return 0;
   return Ask(own, CmOp::kCheckUse, MessageFrom(call));
 }
 
 int CheckIdAndChannel(absl::string_view call, rdma_cm_id* id) {
   const CmaId& own = CmaId::Of(id);
+  own.library.link.Step(call, /*after=*/false);
   if (IsLive(own.library, &own) && IsLive(own.library, id->channel)) return 0;
   return Ask(own, CmOp::kCheckUse, MessageFrom(call));
 }
 
 int CheckChannel(absl::string_view call, rdma_event_channel* channel) {
   const CmaChannel& own = CmaChannel::Of(channel);
+  own.library.link.Step(call, /*after=*/false);
   if (IsLive(own.library, &own)) return 0;
   CmMessage message = MessageFrom(call);
   message.channel = own.handle;
@@ -55,7 +58,11 @@ int PublicCall(CmCall call, Librdmacm& library, absl::FunctionRef<int()> body) {
   const int error = injected ? *injected : body();
   if (faults != nullptr && !injected) faults->AfterCall(call, error);
   // Like empty polls, empty reads of a channel would swamp the trace.
-  if (injected || error != EAGAIN) library.link.Trace(call, error);
+  if (injected || error != EAGAIN) {
+    library.link.Trace(call, error);
+    library.link.Step(kCmCallNames.Find(static_cast<int>(call)),
+                      /*after=*/true);
+  }
   return MinusOneIf(error);
 }
 

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "absl/functional/function_ref.h"
+#include "absl/strings/string_view.h"
 #include "transport/verbs/cm_names.h"
 #include "transport/verbs/verbs.h"
 #include "verbs_sim/cm/fault_points.h"
@@ -35,6 +36,10 @@ class CmLink {
   virtual bool MayBeAcknowledged(absl::FunctionRef<bool()> acknowledged) = 0;
   // For CmAddress::on_machine.
   virtual bool IsOnMachine(sim::CmAddress address) = 0;
+
+  // Other threads may run here: before `call` looks at its arguments, or after
+  // it. Tasks need not, since they take turns in Execute.
+  virtual void Step(absl::string_view /*call*/, bool /*after*/) {}
 
   // Null if there is no plan.
   virtual sim::CmFaultPoints* faults() = 0;

@@ -1,0 +1,184 @@
+// Finds out whether a thread spins on memory, by watching it one instruction at
+// a time. If its registers and stack go round in a short cycle, only another
+// thread or the NIC can end the loop, so it makes no difference when it is cut
+// off. Anything else is a computation, and keeps its turn.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+
+#include "tools/dropin/turns.h"
+#include "verbs_sim/remote/hypercall.h"
+
+namespace faultline::dropin {
+namespace {
+
+using sim::remote::SpinKind;
+
+constexpr greg_t kTrapFlag = 0x100;
+constexpr greg_t kStatusFlags = 0x8d5;
+constexpr int kMostInstructions = 4096;
+constexpr int kFewestInstructions = 16;
+// The parity of a counter shows within this many turns of its loop.
+constexpr int kTurnsOfACycle = 4;
+constexpr int kTurnsOfACounter = 8;
+// Around the stack pointer, where a small function has its variables.
+constexpr uintptr_t kStackWatched = 128;
+constexpr uintptr_t kPage = 4096;
+
+using History = std::array<uint64_t, kMostInstructions>;
+
+// One thread runs at a time, so they share this.
+struct Watch {
+  bool on = false;
+  int count = 0;
+  int budget = 0;
+  bool counters = false;
+  int rounds = 0;  // Times that it has been cut off in this loop.
+  // Once it is known to spin.
+  int period = 0;
+  int steps_to_cut = 0;
+};
+constinit Watch watch;
+constinit History states = {};  // All that it has.
+constinit History paths = {};   // Where it is, and what its branches see.
+// The loop in which this thread was last found counting its turns.
+constinit thread_local uint64_t counting_loop
+    __attribute__((tls_model("initial-exec"))) = 0;
+
+uint64_t Mix(uint64_t hash, uint64_t word) {
+  return std::rotl((hash ^ word) * 0x9e3779b97f4a7c15, 29);
+}
+
+const uint8_t* CodeAt(const mcontext_t& registers) {
+  return std::bit_cast<const uint8_t*>(registers.gregs[REG_RIP]);
+}
+
+// A system call or rdtsc ends the turn by itself, and pushf would show our
+// flag.
+bool CanStep(const uint8_t* code) {
+  return code[0] != 0x9c &&
+         (code[0] != 0x0f || (code[1] != 0x05 && code[1] != 0x31));
+}
+
+bool IsConditionalJump(const uint8_t* code) {
+  return (code[0] & 0xf0) == 0x70 ||
+         (code[0] == 0x0f && (code[1] & 0xf0) == 0x80);
+}
+
+void Record(const mcontext_t& registers) {
+  const greg_t flags = registers.gregs[REG_EFL] & kStatusFlags;
+  const uint8_t* const code = CodeAt(registers);
+  uint64_t path = Mix(0, registers.gregs[REG_RIP]);
+  if (IsConditionalJump(code)) path = Mix(path, flags);
+  // A string instruction repeats in place until its count runs out.
+  if (watch.count > 0 && path == paths[watch.count - 1]) {
+    path = Mix(path, registers.gregs[REG_RCX]);
+  }
+  for (const _libc_xmmreg& vector : registers.fpregs->_xmm) {
+    for (const uint32_t lane : vector.element) path = Mix(path, lane);
+  }
+  uint64_t state = Mix(path, flags);
+  for (int i = REG_R8; i <= REG_RSP; ++i)
+    state = Mix(state, registers.gregs[i]);
+  // The signal's frame lies below, but the stack may end above.
+  const uintptr_t top = registers.gregs[REG_RSP] & ~uintptr_t{7};
+  const uintptr_t page = top & ~(kPage - 1);
+  for (uintptr_t at = std::max(top - kStackWatched, page);
+       at < std::min(top + kStackWatched, page + kPage); at += 8) {
+    state = Mix(state, *std::bit_cast<const uint64_t*>(at));
+  }
+  paths[watch.count] = path;
+  states[watch.count++] = state;
+}
+
+// The shortest cycle of which the history is at least `turns`; or 0.
+int PeriodOf(const History& history, int turns) {
+  for (int period = 1; period * turns <= watch.count; ++period) {
+    if (std::equal(&history[period], &history[0] + watch.count, &history[0])) {
+      return period;
+    }
+  }
+  return 0;
+}
+
+// Chooses where to cut: at a place that does not depend on where the watch
+// began, and that moves on each time, since the loop may hold a spin lock.
+void Judge() {
+  const History* history = &states;
+  int period = PeriodOf(states, kTurnsOfACycle);
+  if (period == 0) {
+    history = &paths;
+    period = PeriodOf(paths, kTurnsOfACounter);
+  }
+  if (period == 0) return;
+  const uint64_t* const last = &(*history)[watch.count - 1];
+  const uint64_t* const least = std::min_element(last + 1 - period, last + 1);
+  if (history == &paths) {
+    if (!watch.counters && *least != counting_loop) return;
+    counting_loop = *least;
+  }
+  watch.period = period;
+  watch.steps_to_cut = static_cast<int>(
+      (period - (last - least) + watch.rounds * (period * 5 / 13 | 1)) %
+      period);
+}
+
+// Whether to go on watching.
+bool Step(const mcontext_t& registers) {
+  if (!CanStep(CodeAt(registers))) return false;
+  if (watch.period == 0) {
+    Record(registers);
+    if (watch.count >= kFewestInstructions &&
+        std::has_single_bit(static_cast<unsigned>(watch.count))) {
+      Judge();
+    }
+    if (watch.period == 0) return watch.count < watch.budget;
+  }
+  if (watch.steps_to_cut-- > 0) return true;
+
+  const Watch again = {
+      .on = true,
+      .budget = std::clamp(static_cast<int>(std::bit_ceil(static_cast<unsigned>(
+                               watch.period * kTurnsOfACounter))),
+                           kFewestInstructions, kMostInstructions),
+      .rounds = watch.rounds + 1};
+  const SpinKind kind = watch.rounds == 0 ? SpinKind::kNew : SpinKind::kSame;
+  watch = {};
+  sim::remote::Hypercall(sim::remote::HypercallOp::kSpin,
+                         {static_cast<uint64_t>(kind)});
+  watch = again;
+  return true;
+}
+
+void Continue(mcontext_t& registers) {
+  watch.on = watch.on && Step(registers);
+  greg_t& flags = registers.gregs[REG_EFL];
+  flags = watch.on ? flags | kTrapFlag : flags & ~kTrapFlag;
+}
+
+}  // namespace
+
+bool TakeSpinProbe(const siginfo_t& signal, mcontext_t& registers) {
+  if (signal.si_errno != sim::remote::kHypercallMagic) return false;
+  const auto probe = std::bit_cast<sim::remote::SpinProbe>(signal.si_int);
+  if (probe.force) {
+    sim::remote::Hypercall(sim::remote::HypercallOp::kSpin,
+                           {static_cast<uint64_t>(SpinKind::kForced)});
+  } else if ((registers.gregs[REG_EFL] & kTrapFlag) == 0) {
+    watch = {.on = true,
+             .budget = std::min<int>(probe.instructions, kMostInstructions),
+             .counters = probe.counters};
+    Continue(registers);
+  }
+  return true;
+}
+
+bool TakeSingleStep(const siginfo_t& signal, mcontext_t& registers) {
+  if (signal.si_code != TRAP_TRACE) return false;
+  Continue(registers);
+  return true;
+}
+
+}  // namespace faultline::dropin

@@ -1,0 +1,132 @@
+#include "tools/runner/real_time.h"
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tools/runner/process_tree.h"
+#include "tools/runner/stall_watch.h"
+#include "verbs_sim/world/watchdog.h"
+
+namespace faultline::runner {
+namespace {
+
+constexpr absl::Duration kTick = absl::Milliseconds(20);
+
+// Adds a process to `hang`. The first one is taken to be its cause.
+void AddWaits(const Activity& activity, sim::Finding& hang) {
+  const ClientProcess* client = activity.client;
+  const std::string program =
+      client != nullptr ? client->name.program : ProgramOf(activity.pid);
+  const std::string task = client != nullptr ? client->Describe() : program;
+  if (hang.waits.empty()) {
+    hang.host = client != nullptr ? client->name.host : "";
+    hang.location = program;
+  }
+  absl::StrAppend(&hang.message, "\n  ", task);
+  absl::string_view separator = " ";
+  for (const auto& [kind, what] : activity.waits) {
+    hang.waits.push_back(
+        {.task = task, .kind = kind, .what = std::string(what)});
+    absl::StrAppend(&hang.message, std::exchange(separator, ", and "),
+                    hang.waits.back().ToString());
+  }
+  if (client != nullptr) {
+    hang.message += "\n    its last calls: " + client->calls.ToString();
+  }
+}
+
+class RealTimeDriver {
+ public:
+  explicit RealTimeDriver(CommandRun& run)
+      : run_(run), request_(run.request()), simulation_(run.simulation()) {}
+
+  void ToTheEnd() {
+    sim::remote::Server& server = simulation_.server();
+    if (!request_.cell) {
+      server.Watch(run_.signal_fd(), [this] { run_.ForwardSignals(); });
+    }
+    server.Watch(run_.subreaper().fd(), [this] {
+      if (!ended()) ended_at_ = RealTime();
+      run_.ReadChildExit();
+    });
+    const absl::Duration deadline = RealTime() + request_.timeout;
+    while (!Over()) {
+      const absl::Duration tick = simulation_.Now() + kTick;
+      while (!Over() && simulation_.Now() < tick) simulation_.Step(tick);
+      run_.NoteDeaths();
+      if (!Over() && !ended()) LookForHang(RealTime() >= deadline);
+    }
+  }
+
+ private:
+  bool ended() const { return run_.outcome().exit_status.has_value(); }
+
+  bool Over() {
+    return run_.stopped() ||
+           (ended() && (simulation_.server().sessions().empty() ||
+                        RealTime() > ended_at_ + kGracePeriod));
+  }
+
+  void LookForHang(bool out_of_time) {
+    const uint64_t progress = simulation_.progress();
+    if (!out_of_time &&
+        (std::exchange(progress_, progress) != progress || request_.hardware)) {
+      watch_.Reset();
+      return;
+    }
+    const absl::Duration stalled =
+        watch_.Look(run_.subreaper().pid(), simulation_.clients(), RealTime());
+    if (out_of_time) {
+      ReportHang(sim::HangCause::kTimeLimit);
+    } else if (stalled >= request_.patience) {
+      if (MayBeWokenFromOutside() || simulation_.SkipAhead()) {
+        watch_.Reset();
+      } else {
+        run_.outcome().stalled = true;
+        ReportHang(sim::HangCause::kDeadlock);
+      }
+    }
+  }
+
+  // Whether something outside the run may yet wake it.
+  bool MayBeWokenFromOutside() const {
+    if (request_.cell) return false;
+    bool waits_for_nic = false;
+    for (const Activity& activity : watch_.activities()) {
+      if (activity.reads_input || ListensOnTcp(activity.pid)) return true;
+      waits_for_nic = waits_for_nic || activity.waits_for_nic;
+    }
+    return !waits_for_nic;
+  }
+
+  void ReportHang(sim::HangCause cause) {
+    sim::Finding hang = sim::HangFinding(cause, request_.timeout);
+    std::map<pid_t, bool> accepts;
+    for (const bool joined : {true, false}) {
+      for (const Activity& activity : watch_.activities()) {
+        if ((activity.client != nullptr) == joined) AddWaits(activity, hang);
+        accepts[activity.pid] = activity.accepts;
+      }
+    }
+    run_.ReportHang(std::move(hang), accepts);
+  }
+
+  CommandRun& run_;
+  const RunRequest& request_;
+  Simulation& simulation_;
+  StallWatch watch_;
+  absl::Duration ended_at_;
+  uint64_t progress_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<RunOutcome> DriveInRealTime(CommandRun& run) {
+  RealTimeDriver(run).ToTheEnd();
+  return run.Finish();
+}
+
+}  // namespace faultline::runner

@@ -1,0 +1,318 @@
+#include "tools/runner/virtual_time.h"
+
+#include <poll.h>
+#include <sys/wait.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "faults/plan/actions.h"
+#include "tools/runner/process_tree.h"
+#include "verbs_sim/internals.h"
+#include "verbs_sim/process/supervisor.h"
+#include "verbs_sim/world/watchdog.h"
+
+namespace faultline::runner {
+namespace {
+
+using faults::Action;
+using faults::FaultStage;
+using sim::RealProcess;
+using sim::RealThread;
+using End = sim::Supervisor::End;
+
+constexpr int kOutsideTickMillis = 20;
+
+class VirtualTimeDriver final : private sim::Supervisor::Owner {
+ public:
+  explicit VirtualTimeDriver(CommandRun& run)
+      : run_(run),
+        request_(run.request()),
+        simulation_(run.simulation()),
+        injector_(simulation_.applied().injector()),
+        supervisor_(CoreOf(simulation_.world()), run.subreaper().TakeListener(),
+                    simulation_.server().shared(),
+                    simulation_.applied().bootstrap_faults(), *this),
+        deadline_(RealTime() + request_.timeout) {
+    simulation_.server().shared().wants_steps_after =
+        injector_.Wants(FaultStage::kStep) ||
+        request_.plan.seed.value_or(0) != 0;
+    simulation_.on_action = [this](const faults::Firing& firing) {
+      Act(firing);
+    };
+    run.outer_pid = [this](pid_t inner) { return OuterPid(inner); };
+    run.explain = [this](sim::Finding& finding) { Explain(finding); };
+    run.after_finding = [this] {
+      if (request_.stop_at == 0) StopForDebugger("the finding");
+      if (run_.stopped()) supervisor_.Stop();
+    };
+  }
+  ~VirtualTimeDriver() {
+    run_.outer_pid = [](pid_t) { return 0; };
+  }
+
+  absl::StatusOr<RunOutcome> ToTheEnd() {
+    End end = supervisor_.Run();
+    while (end != End::kStopped && !ended() && AwaitOutside()) {
+      end = supervisor_.Run();
+    }
+    if (!supervisor_.status().ok()) {
+      return absl::UnimplementedError(supervisor_.status().message());
+    }
+    if (!ended() && (end != End::kStopped || out_of_time_)) ReportHang(end);
+    run_.outcome().doubts = supervisor_.doubts();
+    return run_.Finish();
+  }
+
+ private:
+  bool ended() const { return run_.outcome().exit_status.has_value(); }
+
+  pid_t OuterPid(pid_t inner) {
+    for (const RealProcess* process : supervisor_.turns().processes()) {
+      if (process->inner_pid == inner) return process->pid;
+    }
+    const auto found = exited_.find(inner);
+    return found == exited_.end() ? 0 : found->second;
+  }
+
+  // ---- Calls.
+
+  void OnJoin(RealProcess& process) override {
+    simulation_.server().Drain();
+    if (const ClientProcess* client = simulation_.LiveClient(process.pid)) {
+      process.host = client->name.host;
+      process.program = client->name.program;
+      process.number = client->name.process;
+      if (simulation_.world().host(process.host).crashed()) {
+        supervisor_.NoteSignal();
+      }
+    }
+  }
+
+  void OnRequest(RealThread& thread) override {
+    ClientProcess* client = simulation_.LiveClient(thread.process.pid);
+    if (client == nullptr) return;
+    client->threads[thread.inner_tid].number = thread.number;
+    simulation_.server().Serve(*client->session);
+  }
+
+  void OnTurnEnd(RealProcess& process) override {
+    if (const ClientProcess* client = simulation_.LiveClient(process.pid)) {
+      simulation_.NoteUnmapped(*client);
+    }
+  }
+
+  static_assert(faults::HandlesAll(FaultStage::kStep, {Action::kPause}));
+  sim::Nanos PauseAt(const sim::Step& step) override {
+    if (request_.stop_at == step.number && !step.after) {
+      StopForDebugger(
+          absl::StrCat("step ", step.number, ", before ", step.call),
+          &step.thread);
+    }
+    const ClientProcess* client =
+        simulation_.LiveClient(step.thread.process.pid);
+    if (client == nullptr || !injector_.Wants(FaultStage::kStep)) return 0;
+    const faults::Rule* rule = injector_.MatchSent(
+        client->party,
+        {.stage = FaultStage::kStep,
+         .where = step.after ? faults::Noun::kAfter : faults::Noun::kBefore,
+         .thread = step.thread.number,
+         .call = step.call});
+    return rule == nullptr ? 0 : absl::ToInt64Nanoseconds(rule->effect.delay);
+  }
+
+  uint64_t progress() const override { return simulation_.achievements(); }
+
+  // The share of a timed action that reaches real processes and their TCP.
+  void Act(const faults::Firing& firing) {
+    const faults::Effect& effect = request_.plan.rules[firing.rule].effect;
+    const std::vector<RealProcess*>& processes =
+        supervisor_.turns().processes();
+    if (effect.action == Action::kHeal) {
+      supervisor_.tcp().Heal(firing.host, effect.peer);
+    } else if (effect.action == Action::kPartition) {
+      supervisor_.tcp().Cut(firing.host, effect.peer, processes);
+    } else if (effect.action == Action::kCrash) {
+      supervisor_.tcp().Cut(firing.host, "", processes);
+      supervisor_.NoteSignal();
+    }
+  }
+
+  // ---- Deaths.
+
+  void BeforeExit(RealThread& thread, int signal) override {
+    const ClientProcess* client = simulation_.LiveClient(thread.process.pid);
+    if (request_.stop_at == 0 &&
+        (signal != 0 ||
+         (client != nullptr && client->session->mailbox->sanitizer_reported))) {
+      StopForDebugger("the crash", &thread);
+    }
+  }
+
+  void OnExec(RealProcess& /*process*/) override {
+    simulation_.server().Drain();
+  }
+
+  void OnExit(RealProcess& process) override {
+    exited_[process.inner_pid] = process.pid;
+    simulation_.server().Drain();
+    const bool had_ended = ended();
+    run_.subreaper().Ask();
+    while (run_.ReadChildExit()) {
+    }
+    run_.NoteDeaths();
+    // Its parent may never ask.
+    if (const int status = StatusOfZombie(process.pid); WIFSIGNALED(status)) {
+      run_.Died(process.pid, WTERMSIG(status), process.program,
+                process.program);
+    }
+    if (run_.stopped() ||
+        (ended() && simulation_.server().sessions().empty())) {
+      supervisor_.Stop();
+    } else if (ended() && !had_ended) {
+      sim::World& world = simulation_.world();
+      world.At(world.now() + kGracePeriod, [this] { supervisor_.Stop(); });
+    }
+  }
+
+  void OnTick() override {
+    if (run_.ForwardSignals() != 0) supervisor_.NoteSignal();
+    out_of_time_ = RealTime() >= deadline_;
+    if (out_of_time_) supervisor_.Stop();
+  }
+
+  // ---- Findings.
+
+  // Whether something outside the run may yet wake it, for which it has waited.
+  bool AwaitOutside() {
+    if (request_.cell || std::ranges::none_of(supervisor_.turns().threads(),
+                                              &RealThread::faces_outside)) {
+      return false;
+    }
+    poll(nullptr, 0, kOutsideTickMillis);
+    return true;
+  }
+
+  void ReportHang(End end) {
+    sim::Finding hang = sim::HangFinding(
+        out_of_time_ ? sim::HangCause::kTimeLimit : sim::HangCause::kDeadlock,
+        request_.timeout);
+    if (end == End::kStall) {
+      absl::StrAppend(&hang.message,
+                      ": threads have only ticked and polled for ",
+                      sim::FormatNanos(sim::kStallTime));
+    }
+    std::vector<RealProcess*> processes = supervisor_.turns().processes();
+    std::ranges::stable_partition(processes, &RealProcess::number);
+    std::map<pid_t, bool> accepts;
+    for (const RealProcess* process : processes) {
+      AddProcess(*process, hang);
+      accepts[process->pid] =
+          std::ranges::any_of(process->threads, [](const RealThread* thread) {
+            return thread->wait.what == "accept";
+          });
+    }
+    run_.ReportHang(std::move(hang), accepts);
+  }
+
+  // The first is taken to be the cause.
+  void AddProcess(const RealProcess& process, sim::Finding& hang) {
+    if (hang.waits.empty()) {
+      hang.host = process.number != 0 ? process.host : "";
+      hang.location = process.program;
+    }
+    for (const RealThread* thread : process.threads) {
+      sim::TaskWait& wait = hang.waits.emplace_back(thread->wait);
+      if (thread->state == RealThread::State::kRunning) {
+        wait = {.kind = sim::WaitKind::kRunning};
+      }
+      wait.task = process.Describe();
+      absl::StrAppend(&hang.message, "\n  ", thread->Describe(), " ",
+                      wait.ToString());
+    }
+    const ClientProcess* client = simulation_.LiveClient(process.pid);
+    if (client == nullptr) return;
+    if (!client->hung_by.empty()) {
+      hang.waits.push_back({.task = process.Describe(),
+                            .kind = sim::WaitKind::kHungCall,
+                            .what = client->hung_by});
+      hang.message += "\n    it " + hang.waits.back().ToString();
+    }
+    hang.message += "\n    its last calls: " + client->calls.ToString();
+  }
+
+  void Explain(sim::Finding& finding) {
+    const RealThread* thread = supervisor_.current();
+    const auto add = [&](const std::string& lines) {
+      if (lines.empty()) return;
+      if (!finding.details.empty() && finding.details.back() != '\n') {
+        finding.details += '\n';
+      }
+      finding.details += lines;
+    };
+    if (finding.kind == sim::FindingKind::kCrash && thread->dead()) {
+      add("  in " + thread->Describe());
+    }
+    if (run_.outcome().findings.empty() &&
+        finding.kind != sim::FindingKind::kLeak) {
+      add(supervisor_.steps().Table(
+          finding.kind == sim::FindingKind::kHang ? nullptr : thread));
+    }
+  }
+
+  void StopForDebugger(const std::string& where,
+                       const RealThread* thread = nullptr) {
+    sim::Turns& turns = supervisor_.turns();
+    if (std::exchange(debugged_, true) || turns.processes().empty()) return;
+    if (thread == nullptr) thread = supervisor_.current();
+    absl::FPrintF(stderr, "faultline: stopped at %s, for a debugger:\n", where);
+    for (const RealProcess* process : turns.processes()) {
+      absl::FPrintF(stderr, "  gdb -p %d   # %s%s\n", process->pid,
+                    process->Describe(),
+                    process != &thread->process
+                        ? ""
+                        : absl::StrCat("; see its thread ", thread->number,
+                                       ", LWP ", thread->tid));
+    }
+    const bool has_terminal = isatty(STDIN_FILENO) == 1;
+    absl::FPrintF(stderr, "  To go on, %srun `kill -CONT %d`.\n",
+                  has_terminal ? "press Enter or " : "", getpid());
+    std::array<pollfd, 2> waits = {
+        pollfd{run_.signal_fd(), POLLIN, 0},
+        pollfd{has_terminal ? STDIN_FILENO : -1, POLLIN, 0}};
+    do {
+      turns.ServeDebugger();
+    } while (poll(waits.data(), waits.size(), kOutsideTickMillis) <= 0);
+    if (waits[1].revents != 0) tcflush(STDIN_FILENO, TCIFLUSH);
+    deadline_ = absl::InfiniteDuration();
+  }
+
+  CommandRun& run_;
+  const RunRequest& request_;
+  Simulation& simulation_;
+  faults::Injector& injector_;
+  sim::Supervisor supervisor_;
+  absl::Duration deadline_;
+  std::map<pid_t, pid_t> exited_;  // From inner ids to outer.
+  bool out_of_time_ = false;
+  bool debugged_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<RunOutcome> DriveInVirtualTime(CommandRun& run) {
+  return VirtualTimeDriver(run).ToTheEnd();
+}
+
+}  // namespace faultline::runner

@@ -1,0 +1,225 @@
+#include "verbs_sim/process/namespaces.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdint>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "verbs_sim/process/clocks.h"
+#include "verbs_sim/remote/system.h"
+
+namespace faultline::sim {
+namespace {
+
+using remote::Fd;
+using remote::SystemError;
+
+constexpr int kLoopback = 1;
+constexpr int kInterface = 100;
+constexpr const char* kOwnAddress = "192.0.2.1";
+
+// Who the process is outside its user namespace, if it has had to make one.
+struct Identity {
+  uid_t user = geteuid();
+  gid_t group = getegid();
+  bool needs_map = false;
+} identity;
+
+bool WriteFile(const std::string& path, absl::string_view text, int flags = 0) {
+  const Fd file(open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, 0600));
+  return write(file.get(), text.data(), text.size()) > 0;
+}
+
+// Calls `make` with `flags`; and if that is not allowed, with CLONE_NEWUSER
+// too.
+template <typename Make>
+long WithOrWithoutRoot(int flags, Make make) {
+  identity = {};
+  const long result = make(flags);
+  if (result >= 0) return result;
+  identity.needs_map = true;
+  return make(flags | CLONE_NEWUSER);
+}
+
+absl::Status KeepIdentity() {
+  const auto map = [](auto id) { return absl::StrCat(id, " ", id, " 1"); };
+  if (!identity.needs_map ||
+      (WriteFile("/proc/self/uid_map", map(identity.user)) &&
+       WriteFile("/proc/self/setgroups", "deny") &&
+       WriteFile("/proc/self/gid_map", map(identity.group)))) {
+    return absl::OkStatus();
+  }
+  return SystemError("keep the user's ids in a user namespace");
+}
+
+template <typename T>
+std::string BytesOf(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof(value)};
+}
+
+std::string Attribute(uint16_t type, const std::string& value) {
+  std::string bytes =
+      BytesOf(rtattr{static_cast<uint16_t>(RTA_LENGTH(value.size())), type}) +
+      value;
+  bytes.resize(RTA_ALIGN(bytes.size()));
+  return bytes;
+}
+
+std::string Ipv4(const char* text) { return BytesOf(inet_addr(text)); }
+
+// One request to the kernel's routing service. Sets errno if it fails.
+bool Configure(const Fd& netlink, uint16_t type, int flags,
+               const std::string& body) {
+  const std::string request =
+      BytesOf(
+          nlmsghdr{static_cast<uint32_t>(NLMSG_LENGTH(body.size())), type,
+                   static_cast<uint16_t>(NLM_F_REQUEST | NLM_F_ACK | flags)}) +
+      body;
+  struct {
+    nlmsghdr header;
+    int error;
+  } reply = {};
+  if (send(netlink.get(), request.data(), request.size(), 0) < 0 ||
+      recv(netlink.get(), &reply, sizeof(reply), 0) < 0) {
+    return false;
+  }
+  errno = -reply.error;
+  return reply.error == 0;
+}
+
+std::string Link(int index, unsigned flags) {
+  return BytesOf(
+      ifinfomsg{.ifi_index = index, .ifi_flags = flags, .ifi_change = flags});
+}
+
+// A kernel with no bridges has only loopback.
+void AddInterface(const Fd& netlink) {
+  // IPv6 would give it an address some real time later.
+  WriteFile("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+  Configure(netlink, RTM_NEWLINK, NLM_F_CREATE,
+            Link(kInterface, IFF_UP | IFF_NOARP) +
+                Attribute(IFLA_IFNAME, BytesOf("eth0")) +
+                Attribute(IFLA_ADDRESS,
+                          BytesOf(std::array<uint8_t, 6>{2, 0, 0, 0, 0, 1})) +
+                Attribute(IFLA_LINKINFO, Attribute(IFLA_INFO_KIND, "bridge")));
+  Configure(netlink, RTM_NEWADDR, NLM_F_CREATE,
+            BytesOf(ifaddrmsg{.ifa_family = AF_INET,
+                              .ifa_prefixlen = 24,
+                              .ifa_index = kInterface}) +
+                Attribute(IFA_LOCAL, Ipv4(kOwnAddress)));
+}
+
+// TCP's timers run on the real clock. With every segment acknowledged at once,
+// and none held back or paced, it needs none of them.
+void TakeTimersOutOfTcp(const Fd& netlink) {
+  const auto acknowledge_at_once = [&](const std::string& address, int bits,
+                                       int device) {
+    const bool v4 = address.size() == sizeof(in_addr);
+    Configure(
+        netlink, RTM_NEWROUTE, NLM_F_REPLACE,
+        BytesOf(
+            rtmsg{.rtm_family = static_cast<uint8_t>(v4 ? AF_INET : AF_INET6),
+                  .rtm_dst_len = static_cast<uint8_t>(bits),
+                  .rtm_table = RT_TABLE_LOCAL,
+                  .rtm_protocol = RTPROT_KERNEL,
+                  .rtm_scope = RT_SCOPE_HOST,
+                  .rtm_type = RTN_LOCAL}) +
+            Attribute(RTA_DST, address) + Attribute(RTA_OIF, BytesOf(device)) +
+            Attribute(RTA_PREFSRC, bits == 8 ? Ipv4("127.0.0.1") : address) +
+            Attribute(RTA_METRICS, Attribute(RTAX_QUICKACK, BytesOf(1))));
+  };
+  acknowledge_at_once(Ipv4("127.0.0.0"), 8, kLoopback);
+  acknowledge_at_once(Ipv4("127.0.0.1"), 32, kLoopback);
+  acknowledge_at_once(Ipv4(kOwnAddress), 32, kInterface);
+  for (const auto& [name, value] :
+       {std::pair("autocorking", "0"), std::pair("congestion_control", "reno"),
+        std::pair("max_tw_buckets", "0"), std::pair("moderate_rcvbuf", "0"),
+        std::pair("no_metrics_save", "1"),
+        std::pair("slow_start_after_idle", "0")}) {
+    WriteFile(absl::StrCat("/proc/sys/net/ipv4/tcp_", name), value);
+  }
+}
+
+absl::Status SetUpNetwork() {
+  const Fd netlink(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE));
+  if (!Configure(netlink, RTM_NEWLINK, 0, Link(kLoopback, IFF_UP))) {
+    return SystemError("bring up the loopback interface");
+  }
+  AddInterface(netlink);
+  TakeTimersOutOfTcp(netlink);
+  return absl::OkStatus();
+}
+
+// Programs take the rate of the time-stamp counter from it.
+std::string SteadyCpuInfo() {
+  const std::string real = remote::ReadSmallFile("/proc/cpuinfo");
+  std::string text;
+  for (absl::string_view line : absl::StrSplit(real, '\n')) {
+    if (absl::StartsWith(line, "cpu MHz")) {
+      absl::StrAppend(&text, "cpu MHz\t\t: ", kCyclesPerNanosecond,
+                      "000.000\n");
+    } else if (absl::StartsWith(line, "model name")) {
+      absl::StrAppend(&text, line.substr(0, line.find(" @")), " @ ",
+                      kCyclesPerNanosecond, ".00GHz\n");
+    } else {
+      absl::StrAppend(&text, line, "\n");
+    }
+  }
+  text.pop_back();
+  return text;
+}
+
+}  // namespace
+
+absl::StatusOr<pid_t> ForkIntoNamespaces() {
+  const long child = WithOrWithoutRoot(
+      CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC, [](int flags) {
+        return syscall(SYS_clone, flags | SIGCHLD, 0, 0, 0, 0);
+      });
+  if (child < 0) return SystemError("make user, PID and network namespaces");
+  return static_cast<pid_t>(child);
+}
+
+absl::Status SetUpNamespaces(const std::string& directory) {
+  if (absl::Status status = KeepIdentity(); !status.ok()) return status;
+  if (mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) != 0 ||
+      mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC,
+            nullptr) != 0) {
+    return SystemError("mount /proc for a PID namespace");
+  }
+  const std::string cpu_info = directory + "/cpuinfo";
+  if (!WriteFile(cpu_info, SteadyCpuInfo(), O_CREAT) ||
+      mount(cpu_info.c_str(), "/proc/cpuinfo", nullptr, MS_BIND, nullptr) !=
+          0) {
+    return SystemError("replace /proc/cpuinfo");
+  }
+  // Programs name what they put there by their process id.
+  if (!absl::StartsWith(directory, "/dev/shm/")) {
+    mount("shm", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, nullptr);
+  }
+  return SetUpNetwork();
+}
+
+absl::Status EnterNetworkNamespace() {
+  if (WithOrWithoutRoot(CLONE_NEWNET, unshare) != 0) {
+    return SystemError("make a network namespace");
+  }
+  absl::Status status = KeepIdentity();
+  return status.ok() ? SetUpNetwork() : status;
+}
+
+}  // namespace faultline::sim

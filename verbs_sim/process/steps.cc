@@ -1,0 +1,112 @@
+#include "verbs_sim/process/steps.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace faultline::sim {
+namespace {
+
+constexpr size_t kStepsShown = 6;
+constexpr size_t kThreadsShown = 3;
+
+// Under a seed, a thread pauses at its Nth step with a chance of 1 in N plus
+// this, for 16 us to 16 ms. So a long run has few pauses more than a short one.
+constexpr uint32_t kPauseOdds = 32;
+constexpr Nanos kShortestPause = 16 * kMicrosecond;
+constexpr uint32_t kPauseLengths = 11;
+
+}  // namespace
+
+void Steps::Before(RealThread& thread, absl::string_view call, Nanos time) {
+  if (time != 0) thread.polls = 0;
+  waits_.Spend(thread, time);
+  if (const Nanos pause = Take(thread, call, /*after=*/false)) {
+    waits_.Pause(thread, pause);
+  }
+}
+
+void Steps::After(RealThread& thread, absl::string_view call) {
+  if (const Nanos pause = PauseAfter(thread, call)) waits_.Pause(thread, pause);
+}
+
+Nanos Steps::PauseAfter(RealThread& thread, absl::string_view call) {
+  return Take(thread, call, /*after=*/true);
+}
+
+Nanos Steps::Take(const RealThread& thread, absl::string_view call,
+                  bool after) {
+  if (thread.dead() || thread.process.number == 0) return 0;
+  if (!after) ++count_;
+  History& history = histories_[&thread];
+  if (history.steps++ == 0) {
+    history.name =
+        absl::StrCat("thread ", thread.number, " of ", thread.process.host, "/",
+                     thread.process.program);
+  }
+  Nanos pause = pause_at_({thread, call, after, count_});
+  if (pause == 0 &&
+      choices_.Choose(kPauseOdds + static_cast<uint32_t>(history.steps)) == 1) {
+    pause = kShortestPause << choices_.Choose(kPauseLengths);
+  }
+  if (!after) Record(history, call);
+  if (pause != 0) {
+    history.was_paused = true;
+    Record(history, absl::StrCat("(pauses ", FormatNanos(pause),
+                                 after ? " after it)" : " first)"));
+  }
+  return pause;
+}
+
+void Steps::Record(History& history, absl::string_view text) {
+  std::deque<Entry>& entries = history.entries;
+  int64_t times = 1;
+  if (!entries.empty() && entries.back().text == text) {
+    times += entries.back().times;
+    entries.pop_back();
+  }
+  entries.push_back({count_, waits_.now(), std::string(text), times});
+  if (entries.size() > kStepsShown) entries.pop_front();
+}
+
+std::string Steps::Table(const RealThread* first) const {
+  std::vector<std::tuple<bool, bool, bool, int64_t, const History*>> ranked;
+  for (const auto& [thread, history] : histories_) {
+    if (history.entries.empty()) continue;
+    ranked.emplace_back(thread == first, history.was_paused,
+                        first != nullptr && &thread->process == &first->process,
+                        history.entries.back().number, &history);
+  }
+  if (ranked.size() < 2) return "";
+  std::ranges::sort(ranked, std::greater());
+  ranked.resize(std::min(ranked.size(), kThreadsShown));
+
+  std::string names;
+  std::multimap<std::pair<Nanos, int64_t>, std::string> rows;
+  for (const auto& rank : ranked) {
+    const History& history = *std::get<const History*>(rank);
+    size_t width = history.name.size();
+    for (const Entry& entry : history.entries) {
+      const std::string text = absl::StrCat(
+          entry.text, entry.times > 1 ? absl::StrCat(" x", entry.times) : "");
+      width = std::max(width, text.size());
+      rows.emplace(std::pair(entry.time, entry.number),
+                   std::string(names.size(), ' ') + text);
+    }
+    absl::StrAppendFormat(&names, "%-*s", width + 3, history.name);
+  }
+  std::string table =
+      absl::StrFormat("  the last steps:\n    %7s %14s   %s", "step", "time",
+                      absl::StripTrailingAsciiWhitespace(names));
+  for (const auto& [when, text] : rows) {
+    absl::StrAppendFormat(&table, "\n    %7d %14s   %s", when.second,
+                          FormatNanos(when.first), text);
+  }
+  return table;
+}
+
+}  // namespace faultline::sim

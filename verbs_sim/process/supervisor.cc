@@ -1,0 +1,281 @@
+#include "verbs_sim/process/supervisor.h"
+
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "verbs_sim/process/system_calls.h"
+#include "verbs_sim/process/vdso.h"
+#include "verbs_sim/remote/hypercall.h"
+
+namespace faultline::sim {
+namespace {
+
+using remote::HypercallOp;
+
+// The virtual time that each takes. A verb of the control path goes through the
+// kernel to the NIC's firmware.
+constexpr Nanos kDataVerbTime = 100;
+constexpr Nanos kControlVerbTime = 20 * kMicrosecond;
+constexpr Nanos kStartTime = 30 * kMicrosecond;
+// For a thread whose pause an exit has cut short.
+constexpr Nanos kTimeBeforeExit = kMillisecond;
+
+// While a thread idles, its loop goes round once in this time, unseen, in case
+// it counts its polls.
+constexpr Nanos kFreePollTime = 10 * kMicrosecond;
+constexpr Nanos kMostFreePolls = 65536;
+
+}  // namespace
+
+Supervisor::Supervisor(Core& core, remote::Fd listener,
+                       remote::SharedState& shared, BootstrapFaults* faults,
+                       Owner& owner)
+    : core_(core),
+      scheduler_(core.scheduler()),
+      shared_(shared),
+      owner_(owner),
+      turns_(std::move(listener), *this),
+      waits_(scheduler_, [&owner] { return owner.progress(); }),
+      steps_(waits_, core.choices(),
+             [&owner](const Step& step) { return owner.PauseAt(step); }),
+      clocks_(waits_, steps_),
+      futexes_(waits_, steps_),
+      timers_(waits_, [this] { NoteSignal(); }),
+      polls_(waits_, steps_),
+      tcp_(waits_, steps_, faults),
+      transfers_(waits_, steps_, tcp_),
+      caller_(scheduler_.current_task()) {}
+
+Supervisor::~Supervisor() { scheduler_.Shutdown(); }
+
+Supervisor::End Supervisor::Run() {
+  if (current_ == nullptr) turns_.Start();
+  while (turns_.Tick() && !stopped_) {
+    if (std::exchange(signals_sent_, false)) {
+      turns_.NoteSignal();
+      continue;
+    }
+    const Nanos stride = std::max(kSecond, waits_.quiet_time() / 8);
+    const WaitResult result = scheduler_.Oversee(Later(waits_.now(), stride));
+    if (stopped_ || signals_sent_) continue;
+    if (result == WaitResult::kHang) return End::kDeadlock;
+    if (waits_.HasStalled(turns_.threads())) return End::kStall;
+  }
+  return End::kStopped;
+}
+
+void Supervisor::Stop() {
+  stopped_ = true;
+  scheduler_.Wake(caller_);
+}
+
+void Supervisor::NoteSignal() {
+  signals_sent_ = true;
+  scheduler_.Wake(caller_);
+}
+
+bool Supervisor::OnTick() {
+  if (!stopped_) owner_.OnTick();
+  return !stopped_;
+}
+
+// ---- Births and deaths.
+
+void Supervisor::OnBirth(RealThread& thread, const RealThread* parent) {
+  RealProcess& process = thread.process;
+  if (parent == nullptr) current_ = &thread;
+  if (thread.number == 1) {
+    process.random = Generator(Generator(core_.options().seed).Next() ^
+                               Generator(process.inner_pid).Next());
+  }
+  scheduler_.Spawn(kNoHost, "a real thread", TaskRole::kBackground,
+                   [this, &thread] { Proxy(thread); });
+}
+
+void Supervisor::OnExec(RealThread& thread) {
+  RealProcess& process = thread.process;
+  process.program =
+      std::string(absl::StripAsciiWhitespace(thread.ReadProcFile("comm")));
+  process.environment = 0;
+  process.number = 0;
+  timers_.OnExec(process);
+  status_.Update(RedirectVdso(thread));
+  if (!status_.ok()) Stop();
+  owner_.OnExec(process);
+}
+
+void Supervisor::OnChange(RealThread& thread) {
+  if (thread.dead()) futexes_.WakeChanged();
+  if (thread.proxy != nullptr) scheduler_.Wake(*thread.proxy);
+  if (thread.dead()) thread.proxy = nullptr;
+}
+
+void Supervisor::OnExit(RealProcess& process) {
+  timers_.OnExit(process);
+  scheduler_.Notify(kNoHost);
+  owner_.OnExit(process);
+}
+
+// ---- Calls.
+
+void Supervisor::Proxy(RealThread& thread) {
+  if (thread.dead()) return;
+  thread.proxy = &scheduler_.current_task();
+  steps_.Before(thread, "start", kStartTime);
+  while (!thread.dead()) {
+    if (stopped_ || thread.state != RealThread::State::kParked) {
+      if (thread.wait.what != "wait" && thread.wait.what != "clone") {
+        doubts_.insert(absl::StrCat(thread.process.program, " ",
+                                    thread.wait.ToString(),
+                                    ", a wait that the kernel ends"));
+      }
+      scheduler_.Block(kNever, WaitKind::kTurn);
+      continue;
+    }
+    const Answer answer = Serve(thread);
+    if (std::exchange(signals_sent_, false)) turns_.NoteSignal();
+    if (thread.dead() || stopped_) continue;
+    current_ = &thread;
+    shared_.virtual_now_ns = waits_.now();
+    shared_.free_polls = std::exchange(free_polls_, 0);
+    turns_.Run(thread, answer);
+    owner_.OnTurnEnd(thread.process);
+  }
+}
+
+Answer Supervisor::Serve(RealThread& thread) {
+  const SystemCall& call = *FindSystemCall(thread.call.number);
+  switch (call.family) {
+    case CallFamily::kFutex:
+      return futexes_.Call(thread);
+    case CallFamily::kSleep:
+      return clocks_.Sleep(thread);
+    case CallFamily::kYield:
+      waits_.Poll(thread, {.kind = WaitKind::kAnything});
+      return 0;
+    case CallFamily::kClock:
+      return clocks_.Read(thread);
+    case CallFamily::kTimer:
+      return timers_.Call(thread);
+    case CallFamily::kPoll:
+      return polls_.Call(thread);
+    case CallFamily::kSignalWait:
+      return polls_.AwaitSignal(thread);
+    case CallFamily::kRead:
+    case CallFamily::kAccept:
+      return transfers_.Read(thread);
+    case CallFamily::kWrite:
+      return transfers_.Write(thread);
+    case CallFamily::kSocket:
+      return tcp_.Call(thread);
+    case CallFamily::kRandom:
+      return WriteRandomBytes(thread, thread.argument(0), thread.argument(1));
+    case CallFamily::kPrctl:
+      if (thread.argument(0) != remote::kHypercallMagic) return kPassOn;
+      return ServeHypercall(thread);
+    case CallFamily::kExit:
+      Exit(thread);
+      return kPassOn;
+    case CallFamily::kChildWait:
+      if ((thread.argument(call.number == SYS_wait4 ? 2 : 3) & WNOHANG) != 0) {
+        waits_.Poll(thread, {.kind = WaitKind::kSystemCall, .what = "wait"});
+      }
+      return kPassOn;
+    case CallFamily::kSignal:
+      if (call.number == SYS_tgkill && thread.int_argument(2) == SIGABRT) {
+        owner_.BeforeExit(thread, SIGABRT);
+      }
+      [[fallthrough]];
+    case CallFamily::kBirth:
+    case CallFamily::kExec:
+      steps_.Before(thread, call.name);
+      return kPassOn;
+    default:
+      return kPassOn;
+  }
+}
+
+void Supervisor::Exit(RealThread& thread) {
+  steps_.Before(thread, "exit");
+  if (thread.call.number != SYS_exit_group || thread.dead()) return;
+  owner_.BeforeExit(thread, 0);
+  // Otherwise a pause would hide the very race that it is there to show.
+  RealProcess& process = thread.process;
+  process.exiting = true;
+  if (std::ranges::any_of(process.threads, &RealThread::paused)) {
+    waits_.Spend(thread, kTimeBeforeExit);
+  }
+}
+
+Answer Supervisor::ServeHypercall(RealThread& thread) {
+  std::array<char, sizeof(remote::HypercallWords) + 1> text = {};
+  std::memcpy(text.data(), &thread.call.arguments[2], text.size() - 1);
+  const absl::string_view name = text.data();
+  switch (static_cast<HypercallOp>(thread.argument(1))) {
+    case HypercallOp::kHello:
+      thread.process.environment = thread.argument(2);
+      break;
+    case HypercallOp::kJoin:
+      owner_.OnJoin(thread.process);
+      break;
+    case HypercallOp::kRequest:
+      current_ = &thread;
+      owner_.OnRequest(thread);
+      break;
+    case HypercallOp::kBeforeControl:
+      steps_.Before(thread, name, kControlVerbTime);
+      break;
+    case HypercallOp::kBeforeData:
+      steps_.Before(thread, name, kDataVerbTime);
+      break;
+    case HypercallOp::kBeforeQuery:
+      waits_.Poll(thread,
+                  {.kind = WaitKind::kNamed, .what = std::string(name)});
+      [[fallthrough]];
+    case HypercallOp::kBeforePoll:
+      steps_.Before(thread, name, 0);
+      break;
+    case HypercallOp::kAfter:
+      steps_.After(thread, name);
+      break;
+    case HypercallOp::kEmptyPoll:
+      IdleAfterEmptyPoll(thread);
+      break;
+    case HypercallOp::kSpin: {
+      const auto kind = static_cast<remote::SpinKind>(thread.argument(2));
+      if (kind == remote::SpinKind::kForced) {
+        doubts_.insert(
+            absl::StrCat(thread.process.program,
+                         " computed for so long that it was cut off"));
+      }
+      thread.has_spun = kind != remote::SpinKind::kForced;
+      if (kind != remote::SpinKind::kSame) thread.polls = 0;
+      waits_.Idle(thread,
+                  {.kind = WaitKind::kNamed, .what = "memory to change"});
+      break;
+    }
+    case HypercallOp::kRdtsc:
+      return clocks_.ReadCounter(thread);
+    case HypercallOp::kFatal:
+      owner_.BeforeExit(thread, thread.int_argument(2));
+      break;
+  }
+  return 0;
+}
+
+void Supervisor::IdleAfterEmptyPoll(RealThread& thread) {
+  const Nanos start = waits_.now();
+  waits_.Idle(thread, {.kind = WaitKind::kEmptyCqs});
+  free_polls_ = static_cast<uint32_t>(
+      std::min((waits_.now() - start) / kFreePollTime, kMostFreePolls));
+}
+
+}  // namespace faultline::sim

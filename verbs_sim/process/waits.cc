@@ -1,0 +1,146 @@
+#include "verbs_sim/process/waits.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace faultline::sim {
+namespace {
+
+constexpr Nanos kForEver = Nanos{366} * 24 * 3600 * kSecond;
+
+// The Nth poll in a row takes N times this.
+constexpr Nanos kPollGrowth = 25;
+constexpr Nanos kShortestIdle = 200;
+constexpr Nanos kLongIdle = 10 * kMillisecond;
+constexpr Nanos kShortIdleShare = 8;
+constexpr Nanos kLongIdleShare = 64;
+
+// A loop that counts its sleeps or polls gets this many at their true length.
+constexpr int64_t kExactTicks = 100'000;
+// A thread's deadline is waited for, however far, unless this many have passed
+// in vain.
+constexpr int64_t kWaitsOfATicker = 100;
+
+TaskWait NoPurpose() { return {}; }
+
+}  // namespace
+
+std::optional<Nanos> ToNanos(const std::optional<timespec>& time) {
+  if (!time || time->tv_sec < 0 || time->tv_nsec < 0 ||
+      time->tv_nsec >= kSecond) {
+    return std::nullopt;
+  }
+  if (time->tv_sec >= kNever / kSecond) return kNever;
+  return time->tv_sec * kSecond + time->tv_nsec;
+}
+
+Nanos Waits::After(Nanos timeout) const {
+  return timeout > kForEver ? kNever : Later(now(), timeout);
+}
+
+Waits::Result Waits::Await(RealThread& thread, Condition ready, Nanos deadline,
+                           TaskWait wait) {
+  bool is_ready = false;
+  const auto over = [&] {
+    is_ready = !thread.dead() && ready();
+    return is_ready || thread.dead() || thread.interrupted;
+  };
+  if (!over() && deadline > now()) {
+    thread.polls = 0;
+    thread.wait = std::move(wait);
+    thread.deadline = Stretch(deadline);
+    scheduler_.Await(over, thread.deadline, NoPurpose);
+    thread.deadline = kNever;
+    if (!over()) NoteTick(&thread);
+  }
+  if (is_ready) return kReady;
+  return thread.dead() || thread.interrupted ? kInterrupted : kTimedOut;
+}
+
+void Waits::Spend(RealThread& thread, Nanos time) {
+  const Nanos end = now() + time;
+  while (!thread.dead() && now() < end) scheduler_.Block(end, NoPurpose);
+}
+
+void Waits::Pause(RealThread& thread, Nanos time) {
+  thread.paused = true;
+  thread.wait = {.kind = WaitKind::kNamed, .what = "the end of its pause"};
+  thread.deadline = Later(now(), time);
+  scheduler_.Await([&] { return thread.dead() || thread.process.exiting; },
+                   thread.deadline, NoPurpose);
+  thread.deadline = kNever;
+  thread.paused = false;
+}
+
+void Waits::Poll(RealThread& thread, TaskWait wait) {
+  if (thread.polls == 0 || thread.polling_since < scheduler_.last_news()) {
+    thread.polls = 0;
+    thread.polling_since = now();
+  }
+  AwaitNews(thread, ++thread.polls * kPollGrowth, std::move(wait));
+}
+
+void Waits::Idle(RealThread& thread, TaskWait wait) {
+  if (thread.polls == 0) thread.polling_since = now();
+  thread.polls = 1;
+  const Nanos quiet =
+      now() - std::max(thread.polling_since, scheduler_.last_news());
+  const Nanos time =
+      std::max(std::clamp(quiet / kShortIdleShare, kShortestIdle, kLongIdle),
+               quiet / kLongIdleShare);
+  AwaitNews(thread, time, std::move(wait));
+}
+
+void Waits::AwaitNews(RealThread& thread, Nanos time, TaskWait wait) {
+  NoteTick(&thread);
+  // A loop's clock says least about what it waits for.
+  if (wait.kind != WaitKind::kClock || thread.fruitless_waits == 1) {
+    thread.wait = std::move(wait);
+  }
+  thread.wait.polls = thread.wait.kind != WaitKind::kEmptyCqs;
+  const Nanos news = scheduler_.last_news();
+  scheduler_.Await(
+      [&] {
+        return scheduler_.last_news() != news || thread.dead() ||
+               thread.interrupted;
+      },
+      Stretch(now() + time), NoPurpose);
+}
+
+Nanos Waits::quiet_time() {
+  if (const uint64_t progress = progress_(); progress != progress_seen_) {
+    progress_seen_ = progress;
+    quiet_since_ = now();
+    ticks_ = 0;
+    for (RealThread* thread : tickers_) thread->fruitless_waits = 0;
+    tickers_.clear();
+  }
+  return now() - quiet_since_;
+}
+
+void Waits::NoteTick(RealThread* thread) {
+  quiet_time();
+  ++ticks_;
+  if (thread != nullptr && thread->fruitless_waits++ == 0) {
+    tickers_.push_back(thread);
+  }
+}
+
+Nanos Waits::Stretch(Nanos deadline) {
+  const Nanos quiet = quiet_time();
+  if (ticks_ < kExactTicks) return deadline;
+  return std::max(deadline, now() + quiet / kLongIdleShare);
+}
+
+bool Waits::HasStalled(const std::vector<RealThread*>& threads) {
+  if (quiet_time() < kStallTime) return false;
+  // Where each tick is a new process, as in a script, no thread has many.
+  const bool many_tickers = std::ssize(tickers_) >= kWaitsOfATicker;
+  return std::ranges::all_of(threads, [&](const RealThread* thread) {
+    return thread->deadline == kNever ||
+           thread->fruitless_waits >= kWaitsOfATicker ||
+           (many_tickers && thread->deadline - now() < kStallTime);
+  });
+}
+
+}  // namespace faultline::sim
