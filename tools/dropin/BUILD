@@ -174,6 +174,8 @@ dropin_library(
     linkopts = [
         "-nodefaultlibs",
         "-lc",
+        # Other libraries read the time-stamp counter in their constructors.
+        "-Wl,-z,initfirst",
     ],
     soname = "libfaultline_turns.so",
     version_script = "turns.map",

@@ -1,7 +1,7 @@
 // Keeps our handlers of a few signals in front of the program's, and keeps
 // those signals from being blocked.
+#include <dlfcn.h>
 #include <pthread.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -119,6 +119,12 @@ FAULTLINE_MASK(sigprocmask)
 FAULTLINE_MASK(pthread_sigmask)
 
 __attribute__((constructor)) static void StartTurns() {
+  // A sanitizer would otherwise start after us, and replace our handlers.
+  for (const char* name : {"__asan_init", "__tsan_init"}) {
+    if (void* start = dlsym(RTLD_DEFAULT, name))
+      reinterpret_cast<void (*)()>(start)();
+  }
+  dlerror();
   sigset_t ours = {};
   for (size_t i = 0; i < kSignals.size(); ++i) {
     libc_sigaction(kSignals[i], nullptr, &programs_actions[i]);

@@ -45,10 +45,6 @@ std::string EndOfFile(const std::string& path) {
 
 }  // namespace
 
-absl::Duration RealTime() {
-  return absl::Nanoseconds(sim::remote::MonotonicNanos());
-}
-
 CommandRun::CommandRun(const RunRequest& request, const RunDirectory& directory)
     : request_(request),
       directory_(directory),

@@ -27,8 +27,6 @@ namespace faultline::runner {
 // For how long processes that the command leaves behind may still tear down.
 inline constexpr absl::Duration kGracePeriod = absl::Seconds(1);
 
-absl::Duration RealTime();
-
 class CommandRun {
  public:
   // Both must outlive it.

@@ -15,6 +15,10 @@ namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(20);
 
+absl::Duration RealTime() {
+  return absl::Nanoseconds(sim::remote::MonotonicNanos());
+}
+
 // Adds a process to `hang`. The first one is taken to be its cause.
 void AddWaits(const Activity& activity, sim::Finding& hang) {
   const ClientProcess* client = activity.client;

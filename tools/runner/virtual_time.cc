@@ -43,8 +43,7 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
         injector_(simulation_.applied().injector()),
         supervisor_(CoreOf(simulation_.world()), run.subreaper().TakeListener(),
                     simulation_.server().shared(),
-                    simulation_.applied().bootstrap_faults(), *this),
-        deadline_(RealTime() + request_.timeout) {
+                    simulation_.applied().bootstrap_faults(), *this) {
     simulation_.server().shared().wants_steps_after =
         injector_.Wants(FaultStage::kStep) ||
         request_.plan.seed.value_or(0) != 0;
@@ -186,9 +185,10 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     }
   }
 
-  void OnTick() override {
+  void OnTick(sim::Nanos real_time) override {
     if (run_.ForwardSignals() != 0) supervisor_.NoteSignal();
-    out_of_time_ = RealTime() >= deadline_;
+    out_of_time_ =
+        !debugged_ && absl::Nanoseconds(real_time) >= request_.timeout;
     if (out_of_time_) supervisor_.Stop();
   }
 
@@ -295,7 +295,6 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
       turns.ServeDebugger();
     } while (poll(waits.data(), waits.size(), kOutsideTickMillis) <= 0);
     if (waits[1].revents != 0) tcflush(STDIN_FILENO, TCIFLUSH);
-    deadline_ = absl::InfiniteDuration();
   }
 
   CommandRun& run_;
@@ -303,7 +302,6 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
   Simulation& simulation_;
   faults::Injector& injector_;
   sim::Supervisor supervisor_;
-  absl::Duration deadline_;
   std::map<pid_t, pid_t> exited_;  // From inner ids to outer.
   bool out_of_time_ = false;
   bool debugged_ = false;

@@ -1,11 +1,10 @@
 #include "verbs_sim/process/open_files.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/sysmacros.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -42,12 +41,13 @@ Kind KindOf(int fd, const struct stat& file) {
     return major(file.st_rdev) == 1 ? Kind::kImmediate : Kind::kOutside;
   }
   if (!S_ISSOCK(file.st_mode) && !S_ISFIFO(file.st_mode)) {
-    // An anonymous inode has no type, or on some kernels that of a file. Its
-    // file system is that of any eventfd.
-    struct statfs system = {};
-    return fstatfs(fd, &system) == 0 && system.f_type == ANON_INODE_FS_MAGIC
-               ? Kind::kOther
-               : Kind::kImmediate;
+    // An anonymous inode has no type, or on some kernels that of a file.
+    static const dev_t kAnonymous = [] {
+      struct stat any = {};
+      fstat(remote::Fd(eventfd(0, EFD_CLOEXEC)).get(), &any);
+      return any.st_dev;
+    }();
+    return file.st_dev == kAnonymous ? Kind::kOther : Kind::kImmediate;
   }
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (IsSameFile(stream, file)) return Kind::kOutside;

@@ -11,6 +11,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "verbs_sim/process/rdtsc_trap.h"
 #include "verbs_sim/process/system_calls.h"
 #include "verbs_sim/process/vdso.h"
 #include "verbs_sim/remote/hypercall.h"
@@ -57,6 +58,7 @@ Supervisor::Supervisor(Core& core, remote::Fd listener,
 Supervisor::~Supervisor() { scheduler_.Shutdown(); }
 
 Supervisor::End Supervisor::Run() {
+  const MatchingRdtscTrap trap;
   if (current_ == nullptr) turns_.Start();
   while (turns_.Tick() && !stopped_) {
     if (std::exchange(signals_sent_, false)) {
@@ -82,8 +84,8 @@ void Supervisor::NoteSignal() {
   scheduler_.Wake(caller_);
 }
 
-bool Supervisor::OnTick() {
-  if (!stopped_) owner_.OnTick();
+bool Supervisor::OnTick(Nanos real_time) {
+  if (!stopped_) owner_.OnTick(real_time);
   return !stopped_;
 }
 

@@ -46,7 +46,7 @@ class Supervisor final : private Turns::Observer {
     // Changes whenever the run gets further.
     virtual uint64_t progress() const = 0;
     // As Turns::Observer::OnTick, but Stop ends the run.
-    virtual void OnTick() = 0;
+    virtual void OnTick(Nanos real_time) = 0;
 
    protected:
     ~Owner() = default;
@@ -86,7 +86,7 @@ class Supervisor final : private Turns::Observer {
   void OnExec(RealThread& thread) override;
   void OnChange(RealThread& thread) override;
   void OnExit(RealProcess& process) override;
-  bool OnTick() override;
+  bool OnTick(Nanos real_time) override;
 
   void Proxy(RealThread& thread);
   Answer Serve(RealThread& thread);

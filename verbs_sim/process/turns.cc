@@ -12,6 +12,7 @@
 #include <cassert>
 #include <csignal>
 #include <cstdlib>
+#include <ctime>
 #include <filesystem>
 #include <string>
 #include <utility>
@@ -93,10 +94,14 @@ void Turns::NoteSignal() {
 }
 
 bool Turns::Tick() {
-  if (const Nanos now = remote::MonotonicNanos(); going_ && now >= next_tick_) {
+  timespec coarse = {};  // Unlike the others, this clock needs no rdtsc.
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
+  const Nanos now = coarse.tv_sec * kSecond + coarse.tv_nsec;
+  if (!start_) start_ = now;
+  if (going_ && now >= next_tick_) {
     next_tick_ = now + kTickInterval;
     if (debugged_) ServeDebugger();
-    going_ = observer_.OnTick();
+    going_ = observer_.OnTick(now - *start_);
   }
   return going_;
 }

@@ -30,9 +30,9 @@ class Turns {
     // It has come back from the kernel, or died.
     virtual void OnChange(RealThread& thread) = 0;
     virtual void OnExit(RealProcess& process) = 0;
-    // About every 20 ms of real time, at no fixed point of the run. False
-    // abandons the turn, after which nothing may be called.
-    virtual bool OnTick() = 0;
+    // About every 20 ms of real time, at no fixed point of the run, with the
+    // time since the start. False abandons the turn, and no thread runs again.
+    virtual bool OnTick(Nanos real_time) = 0;
 
    protected:
     ~Observer() = default;
@@ -81,6 +81,7 @@ class Turns {
   std::vector<RealThread*> running_;
   std::vector<RealThread*> in_kernel_;
   int address_spaces_ = 0;
+  std::optional<Nanos> start_;
   Nanos next_tick_ = 0;
   bool going_ = true;
   bool debugged_ = false;

@@ -205,7 +205,6 @@ bool Server::Poll(int64_t nanos) {
     const std::function<void()> on_readable = found->second;  // It may Unwatch.
     on_readable();
   }
-  last_poll_ns_ = MonotonicNanos();
   return count > 0;
 }
 
@@ -214,12 +213,16 @@ void Server::Step(int64_t nanos) {
   const int64_t deadline = now + nanos;
   if (now - last_poll_ns_ > kBusyPollNanos) {
     Poll(0);
+    last_poll_ns_ = now;
     ServeCalls();
     return;
   }
   const int64_t spin_until = std::min(deadline, last_call_ns_ + kLingerNanos);
   while (!AnyCall() && (now = MonotonicNanos()) < spin_until) Relax();
-  if (!AnyCall() && now < deadline) Poll(deadline - now);
+  if (!AnyCall() && now < deadline) {
+    Poll(deadline - now);
+    last_poll_ns_ = MonotonicNanos();
+  }
   if (ServeCalls()) {
     handler_.Settle();
     last_call_ns_ = MonotonicNanos();
