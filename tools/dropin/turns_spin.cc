@@ -1,7 +1,8 @@
 // Finds out whether a thread spins on memory, by watching it one instruction at
 // a time. If its registers and stack go round in a short cycle, only another
 // thread or the NIC can end the loop, so it makes no difference when it is cut
-// off. Anything else is a computation, and keeps its turn.
+// off. The same goes for a counter on which no branch depends. Anything else is
+// a computation, and keeps its turn.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -23,6 +24,7 @@ constexpr int kFewestInstructions = 16;
 // The parity of a counter shows within this many turns of its loop.
 constexpr int kTurnsOfACycle = 4;
 constexpr int kTurnsOfACounter = 8;
+constexpr uint64_t kLargestCount = 7;
 // Around the stack pointer, where a small function has its variables.
 constexpr uintptr_t kStackWatched = 128;
 constexpr uintptr_t kPage = 4096;
@@ -43,6 +45,7 @@ struct Watch {
 constinit Watch watch;
 constinit History states = {};  // All that it has.
 constinit History paths = {};   // Where it is, and what its branches see.
+constinit History sums = {};    // Of its registers.
 // The loop in which this thread was last found counting its turns.
 constinit thread_local uint64_t counting_loop
     __attribute__((tls_model("initial-exec"))) = 0;
@@ -62,16 +65,20 @@ bool CanStep(const uint8_t* code) {
          (code[0] != 0x0f || (code[1] != 0x05 && code[1] != 0x31));
 }
 
-bool IsConditionalJump(const uint8_t* code) {
-  return (code[0] & 0xf0) == 0x70 ||
-         (code[0] == 0x0f && (code[1] & 0xf0) == 0x80);
+// A conditional jump, move or set.
+bool ReadsFlags(const uint8_t* code) {
+  if (code[0] == 0x66) ++code;
+  if ((code[0] & 0xf0) == 0x40) ++code;  // REX
+  if (code[0] != 0x0f) return (code[0] & 0xf0) == 0x70;
+  const int kind = code[1] & 0xf0;
+  return kind == 0x40 || kind == 0x80 || kind == 0x90;
 }
 
 void Record(const mcontext_t& registers) {
   const greg_t flags = registers.gregs[REG_EFL] & kStatusFlags;
   const uint8_t* const code = CodeAt(registers);
   uint64_t path = Mix(0, registers.gregs[REG_RIP]);
-  if (IsConditionalJump(code)) path = Mix(path, flags);
+  if (ReadsFlags(code)) path = Mix(path, flags);
   // A string instruction repeats in place until its count runs out.
   if (watch.count > 0 && path == paths[watch.count - 1]) {
     path = Mix(path, registers.gregs[REG_RCX]);
@@ -80,8 +87,11 @@ void Record(const mcontext_t& registers) {
     for (const uint32_t lane : vector.element) path = Mix(path, lane);
   }
   uint64_t state = Mix(path, flags);
-  for (int i = REG_R8; i <= REG_RSP; ++i)
+  sums[watch.count] = 0;
+  for (int i = REG_R8; i <= REG_RSP; ++i) {
     state = Mix(state, registers.gregs[i]);
+    sums[watch.count] += registers.gregs[i];
+  }
   // The signal's frame lies below, but the stack may end above.
   const uintptr_t top = registers.gregs[REG_RSP] & ~uintptr_t{7};
   const uintptr_t page = top & ~(kPage - 1);
@@ -103,6 +113,15 @@ int PeriodOf(const History& history, int turns) {
   return 0;
 }
 
+// Whether its registers only count, and do not stride through memory.
+bool OnlyCounts(int period) {
+  for (int i = watch.count - period; i < watch.count; ++i) {
+    if (sums[i] - sums[i - period] + kLargestCount > 2 * kLargestCount)
+      return false;
+  }
+  return true;
+}
+
 // Chooses where to cut: at a place that does not depend on where the watch
 // began, and that moves on each time, since the loop may hold a spin lock.
 void Judge() {
@@ -116,7 +135,8 @@ void Judge() {
   const uint64_t* const last = &(*history)[watch.count - 1];
   const uint64_t* const least = std::min_element(last + 1 - period, last + 1);
   if (history == &paths) {
-    if (!watch.counters && *least != counting_loop) return;
+    if ((!watch.counters && *least != counting_loop) || !OnlyCounts(period))
+      return;
     counting_loop = *least;
   }
   watch.period = period;

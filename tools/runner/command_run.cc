@@ -81,7 +81,7 @@ absl::Status CommandRun::Start() {
   }();
   auto subreaper = Subreaper::Start(
       {.command = request_.command,
-       .environment = directory_.Environment(request_.cell),
+       .environment = directory_.Environment(),
        .directory = directory_.path(),
        .output = request_.cell ? directory_.PathOf(kOutputFile) : "",
        .signal_mask = signal_mask_,

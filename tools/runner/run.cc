@@ -8,8 +8,8 @@
 namespace faultline::runner {
 
 absl::StatusOr<RunOutcome> RunCommand(const RunRequest& request) {
-  const auto directory =
-      RunDirectory::Create(request.hardware, request.deterministic);
+  const auto directory = RunDirectory::Create(
+      {request.hardware, request.deterministic, request.cell});
   if (!directory.ok()) return directory.status();
   CommandRun run(request, **directory);
   if (absl::Status status = run.Start(); !status.ok()) return status;

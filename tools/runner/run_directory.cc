@@ -56,19 +56,20 @@ absl::StatusOr<std::string> FindLibraries() {
 }
 
 absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Create(
-    bool hardware, bool deterministic) {
+    Options options) {
   const char* wanted = std::getenv("TMPDIR");
   std::string parent = wanted == nullptr ? "" : RealPath(wanted);
   // The dynamic linker splits its lists at these.
   if (parent.empty() || parent.find_first_of(":; $") != parent.npos) {
     parent = "/tmp";
   }
+  if (options.cell && access("/dev/shm", W_OK) == 0) parent = "/dev/shm";
   std::string path = parent + "/faultline-XXXXXX";
   if (mkdtemp(path.data()) == nullptr) {
     return SystemError(absl::StrCat("make a directory in ", parent));
   }
   std::unique_ptr<RunDirectory> directory(
-      new RunDirectory(std::move(path), hardware, deterministic));
+      new RunDirectory(std::move(path), options));
   absl::Status status = directory->LinkLibraries();
   status.Update(directory->Write(dropin::kNoticeFile, ""));
   status.Update(directory->Write(dropin::kStartedFile, ""));
@@ -86,10 +87,10 @@ absl::Status RunDirectory::LinkLibraries() const {
     status.Update(Link(absl::StrCat("lib/", name), target));
   };
   link(kViewLibrary, absl::StrCat(*folder, "/", kViewLibrary));
-  if (deterministic_) {
+  if (options_.deterministic) {
     link(dropin::kTurnsLibrary, *folder + "/" + dropin::kTurnsLibrary);
   }
-  if (hardware_) {
+  if (options_.hardware) {
     link(dropin::kHardwareLibrary, *folder + "/" + dropin::kHardwareLibrary);
   } else {
     link(dropin::kVerbsSoname, *folder + "/" + kVerbsDropin);
@@ -132,7 +133,7 @@ absl::Status RunDirectory::Link(absl::string_view name,
   return SystemError(absl::StrCat("make ", path));
 }
 
-std::vector<std::string> RunDirectory::Environment(bool cell) const {
+std::vector<std::string> RunDirectory::Environment() const {
   // After what is preloaded already, such as a sanitizer's runtime.
   const char* preloaded = std::getenv("LD_PRELOAD");
   std::vector<std::string> environment = {
@@ -141,19 +142,19 @@ std::vector<std::string> RunDirectory::Environment(bool cell) const {
       absl::StrCat(
           "LD_PRELOAD=", preloaded == nullptr ? "" : preloaded,
           preloaded == nullptr ? "" : ":", PathOf("lib/"), kViewLibrary,
-          deterministic_ ? ":" + PathOf("lib/") + dropin::kTurnsLibrary : ""),
+          options_.deterministic ? ":" + PathOf("lib/") + dropin::kTurnsLibrary
+                                 : ""),
       // LeakSanitizer can crash on the TLS of a library that dlopen loaded.
       Prefixed("ASAN_OPTIONS",
                "verify_asan_link_order=0:intercept_tls_get_addr=0")};
   // Cells that run side by side have the same process ids and random numbers,
   // and so the same names for their files.
-  if (deterministic_ && cell) {
-    Prepare("tmp/");
-    environment.push_back("TMPDIR=" + PathOf("tmp"));
-  }
+  if (options_.deterministic && options_.cell)
+    environment.emplace_back("TMPDIR=/dev/shm");
   // A recent UCX asks the kernel for a route to each peer's GID, and there is
   // none to a simulated one. An older UCX would warn of the setting.
-  if (!hardware_ && std::getenv("UCX_IB_ROCE_REACHABILITY_MODE") == nullptr) {
+  if (!options_.hardware &&
+      std::getenv("UCX_IB_ROCE_REACHABILITY_MODE") == nullptr) {
     environment.emplace_back("UCX_IB_ROCE_REACHABILITY_MODE=all");
     if (std::getenv("UCX_WARN_UNUSED_ENV_VARS") == nullptr) {
       environment.emplace_back("UCX_WARN_UNUSED_ENV_VARS=n");

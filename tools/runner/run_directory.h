@@ -22,9 +22,15 @@ absl::StatusOr<std::string> FindLibraries();
 
 class RunDirectory {
  public:
-  // Makes it in TMPDIR, with links to the drop-in libraries.
-  static absl::StatusOr<std::unique_ptr<RunDirectory>> Create(
-      bool hardware, bool deterministic);
+  struct Options {
+    bool hardware = false;
+    bool deterministic = false;
+    bool cell = false;
+  };
+
+  // Makes it in TMPDIR, with links to the drop-in libraries. A cell's is in
+  // memory if it can be, since on a disk its files cost more than the run.
+  static absl::StatusOr<std::unique_ptr<RunDirectory>> Create(Options options);
   RunDirectory(const RunDirectory&) = delete;
   RunDirectory& operator=(const RunDirectory&) = delete;
   ~RunDirectory();
@@ -37,20 +43,17 @@ class RunDirectory {
   absl::Status Link(absl::string_view name, const std::string& target) const;
 
   // What a command needs in order to load the libraries and join the run.
-  std::vector<std::string> Environment(bool cell) const;
+  std::vector<std::string> Environment() const;
 
  private:
-  RunDirectory(std::string path, bool hardware, bool deterministic)
-      : path_(std::move(path)),
-        hardware_(hardware),
-        deterministic_(deterministic) {}
+  RunDirectory(std::string path, Options options)
+      : path_(std::move(path)), options_(options) {}
 
   absl::Status LinkLibraries() const;
   std::string Prepare(absl::string_view name) const;
 
   std::string path_;
-  bool hardware_;
-  bool deterministic_;
+  Options options_;
 };
 
 // Follows no link.

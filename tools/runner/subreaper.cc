@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mount.h>
 #include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -144,6 +145,7 @@ void RelayExits(int socket) {
   closefrom(1);
   RelayExits(0);
   KillDescendants();
+  if (launch.deterministic) umount2(sim::kSharedMemoryFolder, MNT_DETACH);
   RemoveTree(launch.directory);
   _exit(0);
 }

@@ -14,6 +14,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
+#include <filesystem>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -208,8 +209,16 @@ absl::Status SetUpNamespaces(const std::string& directory) {
     return SystemError("replace /proc/cpuinfo");
   }
   // Programs name what they put there by their process id.
-  if (!absl::StartsWith(directory, "/dev/shm/")) {
-    mount("shm", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, nullptr);
+  const Fd kept(open(directory.c_str(), O_PATH | O_CLOEXEC));
+  if (mount("shm", kSharedMemoryFolder, "tmpfs", MS_NOSUID | MS_NODEV,
+            nullptr) != 0) {
+    return SystemError("mount /dev/shm");
+  }
+  std::error_code error;
+  if (std::filesystem::create_directories(directory, error) &&
+      mount(absl::StrCat("/proc/self/fd/", kept.get()).c_str(),
+            directory.c_str(), nullptr, MS_BIND, nullptr) != 0) {
+    return SystemError("keep the run's directory in /dev/shm");
   }
   return SetUpNetwork();
 }

@@ -16,6 +16,9 @@ namespace faultline::sim {
 // nowhere, so what is sent to this neighbour on it is lost.
 inline constexpr const char* kSilentAddress = "192.0.2.2";
 
+// The run has an empty one of its own.
+inline constexpr const char* kSharedMemoryFolder = "/dev/shm";
+
 // As fork, but the child is process 1 of new namespaces, and must call
 // SetUpNamespaces. The caller must have no other threads.
 absl::StatusOr<pid_t> ForkIntoNamespaces();

@@ -16,6 +16,7 @@ namespace {
 constexpr Nanos kFirstIntervalOfSpinner = 50 * kMicrosecond;
 constexpr Nanos kFirstInterval = 4 * kMillisecond;
 constexpr Nanos kLongestInterval = 64 * kMillisecond;
+constexpr Nanos kMostTimeBetweenProbes = 500 * kMillisecond;
 constexpr uint16_t kFewestInstructions = 32;
 constexpr uint16_t kMostInstructions = 2048;
 
@@ -37,7 +38,7 @@ Nanos CpuTimeOf(const RealProcess& process) {
 
 SpinProber::SpinProber(const RealThread& thread, bool in_kernel)
     : thread_(thread),
-      in_kernel_(in_kernel),
+      next_probe_(in_kernel ? kLongestSystemCall : 0),
       interval_(thread.has_spun ? kFirstIntervalOfSpinner : kFirstInterval),
       instructions_(kFewestInstructions) {}
 
@@ -47,7 +48,9 @@ void SpinProber::Look() {
   const Nanos cpu = CpuTimeOf(thread_.process);
   if (!cpu_at_first_look_) cpu_at_first_look_ = cpu;
   const Nanos used = cpu - *cpu_at_first_look_;
-  if (in_kernel_ && used < kLongestSystemCall) return;
+  if (used < next_probe_) return;
+  // Watching is a thousand times slower than running.
+  next_probe_ = used + std::min(used, kMostTimeBetweenProbes);
 
   siginfo_t signal = {.si_signo = remote::kSpinSignal,
                       .si_errno = remote::kHypercallMagic,

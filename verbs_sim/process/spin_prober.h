@@ -28,7 +28,7 @@ class SpinProber {
 
  private:
   const RealThread& thread_;
-  const bool in_kernel_;
+  Nanos next_probe_;  // In CPU time since the first look.
   Nanos interval_;
   std::optional<Nanos> cpu_at_first_look_;
   uint16_t instructions_;
