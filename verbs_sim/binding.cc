@@ -15,6 +15,7 @@
 #include "verbs_sim/os/stand_ins/binding.h"
 #include "verbs_sim/profile/profile.h"
 #include "verbs_sim/world.h"
+#include "verbs_sim/world/thread_guard.h"
 
 namespace faultline::sim {
 namespace {
@@ -75,6 +76,7 @@ World& MakeDefaultWorld() {
 
 Host& HostOfCaller(const void* handle) {
   World* const current = World::Current();
+  if (current == nullptr) ThreadGuard::Check(nullptr);
   World& world = current != nullptr ? *current : MakeDefaultWorld();
   if (Host* const host = world.current_host()) return *host;
   CoreOf(world).set_main_uses_abi();

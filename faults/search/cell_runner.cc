@@ -19,6 +19,7 @@
 #include "faults/search/choice_log.h"
 #include "faults/search/random_plans.h"
 #include "faults/search/workers.h"
+#include "verbs_sim/world/thread_guard.h"
 
 namespace faultline::faults {
 namespace {
@@ -26,7 +27,7 @@ namespace {
 // The line in which a sanitizer or an assertion says what went wrong.
 absl::string_view CauseIn(absl::string_view output) {
   for (const absl::string_view line : absl::StrSplit(output, '\n')) {
-    if (absl::StartsWith(line, "SUMMARY: ") ||
+    if (absl::StartsWith(line, "SUMMARY: ") || line == sim::kForeignThreadMessage ||
         absl::StrContains(line, ": runtime error: ") ||
         absl::StrContains(line, ": Assertion `")) {
       return line;

@@ -16,6 +16,8 @@
 #include "gtest/gtest.h"
 #include "transport/verbs/verb_list.h"
 #include "transport/verbs/verbs.h"
+#include "verbs_sim/internals.h"
+#include "verbs_sim/world/thread_guard.h"
 
 namespace faultline::faults {
 namespace {
@@ -84,6 +86,7 @@ class RunningCell final : public Cell {
                 bool may_fail_unprovoked) {
     const FailureCatcher catcher(
         [this](sim::Finding finding) { Report(std::move(finding)); });
+    const sim::ThreadGuard guard(CoreOf(world_));
     scenario(world_, *this);
     bool ended = world_.Join();
     if (ended && !after_faults_.empty()) {

@@ -150,7 +150,7 @@ stage() {
   tools/bazel build //tools:faultline //tools:multinode || exit
   mkdir "$work/dropin"
   cp bazel-bin/tools/{faultline,multinode} tests/interop/stock/* "$0" "$work"
-  cp bazel-bin/tools/dropin/libfaultline_{cm,hardware,verbs,view}.so "$work/dropin"
+  cp bazel-bin/tools/dropin/libfaultline_{cm,hardware,turns,verbs,view}.so "$work/dropin"
   stage_conda || exit
   chmod -R a+rX "$work"
 }

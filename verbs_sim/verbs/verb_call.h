@@ -19,6 +19,7 @@
 #include "verbs_sim/objects/object_info.h"
 #include "verbs_sim/objects/pd.h"
 #include "verbs_sim/objects/process.h"
+#include "verbs_sim/world/thread_guard.h"
 
 namespace faultline::sim::nic {
 
@@ -48,6 +49,7 @@ class VerbCall {
   // Lets other code run first, which may destroy any object.
   VerbCall(Process& process, Verb verb)
       : process_(process), cluster_(process.cluster), verb_(verb) {
+    ThreadGuard::Check(&cluster_.core);
     cluster_.core.scheduler().Step();
   }
 

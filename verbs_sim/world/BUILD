@@ -14,6 +14,7 @@ cc_library(
         "stack.cc",
         "stack.h",
         "task.h",
+        "thread_guard.cc",
         "watchdog.cc",
     ],
     hdrs = [
@@ -24,6 +25,7 @@ cc_library(
         "options.h",
         "origin.h",
         "scheduler.h",
+        "thread_guard.h",
         "types.h",
         "watchdog.h",
     ],

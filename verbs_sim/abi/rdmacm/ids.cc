@@ -146,7 +146,10 @@ rdma_event_channel* rdma_create_event_channel() {
 }
 
 void rdma_destroy_event_channel(rdma_event_channel* channel) {
+  CmLink& link = CmaChannel::Of(channel).library.link;
+  link.Step(__func__, /*after=*/false);
   CloseChannel(channel);
+  link.Step(__func__, /*after=*/true);
 }
 
 int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
