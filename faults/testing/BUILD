@@ -44,6 +44,8 @@ cc_library(
         "//transport/verbs/recorder:trace_writer",
         "//transport/verbs/recorder:tracing_verbs",
         "//verbs_sim",
+        "//verbs_sim:internal",
+        "//verbs_sim/world",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

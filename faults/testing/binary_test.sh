@@ -62,6 +62,11 @@ for shard in 0 1 2; do
 done
 [[ $sum == "$(cells_in all.xml)" ]]
 
+echo "A verb from a thread that is no task is reported."
+for through in table libibverbs; do
+  SAMPLE_THREAD=$through expect 1 'crash: .*no task called a verb.*fault_sweep_test' "$binary" --gtest_filter=Sample.Thread
+done
+
 echo "Mistakes are refused."
 expect 2 '--replay=Sample.Point' "$binary" --fault='reg_mr -> ENOMEM'
 expect 2 'reg_mr' "$binary" --replay=Sample.Pd --fault='reg_mrr -> ENOMEM'

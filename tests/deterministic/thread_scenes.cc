@@ -190,6 +190,15 @@ const Scene kMainEndsFirst("main_ends_first", [] {
   pthread_exit(nullptr);
 });
 
+// Slow, and no hang: after many short sleeps come a long one and a timeout.
+const Scene kSlow("slow", [] {
+  for (int i = 0; i < 500; ++i) usleep(1000);
+  sleep(7200);
+  for (int i = 0; i < 200; ++i) sleep(1);
+  sleep(3000);
+  for (int i = 0; i < 20'000; ++i) std::this_thread::yield();
+});
+
 // A deadlock, beside a thread that ticks for ever.
 const Scene kDeadlock("deadlock", [] {
   JoinRun();

@@ -70,7 +70,7 @@ const Scene kClocks("clocks", [] {
 
 const Scene kChance("chance", [] {
   std::array<uint64_t, 2> words = {};
-  getrandom(words.data(), sizeof(words[0]), 0);
+  REQUIRE(getrandom(words.data(), sizeof(words[0]), 0) == sizeof(words[0]));
   std::ifstream("/dev/urandom").read(reinterpret_cast<char*>(&words[1]), 8);
   REQUIRE(words[0] != words[1]);
   std::printf("%lx %lx %x %d %p\n", words[0], words[1], std::random_device()(),

@@ -2,7 +2,7 @@
 # Debian's and conda-forge's RDMA programs under `faultline run`, not as root; --hardware on Soft-RoCE.
 #
 # stock-programs.sh [GROUP]... runs only some of: tools, perftest, fabric, ucx,
-# pyverbs, mpi, faults, conda, no_nic, hardware. The servers bind every address,
+# pyverbs, mpi, faults, deterministic, conda, no_nic, hardware. The servers bind every address,
 # so they run in a network namespace of this script's own.
 set -uo pipefail
 
@@ -97,6 +97,36 @@ says_rtr_failed() {
 
 group_faults() { says_rtr_failed; }
 
+# repeats NAME COMMAND...: twenty deterministic runs, four at a time so that they
+# load each other, all succeed and give one trace.
+repeats() {
+  rm -f "$HOME"/trace.*
+  # shellcheck disable=SC2016 # The inner shell expands these.
+  limit=900 check "20 identical traces: $1" bash -c 'seq 20 |
+    xargs -P 4 -I RUN sh -c '\''mkdir -p "$HOME/RUN" && TMPDIR=$HOME/RUN exec "$@"'\'' - \
+      ./faultline run --deterministic --trace="$HOME/trace.RUN" -- "$@" &&
+    grep -q "\"verb\"" "$HOME/trace.1" && cksum "$HOME"/trace.* &&
+    (($(cksum "$HOME"/trace.* | cut -d" " -f1 | sort -u | wc -l) == 1))' - "${@:2}"
+}
+
+pair_repeats() { repeats "$1" ./pair "$1" "${2:-$1 $address}"; }
+
+group_deterministic() {
+  for kind in rc uc ud srq; do pair_repeats "ibv_${kind}_pingpong -g 1 -n 100 -s 1024"; done
+  pair_repeats 'ibv_rc_pingpong -g 1 -n 100 -e'
+  pair_repeats 'rping -s -C 10 -V' "rping -c -a $address -C 10 -V"
+  pair_repeats 'ib_write_bw -n 200 -x 1'
+  pair_repeats 'ib_write_lat -n 100 -x 1'
+  pair_repeats 'ib_send_bw -n 200 -R'
+  pair_repeats 'fi_pingpong -p verbs -e msg -I 20 -S 4096 -c'
+  UCX_TLS=rc_verbs,ud_verbs pair_repeats 'ucx_perftest -t tag_lat -n 100 -w 10'
+  pair_repeats './server 127.0.0.1:7471' './client 127.0.0.1:7471'
+  repeats 'a threaded Python program' /usr/bin/python3 threads.py
+  repeats 'multinode under mpirun' mpirun --oversubscribe --mca plm isolated -n 4 ./multinode
+  says "rping's use after destroy" 'use-after-destroy: rdma_get_cm_event' \
+    ./faultline run --plan=rping.plan -- ./pair 'rping -s -C 2' 'rping -c -a 127.0.0.1 -C 2'
+}
+
 # Each of these has a DT_RPATH to rdma-core's newest libraries.
 group_conda() {
   has_symbols_of conda/lib
@@ -147,9 +177,9 @@ in_guest() {
 
 # Copies what the tests need where any user can read it.
 stage() {
-  tools/bazel build //tools:faultline //tools:multinode || exit
+  tools/bazel build //tools:faultline //tools:multinode //examples/client_server:all || exit
   mkdir "$work/dropin"
-  cp bazel-bin/tools/{faultline,multinode} tests/interop/stock/* "$0" "$work"
+  cp bazel-bin/tools/{faultline,multinode} bazel-bin/examples/client_server/{client,server} tests/interop/stock/* "$0" "$work"
   cp bazel-bin/tools/dropin/libfaultline_{cm,hardware,turns,verbs,view}.so "$work/dropin"
   stage_conda || exit
   chmod -R a+rX "$work"
@@ -193,7 +223,7 @@ case ${1:-} in
     ((failures == 0))
     ;;
   *)
-    (($# > 0)) || set -- tools perftest fabric ucx pyverbs mpi faults conda no_nic hardware
+    (($# > 0)) || set -- tools perftest fabric ucx pyverbs mpi faults deterministic conda no_nic hardware
     work=$(mktemp -d /var/tmp/faultline-stock-XXXXXX)
     trap 'rm -rf "$work"' EXIT
     stage

@@ -9,6 +9,8 @@ cc_library(
     linkopts = ["-Wl,--disable-new-dtags"],
 )
 
+exports_files(["checks.sh"])
+
 cc_binary(
     name = "program",
     testonly = True,
@@ -17,6 +19,7 @@ cc_binary(
         "-ldl",
         "-Wl,-rpath,$$ORIGIN/own",
     ],
+    visibility = ["//tests/deterministic:__pkg__"],
     deps = [
         # do not sort
         "@rdma_cm//:rdmacm",
@@ -58,6 +61,7 @@ sh_test(
         "$(rootpath :loader)",
     ],
     data = [
+        "checks.sh",
         ":libmock_verbs.so",
         ":loader",
         ":program",

@@ -3,42 +3,11 @@
 # shellcheck disable=SC2016 # The inner shells expand these.
 set -uo pipefail
 
-faultline=$1
+# shellcheck source=tests/runner/checks.sh
+source tests/runner/checks.sh
 export program=$2
 mock_libibverbs=$PWD/$3
 loader=$4
-work=$(mktemp -d)
-export TMPDIR=$work/tmp work
-mkdir "$TMPDIR"
-unset TEST_UNDECLARED_OUTPUTS_DIR
-failures=0
-
-fail() {
-  echo "FAILED: $*"
-  failures=$((failures + 1))
-}
-
-# gives STATUS ARGUMENT...: runs faultline; `says` and `lacks` read its output.
-gives() {
-  local wanted=$1
-  shift
-  last=$*
-  timeout -s KILL 60 "$faultline" "$@" >"$work/out" 2>&1
-  local status=$?
-  ((status == wanted)) || fail "$last: status $status, not $wanted: $(cat "$work/out")"
-}
-says() { grep -qE -- "$1" "$work/out" || fail "$last: no '$1' in: $(cat "$work/out")"; }
-lacks() { ! grep -qE -- "$1" "$work/out" || fail "$last: '$1' in: $(cat "$work/out")"; }
-
-eventually() {
-  for _ in {1..1000}; do
-    "$@" && return
-    sleep 0.01
-  done
-  fail "never: $*"
-}
-is_empty() { [[ -z $(ls -A "$1") ]]; }
-is_gone() { ! kill -0 "$1" 2>/dev/null; }
 
 streams_and_statuses_pass_through() {
   gives 7 run -- sh -c 'read -r line; echo "got $line"; exit 7' <<<hello
@@ -252,13 +221,14 @@ nobody_joins_and_nothing_is_left() {
 
 a_sweep_finds_each_bug_once() {
   # Were hangs found only by this time limit, `gives` would run out first.
-  gives 1 sweep --jobs=1 --timeout=100s --out="$work/plans" -- "$program" careless
+  gives 1 sweep --real-time --jobs=1 --timeout=100s --out="$work/plans" -- "$program" careless
   says 'faultline: crash:'
   says 'nothing can make progress'
   says 'polls an empty CQ'
+  says 'replayed 10 times of 10'
   local plans=("$work"/plans/*.plan)
   ((${#plans[@]} == 2)) || fail "plans: ${plans[*]}"
-  gives 0 sweep --jobs=2 -- "$program" patient
+  gives 0 sweep --real-time --jobs=2 -- "$program" patient
   gives 1 sweep --jobs=1 --handled-exit=0 -- "$program" devices
   says 'exited with status 3'
 
@@ -282,6 +252,4 @@ a_killed_process_is_a_dead_peer
 bugs_are_findings
 nobody_joins_and_nothing_is_left
 a_sweep_finds_each_bug_once
-is_empty "$TMPDIR" || fail "left behind: $(ls "$TMPDIR")"
-rm -rf "$work"
-((failures == 0))
+finish

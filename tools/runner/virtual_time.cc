@@ -220,7 +220,8 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
       AddProcess(*process, hang);
       accepts[process->pid] =
           std::ranges::any_of(process->threads, [](const RealThread* thread) {
-            return thread->wait.what == "accept";
+            return sim::FindSystemCall(thread->call.number)->family ==
+                   sim::CallFamily::kAccept;
           });
     }
     run_.ReportHang(std::move(hang), accepts);

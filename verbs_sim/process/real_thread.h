@@ -12,6 +12,7 @@
 
 #include "absl/strings/string_view.h"
 #include "verbs_sim/process/seccomp.h"
+#include "verbs_sim/process/system_calls.h"
 #include "verbs_sim/remote/system.h"
 #include "verbs_sim/world/choices.h"
 #include "verbs_sim/world/finding.h"
@@ -125,14 +126,14 @@ struct RealThread {
 
   // Its present wait.
   TaskWait wait;
-  Nanos deadline = kNever;
+  Nanos timeout = kNever;
+  // For kInKernel: the call that it is in; nothing if it is stopped.
+  std::optional<CallFamily> kernel_call;
   bool paused = false;
 
   // Since it last did something other than poll.
   int64_t polls = 0;
   Nanos polling_since = 0;
-  // Waits that brought nothing, since the run last made progress.
-  int64_t fruitless_waits = 0;
   bool has_spun = false;
 };
 

@@ -134,7 +134,10 @@ void Supervisor::Proxy(RealThread& thread) {
   steps_.Before(thread, "start", kStartTime);
   while (!thread.dead()) {
     if (stopped_ || thread.state != RealThread::State::kParked) {
-      if (thread.wait.what != "wait" && thread.wait.what != "clone") {
+      if (thread.state == RealThread::State::kInKernel &&
+          thread.kernel_call.value_or(CallFamily::kBirth) !=
+              CallFamily::kBirth &&
+          thread.kernel_call != CallFamily::kChildWait) {
         doubts_.insert(absl::StrCat(thread.process.program, " ",
                                     thread.wait.ToString(),
                                     ", a wait that the kernel ends"));

@@ -278,6 +278,7 @@ void Turns::LookAt(RealThread& thread) {
 bool Turns::WaitsInKernel(RealThread& thread, char state) {
   if (state == 'T' || (state == 't' && !debugged_)) {
     thread.wait = {.kind = WaitKind::kNamed, .what = "SIGCONT"};
+    thread.kernel_call.reset();
     return true;
   }
   if ((state != 'S' && state != 'D') || thread.faces_outside) return false;
@@ -296,6 +297,7 @@ bool Turns::WaitsInKernel(RealThread& thread, char state) {
   while (Receive(0)) {
   }
   if (thread.state == State::kParked) return false;
+  thread.kernel_call = call->family;
   thread.wait = {.kind = WaitKind::kSystemCall,
                  .what = std::string(call->name)};
   return true;
@@ -307,7 +309,7 @@ void Turns::LookAtKernelWaits() {
   const bool children_changed = std::exchange(children_changed_, false);
   for (RealThread* thread : std::vector(in_kernel_)) {
     if (thread->state != State::kInKernel ||
-        (thread->wait.what == "wait" && !children_changed)) {
+        (thread->kernel_call == CallFamily::kChildWait && !children_changed)) {
       continue;
     }
     if (!WaitsInKernel(*thread, StatusOfThread(thread->tid).state) &&

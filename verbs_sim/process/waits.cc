@@ -1,6 +1,7 @@
 #include "verbs_sim/process/waits.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace faultline::sim {
@@ -17,9 +18,14 @@ constexpr Nanos kLongIdleShare = 64;
 
 // A loop that counts its sleeps or polls gets this many at their true length.
 constexpr int64_t kExactTicks = 100'000;
-// A thread's deadline is waited for, however far, unless this many have passed
-// in vain.
+// A thread's deadline is waited for, however far, unless this many like it have
+// passed in vain.
 constexpr int64_t kWaitsOfATicker = 100;
+constexpr Nanos kLongWait = 60 * kSecond;
+
+int MagnitudeOf(Nanos time) {
+  return static_cast<int>(std::bit_width(static_cast<uint64_t>(time)));
+}
 
 TaskWait NoPurpose() { return {}; }
 
@@ -48,10 +54,11 @@ Waits::Result Waits::Await(RealThread& thread, Condition ready, Nanos deadline,
   if (!over() && deadline > now()) {
     thread.polls = 0;
     thread.wait = std::move(wait);
-    thread.deadline = Stretch(deadline);
-    scheduler_.Await(over, thread.deadline, NoPurpose);
-    thread.deadline = kNever;
-    if (!over()) NoteTick(&thread);
+    const Nanos timeout = deadline == kNever ? kNever : deadline - now();
+    thread.timeout = timeout;
+    scheduler_.Await(over, Stretch(deadline), NoPurpose);
+    thread.timeout = kNever;
+    if (!over()) NoteTimeout(thread, timeout);
   }
   if (is_ready) return kReady;
   return thread.dead() || thread.interrupted ? kInterrupted : kTimedOut;
@@ -65,10 +72,11 @@ void Waits::Spend(RealThread& thread, Nanos time) {
 void Waits::Pause(RealThread& thread, Nanos time) {
   thread.paused = true;
   thread.wait = {.kind = WaitKind::kNamed, .what = "the end of its pause"};
-  thread.deadline = Later(now(), time);
+  thread.timeout = time;
   scheduler_.Await([&] { return thread.dead() || thread.process.exiting; },
-                   thread.deadline, NoPurpose);
-  thread.deadline = kNever;
+                   Later(now(), time), NoPurpose);
+  thread.timeout = kNever;
+  NoteTimeout(thread, time);
   thread.paused = false;
 }
 
@@ -92,9 +100,9 @@ void Waits::Idle(RealThread& thread, TaskWait wait) {
 }
 
 void Waits::AwaitNews(RealThread& thread, Nanos time, TaskWait wait) {
-  NoteTick(&thread);
+  NoteTick();
   // A loop's clock says least about what it waits for.
-  if (wait.kind != WaitKind::kClock || thread.fruitless_waits == 1) {
+  if (wait.kind != WaitKind::kClock || thread.wait.kind == WaitKind::kTurn) {
     thread.wait = std::move(wait);
   }
   thread.wait.polls = thread.wait.kind != WaitKind::kEmptyCqs;
@@ -112,17 +120,22 @@ Nanos Waits::quiet_time() {
     progress_seen_ = progress;
     quiet_since_ = now();
     ticks_ = 0;
-    for (RealThread* thread : tickers_) thread->fruitless_waits = 0;
-    tickers_.clear();
+    timeouts_.clear();
   }
   return now() - quiet_since_;
 }
 
-void Waits::NoteTick(RealThread* thread) {
+void Waits::NoteTick() {
   quiet_time();
   ++ticks_;
-  if (thread != nullptr && thread->fruitless_waits++ == 0) {
-    tickers_.push_back(thread);
+}
+
+void Waits::NoteTimeout(RealThread& thread, Nanos timeout) {
+  NoteTick();
+  // A long wait of a new kind was for something, and that is now over.
+  if (timeouts_[{&thread, MagnitudeOf(timeout)}]++ == 0 &&
+      timeout >= kLongWait) {
+    quiet_since_ = now();
   }
 }
 
@@ -135,11 +148,12 @@ Nanos Waits::Stretch(Nanos deadline) {
 bool Waits::HasStalled(const std::vector<RealThread*>& threads) {
   if (quiet_time() < kStallTime) return false;
   // Where each tick is a new process, as in a script, no thread has many.
-  const bool many_tickers = std::ssize(tickers_) >= kWaitsOfATicker;
+  const bool many_tickers = std::ssize(timeouts_) >= kWaitsOfATicker;
   return std::ranges::all_of(threads, [&](const RealThread* thread) {
-    return thread->deadline == kNever ||
-           thread->fruitless_waits >= kWaitsOfATicker ||
-           (many_tickers && thread->deadline - now() < kStallTime);
+    const auto alike = timeouts_.find({thread, MagnitudeOf(thread->timeout)});
+    return thread->timeout == kNever ||
+           (alike != timeouts_.end() && alike->second >= kWaitsOfATicker) ||
+           (many_tickers && thread->timeout < kLongWait);
   });
 }
 

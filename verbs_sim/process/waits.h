@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <ctime>
 #include <functional>
+#include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/string_view.h"
@@ -57,7 +59,7 @@ class Waits {
   void Idle(RealThread& thread, TaskWait wait);
 
   // Counts a wake-up that brought nothing.
-  void NoteTick(RealThread* thread);
+  void NoteTick();
   // `deadline`; or, after very many ticks with no progress, a later time, so
   // that a stall is soon over.
   Nanos Stretch(Nanos deadline);
@@ -65,14 +67,16 @@ class Waits {
   bool HasStalled(const std::vector<RealThread*>& threads);
 
  private:
+  void NoteTimeout(RealThread& thread, Nanos timeout);
   void AwaitNews(RealThread& thread, Nanos time, TaskWait wait);
 
   Scheduler& scheduler_;
   const std::function<uint64_t()> progress_;
   uint64_t progress_seen_ = 0;
   Nanos quiet_since_ = 0;
-  int64_t ticks_ = 0;                 // Since then.
-  std::vector<RealThread*> tickers_;  // Those that have fruitless waits.
+  int64_t ticks_ = 0;  // Since then.
+  // Of those, the timeouts: by thread, and by the power of two of their length.
+  std::map<std::pair<const RealThread*, int>, int64_t> timeouts_;
 };
 
 }  // namespace faultline::sim

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <cstdlib>
+#include <thread>
 
 #include "faults/testing.h"
 
@@ -30,6 +31,20 @@ FAULT_MATRIX(Sample, Pd) {
 FAULT_MATRIX(Sample, Point, .depth = 1, .seeds = 0) {
   world.Run("a", [&](faultline::sim::Host&) {
     if (faultline::faults::FaultPoint("disk")) cell.FailedCleanly("disk");
+  });
+}
+
+// With SAMPLE_THREAD set, a thread of its own calls a verb.
+FAULT_MATRIX(Sample, Thread, .depth = 1, .seeds = 0) {
+  world.Run("a", [&](faultline::sim::Host& host) {
+    if (faultline::faults::FaultPoint("start"))
+      return cell.FailedCleanly("start");
+    const char* const through = std::getenv("SAMPLE_THREAD");
+    if (through == nullptr) return;
+    std::thread([&] {
+      *through == 't' ? host.verbs().GetDeviceList(nullptr)
+                      : ibv_get_device_list(nullptr);
+    }).join();
   });
 }
 
