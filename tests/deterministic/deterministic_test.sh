@@ -28,7 +28,7 @@ repeats() {
 
 each_scene_is_right_and_repeats() {
   for scene in clocks chance timeouts timers signals own_handler order locks cancel spins \
-    programs main_ends_first streams; do
+    busy_calls programs main_ends_first streams; do
     repeats -- "$calls" "$scene"
     lacks 'may not repeat'
   done

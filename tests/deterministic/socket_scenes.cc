@@ -66,6 +66,16 @@ void Pour(int from, int to, int flags) {
   std::printf("%d reads\n", reads);
 }
 
+// Nagle's algorithm and delayed acknowledgements would hold these back.
+void Chatter(int client, int server) {
+  std::array<char, 100> bytes = {};
+  for (int round = 0; round < 50; ++round) {
+    for (int i = 0; i < 50; ++i) REQUIRE(write(client, "x", 1) == 1);
+    REQUIRE(read(server, bytes.data(), bytes.size()) == 50);
+    REQUIRE(write(server, "y", 1) == 1 && read(client, bytes.data(), 1) == 1);
+  }
+}
+
 const Scene kStreams("streams", [] {
   std::array<int, 2> ends = {};
   REQUIRE(pipe(ends.data()) == 0);
@@ -79,14 +89,19 @@ const Scene kStreams("streams", [] {
   Pour(client, server, 0);
   Pour(server, client, MSG_WAITALL);
 
-  // Nagle's algorithm and delayed acknowledgements would hold these back.
-  std::array<char, 100> bytes = {};
-  for (int round = 0; round < 50; ++round) {
-    for (int i = 0; i < 50; ++i) REQUIRE(write(client, "x", 1) == 1);
-    REQUIRE(read(server, bytes.data(), bytes.size()) == 50);
-    REQUIRE(write(server, "y", 1) == 1 && read(client, bytes.data(), 1) == 1);
+  Chatter(client, server);
+
+  const int listener6 = socket(AF_INET6, SOCK_STREAM, 0);
+  const int client6 = socket(AF_INET6, SOCK_STREAM, 0);
+  const sockaddr_in6 address6 = {AF_INET6, htons(kPort), 0, in6addr_loopback};
+  const auto* name = reinterpret_cast<const sockaddr*>(&address6);
+  if (bind(listener6, name, sizeof(address6)) == 0) {
+    REQUIRE(listen(listener6, 1) == 0 &&
+            connect(client6, name, sizeof(address6)) == 0);
+    Chatter(client6, accept(listener6, nullptr, nullptr));
   }
 
+  std::array<char, 1> bytes = {};
   const timeval limit = {30, 0};
   setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
   const int64_t start = Millis();

@@ -1,5 +1,6 @@
 // Threads, their locks, spinning, and processes.
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <spawn.h>
@@ -142,6 +143,23 @@ const Scene kSpins("spins", [] {
   std::printf("%ld\n", Millis());
 });
 
+// Loops of calls that take no time, or that the supervisor never sees.
+const Scene kBusyCalls("busy_calls", [] {
+  std::atomic<int> stage = 0;
+  std::thread other([&] {
+    for (int i = 0; i < 3; ++i) {
+      usleep(100);
+      ++stage;
+    }
+  });
+  pollfd ready = {open("/dev/null", O_RDWR), POLLOUT, 0};
+  char byte = 0;
+  while (stage == 0) poll(&ready, 1, 0);
+  while (stage == 1) REQUIRE(read(ready.fd, &byte, 1) == 0);
+  while (stage == 2) REQUIRE(access("/", F_OK) == 0);
+  other.join();
+});
+
 // No other thread runs, and no time passes, however long it takes.
 const Scene kComputation("computation", [] {
   std::atomic<bool> other_ran = false;
@@ -174,6 +192,7 @@ const Scene kFileLock("file_lock", [] {
   const int64_t start = Millis();
   flock(file, LOCK_EX);
   const int child = Fork("other", [&] {
+    std::puts("locking");
     REQUIRE(flock(open("/proc/self/exe", O_RDONLY), LOCK_EX) == 0);
     REQUIRE(Millis() - start >= 5000);
   });

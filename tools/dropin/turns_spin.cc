@@ -3,6 +3,8 @@
 // thread or the NIC can end the loop, so it makes no difference when it is cut
 // off. The same goes for a counter on which no branch depends. Anything else is
 // a computation, and keeps its turn.
+#include <sys/syscall.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -58,11 +60,19 @@ const uint8_t* CodeAt(const mcontext_t& registers) {
   return std::bit_cast<const uint8_t*>(registers.gregs[REG_RIP]);
 }
 
-// A system call or rdtsc ends the turn by itself, and pushf would show our
-// flag.
-bool CanStep(const uint8_t* code) {
-  return code[0] != 0x9c &&
-         (code[0] != 0x0f || (code[1] != 0x05 && code[1] != 0x31));
+// These only look, and never reach the supervisor.
+constexpr std::array<greg_t, 12> kLookingCalls = {
+    SYS_access,     SYS_faccessat,  SYS_stat,    SYS_lstat,
+    SYS_fstat,      SYS_newfstatat, SYS_statx,   SYS_ioctl,
+    SYS_getsockopt, SYS_getpid,     SYS_getppid, SYS_gettid};
+
+// Any other system call, or rdtsc, ends the turn by itself; and pushf would
+// show our flag.
+bool CanStep(const mcontext_t& registers) {
+  const uint8_t* const code = CodeAt(registers);
+  if (code[0] != 0x0f) return code[0] != 0x9c;
+  if (code[1] != 0x05) return code[1] != 0x31;
+  return std::ranges::count(kLookingCalls, registers.gregs[REG_RAX]) != 0;
 }
 
 // A conditional jump, move or set.
@@ -147,7 +157,7 @@ void Judge() {
 
 // Whether to go on watching.
 bool Step(const mcontext_t& registers) {
-  if (!CanStep(CodeAt(registers))) return false;
+  if (!CanStep(registers)) return false;
   if (watch.period == 0) {
     Record(registers);
     if (watch.count >= kFewestInstructions &&

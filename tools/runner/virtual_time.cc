@@ -232,6 +232,7 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     if (hang.waits.empty()) {
       hang.host = process.number != 0 ? process.host : "";
       hang.location = process.program;
+      suspect_ = process.threads.front();
     }
     for (const RealThread* thread : process.threads) {
       sim::TaskWait& wait = hang.waits.emplace_back(thread->wait);
@@ -254,7 +255,8 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
   }
 
   void Explain(sim::Finding& finding) {
-    const RealThread* thread = supervisor_.current();
+    const RealThread* thread =
+        suspect_ != nullptr ? suspect_ : supervisor_.current();
     const auto add = [&](const std::string& lines) {
       if (lines.empty()) return;
       if (!finding.details.empty() && finding.details.back() != '\n') {
@@ -267,8 +269,7 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     }
     if (run_.outcome().findings.empty() &&
         finding.kind != sim::FindingKind::kLeak) {
-      add(supervisor_.steps().Table(
-          finding.kind == sim::FindingKind::kHang ? nullptr : thread));
+      add(supervisor_.steps().Table(*thread));
     }
   }
 
@@ -303,7 +304,8 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
   Simulation& simulation_;
   faults::Injector& injector_;
   sim::Supervisor supervisor_;
-  std::map<pid_t, pid_t> exited_;  // From inner ids to outer.
+  std::map<pid_t, pid_t> exited_;        // From inner ids to outer.
+  const RealThread* suspect_ = nullptr;  // Of a hang.
   bool out_of_time_ = false;
   bool debugged_ = false;
 };

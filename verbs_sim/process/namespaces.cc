@@ -15,6 +15,7 @@
 #include <csignal>
 #include <cstdint>
 #include <filesystem>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -127,25 +128,31 @@ void AddInterface(const Fd& netlink) {
 // TCP's timers run on the real clock. With every segment acknowledged at once,
 // and none held back or paced, it needs none of them.
 void TakeTimersOutOfTcp(const Fd& netlink) {
-  const auto acknowledge_at_once = [&](const std::string& address, int bits,
-                                       int device) {
+  const auto route = [](const std::string& address, uint8_t bits, int device) {
     const bool v4 = address.size() == sizeof(in_addr);
-    Configure(
-        netlink, RTM_NEWROUTE, NLM_F_REPLACE,
-        BytesOf(
-            rtmsg{.rtm_family = static_cast<uint8_t>(v4 ? AF_INET : AF_INET6),
-                  .rtm_dst_len = static_cast<uint8_t>(bits),
-                  .rtm_table = RT_TABLE_LOCAL,
-                  .rtm_protocol = RTPROT_KERNEL,
-                  .rtm_scope = RT_SCOPE_HOST,
-                  .rtm_type = RTN_LOCAL}) +
-            Attribute(RTA_DST, address) + Attribute(RTA_OIF, BytesOf(device)) +
-            Attribute(RTA_PREFSRC, bits == 8 ? Ipv4("127.0.0.1") : address) +
-            Attribute(RTA_METRICS, Attribute(RTAX_QUICKACK, BytesOf(1))));
+    return BytesOf(rtmsg{
+               .rtm_family = static_cast<uint8_t>(v4 ? AF_INET : AF_INET6),
+               .rtm_dst_len = bits,
+               .rtm_table = RT_TABLE_LOCAL,
+               .rtm_protocol = RTPROT_KERNEL,
+               .rtm_scope = RT_SCOPE_HOST,
+               .rtm_type = RTN_LOCAL}) +
+           Attribute(RTA_DST, address) + Attribute(RTA_OIF, BytesOf(device));
   };
-  acknowledge_at_once(Ipv4("127.0.0.0"), 8, kLoopback);
-  acknowledge_at_once(Ipv4("127.0.0.1"), 32, kLoopback);
-  acknowledge_at_once(Ipv4(kOwnAddress), 32, kInterface);
+  const std::string at_once =
+      Attribute(RTA_METRICS, Attribute(RTAX_QUICKACK, BytesOf(1)));
+  for (const auto& [address, bits, device, source] :
+       {std::tuple("127.0.0.0", 8, kLoopback, "127.0.0.1"),
+        std::tuple("127.0.0.1", 32, kLoopback, "127.0.0.1"),
+        std::tuple(kOwnAddress, 32, kInterface, kOwnAddress)}) {
+    Configure(netlink, RTM_NEWROUTE, NLM_F_REPLACE,
+              route(Ipv4(address), bits, device) +
+                  Attribute(RTA_PREFSRC, Ipv4(source)) + at_once);
+  }
+  // The kernel's own route has a metric that no other can replace.
+  const std::string v6 = route(BytesOf(in6addr_loopback), 128, kLoopback);
+  Configure(netlink, RTM_DELROUTE, 0, v6);
+  Configure(netlink, RTM_NEWROUTE, NLM_F_CREATE, v6 + at_once);
   for (const auto& [name, value] :
        {std::pair("autocorking", "0"), std::pair("congestion_control", "reno"),
         std::pair("max_tw_buckets", "0"), std::pair("moderate_rcvbuf", "0"),

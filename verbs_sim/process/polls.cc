@@ -102,9 +102,7 @@ Answer Polls::Wait(RealThread& thread, std::vector<pollfd>& entries,
     }
     return count > 0 || (thread.PendingSignals() & unblocked) != 0;
   };
-  if (limits.timeout == 0 && !thread.dead() && !ready()) {
-    waits_.Poll(thread, wait);
-  }
+  if (limits.timeout == 0) waits_.Poll(thread, wait);
   switch (waits_.Await(thread, ready, waits_.After(limits.timeout), wait)) {
     case Waits::kReady:
       // Only the kernel can take a signal under the call's own mask.

@@ -134,6 +134,7 @@ struct RealThread {
   // Since it last did something other than poll.
   int64_t polls = 0;
   Nanos polling_since = 0;
+  int64_t timeless_calls = 0;  // In a row.
   bool has_spun = false;
 };
 

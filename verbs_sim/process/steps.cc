@@ -73,22 +73,27 @@ void Steps::Record(History& history, absl::string_view text) {
   if (entries.size() > kStepsShown) entries.pop_front();
 }
 
-std::string Steps::Table(const RealThread* first) const {
-  std::vector<std::tuple<bool, bool, bool, int64_t, const History*>> ranked;
+std::string Steps::Table(const RealThread& first) const {
+  std::vector<const RealThread*> threads;
   for (const auto& [thread, history] : histories_) {
-    if (history.entries.empty()) continue;
-    ranked.emplace_back(thread == first, history.was_paused,
-                        first != nullptr && &thread->process == &first->process,
-                        history.entries.back().number, &history);
+    if (!history.entries.empty()) threads.push_back(thread);
   }
-  if (ranked.size() < 2) return "";
-  std::ranges::sort(ranked, std::greater());
-  ranked.resize(std::min(ranked.size(), kThreadsShown));
+  if (threads.size() < 2) return "";
+  std::ranges::sort(threads, std::greater(), [&](const RealThread* thread) {
+    const History& history = histories_.at(thread);
+    return std::tuple(thread == &first, history.was_paused,
+                      &thread->process == &first.process, !thread->dead(),
+                      history.entries.back().number, thread->inner_tid);
+  });
+  threads.resize(std::min(threads.size(), kThreadsShown));
+  std::ranges::sort(threads, {}, [](const RealThread* thread) {
+    return std::pair(thread->process.inner_pid, thread->number);
+  });
 
   std::string names;
   std::multimap<std::pair<Nanos, int64_t>, std::string> rows;
-  for (const auto& rank : ranked) {
-    const History& history = *std::get<const History*>(rank);
+  for (const RealThread* thread : threads) {
+    const History& history = histories_.at(thread);
     size_t width = history.name.size();
     for (const Entry& entry : history.entries) {
       const std::string text = absl::StrCat(

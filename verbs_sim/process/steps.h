@@ -45,7 +45,7 @@ class Steps {
 
   // The last steps of `first`, of those that were paused, and of the others
   // that moved last, side by side.
-  std::string Table(const RealThread* first) const;
+  std::string Table(const RealThread& first) const;
 
  private:
   struct Entry {

@@ -29,6 +29,9 @@ constexpr Nanos kStartTime = 30 * kMicrosecond;
 // For a thread whose pause an exit has cut short.
 constexpr Nanos kTimeBeforeExit = kMillisecond;
 
+constexpr int64_t kMostTimelessCalls = 4096;
+constexpr int64_t kTimelessCallsInAPoll = 16;
+
 // While a thread idles, its loop goes round once in this time, unseen, in case
 // it counts its polls.
 constexpr Nanos kFreePollTime = 10 * kMicrosecond;
@@ -145,7 +148,15 @@ void Supervisor::Proxy(RealThread& thread) {
       scheduler_.Block(kNever, WaitKind::kTurn);
       continue;
     }
-    const Answer answer = Serve(thread);
+    // A loop of calls that take no time must not keep the others from running.
+    if (thread.timeless_calls >= kMostTimelessCalls) {
+      waits_.Poll(thread, {.kind = WaitKind::kAnything});
+      thread.timeless_calls -= kTimelessCallsInAPoll;
+    }
+    const Nanos served = waits_.now();
+    const Answer answer = thread.dead() ? kPassOn : Serve(thread);
+    thread.timeless_calls =
+        waits_.now() == served ? thread.timeless_calls + 1 : 0;
     if (std::exchange(signals_sent_, false)) turns_.NoteSignal();
     if (thread.dead() || stopped_) continue;
     current_ = &thread;

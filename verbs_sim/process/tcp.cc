@@ -129,6 +129,11 @@ int LoopbackTcp::BindNextPort(int socket, std::string address) {
   return error;
 }
 
+void LoopbackTcp::BindIfUnbound(const BorrowedFile& file) {
+  const std::string own = AddressOf(file.copy(), getsockname);
+  if (!own.empty() && PortIn(own) == 0) BindNextPort(file.copy(), own);
+}
+
 Answer LoopbackTcp::Call(RealThread& thread) {
   const BorrowedFile file(thread, thread.int_argument(0));
   if (file.kind() < BorrowedFile::Kind::kSocket) return kPassOn;
@@ -156,7 +161,7 @@ Answer LoopbackTcp::Call(RealThread& thread) {
     return PortIn(address) == 0 ? Answer(-BindNextPort(file.copy(), address))
                                 : kPassOn;
   }
-  if (PortIn(own) == 0) BindNextPort(file.copy(), own);
+  BindIfUnbound(file);
   if (!file.IsStream()) return kPassOn;
   if (number == SYS_connect) return Connect(thread, file, address);
   listeners_[PortsOf(file.copy()).first] = thread.Host();

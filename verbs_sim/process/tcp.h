@@ -37,6 +37,8 @@ class LoopbackTcp {
   // For CallFamily::kSocket.
   Answer Call(RealThread& thread);
 
+  // Gives an internet socket a port if it has none.
+  void BindIfUnbound(const BorrowedFile& file);
   // Call once for each write. True if a fault has ended the stream instead.
   bool LosesWrite(const BorrowedFile& file);
   // Keeps `bytes` if they must not arrive yet, and gives the write's answer.

@@ -235,6 +235,7 @@ Answer Transfers::Write(RealThread& thread) {
       (buffers.flags() & MSG_DONTWAIT) == 0 && !file.IsNonBlocking();
   if (!buffers.plain() || buffers.size() == 0 ||
       (file.kind() == Kind::kSocket && !file.IsStream())) {
+    if (!file.IsStream()) tcp_.BindIfUnbound(file);
     const int64_t error =
         blocks ? AwaitReady(thread, file, POLLOUT,
                             waits_.After(file.Timeout(SO_SNDTIMEO)))

@@ -281,11 +281,12 @@ bool Turns::WaitsInKernel(RealThread& thread, char state) {
     thread.kernel_call.reset();
     return true;
   }
-  if ((state != 'S' && state != 'D') || thread.faces_outside) return false;
+  if (state != 'S' && state != 'D') return false;
   const std::string line = thread.ReadProcFile("syscall");
   char* end = nullptr;
   const SystemCall* call = FindSystemCall(std::strtol(line.c_str(), &end, 10));
   if (end == line.c_str() || call == nullptr) return false;
+  if (thread.faces_outside && call->number == thread.call.number) return false;
   // The parent of a vfork sleeps until its child execs.
   const bool in_vfork = call->family == CallFamily::kBirth &&
                         (&thread != holder_ || !born_.empty());
