@@ -24,9 +24,10 @@ struct Site {
   // kind=unsignaled.
   Rule rule;
   FaultStage stage = FaultStage::kCall;
-  int chain_length = 0;  // For a post: how many requests it had.
-  std::string peer;      // The host at the other end, if known.
-  bool failed = false;   // An error completion, which cannot be corrupted.
+  int chain_length = 0;   // For a post: how many requests it had.
+  std::string peer;       // The host at the other end, if known.
+  bool excluded = false;  // The subject knows that a fault here is no use.
+  bool failed = false;    // An error completion, which cannot be corrupted.
 };
 
 // The occurrences of one run whose sites differ only in nth=.

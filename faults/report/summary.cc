@@ -30,6 +30,10 @@ std::string DescribeSampling(const SearchResult& result) {
   if (result.positions.possible != 0) {
     parts.push_back(DescribePhase(result.positions, "other position"));
   }
+  if (result.held.possible != 0) {
+    parts.push_back(absl::StrCat(result.held.possible,
+                                 " of them again with other threads held"));
+  }
   if (result.pairs.possible != 0) {
     // Only some first faults are followed, so even "all" would overstate it.
     parts.push_back(absl::StrCat(Counted(result.pairs.counts.total(), "pair"),

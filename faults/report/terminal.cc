@@ -75,6 +75,7 @@ std::vector<TableLine> LinesOf(const SearchResult& result) {
     if (phase.counts.total() != 0) lines.emplace_back(name, phase.counts);
   };
   add("the plan's, moved", result.positions);
+  add("calls, threads held", result.held);
   add("pairs of faults", result.pairs);
   add("workloads, no faults", result.workloads);
   const bool generated = result.workloads.counts.total() != 0;

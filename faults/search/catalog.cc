@@ -205,6 +205,8 @@ std::vector<Fault> FaultsAt(const Site& site, FaultKinds kinds) {
     }
     for (const Effect& effect : EffectsAt(site, info.action)) {
       Fault fault = {*use->kind, LabelOf(effect), effect};
+      fault.only_drawn =
+          info.action == Action::kPause && effect.delay == kShortPause;
       add(fault);
       if (info.undo) {
         // "port_down, up"

@@ -23,6 +23,8 @@ struct Fault {
   std::optional<Action> undo = {};
   // From 0 among the site's faults of this kind. A budget keeps the lowest.
   uint32_t rank = 0;
+  bool only_drawn =
+      false;  // It is for random runs, and not tried at every site.
 };
 
 // The faults of `kinds` that can really happen at `site`.

@@ -79,12 +79,17 @@ class Archive {
 
   // A site's rule has no `after`, name or effect.
   void MoveOne(Site& site) {
-    auto& [rule, stage, chain_length, site_peer, failed] = site;
-    Move(rule.where, stage, chain_length, site_peer, failed);
+    auto& [rule, stage, chain_length, site_peer, excluded, failed] = site;
+    Move(rule.where, stage, chain_length, site_peer, excluded, failed);
     for (const SelectorInfo& selector : AllSelectors()) {
       selector.text != nullptr ? MoveOne(rule.select.*selector.text)
                                : MoveOne(rule.select.*selector.number);
     }
+  }
+
+  void MoveOne(SiteSample& sample) {
+    auto& [nth, distance, chain_length, failed, bystanders] = sample;
+    Move(nth, distance, chain_length, failed, bystanders);
   }
 
   void MoveOne(LikeSites& like) {

@@ -95,7 +95,7 @@ struct SearchResult {
   OutcomeCounts total() const {
     OutcomeCounts sum;
     for (const auto* phase :
-         {&positions, &singles, &pairs, &workloads, &random}) {
+         {&positions, &singles, &held, &pairs, &workloads, &random}) {
       sum += phase->counts;
     }
     return sum;
@@ -113,6 +113,7 @@ struct SearchResult {
   std::vector<Failure> failures;
   FiredCounts fired = {};
   absl::Duration elapsed;
+  PhaseResult held;  // A failed call, with the process's other threads paused.
 };
 
 }  // namespace faultline::faults

@@ -42,6 +42,7 @@ class Searcher {
     if (RunWithoutFaults()) {
       if (options_.move_base_rules) RunPositions();
       RunSingles();
+      RunWithBystandersHeld();
       if (options_.depth >= 2 || (WantsRandomRuns() && !generates_)) {
         FollowFirstFaults();
       }
@@ -205,6 +206,27 @@ class Searcher {
       single_outcomes_.push_back(counted[i].outcome);
     }
     singles_.resize(counted.size());
+  }
+
+  void RunWithBystandersHeld() {
+    if (std::ranges::none_of(first_sites_.groups, [](const LikeSites& like) {
+          return like.site.stage == FaultStage::kStep;
+        })) {
+      return;
+    }
+    const auto cells = HoldBystanders(
+        ChooseFirstFaults(singles_, single_outcomes_, QuotaOf(singles_.size())),
+        first_sites_, index_);
+    result_.held.possible = cells.size();
+    runner_.BeginPhase("faults with other threads held", cells.size());
+    RunAndCount(
+        {.cells = cells.size()},
+        [&](size_t i) {
+          Plan plan = options_.base;
+          for (const SiteFault& site_fault : cells[i]) site_fault.AddTo(plan);
+          return plan;
+        },
+        result_.held.counts);
   }
 
   // Lists the sites after some of the singles, and keeps one for each path.

@@ -41,6 +41,40 @@ std::vector<SiteSample> Sample(const std::vector<SiteSample>& all,
   return samples;
 }
 
+// Where each real thread is.
+class LatestSteps {
+ public:
+  void Note(const Site& step, ListedSite listed) {
+    const Selectors& select = step.rule.select;
+    Process& process = processes_[{select.host, select.process}];
+    process.caller = select.thread;
+    if (select.call == "exit" || step.excluded) {
+      process.steps.erase(select.thread);
+    } else if (step.rule.where == Noun::kBefore) {
+      process.steps[select.thread] = listed;
+    }
+  }
+
+  std::vector<ListedSite> BystandersOf(const Site& site) {
+    std::vector<ListedSite> others;
+    if (site.stage != FaultStage::kCall || processes_.empty()) return others;
+    const Process& process =
+        processes_[{site.rule.select.host, site.rule.select.process}];
+    for (const auto& [thread, step] : process.steps) {
+      if (thread != process.caller) others.push_back(step);
+    }
+    return others;
+  }
+
+ private:
+  struct Process {
+    int caller = 0;
+    std::map<int, ListedSite> steps;  // By thread.
+  };
+
+  std::map<std::pair<std::string, std::string>, Process> processes_;
+};
+
 }  // namespace
 
 SiteListing ListSites(const FaultLog& log, size_t first_fault,
@@ -58,6 +92,7 @@ SiteListing ListSites(const FaultLog& log, size_t first_fault,
     }
   }
 
+  LatestSteps steps;
   SiteListing listing;
   listing.too_many = log.too_many_sites;
   std::map<uint32_t, std::vector<size_t>> buckets;
@@ -79,9 +114,11 @@ SiteListing ListSites(const FaultLog& log, size_t first_fault,
     listing.path =
         sim::Generator(listing.path ^ (uint64_t{BucketOf(site)} << 32 | *found))
             .Next();
-    if (i >= start && !hit[i + 1]) {
-      like.samples.push_back({site.rule.schedule.first, i - start,
-                              site.chain_length, site.failed});
+    const ListedSite listed = {*found, site.rule.schedule.first};
+    if (site.stage == FaultStage::kStep) steps.Note(site, listed);
+    if (i >= start && !hit[i + 1] && !site.excluded) {
+      like.samples.push_back({listed.nth, i - start, site.chain_length,
+                              site.failed, steps.BystandersOf(site)});
     }
   }
   for (LikeSites& like : listing.groups) {

@@ -17,11 +17,19 @@
 
 namespace faultline::faults {
 
+// One occurrence in a SiteListing.
+struct ListedSite {
+  size_t group = 0;
+  uint64_t nth = 0;
+};
+
 struct SiteSample {
   uint64_t nth = 0;
   uint64_t distance = 0;  // Sites between the start of the listing and it.
   int chain_length = 0;
   bool failed = false;  // An error completion, which cannot be corrupted.
+  // For a call by a real thread: the latest step of each other in its process.
+  std::vector<ListedSite> bystanders = {};
 };
 
 // The sites of one run that differ only in nth=.

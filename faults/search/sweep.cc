@@ -76,6 +76,7 @@ uint64_t CostOf(const Fault& fault) {
 }
 
 bool Fits(const Fault& fault, const SiteSample& sample) {
+  if (fault.only_drawn) return false;
   if (sample.failed && fault.kind == FaultKind::kCompletionLie) return false;
   return fault.effect.accept == 0 || fault.effect.accept < sample.chain_length;
 }
@@ -197,6 +198,31 @@ std::vector<SiteFault> ChooseFirstFaults(absl::Span<const SiteFault> singles,
     chosen.Offer(CostOf(fault.kind) * (fault.lasting ? 2 : 1), site_fault);
   }
   return std::move(chosen).Take();
+}
+
+std::vector<std::vector<SiteFault>> HoldBystanders(
+    absl::Span<const SiteFault> failed, const SiteListing& listing,
+    SiteIndex& index) {
+  std::map<std::pair<const SiteGroup*, uint64_t>, std::vector<SiteFault>>
+      pauses;
+  for (const LikeSites& like : listing.groups) {
+    for (const SiteSample& sample : like.samples) {
+      for (const auto& [group, nth] : sample.bystanders) {
+        const SiteGroup& step = index.Add(listing.groups[group]);
+        if (step.faults.empty()) continue;
+        pauses[{&index.Add(like), sample.nth}].push_back(
+            {&step, nth, &step.faults.front()});
+      }
+    }
+  }
+  std::vector<std::vector<SiteFault>> cells;
+  for (const SiteFault& fault : failed) {
+    const auto found = pauses.find({fault.group, fault.nth});
+    if (found == pauses.end() || fault.fault->lasting) continue;
+    std::vector<SiteFault>& cell = cells.emplace_back(1, fault);
+    cell.insert(cell.end(), found->second.begin(), found->second.end());
+  }
+  return cells;
 }
 
 Selection<FaultPair> ChoosePairs(absl::Span<const FirstFault> first_faults,

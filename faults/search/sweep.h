@@ -55,6 +55,13 @@ std::vector<SiteFault> ChooseFirstFaults(absl::Span<const SiteFault> singles,
                                          absl::Span<const CellOutcome> outcomes,
                                          const Quota& quota);
 
+// A failed call starts a teardown, which races with whatever the other threads
+// are doing. For each of `failed` in a process that has others: that fault, and
+// then a pause for each of those where it was last seen in `listing`.
+std::vector<std::vector<SiteFault>> HoldBystanders(
+    absl::Span<const SiteFault> failed, const SiteListing& listing,
+    SiteIndex& index);
+
 // A single fault, and the sites that came after it.
 struct FirstFault {
   SiteFault site_fault;

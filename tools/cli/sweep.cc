@@ -276,7 +276,7 @@ Command SweepCommand() {
                  {"max-cells", "N", "sample beyond this many at a depth (2000)",
                   Into(flags->max_cells, 1, 1'000'000)},
                  {"seeds", "N",
-                  "runs in random orders, with faults or without (300)",
+                  "runs in random orders (300, or --max-cells if less)",
                   Into(flags->seeds, 0, 100'000'000)},
                  flags->DeterministicFlag(),
                  flags->RealTimeFlag(),

@@ -1,5 +1,5 @@
 // Finds out whether a thread spins on memory, by watching it one instruction at
-// a time. If its registers and stack go round in a short cycle, only another
+// a time. If its registers go round in a short cycle, only another
 // thread or the NIC can end the loop, so it makes no difference when it is cut
 // off. The same goes for a counter on which no branch depends. Anything else is
 // a computation, and keeps its turn.
@@ -9,7 +9,8 @@
 #include <array>
 #include <bit>
 #include <cstdint>
-#include <cstring>
+#include <numeric>
+#include <utility>
 
 #include "tools/dropin/turns.h"
 #include "verbs_sim/remote/hypercall.h"
@@ -27,9 +28,6 @@ constexpr int kFewestInstructions = 16;
 constexpr int kTurnsOfACycle = 4;
 constexpr int kTurnsOfACounter = 8;
 constexpr uint64_t kLargestCount = 7;
-// Around the stack pointer, where a small function has its variables.
-constexpr uintptr_t kStackWatched = 128;
-constexpr uintptr_t kPage = 4096;
 
 using History = std::array<uint64_t, kMostInstructions>;
 
@@ -39,10 +37,12 @@ struct Watch {
   int count = 0;
   int budget = 0;
   bool counters = false;
-  int rounds = 0;  // Times that it has been cut off in this loop.
-  // Once it is known to spin.
+  // Once it is known to spin: the cycle, and how far it is to the next cut.
+  const History* history = nullptr;
   int period = 0;
+  uint64_t cycle = 0;  // The sum over one period.
   int steps_to_cut = 0;
+  bool was_cut = false;
 };
 constinit Watch watch;
 constinit History states = {};  // All that it has.
@@ -96,18 +96,14 @@ void Record(const mcontext_t& registers) {
   for (const _libc_xmmreg& vector : registers.fpregs->_xmm) {
     for (const uint32_t lane : vector.element) path = Mix(path, lane);
   }
+  for (const uint16_t part : registers.fpregs->_st[0].significand)
+    path = Mix(path, part);
   uint64_t state = Mix(path, flags);
   sums[watch.count] = 0;
   for (int i = REG_R8; i <= REG_RSP; ++i) {
-    state = Mix(state, registers.gregs[i]);
+    // A system call leaves the flags in R11, and ours with them.
+    state = Mix(state, registers.gregs[i] & ~(i == REG_R11 ? kTrapFlag : 0));
     sums[watch.count] += registers.gregs[i];
-  }
-  // The signal's frame lies below, but the stack may end above.
-  const uintptr_t top = registers.gregs[REG_RSP] & ~uintptr_t{7};
-  const uintptr_t page = top & ~(kPage - 1);
-  for (uintptr_t at = std::max(top - kStackWatched, page);
-       at < std::min(top + kStackWatched, page + kPage); at += 8) {
-    state = Mix(state, *std::bit_cast<const uint64_t*>(at));
   }
   paths[watch.count] = path;
   states[watch.count++] = state;
@@ -132,8 +128,13 @@ bool OnlyCounts(int period) {
   return true;
 }
 
+uint64_t SumOfLastPeriod() {
+  const uint64_t* const end = watch.history->data() + watch.count;
+  return std::accumulate(end - watch.period, end, uint64_t{0});
+}
+
 // Chooses where to cut: at a place that does not depend on where the watch
-// began, and that moves on each time, since the loop may hold a spin lock.
+// began.
 void Judge() {
   const History* history = &states;
   int period = PeriodOf(states, kTurnsOfACycle);
@@ -149,10 +150,10 @@ void Judge() {
       return;
     counting_loop = *least;
   }
+  watch.history = history;
   watch.period = period;
-  watch.steps_to_cut = static_cast<int>(
-      (period - (last - least) + watch.rounds * (period * 5 / 13 | 1)) %
-      period);
+  watch.cycle = SumOfLastPeriod();
+  watch.steps_to_cut = static_cast<int>((period - (last - least)) % period);
 }
 
 // Whether to go on watching.
@@ -165,19 +166,20 @@ bool Step(const mcontext_t& registers) {
       Judge();
     }
     if (watch.period == 0) return watch.count < watch.budget;
+  } else if (watch.was_cut) {
+    Record(registers);
   }
   if (watch.steps_to_cut-- > 0) return true;
+  if (watch.was_cut && SumOfLastPeriod() != watch.cycle) return false;
 
-  const Watch again = {
-      .on = true,
-      .budget = std::clamp(static_cast<int>(std::bit_ceil(static_cast<unsigned>(
-                               watch.period * kTurnsOfACounter))),
-                           kFewestInstructions, kMostInstructions),
-      .rounds = watch.rounds + 1};
-  const SpinKind kind = watch.rounds == 0 ? SpinKind::kNew : SpinKind::kSame;
-  watch = {};
+  Watch again = std::exchange(watch, {});
+  const SpinKind kind = again.was_cut ? SpinKind::kSame : SpinKind::kNew;
   sim::remote::Hypercall(sim::remote::HypercallOp::kSpin,
                          {static_cast<uint64_t>(kind)});
+  again.count = 0;
+  again.was_cut = true;
+  // A turn and a part, so that the cut moves on: the loop may hold a spin lock.
+  again.steps_to_cut = again.period + (again.period * 5 / 13 | 1) - 1;
   watch = again;
   return true;
 }

@@ -83,10 +83,15 @@ cc_library(
 
 cc_library(
     name = "command_subject",
-    srcs = ["command_subject.cc"],
+    srcs = [
+        "command_subject.cc",
+        "pause_sites.cc",
+        "pause_sites.h",
+    ],
     hdrs = ["command_subject.h"],
     deps = [
         ":runner",
+        "//faults/inject",
         "//faults/search",
         "//verbs_sim/process",
         "//verbs_sim/remote:protocol",

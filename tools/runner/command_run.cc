@@ -190,13 +190,19 @@ void CommandRun::Died(pid_t pid, int signal, const std::string& who,
 void CommandRun::CheckExitStatus() {
   const int status = outcome_.exit_status.value_or(0);
   const std::set<int>& handled = request_.handled_exits;
-  if (status == 0 || handled.empty() || handled.contains(status) ||
-      !simulation_.world().findings().empty()) {
+  if (status == 0 || handled.contains(status) || !outcome_.findings.empty())
     return;
-  }
+  // A pause is no fault to handle: any machine may hold a thread back.
+  const std::vector<const faults::Rule*> fired =
+      simulation_.applied().injector().FiredRules();
+  const bool only_paused =
+      request_.cell && !fired.empty() &&
+      std::ranges::all_of(fired, &faults::Where::is_step, &faults::Rule::where);
+  if (handled.empty() && !only_paused) return;
   simulation_.world().Report(
       {.message = absl::StrCat("the command exited with status ", status,
-                               ", which is not handled"),
+                               only_paused ? " after no fault but a pause"
+                                           : ", which is not handled"),
        .check = "exit",
        .code = status});
 }

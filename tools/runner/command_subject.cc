@@ -15,6 +15,7 @@
 #include "faults/search/cell_runner.h"
 #include "faults/search/failures.h"
 #include "faults/search/signature.h"
+#include "tools/runner/pause_sites.h"
 #include "verbs_sim/process/namespaces.h"
 #include "verbs_sim/remote/system.h"
 
@@ -106,6 +107,7 @@ absl::StatusOr<faults::RunResult> CommandSubject::Run(
   absl::StatusOr<RunOutcome> outcome = RunPatiently(std::move(request));
   if (!outcome.ok()) return outcome.status();
 
+  ExcludeIdleSteps(outcome->log.sites);
   faults::RunResult result = {.findings = std::move(outcome->findings),
                               .log = std::move(outcome->log)};
   if (options.trace) {

@@ -63,6 +63,12 @@ std::optional<Linkage> ReadLinkage(const std::string& path) {
   for (const Elf64_Phdr& segment :
        ReadEntries<Elf64_Phdr>(file, header.e_phoff, header.e_phnum)) {
     linkage.has_interpreter |= segment.p_type == PT_INTERP;
+    if (segment.p_type != PT_DYNAMIC) continue;
+    // The dynamic linker itself, as ldd runs it, has a name and needs no other.
+    for (const Elf64_Dyn& entry : ReadEntries<Elf64_Dyn>(
+             file, segment.p_offset, segment.p_filesz / sizeof(Elf64_Dyn))) {
+      linkage.has_interpreter |= entry.d_tag == DT_SONAME;
+    }
   }
   const auto sections =
       ReadEntries<Elf64_Shdr>(file, header.e_shoff, header.e_shnum);

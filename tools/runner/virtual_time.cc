@@ -214,7 +214,9 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
                       sim::FormatNanos(sim::kStallTime));
     }
     std::vector<RealProcess*> processes = supervisor_.turns().processes();
-    std::ranges::stable_partition(processes, &RealProcess::number);
+    std::ranges::sort(processes, {}, [](const RealProcess* process) {
+      return std::pair(process->number == 0, process->inner_pid);
+    });
     std::map<pid_t, bool> accepts;
     for (const RealProcess* process : processes) {
       AddProcess(*process, hang);

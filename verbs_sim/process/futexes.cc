@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <climits>
 #include <cstdlib>
+#include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -15,6 +16,7 @@ namespace faultline::sim {
 namespace {
 
 constexpr uint32_t kAnyBit = FUTEX_BITSET_MATCH_ANY;
+constexpr uint64_t kPageBytes = 4096;
 constexpr int kLockPi2 = 13;
 
 // Nothing if the call's timeout is bad.
@@ -32,9 +34,8 @@ std::optional<Nanos> DeadlineOf(const RealThread& thread, const Waits& waits) {
                      StartOfClock(by_date ? CLOCK_REALTIME : CLOCK_MONOTONIC));
 }
 
-}  // namespace
-
-Futexes::Key Futexes::KeyOf(const RealThread& thread) {
+// The file and offset of the call's futex; empty unless it is in shared memory.
+std::string SharedPlaceOf(const RealThread& thread) {
   const uint64_t address = thread.argument(0);
   const std::string maps = (thread.argument(1) & FUTEX_PRIVATE_FLAG) != 0
                                ? ""
@@ -47,11 +48,14 @@ Futexes::Key Futexes::KeyOf(const RealThread& thread) {
     if (address >= std::strtoull(rest + 1, &rest, 16)) continue;
     if (rest[4] != 's') break;
     const std::vector<absl::string_view> words = absl::StrSplit(line, ' ');
-    return {0, absl::StrCat(words[3], " ", words[4]),
-            std::strtoull(words[2].data(), nullptr, 16) + address - start};
+    return absl::StrCat(
+        words[3], " ", words[4], " ",
+        std::strtoull(words[2].data(), nullptr, 16) + address - start);
   }
-  return {thread.process.address_space, "", address};
+  return "";
 }
+
+}  // namespace
 
 Answer Futexes::Call(RealThread& thread) {
   const int command = thread.int_argument(1) & FUTEX_CMD_MASK;
@@ -144,8 +148,7 @@ Answer Futexes::LockPi(RealThread& thread, Nanos deadline) {
 
 Waits::Result Futexes::Wait(RealThread& thread, uint32_t value, uint32_t bitset,
                             Nanos deadline) {
-  const auto waiter =
-      waiters_.insert(waiters_.end(), {&thread, KeyOf(thread), value, bitset});
+  const auto waiter = waiters_.insert(waiters_.end(), {&thread, value, bitset});
   const Waits::Result result = waits_.Await(
       thread, [&] { return waiter->woken; }, deadline,
       {.kind = WaitKind::kNamed, .what = "a lock, a condition or a thread"});
@@ -154,12 +157,22 @@ Waits::Result Futexes::Wait(RealThread& thread, uint32_t value, uint32_t bitset,
 }
 
 int Futexes::Wake(const RealThread& thread, int count, uint32_t bitset) {
-  if (waiters_.empty()) return 0;
-  const Key key = KeyOf(thread);
+  std::optional<std::string> place;
+  const auto is_same_futex = [&](const RealThread& other) {
+    if (other.process.address_space == thread.process.address_space) {
+      return other.argument(0) == thread.argument(0);
+    }
+    // Reading a process's mappings is slow, and most futexes can be told apart
+    // without.
+    if ((other.argument(0) - thread.argument(0)) % kPageBytes != 0)
+      return false;
+    if (!place) place = SharedPlaceOf(thread);
+    return !place->empty() && SharedPlaceOf(other) == *place;
+  };
   int woken = 0;
   for (Waiter& waiter : waiters_) {
-    if (waiter.woken || waiter.thread->dead() || waiter.key != key ||
-        (waiter.bitset & bitset) == 0) {
+    if (waiter.woken || waiter.thread->dead() ||
+        (waiter.bitset & bitset) == 0 || !is_same_futex(*waiter.thread)) {
       continue;
     }
     waiter.woken = true;

@@ -5,8 +5,6 @@
 
 #include <cstdint>
 #include <list>
-#include <string>
-#include <tuple>
 
 #include "verbs_sim/process/real_thread.h"
 #include "verbs_sim/process/seccomp.h"
@@ -25,18 +23,13 @@ class Futexes {
   void WakeChanged();
 
  private:
-  // An address space and an address; or a file and an offset.
-  using Key = std::tuple<int, std::string, uint64_t>;
-
   struct Waiter {
     RealThread* thread;
-    Key key;
     uint32_t value;
     uint32_t bitset;
     bool woken = false;
   };
 
-  static Key KeyOf(const RealThread& thread);
   Waits::Result Wait(RealThread& thread, uint32_t value, uint32_t bitset,
                      Nanos deadline);
   int Wake(const RealThread& thread, int count, uint32_t bitset);

@@ -32,6 +32,10 @@ constexpr Nanos kTimeBeforeExit = kMillisecond;
 constexpr int64_t kMostTimelessCalls = 4096;
 constexpr int64_t kTimelessCallsInAPoll = 16;
 
+// For Waits::Idle. Each look at a spin costs much more than a poll.
+constexpr int kPollShare = 8;
+constexpr int kSpinShare = 2;
+
 // While a thread idles, its loop goes round once in this time, unseen, in case
 // it counts its polls.
 constexpr Nanos kFreePollTime = 10 * kMicrosecond;
@@ -275,7 +279,8 @@ Answer Supervisor::ServeHypercall(RealThread& thread) {
       thread.has_spun = kind != remote::SpinKind::kForced;
       if (kind != remote::SpinKind::kSame) thread.polls = 0;
       waits_.Idle(thread,
-                  {.kind = WaitKind::kNamed, .what = "memory to change"});
+                  {.kind = WaitKind::kNamed, .what = "memory to change"},
+                  kSpinShare);
       break;
     }
     case HypercallOp::kRdtsc:
@@ -289,7 +294,7 @@ Answer Supervisor::ServeHypercall(RealThread& thread) {
 
 void Supervisor::IdleAfterEmptyPoll(RealThread& thread) {
   const Nanos start = waits_.now();
-  waits_.Idle(thread, {.kind = WaitKind::kEmptyCqs});
+  waits_.Idle(thread, {.kind = WaitKind::kEmptyCqs}, kPollShare);
   free_polls_ = static_cast<uint32_t>(
       std::min((waits_.now() - start) / kFreePollTime, kMostFreePolls));
 }

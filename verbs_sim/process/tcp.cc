@@ -14,6 +14,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "verbs_sim/process/namespaces.h"
+#include "verbs_sim/process/system_calls.h"
 
 namespace faultline::sim {
 namespace {
@@ -140,7 +141,7 @@ Answer LoopbackTcp::Call(RealThread& thread) {
   const int number = thread.call.number;
   const std::string own = AddressOf(file.copy(), getsockname);
   if (number == SYS_close || number == SYS_shutdown) {
-    steps_.Before(thread, number == SYS_close ? "close" : "shutdown");
+    steps_.Before(thread, FindSystemCall(number)->name);
     waits_.scheduler().Notify(kNoHost);
     End* const end = thread.dead() ? nullptr : EndOf(file);
     if (end == nullptr || !end->socket.valid()) return kPassOn;
@@ -152,7 +153,7 @@ Answer LoopbackTcp::Call(RealThread& thread) {
     waits_.Spend(thread, end->held_until - waits_.now());
     return kPassOn;
   }
-  if (number == SYS_connect) steps_.Before(thread, "connect");
+  if (number != SYS_bind) steps_.Before(thread, FindSystemCall(number)->name);
   if (own.empty() || thread.dead()) return kPassOn;
   const std::string address =
       number == SYS_listen ? own : AddressArgument(thread);

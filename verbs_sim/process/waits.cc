@@ -13,8 +13,8 @@ constexpr Nanos kForEver = Nanos{366} * 24 * 3600 * kSecond;
 constexpr Nanos kPollGrowth = 25;
 constexpr Nanos kShortestIdle = 200;
 constexpr Nanos kLongIdle = 10 * kMillisecond;
-constexpr Nanos kShortIdleShare = 8;
-constexpr Nanos kLongIdleShare = 64;
+constexpr Nanos kLongIdleFactor = 8;
+constexpr Nanos kStretchShare = 64;
 
 // A loop that counts its sleeps or polls gets this many at their true length.
 constexpr int64_t kExactTicks = 100'000;
@@ -88,14 +88,14 @@ void Waits::Poll(RealThread& thread, TaskWait wait) {
   AwaitNews(thread, ++thread.polls * kPollGrowth, std::move(wait));
 }
 
-void Waits::Idle(RealThread& thread, TaskWait wait) {
+void Waits::Idle(RealThread& thread, TaskWait wait, int share) {
   if (thread.polls == 0) thread.polling_since = now();
   thread.polls = 1;
   const Nanos quiet =
       now() - std::max(thread.polling_since, scheduler_.last_news());
   const Nanos time =
-      std::max(std::clamp(quiet / kShortIdleShare, kShortestIdle, kLongIdle),
-               quiet / kLongIdleShare);
+      std::max(std::clamp(quiet / share, kShortestIdle, kLongIdle),
+               quiet / (share * kLongIdleFactor));
   AwaitNews(thread, time, std::move(wait));
 }
 
@@ -142,7 +142,7 @@ void Waits::NoteTimeout(RealThread& thread, Nanos timeout) {
 Nanos Waits::Stretch(Nanos deadline) {
   const Nanos quiet = quiet_time();
   if (ticks_ < kExactTicks) return deadline;
-  return std::max(deadline, now() + quiet / kLongIdleShare);
+  return std::max(deadline, now() + quiet / kStretchShare);
 }
 
 bool Waits::HasStalled(const std::vector<RealThread*>& threads) {

@@ -55,8 +55,8 @@ class Waits {
   // longer and longer, but slowly, since the thread may be counting them.
   void Poll(RealThread& thread, TaskWait wait);
   // For a loop that cannot be counting on this call. Lets a share of the time
-  // pass that it has waited so far.
-  void Idle(RealThread& thread, TaskWait wait);
+  // pass that it has waited so far: at first 1 in `share`, and later less.
+  void Idle(RealThread& thread, TaskWait wait, int share);
 
   // Counts a wake-up that brought nothing.
   void NoteTick();
