@@ -198,11 +198,12 @@ std::string FormatSetting(const Setting& setting) {
 
 std::string FormatPlan(const Plan& plan) {
   const bool is_version_1 =
-      plan.choices.empty() &&
+      plan.choices.empty() && !plan.deterministic &&
       std::ranges::none_of(plan.rules, &Where::is_step, &Rule::where);
   std::string text =
       absl::StrCat("faultline-plan ", is_version_1 ? 1 : 2, "\n");
   AppendComment(text, plan.comment);
+  if (plan.deterministic) text += "deterministic\n";
   if (plan.seed) absl::StrAppend(&text, "seed ", *plan.seed, "\n");
   if (!plan.device.empty()) {
     absl::StrAppend(&text, "device ", QuoteWord(plan.device), "\n");

@@ -89,6 +89,10 @@ class PlanReader {
     if (list.error || list.words.empty()) return list.error;
     const Word& first = list.words.front();
     if (first.Is("set")) return ReadSettings(list);
+    if (first.Is("deterministic") && list.words.size() == 1) {
+      plan_.deterministic = true;
+      return std::nullopt;
+    }
     if (first.Is("choices")) return ReadChoices(list);
     for (const absl::string_view keyword :
          {"faultline-plan", "seed", "device"}) {

@@ -94,9 +94,10 @@ FaultStage StageOf(const Rule& rule, Target target) {
 }
 
 bool NeedsDeterminism(const Plan& plan) {
-  return std::ranges::any_of(plan.rules, [](const Rule& rule) {
-    return rule.where.is_step() || rule.where == Noun::kBootstrap;
-  });
+  return plan.deterministic ||
+         std::ranges::any_of(plan.rules, [](const Rule& rule) {
+           return rule.where.is_step() || rule.where == Noun::kBootstrap;
+         });
 }
 
 absl::Status CheckPlan(const Plan& plan, Target target) {

@@ -17,7 +17,7 @@
 namespace faultline::faults {
 
 // The newest format that this release reads. It writes the oldest that can hold
-// the plan: 2 for one with choices or pauses, and otherwise 1.
+// the plan: 2 for one that has choices or is deterministic, and otherwise 1.
 inline constexpr int kPlanVersion = 2;
 
 enum class Noun : uint8_t {
@@ -219,7 +219,7 @@ struct Plan {
   bool operator==(const Plan& other) const {
     return seed == other.seed && device == other.device &&
            settings == other.settings && rules == other.rules &&
-           choices == other.choices;
+           choices == other.choices && deterministic == other.deterministic;
   }
 
   std::optional<uint64_t> seed = {};
@@ -230,6 +230,8 @@ struct Plan {
   // What Cell::Choose and Cell::Repeat are told, by the calling task's host;
   // "" is the scenario's body. With no entry at all, the seed decides.
   std::map<std::string, std::vector<uint32_t>> choices = {};
+  // `faultline run` applies it in a deterministic run, as a matrix always does.
+  bool deterministic = false;
 };
 
 #if __cplusplus < 202002L  // Later standards derive these from ==.

@@ -28,7 +28,7 @@ repeats() {
 
 each_scene_is_right_and_repeats() {
   for scene in clocks chance timeouts timers signals own_handler order locks cancel spins \
-    busy_calls programs main_ends_first streams; do
+    busy_calls programs main_ends_first streams refusals; do
     repeats -- "$calls" "$scene"
     lacks 'may not repeat'
   done
@@ -102,6 +102,29 @@ a_run_waits_for_a_debugger() {
   (($? == 134)) || fail "it did not go on to its crash: $(cat "$work/out")"
 }
 
+a_sweep_finds_a_race_and_its_plan_replays() {
+  local scene
+  for scene in lost_signal lock_order; do
+    gives 0 run --deterministic -- "$calls" "$scene"
+    gives 1 sweep --seeds=0 --out="$work/$scene" -- "$calls" "$scene"
+    says '# Thread . of host0 pauses'
+    says 'replayed 4 times of 4'
+    gives 1 run --plan="$(echo "$work/$scene"/*hang*.plan)" -- "$calls" "$scene"
+    says 'hang: nothing can make progress'
+  done
+  gives 0 shrink --seed="$(first_seed_that_hangs)" -- "$calls" lost_signal
+  says '^(before|after) .* -> pause'
+  lacks '^seed'
+}
+
+first_seed_that_hangs() {
+  local seed
+  for seed in {1..1000}; do
+    "$faultline" run --deterministic --seed="$seed" -- "$calls" lost_signal 2>/dev/null || break
+  done
+  echo "$seed"
+}
+
 a_sweep_says_when_it_uses_real_time() {
   local sweep=(sweep --max-cells=4)
   gives 0 "${sweep[@]}" -- "$program" patient
@@ -125,5 +148,6 @@ a_seed_or_a_pause_gives_another_order
 findings_name_threads
 faults_reach_tcp
 a_run_waits_for_a_debugger
+a_sweep_finds_a_race_and_its_plan_replays
 a_sweep_says_when_it_uses_real_time
 finish

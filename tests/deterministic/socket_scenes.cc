@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -107,6 +108,26 @@ const Scene kStreams("streams", [] {
   const int64_t start = Millis();
   REQUIRE(read(client, bytes.data(), 1) == -1 && errno == EAGAIN);
   REQUIRE((Millis() - start) / 1000 == 30);
+});
+
+// What a stale descriptor leads to fails at once.
+const Scene kRefusals("refusals", [] {
+  std::array<int, 2> ends = {};
+  REQUIRE(pipe(ends.data()) == 0);
+  char byte = 0;
+  epoll_event event = {};
+  REQUIRE(read(Listen(0), &byte, 1) == -1 && errno == ENOTCONN);
+  REQUIRE(read(ends[1], &byte, 1) == -1 && errno == EBADF);
+  REQUIRE(recv(ends[0], &byte, 1, 0) == -1 && errno == ENOTSOCK);
+  REQUIRE(epoll_wait(ends[0], &event, 1, -1) == -1 && errno == EINVAL);
+
+  std::thread closer([&] {
+    sleep(1);
+    close(ends[0]);
+  });
+  pollfd entry = {ends[0], POLLIN, 0};
+  REQUIRE(poll(&entry, 1, 2000) == 1 && entry.revents == POLLNVAL);
+  closer.join();
 });
 
 // The client connects at 1 s, asks at 2 s, and gives each step ten seconds. It

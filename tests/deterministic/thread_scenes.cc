@@ -6,6 +6,7 @@
 #include <spawn.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
@@ -13,6 +14,7 @@
 #include <cerrno>
 #include <chrono>
 #include <condition_variable>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
@@ -147,7 +149,7 @@ const Scene kSpins("spins", [] {
 const Scene kBusyCalls("busy_calls", [] {
   std::atomic<int> stage = 0;
   std::thread other([&] {
-    for (int i = 0; i < 3; ++i) {
+    for (int i = 0; i < 5; ++i) {
       usleep(100);
       ++stage;
     }
@@ -157,6 +159,10 @@ const Scene kBusyCalls("busy_calls", [] {
   while (stage == 0) poll(&ready, 1, 0);
   while (stage == 1) REQUIRE(read(ready.fd, &byte, 1) == 0);
   while (stage == 2) REQUIRE(access("/", F_OK) == 0);
+  while (stage == 3) REQUIRE(getppid() > 0);
+  while (stage == 4) {
+    for (int i = 0; i < 100'000; ++i) __builtin_ia32_pause();
+  }
   other.join();
 });
 
@@ -227,6 +233,39 @@ const Scene kDeadlock("deadlock", [] {
   std::mutex mutex;
   mutex.lock();
   std::thread([&] { mutex.lock(); }).join();
+});
+
+// A signal that comes between the check and the wait is slept through.
+const Scene kLostSignal("lost_signal", [] {
+  JoinRun();
+  static std::atomic<bool> told = false;
+  signal(SIGTERM, [](int) { told = true; });
+  std::thread([main = pthread_self()] {
+    usleep(1000);
+    pthread_kill(main, SIGTERM);
+  }).detach();
+  while (!told) pause();
+});
+
+// A listener that nobody calls does not excuse the other threads.
+const Scene kLockOrder("lock_order", [] {
+  JoinRun();
+  std::thread([] {
+    const int listener = socket(AF_INET, SOCK_STREAM, 0);
+    REQUIRE(listen(listener, 1) == 0 &&
+            accept(listener, nullptr, nullptr) >= 0);
+  }).detach();
+  std::mutex one;
+  std::mutex two;
+  const auto lock_both = [](std::mutex* first, std::mutex* second, int after) {
+    usleep(after);
+    const std::lock_guard outer(*first);
+    JoinRun();
+    const std::lock_guard inner(*second);
+  };
+  std::thread other(lock_both, &one, &two, 1000);
+  lock_both(&two, &one, 50'000);
+  other.join();
 });
 
 const Scene kCrash("crash", [] {

@@ -112,7 +112,17 @@ const Scene kTimers("timers", [] {
   REQUIRE(read(timer, &ticks, 8) == 8 && ticks == 1 && Took(start, 1000));
   usleep(3'500'000);
   REQUIRE(read(timer, &ticks, 8) == 8 && ticks == 3);
+
+  // It outlives its first descriptor, and makes one edge until it is read.
+  const int copy = dup(timer);
   close(timer);
+  const int edges = epoll_create1(0);
+  epoll_event edge = {.events = EPOLLIN | EPOLLET};
+  epoll_ctl(edges, EPOLL_CTL_ADD, copy, &edge);
+  REQUIRE(epoll_wait(edges, &edge, 1, 5000) == 1);
+  REQUIRE(epoll_wait(edges, &edge, 1, 4500) == 0);
+  REQUIRE(read(copy, &ticks, 8) == 8 && ticks == 5);
+  close(copy);
 
   Handle(SIGALRM, 0);
   start = Millis();

@@ -106,8 +106,7 @@ absl::StatusOr<bool> ChooseClock(const SweepFlags& flags,
     if (!insist) return false;
     return absl::InvalidArgumentError(
         "--real-time goes neither with --deterministic, nor with a plan that "
-        "has "
-        "pauses or bootstrap faults");
+        "is deterministic or has pauses or bootstrap faults");
   }
   const absl::StatusOr<std::string> obstacle =
       runner::ObstacleToDeterminism(command, plan, jobs, insist);
@@ -131,7 +130,7 @@ absl::StatusOr<faults::SearchOptions> SearchFromFlags(
   const absl::StatusOr<bool> deterministic =
       ChooseClock(flags, command, *plan, jobs);
   if (!deterministic.ok()) return deterministic.status();
-  command.deterministic = *deterministic;
+  plan->deterministic = command.deterministic = *deterministic;
   return faults::SearchOptions{
       .base = *std::move(plan),
       .move_base_rules = true,

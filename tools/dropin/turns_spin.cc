@@ -10,7 +10,6 @@
 #include <bit>
 #include <cstdint>
 #include <numeric>
-#include <utility>
 
 #include "tools/dropin/turns.h"
 #include "verbs_sim/remote/hypercall.h"
@@ -22,7 +21,9 @@ using sim::remote::SpinKind;
 
 constexpr greg_t kTrapFlag = 0x100;
 constexpr greg_t kStatusFlags = 0x8d5;
-constexpr int kMostInstructions = 4096;
+constexpr int kMostInstructions = 1 << 17;
+// A longer loop that pauses is always a backoff, whichever is seen first.
+constexpr int kLongestCycleWithPause = 128;
 constexpr int kFewestInstructions = 16;
 // The parity of a counter shows within this many turns of its loop.
 constexpr int kTurnsOfACycle = 4;
@@ -37,6 +38,8 @@ struct Watch {
   int count = 0;
   int budget = 0;
   bool counters = false;
+  bool backoff = false;
+  bool saw_pause = false;
   // Once it is known to spin: the cycle, and how far it is to the next cut.
   const History* history = nullptr;
   int period = 0;
@@ -60,19 +63,14 @@ const uint8_t* CodeAt(const mcontext_t& registers) {
   return std::bit_cast<const uint8_t*>(registers.gregs[REG_RIP]);
 }
 
-// These only look, and never reach the supervisor.
-constexpr std::array<greg_t, 12> kLookingCalls = {
-    SYS_access,     SYS_faccessat,  SYS_stat,    SYS_lstat,
-    SYS_fstat,      SYS_newfstatat, SYS_statx,   SYS_ioctl,
-    SYS_getsockopt, SYS_getpid,     SYS_getppid, SYS_gettid};
-
-// Any other system call, or rdtsc, ends the turn by itself; and pushf would
-// show our flag.
+// A system call, or rdtsc, may end the turn by itself; and pushf would show our
+// flag.
 bool CanStep(const mcontext_t& registers) {
   const uint8_t* const code = CodeAt(registers);
+  const greg_t call = registers.gregs[REG_RAX];
   if (code[0] != 0x0f) return code[0] != 0x9c;
   if (code[1] != 0x05) return code[1] != 0x31;
-  return std::ranges::count(kLookingCalls, registers.gregs[REG_RAX]) != 0;
+  return call == SYS_getpid || call == SYS_gettid || call == SYS_getppid;
 }
 
 // A conditional jump, move or set.
@@ -87,6 +85,7 @@ bool ReadsFlags(const uint8_t* code) {
 void Record(const mcontext_t& registers) {
   const greg_t flags = registers.gregs[REG_EFL] & kStatusFlags;
   const uint8_t* const code = CodeAt(registers);
+  watch.saw_pause |= code[0] == 0xf3 && code[1] == 0x90;
   uint64_t path = Mix(0, registers.gregs[REG_RIP]);
   if (ReadsFlags(code)) path = Mix(path, flags);
   // A string instruction repeats in place until its count runs out.
@@ -142,7 +141,8 @@ void Judge() {
     history = &paths;
     period = PeriodOf(paths, kTurnsOfACounter);
   }
-  if (period == 0) return;
+  if (period == 0 || (watch.saw_pause && period > kLongestCycleWithPause))
+    return;
   const uint64_t* const last = &(*history)[watch.count - 1];
   const uint64_t* const least = std::min_element(last + 1 - period, last + 1);
   if (history == &paths) {
@@ -156,6 +156,11 @@ void Judge() {
   watch.steps_to_cut = static_cast<int>((period - (last - least)) % period);
 }
 
+void Cut(SpinKind kind) {
+  sim::remote::Hypercall(sim::remote::HypercallOp::kSpin,
+                         {static_cast<uint64_t>(kind)});
+}
+
 // Whether to go on watching.
 bool Step(const mcontext_t& registers) {
   if (!CanStep(registers)) return false;
@@ -165,17 +170,19 @@ bool Step(const mcontext_t& registers) {
         std::has_single_bit(static_cast<unsigned>(watch.count))) {
       Judge();
     }
-    if (watch.period == 0) return watch.count < watch.budget;
+    if (watch.period == 0 && watch.count < watch.budget) return true;
+    if (watch.period == 0) {
+      if (watch.backoff && watch.saw_pause) Cut(SpinKind::kBackoff);
+      return false;
+    }
   } else if (watch.was_cut) {
     Record(registers);
   }
   if (watch.steps_to_cut-- > 0) return true;
   if (watch.was_cut && SumOfLastPeriod() != watch.cycle) return false;
 
-  Watch again = std::exchange(watch, {});
-  const SpinKind kind = again.was_cut ? SpinKind::kSame : SpinKind::kNew;
-  sim::remote::Hypercall(sim::remote::HypercallOp::kSpin,
-                         {static_cast<uint64_t>(kind)});
+  Watch again = watch;
+  Cut(again.was_cut ? SpinKind::kSame : SpinKind::kNew);
   again.count = 0;
   again.was_cut = true;
   // A turn and a part, so that the cut moves on: the loop may hold a spin lock.
@@ -196,13 +203,15 @@ bool TakeSpinProbe(const siginfo_t& signal, mcontext_t& registers) {
   if (signal.si_errno != sim::remote::kHypercallMagic) return false;
   const auto probe = std::bit_cast<sim::remote::SpinProbe>(signal.si_int);
   if (probe.force) {
-    sim::remote::Hypercall(sim::remote::HypercallOp::kSpin,
-                           {static_cast<uint64_t>(SpinKind::kForced)});
+    Cut(SpinKind::kForced);
   } else if ((registers.gregs[REG_EFL] & kTrapFlag) == 0) {
-    watch = {.on = true,
-             .budget = std::min<int>(probe.instructions, kMostInstructions),
-             .counters = probe.counters};
-    Continue(registers);
+    watch = {
+        .on = true,
+        .budget = std::min(1 << probe.instructions_log2, kMostInstructions),
+        .counters = probe.counters,
+        .backoff = probe.backoff};
+    // Not recorded: no step stops just after a system call, as a signal may.
+    if (CanStep(registers)) registers.gregs[REG_EFL] |= kTrapFlag;
   }
   return true;
 }

@@ -187,17 +187,20 @@ void CommandRun::Died(pid_t pid, int signal, const std::string& who,
   }
 }
 
+// A pause is no fault to handle: any machine may hold a thread back.
+bool CommandRun::OnlyPausesHaveFired() {
+  const std::vector<const faults::Rule*> fired =
+      simulation_.applied().injector().FiredRules();
+  return !fired.empty() && std::ranges::all_of(fired, &faults::Where::is_step,
+                                               &faults::Rule::where);
+}
+
 void CommandRun::CheckExitStatus() {
   const int status = outcome_.exit_status.value_or(0);
   const std::set<int>& handled = request_.handled_exits;
   if (status == 0 || handled.contains(status) || !outcome_.findings.empty())
     return;
-  // A pause is no fault to handle: any machine may hold a thread back.
-  const std::vector<const faults::Rule*> fired =
-      simulation_.applied().injector().FiredRules();
-  const bool only_paused =
-      request_.cell && !fired.empty() &&
-      std::ranges::all_of(fired, &faults::Where::is_step, &faults::Rule::where);
+  const bool only_paused = request_.cell && OnlyPausesHaveFired();
   if (handled.empty() && !only_paused) return;
   simulation_.world().Report(
       {.message = absl::StrCat("the command exited with status ", status,
@@ -208,6 +211,14 @@ void CommandRun::CheckExitStatus() {
 }
 
 bool CommandRun::OnlyServersAreLeft(const std::map<pid_t, bool>& accepts) {
+  // A listener says nothing of its process's other threads, unless a fault has
+  // driven its peer away.
+  const bool peer_has_gone =
+      simulation_.clients().size() > simulation_.server().sessions().size() ||
+      std::ranges::count(simulation_.applied().injector().FiredRules(),
+                         faults::Where(faults::Noun::kBootstrap),
+                         &faults::Rule::where) != 0;
+  if (!peer_has_gone || OnlyPausesHaveFired()) return false;
   bool any = false;
   for (const auto& [pid, on_tcp] : accepts) {
     const ClientProcess* client = simulation_.LiveClient(pid);

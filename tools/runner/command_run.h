@@ -67,6 +67,7 @@ class CommandRun {
 
  private:
   void OnFinding(sim::Finding finding);
+  bool OnlyPausesHaveFired();
   bool OnlyServersAreLeft(const std::map<pid_t, bool>& accepts);
   void CheckExitStatus();
 

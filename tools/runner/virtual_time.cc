@@ -33,6 +33,7 @@ using sim::RealThread;
 using End = sim::Supervisor::End;
 
 constexpr int kOutsideTickMillis = 20;
+constexpr int kTicksOfATcpTimer = 25;  // Enough for two probes of a window.
 
 class VirtualTimeDriver final : private sim::Supervisor::Owner {
  public:
@@ -63,7 +64,7 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
 
   absl::StatusOr<RunOutcome> ToTheEnd() {
     End end = supervisor_.Run();
-    while (end != End::kStopped && !ended() && AwaitOutside()) {
+    while (end != End::kStopped && !ended() && AwaitOutside(end)) {
       end = supervisor_.Run();
     }
     if (!supervisor_.status().ok()) {
@@ -71,6 +72,12 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     }
     if (!ended() && (end != End::kStopped || out_of_time_)) ReportHang(end);
     run_.outcome().doubts = supervisor_.doubts();
+    if (supervisor_.tcp().was_full())
+      run_.outcome().doubts.insert("a TCP buffer filled up");
+    if (request_.stop_at && !debugged_) {
+      std::fputs("faultline: the run never came to where it was to stop\n",
+                 stderr);
+    }
     return run_.Finish();
   }
 
@@ -195,9 +202,14 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
   // ---- Findings.
 
   // Whether something outside the run may yet wake it, for which it has waited.
-  bool AwaitOutside() {
-    if (request_.cell || std::ranges::none_of(supervisor_.turns().threads(),
-                                              &RealThread::faces_outside)) {
+  bool AwaitOutside(End end) {
+    const uint64_t turns = supervisor_.turn_count();
+    if (std::exchange(turns_seen_, turns) != turns) ticks_for_tcp_ = 0;
+    const bool by_input =
+        !request_.cell && std::ranges::any_of(supervisor_.turns().threads(),
+                                              &RealThread::faces_outside);
+    if (!by_input && (!supervisor_.tcp().was_full() || end != End::kDeadlock ||
+                      ++ticks_for_tcp_ > kTicksOfATcpTimer)) {
       return false;
     }
     poll(nullptr, 0, kOutsideTickMillis);
@@ -221,6 +233,7 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     for (const RealProcess* process : processes) {
       AddProcess(*process, hang);
       accepts[process->pid] =
+          !process->has_accepted &&
           std::ranges::any_of(process->threads, [](const RealThread* thread) {
             return sim::FindSystemCall(thread->call.number)->family ==
                    sim::CallFamily::kAccept;
@@ -239,7 +252,7 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     for (const RealThread* thread : process.threads) {
       sim::TaskWait& wait = hang.waits.emplace_back(thread->wait);
       if (thread->state == RealThread::State::kRunning) {
-        wait = {.kind = sim::WaitKind::kRunning};
+        wait = {.kind = sim::WaitKind::kKeepsTurn};
       }
       wait.task = process.Describe();
       absl::StrAppend(&hang.message, "\n  ", thread->Describe(), " ",
@@ -308,6 +321,8 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
   sim::Supervisor supervisor_;
   std::map<pid_t, pid_t> exited_;        // From inner ids to outer.
   const RealThread* suspect_ = nullptr;  // Of a hang.
+  uint64_t turns_seen_ = 0;
+  int ticks_for_tcp_ = 0;
   bool out_of_time_ = false;
   bool debugged_ = false;
 };

@@ -157,6 +157,8 @@ void TakeTimersOutOfTcp(const Fd& netlink) {
        {std::pair("autocorking", "0"), std::pair("congestion_control", "reno"),
         std::pair("max_tw_buckets", "0"), std::pair("moderate_rcvbuf", "0"),
         std::pair("no_metrics_save", "1"),
+        std::pair("rmem", "4096 6291456 6291456"),
+        std::pair("wmem", "4096 4194304 4194304"),
         std::pair("slow_start_after_idle", "0")}) {
     WriteFile(absl::StrCat("/proc/sys/net/ipv4/tcp_", name), value);
   }

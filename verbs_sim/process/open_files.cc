@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdlib>
 #include <string>
 
@@ -100,6 +102,20 @@ bool BorrowedFile::IsNonBlocking() const {
 bool BorrowedFile::IsStream() const {
   return kind_ == Kind::kPipe ||
          SocketOption<int>(copy_, SO_TYPE) == SOCK_STREAM;
+}
+
+bool BorrowedFile::IsWriteOnly() const {
+  return (fcntl(copy_, F_GETFL) & O_ACCMODE) == O_WRONLY;
+}
+
+bool BorrowedFile::IsListening() const {
+  return SocketOption<int>(copy_, SO_ACCEPTCONN) != 0;
+}
+
+bool BorrowedFile::IsEpollSet() const {
+  return epoll_ctl(copy_, EPOLL_CTL_DEL, thread_->process.pidfd.get(),
+                   nullptr) != 0 &&
+         errno == ENOENT;
 }
 
 Nanos BorrowedFile::Timeout(int option) const {

@@ -35,6 +35,10 @@ class BorrowedFile {
   int ReadyFor(int events) const;
   bool IsNonBlocking() const;
   bool IsStream() const;
+  bool IsWriteOnly() const;
+  bool IsListening() const;
+  bool IsEpollSet() const;
+  bool is_socket() const { return S_ISSOCK(status_.st_mode); }
   // SO_RCVTIMEO or SO_SNDTIMEO; kNever if it has none.
   Nanos Timeout(int option) const;
   // False once the thread's own descriptor has been closed or replaced.

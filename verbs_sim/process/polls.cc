@@ -94,6 +94,8 @@ Answer Polls::Wait(RealThread& thread, std::vector<pollfd>& entries,
   int count = 0;
   const auto ready = [&] {
     count = 0;
+    // With a mask of its own, only that says which signals end the call.
+    if (limits.mask_address != 0) thread.interrupted = false;
     for (size_t i = 0; i < entries.size(); ++i) {
       pollfd& entry = entries[i];
       entry.revents =
@@ -103,15 +105,24 @@ Answer Polls::Wait(RealThread& thread, std::vector<pollfd>& entries,
     return count > 0 || (thread.PendingSignals() & unblocked) != 0;
   };
   if (limits.timeout == 0) waits_.Poll(thread, wait);
-  switch (waits_.Await(thread, ready, waits_.After(limits.timeout), wait)) {
-    case Waits::kReady:
-      // Only the kernel can take a signal under the call's own mask.
-      return count > 0 ? Answer(count) : kPassOn;
-    case Waits::kTimedOut:
-      return 0;
-    default:
-      return limits.mask_address != 0 ? kRestartAlways : kRestartUnlessHandled;
+  const Nanos start = waits_.now();
+  const Waits::Result result =
+      waits_.Await(thread, ready, waits_.After(limits.timeout), wait);
+  if (result == Waits::kInterrupted) return kRestartUnlessHandled;
+  // Only the kernel can take a signal under the call's own mask.
+  if (result == Waits::kReady && count == 0) return kPassOn;
+  // As poll wakes, it looks its descriptors up again.
+  const bool looks_again = wait.what == "poll" && waits_.now() != start &&
+                           thread.process.threads_made > 1;
+  for (size_t i = 0; looks_again && i < entries.size(); ++i) {
+    if (!files[i] || files[i]->IsStillOpen()) continue;
+    pollfd& entry = entries[i];
+    const int events = BorrowedFile(thread, entry.fd).ReadyFor(entry.events);
+    count += (events != 0 ? 1 : 0) - (entry.revents != 0 ? 1 : 0);
+    entry.revents = static_cast<int16_t>(events);
   }
+  return count == 0 && result == Waits::kReady ? Wait(thread, entries, limits)
+                                               : count;
 }
 
 Answer Polls::Poll(RealThread& thread, const Limits& limits) {
@@ -174,7 +185,9 @@ Answer Polls::Select(RealThread& thread, const Limits& limits) {
 // The kernel takes the events out, once it has some.
 Answer Polls::Epoll(RealThread& thread, const Limits& limits) {
   std::vector<pollfd> set = {{thread.int_argument(0), POLLIN, 0}};
-  if (set[0].fd < 0) return kPassOn;
+  if (thread.int_argument(2) <= 0 ||
+      !BorrowedFile(thread, set[0].fd).IsEpollSet())
+    return kPassOn;
   Answer answer = Wait(thread, set, limits);
   if (answer > 0 || limits.timeout != 0) {
     if (const Nanos pause = steps_.PauseAfter(thread, "epoll_wait")) {

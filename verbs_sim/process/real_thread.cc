@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -61,6 +63,17 @@ bool RealThread::Read(uint64_t address, void* to, size_t length) const {
 bool RealThread::Write(uint64_t address, const void* from,
                        size_t length) const {
   return remote::WriteProcess(tid, address, from, length) == 0;
+}
+
+std::vector<int> RealThread::Descriptors() const {
+  std::vector<int> open;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(
+           absl::StrCat("/proc/", tid, "/fd"), error)) {
+    if (int fd = -1; absl::SimpleAtoi(entry.path().filename().string(), &fd))
+      open.push_back(fd);
+  }
+  return open;
 }
 
 remote::Fd RealThread::CopyDescriptor(int fd) const {

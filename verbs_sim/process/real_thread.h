@@ -35,6 +35,7 @@ struct RealProcess {
   int address_space = 0;  // The same for processes that share their memory.
   Generator random{0};
   bool exiting = false;
+  bool has_accepted = false;
 
   // Of its present program.
   std::string program;
@@ -96,6 +97,7 @@ struct RealThread {
     return Write(address, &value, sizeof(T)) ? 0 : -EFAULT;
   }
 
+  std::vector<int> Descriptors() const;
   // A copy of one of its descriptors; not valid if it has none such.
   remote::Fd CopyDescriptor(int fd) const;
   // The same, closed when the thread next runs or dies, as the kernel's own
@@ -130,12 +132,16 @@ struct RealThread {
   // For kInKernel: the call that it is in; nothing if it is stopped.
   std::optional<CallFamily> kernel_call;
   bool paused = false;
+  // A signal came while it was paused before this system call. So it takes that
+  // first, and then makes the call, as the same step.
+  std::optional<int> postponed_call;
 
   // Since it last did something other than poll.
   int64_t polls = 0;
   Nanos polling_since = 0;
   int64_t timeless_calls = 0;  // In a row.
   bool has_spun = false;
+  bool backs_off = false;  // Its last call was a SpinKind::kBackoff.
 };
 
 }  // namespace faultline::sim

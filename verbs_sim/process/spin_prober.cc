@@ -16,15 +16,19 @@ namespace {
 constexpr Nanos kFirstIntervalOfSpinner = 50 * kMicrosecond;
 constexpr Nanos kFirstInterval = 4 * kMillisecond;
 constexpr Nanos kLongestInterval = 64 * kMillisecond;
-constexpr Nanos kMostTimeBetweenProbes = 500 * kMillisecond;
-constexpr uint16_t kFewestInstructions = 32;
-constexpr uint16_t kMostInstructions = 2048;
+// The first probes watch 32 to 256 instructions. Later ones take about a
+// quarter of the time that the turn has had, since watching is so slow.
+constexpr int kFewestInstructionsLog2 = 5;
+constexpr int kCheapInstructionsLog2 = 8;
+constexpr Nanos kTimeForAnInstruction = 40 * kMicrosecond;
 
-// Each is CPU time in one turn. The first outlasts a fork or a connect; the
-// second, a scan of memory, which looks like a loop that counts.
-constexpr Nanos kLongestSystemCall = 2 * kMillisecond;
-constexpr Nanos kLongestScan = 200 * kMillisecond;
-constexpr Nanos kLongestComputation = 10 * kSecond;
+// Each is CPU time in one turn.
+constexpr Nanos kLongestSystemCall = 2 * kMillisecond;  // Such as a fork.
+constexpr Nanos kLongestScan = 200 * kMillisecond;  // It looks like a counter.
+constexpr Nanos kLongestBackoff = 200 * kMillisecond;  // Before it sleeps.
+constexpr Nanos kBackoffAgain = 8 * kMillisecond;      // To leave its loop.
+constexpr Nanos kLongestComputation = 8 * kSecond;
+constexpr Nanos kLongestBesideAPause = kSecond;
 
 Nanos CpuTimeOf(const RealProcess& process) {
   clockid_t clock = 0;
@@ -36,11 +40,16 @@ Nanos CpuTimeOf(const RealProcess& process) {
 
 }  // namespace
 
-SpinProber::SpinProber(const RealThread& thread, bool in_kernel)
+SpinProber::SpinProber(const RealThread& thread, bool in_kernel,
+                       bool others_paused)
     : thread_(thread),
-      next_probe_(in_kernel ? kLongestSystemCall : 0),
+      next_probe_(thread.backs_off ? kBackoffAgain
+                  : in_kernel      ? kLongestSystemCall
+                                   : 0),
       interval_(thread.has_spun ? kFirstIntervalOfSpinner : kFirstInterval),
-      instructions_(kFewestInstructions) {}
+      longest_computation_(others_paused ? kLongestBesideAPause
+                                         : kLongestComputation),
+      longest_backoff_(thread.backs_off ? kBackoffAgain : kLongestBackoff) {}
 
 void SpinProber::Look() {
   interval_ = std::min(2 * interval_, kLongestInterval);
@@ -49,19 +58,26 @@ void SpinProber::Look() {
   if (!cpu_at_first_look_) cpu_at_first_look_ = cpu;
   const Nanos used = cpu - *cpu_at_first_look_;
   if (used < next_probe_) return;
-  // Watching is a thousand times slower than running.
-  next_probe_ = used + std::min(used, kMostTimeBetweenProbes);
+  next_probe_ = std::min(2 * used, longest_computation_);
+  const int affordable =
+      static_cast<int>(
+          std::bit_width(static_cast<uint64_t>(used / kTimeForAnInstruction))) -
+      1;
+  const int instructions_log2 = std::max(
+      affordable,
+      std::min(kFewestInstructionsLog2 + probes_++, kCheapInstructionsLog2));
 
   siginfo_t signal = {.si_signo = remote::kSpinSignal,
                       .si_errno = remote::kHypercallMagic,
                       .si_code = SI_QUEUE};
-  signal.si_int = std::bit_cast<int>(
-      remote::SpinProbe{.instructions = instructions_,
-                        .counters = used >= kLongestScan,
-                        .force = used >= kLongestComputation});
+  signal.si_int = std::bit_cast<int>(remote::SpinProbe{
+      .instructions_log2 = static_cast<uint8_t>(instructions_log2),
+      .counters = used >= kLongestScan,
+      .backoff = used >= longest_backoff_,
+      .force = used >= longest_computation_});
   syscall(SYS_rt_tgsigqueueinfo, thread_.process.pid, thread_.tid,
           signal.si_signo, &signal);
-  instructions_ = std::min<uint16_t>(2 * instructions_, kMostInstructions);
+
   sent_ = true;
 }
 

@@ -16,7 +16,8 @@ namespace faultline::sim {
 class SpinProber {
  public:
   // `in_kernel`: the turn starts in a system call that a signal might restart.
-  SpinProber(const RealThread& thread, bool in_kernel);
+  // `others_paused`: a plan holds a thread back, for which this one may wait.
+  SpinProber(const RealThread& thread, bool in_kernel, bool others_paused);
 
   // How long to leave the thread alone before the next Look.
   Nanos interval() const { return interval_; }
@@ -31,7 +32,9 @@ class SpinProber {
   Nanos next_probe_;  // In CPU time since the first look.
   Nanos interval_;
   std::optional<Nanos> cpu_at_first_look_;
-  uint16_t instructions_;
+  const Nanos longest_computation_;
+  const Nanos longest_backoff_;
+  int probes_ = 0;
   bool sent_ = false;
 };
 

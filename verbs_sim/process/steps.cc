@@ -12,7 +12,7 @@ namespace faultline::sim {
 namespace {
 
 constexpr size_t kStepsShown = 6;
-constexpr size_t kThreadsShown = 3;
+constexpr size_t kThreadsShown = 5;
 
 // Under a seed, a thread pauses at its Nth step with a chance of 1 in N plus
 // this, for 16 us to 16 ms. So a long run has few pauses more than a short one.
@@ -25,8 +25,11 @@ constexpr uint32_t kPauseLengths = 11;
 void Steps::Before(RealThread& thread, absl::string_view call, Nanos time) {
   if (time != 0) thread.polls = 0;
   waits_.Spend(thread, time);
-  if (const Nanos pause = Take(thread, call, /*after=*/false)) {
+  if (thread.postponed_call == thread.call.number) {
+    thread.postponed_call.reset();
+  } else if (const Nanos pause = Take(thread, call, /*after=*/false)) {
     waits_.Pause(thread, pause);
+    if (thread.interrupted) thread.postponed_call = thread.call.number;
   }
 }
 
@@ -44,9 +47,10 @@ Nanos Steps::Take(const RealThread& thread, absl::string_view call,
   if (!after) ++count_;
   History& history = histories_[&thread];
   if (history.steps++ == 0) {
-    history.name =
-        absl::StrCat("thread ", thread.number, " of ", thread.process.host, "/",
-                     thread.process.program);
+    history.name = absl::StrCat(
+        "thread ", thread.number, " of ", thread.process.host,
+        thread.process.number == 1 ? ""
+                                   : absl::StrCat("/", thread.process.number));
   }
   Nanos pause = pause_at_({thread, call, after, count_});
   if (pause == 0 &&
@@ -83,7 +87,8 @@ std::string Steps::Table(const RealThread& first) const {
     const History& history = histories_.at(thread);
     return std::tuple(thread == &first, history.was_paused,
                       &thread->process == &first.process, !thread->dead(),
-                      history.entries.back().number, thread->inner_tid);
+                      thread->timeout == kNever, history.entries.back().number,
+                      thread->inner_tid);
   });
   threads.resize(std::min(threads.size(), kThreadsShown));
   std::ranges::sort(threads, {}, [](const RealThread* thread) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <csignal>
 #include <cstring>
 #include <utility>
@@ -35,6 +36,7 @@ constexpr int64_t kTimelessCallsInAPoll = 16;
 // For Waits::Idle. Each look at a spin costs much more than a poll.
 constexpr int kPollShare = 8;
 constexpr int kSpinShare = 2;
+constexpr Nanos kForcedIdle = kSecond;
 
 // While a thread idles, its loop goes round once in this time, unseen, in case
 // it counts its polls.
@@ -56,7 +58,7 @@ Supervisor::Supervisor(Core& core, remote::Fd listener,
              [&owner](const Step& step) { return owner.PauseAt(step); }),
       clocks_(waits_, steps_),
       futexes_(waits_, steps_),
-      timers_(waits_, [this] { NoteSignal(); }),
+      timers_(waits_, turns_, [this] { NoteSignal(); }),
       polls_(waits_, steps_),
       tcp_(waits_, steps_, faults),
       transfers_(waits_, steps_, tcp_),
@@ -158,15 +160,25 @@ void Supervisor::Proxy(RealThread& thread) {
       thread.timeless_calls -= kTimelessCallsInAPoll;
     }
     const Nanos served = waits_.now();
-    const Answer answer = thread.dead() ? kPassOn : Serve(thread);
+    thread.backs_off = false;
+    Answer answer = thread.dead() ? kPassOn : Serve(thread);
     thread.timeless_calls =
         waits_.now() == served ? thread.timeless_calls + 1 : 0;
+    if (thread.postponed_call == thread.call.number) {
+      if (answer == -EINTR || answer == kRestartIfAsked ||
+          answer == kRestartUnlessHandled) {
+        answer = kRestartAlways;
+      } else {
+        thread.postponed_call.reset();
+      }
+    }
     if (std::exchange(signals_sent_, false)) turns_.NoteSignal();
     if (thread.dead() || stopped_) continue;
     current_ = &thread;
     shared_.virtual_now_ns = waits_.now();
     shared_.free_polls = std::exchange(free_polls_, 0);
-    turns_.Run(thread, answer);
+    ++turn_count_;
+    turns_.Run(thread, answer, waits_.any_paused());
     owner_.OnTurnEnd(thread.process);
   }
 }
@@ -190,6 +202,8 @@ Answer Supervisor::Serve(RealThread& thread) {
     case CallFamily::kSignalWait:
       return polls_.AwaitSignal(thread);
     case CallFamily::kRead:
+      timers_.BeforeRead(thread);
+      [[fallthrough]];
     case CallFamily::kAccept:
       return transfers_.Read(thread);
     case CallFamily::kWrite:
@@ -210,6 +224,10 @@ Answer Supervisor::Serve(RealThread& thread) {
       }
       return kPassOn;
     case CallFamily::kSignal:
+      if (call.number == SYS_kill && thread.int_argument(1) == 0) {
+        waits_.Poll(thread, {.kind = WaitKind::kSystemCall, .what = "kill"});
+        return kPassOn;
+      }
       if (call.number == SYS_tgkill && thread.int_argument(2) == SIGABRT) {
         owner_.BeforeExit(thread, SIGABRT);
       }
@@ -269,20 +287,9 @@ Answer Supervisor::ServeHypercall(RealThread& thread) {
     case HypercallOp::kEmptyPoll:
       IdleAfterEmptyPoll(thread);
       break;
-    case HypercallOp::kSpin: {
-      const auto kind = static_cast<remote::SpinKind>(thread.argument(2));
-      if (kind == remote::SpinKind::kForced) {
-        doubts_.insert(
-            absl::StrCat(thread.process.program,
-                         " computed for so long that it was cut off"));
-      }
-      thread.has_spun = kind != remote::SpinKind::kForced;
-      if (kind != remote::SpinKind::kSame) thread.polls = 0;
-      waits_.Idle(thread,
-                  {.kind = WaitKind::kNamed, .what = "memory to change"},
-                  kSpinShare);
+    case HypercallOp::kSpin:
+      IdleInSpin(thread, static_cast<remote::SpinKind>(thread.argument(2)));
       break;
-    }
     case HypercallOp::kRdtsc:
       return clocks_.ReadCounter(thread);
     case HypercallOp::kFatal:
@@ -290,6 +297,31 @@ Answer Supervisor::ServeHypercall(RealThread& thread) {
       break;
   }
   return 0;
+}
+
+void Supervisor::IdleInSpin(RealThread& thread, remote::SpinKind kind) {
+  using enum remote::SpinKind;
+  const TaskWait wait = {.kind = WaitKind::kNamed, .what = "memory to change"};
+  if (kind == kForced) {
+    doubts_.insert(absl::StrCat(thread.process.program,
+                                " computed for so long that it was cut off"));
+    waits_.Await(thread, [] { return false; }, waits_.After(kForcedIdle), wait);
+    return;
+  }
+  if (kind == kNew) thread.polls = 0;
+  thread.has_spun = true;
+  thread.backs_off = kind == kBackoff;
+  const uint64_t turns = turn_count_;
+  const Nanos news = scheduler_.last_news();
+  waits_.Idle(thread, wait, kSpinShare);
+  if (kind == kBackoff) return;
+  // Only another thread or the NIC can end it.
+  scheduler_.Await(
+      [&] {
+        return turn_count_ != turns || scheduler_.last_news() != news ||
+               thread.interrupted || thread.dead();
+      },
+      kNever, WaitKind::kTurn);
 }
 
 void Supervisor::IdleAfterEmptyPoll(RealThread& thread) {

@@ -22,6 +22,7 @@
 #include "verbs_sim/process/transfers.h"
 #include "verbs_sim/process/turns.h"
 #include "verbs_sim/process/waits.h"
+#include "verbs_sim/remote/hypercall.h"
 #include "verbs_sim/remote/protocol.h"
 #include "verbs_sim/remote/system.h"
 #include "verbs_sim/world/core.h"
@@ -77,6 +78,7 @@ class Supervisor final : private Turns::Observer {
   const std::set<std::string>& doubts() const { return doubts_; }
   // Whose call is being served; otherwise who ran last. Null before any has.
   const RealThread* current() const { return current_; }
+  uint64_t turn_count() const { return turn_count_; }
   Turns& turns() { return turns_; }
   LoopbackTcp& tcp() { return tcp_; }
   const Steps& steps() const { return steps_; }
@@ -91,6 +93,7 @@ class Supervisor final : private Turns::Observer {
   void Proxy(RealThread& thread);
   Answer Serve(RealThread& thread);
   Answer ServeHypercall(RealThread& thread);
+  void IdleInSpin(RealThread& thread, remote::SpinKind kind);
   void IdleAfterEmptyPoll(RealThread& thread);
   void Exit(RealThread& thread);
 
@@ -110,6 +113,7 @@ class Supervisor final : private Turns::Observer {
 
   Task& caller_;
   RealThread* current_ = nullptr;
+  uint64_t turn_count_ = 0;
   uint32_t free_polls_ = 0;  // For the turn that is about to start.
   bool signals_sent_ = false;
   bool stopped_ = false;

@@ -29,6 +29,7 @@ enum class CallFamily : uint8_t {
   kSignalWait,
   kChildWait,
   kPrctl,
+  kLook,     // Counted, so that a loop that waits for a file lets others run.
   kArrival,  // Only stops a new thread before it can do anything.
   // The rest never reach the supervisor.
   kKernelWait,  // If it blocks, other threads run meanwhile.

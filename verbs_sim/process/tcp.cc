@@ -9,9 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <filesystem>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "verbs_sim/process/namespaces.h"
 #include "verbs_sim/process/system_calls.h"
@@ -130,6 +128,10 @@ int LoopbackTcp::BindNextPort(int socket, std::string address) {
   return error;
 }
 
+void LoopbackTcp::NoteFull(const BorrowedFile& file) {
+  was_full_ = was_full_ || !AddressOf(file.copy(), getsockname).empty();
+}
+
 void LoopbackTcp::BindIfUnbound(const BorrowedFile& file) {
   const std::string own = AddressOf(file.copy(), getsockname);
   if (!own.empty() && PortIn(own) == 0) BindNextPort(file.copy(), own);
@@ -166,7 +168,8 @@ Answer LoopbackTcp::Call(RealThread& thread) {
   if (!file.IsStream()) return kPassOn;
   if (number == SYS_connect) return Connect(thread, file, address);
   listeners_[PortsOf(file.copy()).first] = thread.Host();
-  return kPassOn;
+  // A connection that found the backlog full would be tried again in real time.
+  return listen(file.copy(), SOMAXCONN) == 0 ? 0 : -errno;
 }
 
 Answer LoopbackTcp::Connect(RealThread& thread, const BorrowedFile& file,
@@ -242,11 +245,7 @@ void LoopbackTcp::Cut(const std::string& host, const std::string& peer,
   cuts_.emplace(host, peer);
   for (const RealProcess* process : processes) {
     const RealThread& thread = *process->threads.front();
-    std::error_code error;
-    for (const auto& entry : std::filesystem::directory_iterator(
-             absl::StrCat("/proc/", thread.tid, "/fd"), error)) {
-      int fd = -1;
-      if (!absl::SimpleAtoi(entry.path().filename().string(), &fd)) continue;
+    for (const int fd : thread.Descriptors()) {
       const remote::Fd copy = thread.CopyDescriptor(fd);
       const auto found = ends_.find(PortsOf(copy.get()));
       if (found != ends_.end() && IsCut(found->second)) {

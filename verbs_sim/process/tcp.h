@@ -37,6 +37,11 @@ class LoopbackTcp {
   // For CallFamily::kSocket.
   Answer Call(RealThread& thread);
 
+  // Call when a socket has taken no more. What it holds then depends on the
+  // kernel's memory, and when it sends again may depend on a real timer.
+  void NoteFull(const BorrowedFile& file);
+  bool was_full() const { return was_full_; }
+
   // Gives an internet socket a port if it has none.
   void BindIfUnbound(const BorrowedFile& file);
   // Call once for each write. True if a fault has ended the stream instead.
@@ -82,6 +87,7 @@ class LoopbackTcp {
   Waits& waits_;
   Steps& steps_;
   BootstrapFaults* const faults_;
+  bool was_full_ = false;
   uint16_t ports_given_ = 0;
   std::map<uint16_t, std::string> listeners_;  // The host of each port.
   std::map<Ports, End> ends_;

@@ -1,5 +1,6 @@
 #include "verbs_sim/process/timers.h"
 
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -40,7 +41,7 @@ timeval ToTimeval(const timespec& time) {
 
 ProcessTimers::Entry& ProcessTimers::Make(const RealProcess& process,
                                           int64_t id) {
-  Entry& entry = entries_[{process.inner_pid, id}];
+  Entry& entry = entries_[{id < kAlarmId ? 0 : process.inner_pid, id}];
   entry.timers = this;
   entry.process = &process;
   entry.id = id;
@@ -67,7 +68,7 @@ void ProcessTimers::OnExec(const RealProcess& process) {
 
 void ProcessTimers::OnExit(const RealProcess& process) {
   std::erase_if(entries_, [&](const auto& entry) {
-    return entry.second.process == &process;
+    return entry.second.process == &process && entry.second.fd < 0;
   });
 }
 
@@ -112,10 +113,7 @@ ProcessTimers::Entry* ProcessTimers::OfDescriptor(RealThread& thread) {
   const int copy = thread.Borrow(fd);
   itimerspec mark = {};
   if (timerfd_gettime(copy, &mark) != 0) return nullptr;
-  const auto known = std::ranges::find_if(entries_, [&](const auto& entry) {
-    return entry.second.id == kAlarmId - mark.it_interval.tv_sec &&
-           entry.second.fd >= 0;
-  });
+  const auto known = entries_.find({0, kAlarmId - mark.it_interval.tv_sec});
   if (known != entries_.end()) return &known->second;
   mark.it_interval = {++made_, 0};
   timerfd_settime(copy, 0, &mark, nullptr);
@@ -133,6 +131,9 @@ Answer ProcessTimers::Create(RealThread& thread) {
                                            .sigev_notify = SIGEV_SIGNAL};
   if (thread.argument(1) != 0)
     event = thread.Peek<sigevent>(thread.argument(1));
+  if (event && event->sigev_notify != SIGEV_NONE &&
+      (event->sigev_signo <= 0 || event->sigev_signo >= NSIG))
+    return -EINVAL;
   if (!event || thread.Poke(thread.argument(2), id) != 0) return -EFAULT;
   Entry& entry = Make(thread.process, id);
   entry.clock = thread.int_argument(0);
@@ -173,6 +174,7 @@ Answer ProcessTimers::SetTime(RealThread& thread, Entry& entry) {
   }
   const itimerspec old = SettingOf(entry);
   if (entry.fd >= 0) {  // Setting it clears its count.
+    entry.unannounced = 0;
     const itimerspec mark = {.it_interval = {kAlarmId - entry.id, 0}};
     timerfd_settime(thread.borrowed.back().get(), 0, &mark, nullptr);
   }
@@ -199,48 +201,88 @@ void ProcessTimers::Expire(Entry& entry) {
   waits_.NoteTick();
   const Nanos late = waits_.now() - entry.due;
   const int64_t missed = entry.interval == 0 ? 0 : late / entry.interval;
-  entry.overrun = static_cast<int>(std::min<int64_t>(missed, INT_MAX));
+
   if (entry.interval != 0) {
     Arm(entry, entry.interval - late % entry.interval, entry.interval);
   }
   if (entry.fd < 0) {
-    SendSignal(entry);
+    SendSignal(entry, missed);
   } else if (!AddTicks(entry, 1 + missed)) {
-    entries_.erase({entry.process->inner_pid, entry.id});
+    entries_.erase({0, entry.id});
   }
 }
 
-// False if the program has closed it.
-bool ProcessTimers::AddTicks(const Entry& entry, uint64_t ticks) {
-  const RealThread& thread = *entry.process->threads.front();
-  const remote::Fd copy = thread.CopyDescriptor(entry.fd);
-  itimerspec mark = {};
-  if (timerfd_gettime(copy.get(), &mark) != 0 ||
-      mark.it_interval.tv_sec != kAlarmId - entry.id) {
-    return false;
+// Not valid once every process has closed it.
+remote::Fd ProcessTimers::FindDescriptor(Entry& entry) {
+  remote::Fd copy;
+  const auto is_at = [&](const RealProcess& process, int fd) {
+    if (process.threads.empty()) return false;
+    copy = process.threads.front()->CopyDescriptor(fd);
+    itimerspec mark = {};
+    return timerfd_gettime(copy.get(), &mark) == 0 &&
+           mark.it_interval.tv_sec == kAlarmId - entry.id;
+  };
+  if (is_at(*entry.process, entry.fd)) return copy;
+  for (const RealProcess* process : turns_.processes()) {
+    for (const int fd : process->threads.front()->Descriptors()) {
+      if (!is_at(*process, fd)) continue;
+      entry.process = process;
+      entry.fd = fd;
+      return copy;
+    }
   }
-  ticks += NumberAfter(thread.ReadProcFile(absl::StrCat("fdinfo/", entry.fd)),
-                       "ticks:");
-  return ioctl(copy.get(), kSetTicks, &ticks) == 0;
+  return {};
 }
 
-void ProcessTimers::SendSignal(const Entry& entry) {
+bool ProcessTimers::AddTicks(Entry& entry, uint64_t ticks) {
+  const remote::Fd copy = FindDescriptor(entry);
+  pollfd unread = {copy.get(), POLLIN, 0};
+  if (poll(&unread, 1, 0) <= 0)
+    return ioctl(copy.get(), kSetTicks, &ticks) == 0;
+  entry.unannounced += ticks;
+  return true;
+}
+
+void ProcessTimers::BeforeRead(RealThread& thread) {
+  if (std::ranges::none_of(entries_, [](const auto& entry) {
+        return entry.second.unannounced != 0;
+      }))
+    return;
+  Entry* const entry = OfDescriptor(thread);
+  if (entry == nullptr || entry->unannounced == 0) return;
+  const std::string info =
+      thread.ReadProcFile(absl::StrCat("fdinfo/", thread.int_argument(0)));
+  const uint64_t ticks =
+      NumberAfter(info, "ticks:") + std::exchange(entry->unannounced, 0);
+  ioctl(thread.borrowed.back().get(), kSetTicks, &ticks);
+}
+
+void ProcessTimers::SendSignal(Entry& entry, int64_t missed) {
   const sigevent& event = entry.event;
   if (event.sigev_notify == SIGEV_NONE) return;
+  const RealProcess& process = *entry.process;
+  const bool to_thread = event.sigev_notify == SIGEV_THREAD_ID;
+  const auto target =
+      to_thread ? std::ranges::find(process.threads, event._sigev_un._tid,
+                                    &RealThread::inner_tid)
+                : process.threads.begin();
+  if (target == process.threads.end()) return;
+  // A timer has at most one signal on its way.
+  const bool pending =
+      entry.interval != 0 &&
+      ((*target)->PendingSignals() & SignalBit(event.sigev_signo)) != 0;
+  entry.overrun = static_cast<int>(
+      std::min<int64_t>(missed + (pending ? entry.overrun + 1 : 0), INT_MAX));
+  if (pending) return;
   siginfo_t signal = {.si_signo = event.sigev_signo, .si_code = SI_TIMER};
   signal.si_timerid = static_cast<int>(entry.id);
   signal.si_overrun = entry.overrun;
   signal.si_value = event.sigev_value;
-  const RealProcess& process = *entry.process;
-  if (event.sigev_notify != SIGEV_THREAD_ID) {
+  if (to_thread) {
+    syscall(SYS_rt_tgsigqueueinfo, process.pid, (*target)->tid, signal.si_signo,
+            &signal);
+  } else {
     syscall(SYS_rt_sigqueueinfo, process.pid, signal.si_signo, &signal);
-  }
-  for (const RealThread* thread : process.threads) {
-    if (event.sigev_notify == SIGEV_THREAD_ID &&
-        thread->inner_tid == event._sigev_un._tid) {
-      syscall(SYS_rt_tgsigqueueinfo, process.pid, thread->tid, signal.si_signo,
-              &signal);
-    }
   }
   on_signal_();
 }

@@ -14,6 +14,7 @@
 
 #include "verbs_sim/process/real_thread.h"
 #include "verbs_sim/process/seccomp.h"
+#include "verbs_sim/process/turns.h"
 #include "verbs_sim/process/waits.h"
 #include "verbs_sim/world/event_queue.h"
 
@@ -22,15 +23,19 @@ namespace faultline::sim {
 class ProcessTimers {
  public:
   // Calls `on_signal` from within an event, each time that it has sent one.
-  ProcessTimers(Waits& waits, std::function<void()> on_signal)
-      : waits_(waits), on_signal_(std::move(on_signal)) {}
+  ProcessTimers(Waits& waits, const Turns& turns,
+                std::function<void()> on_signal)
+      : waits_(waits), turns_(turns), on_signal_(std::move(on_signal)) {}
 
   Answer Call(RealThread& thread);
+  // Call before a read, which may be of a timerfd.
+  void BeforeRead(RealThread& thread);
   void OnExec(const RealProcess& process);
   void OnExit(const RealProcess& process);
 
  private:
-  // Timers that are a descriptor's count down from here, and POSIX timers up.
+  // Timerfds count down from here, and POSIX timers up. A timerfd belongs to no
+  // one process: its `process` and `fd` are only where it was last seen.
   static constexpr int64_t kAlarmId = -1;
 
   struct Entry final : Timer {
@@ -45,6 +50,8 @@ class ProcessTimers {
     Nanos due = 0;
     Nanos interval = 0;
     int overrun = 0;
+    // Expirations since its descriptor became readable. They wake nobody.
+    uint64_t unannounced = 0;
   };
 
   Entry& Make(const RealProcess& process, int64_t id);
@@ -57,10 +64,12 @@ class ProcessTimers {
   itimerspec SettingOf(const Entry& entry) const;
   void Arm(Entry& entry, Nanos delay, Nanos interval);
   void Expire(Entry& entry);
-  bool AddTicks(const Entry& entry, uint64_t ticks);
-  void SendSignal(const Entry& entry);
+  remote::Fd FindDescriptor(Entry& entry);
+  bool AddTicks(Entry& entry, uint64_t ticks);
+  void SendSignal(Entry& entry, int64_t missed);
 
   Waits& waits_;
+  const Turns& turns_;
   const std::function<void()> on_signal_;
   std::map<std::pair<pid_t, int64_t>, Entry> entries_;  // By process and id.
   int64_t made_ = 0;

@@ -22,12 +22,24 @@ namespace {
 using Kind = BorrowedFile::Kind;
 
 constexpr size_t kLargestPiece = 256 << 10;
+constexpr int64_t kBytesInANanosecond = 4;
 constexpr size_t kMostRandomBytes = 32 << 20;
 
 TaskWait WaitOf(const RealThread& thread, const BorrowedFile& file) {
   if (file.kind() == Kind::kRunner) return {.kind = WaitKind::kChannelEvent};
   return {.kind = WaitKind::kSystemCall,
           .what = std::string(FindSystemCall(thread.call.number)->name)};
+}
+
+// Whether the kernel refuses the call on this file, ready or not. A stale
+// descriptor may lead anywhere.
+bool IsRefused(const SystemCall& call, const BorrowedFile& file) {
+  if (call.name == "read" || call.name == "write") {
+    return file.is_socket() ? file.IsListening()
+                            : call.name == "read" && file.IsWriteOnly();
+  }
+  return !file.is_socket() ||
+         file.IsListening() != (call.family == CallFamily::kAccept);
 }
 
 // Each returns a count or a negated errno. No thread runs to see the flag.
@@ -42,8 +54,9 @@ int64_t ReadNow(const BorrowedFile& file, std::string& bytes, int flags) {
 int64_t WriteNow(const BorrowedFile& file, const std::string& bytes,
                  int flags) {
   if (file.kind() == Kind::kSocket) {
-    const ssize_t size = send(file.copy(), bytes.data(), bytes.size(),
-                              flags | MSG_DONTWAIT | MSG_NOSIGNAL);
+    const ssize_t size =
+        send(file.copy(), bytes.data(), bytes.size(),
+             (flags & ~MSG_MORE) | MSG_DONTWAIT | MSG_NOSIGNAL);
     return size < 0 ? -errno : size;
   }
   // A write would bring SIGPIPE on the runner.
@@ -162,6 +175,7 @@ Answer Transfers::Read(RealThread& thread) {
     return kPassOn;
   }
   const SystemCall& call = *FindSystemCall(thread.call.number);
+  if (IsRefused(call, file)) return kPassOn;
   const Buffers buffers(thread);
   if (file.kind() == Kind::kRandom) {
     if (buffers.pieces().empty()) return kPassOn;
@@ -192,6 +206,7 @@ Answer Transfers::Read(RealThread& thread) {
     waits_.Pause(thread, pause);
     if ((error = AwaitReady(thread, file, POLLIN, deadline)) != 0) return error;
   }
+  thread.process.has_accepted |= call.family == CallFamily::kAccept;
   // A read that has begun outlasts the closing of its descriptor.
   const bool by_hand =
       (buffers.flags() & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL ||
@@ -226,7 +241,9 @@ Answer Transfers::Write(RealThread& thread) {
     thread.faces_outside = true;
     return kPassOn;
   }
-  const absl::string_view name = FindSystemCall(thread.call.number)->name;
+  const SystemCall& call = *FindSystemCall(thread.call.number);
+  if (IsRefused(call, file)) return kPassOn;
+  const absl::string_view name = call.name;
   steps_.Before(thread, name);
   if (thread.dead() || !file.IsStillOpen()) return kPassOn;
   waits_.scheduler().Notify(kNoHost);
@@ -258,8 +275,16 @@ Answer Transfers::WriteInPieces(RealThread& thread, const BorrowedFile& file,
     if (!buffers.Copy(done, bytes, /*to_thread=*/false)) return -EFAULT;
     const Answer held = tcp_.HoldBack(file, bytes);
     int64_t result = held ? *held : WriteNow(file, bytes, buffers.flags());
+    if (result == -EAGAIN && !held) tcp_.NoteFull(file);
+    // It can be writable, and still have no room for this.
+    if (result == -EAGAIN && file.ReadyFor(POLLOUT) != 0) {
+      waits_.Poll(thread, WaitOf(thread, file));
+      if (blocks && thread.interrupted) result = kRestartIfAsked;
+    }
     if (result > 0) {
       done += static_cast<size_t>(result);
+      // A reader that keeps up never lets the buffer fill.
+      waits_.Spend(thread, result / kBytesInANanosecond);
     } else if (result != -EAGAIN || !blocks ||
                (result = AwaitReady(thread, file, POLLOUT, deadline)) != 0) {
       if (done > 0) break;

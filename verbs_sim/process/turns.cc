@@ -72,15 +72,17 @@ void Turns::Start() {
   Settle();
 }
 
-void Turns::Run(RealThread& thread, Answer answer) {
+void Turns::Run(RealThread& thread, Answer answer, bool others_paused) {
   assert(thread.state == State::kParked && running_.empty());
   while (thread.reissued && !thread.dead() && Tick()) Receive(kTickInterval);
   if (thread.dead() || !going_) return;
   holder_ = &thread;
   if (!answer) passed_ = FindSystemCall(thread.call.number)->family;
   shares_memory_ = passed_ == CallFamily::kBirth && SharesMemory(thread);
-  signals_sent_ = passed_ == CallFamily::kSignal;
-  prober_.emplace(thread, /*in_kernel=*/!answer);
+  signals_sent_ =
+      passed_ == CallFamily::kSignal &&
+      (thread.call.number != SYS_kill || thread.int_argument(1) != 0);
+  prober_.emplace(thread, /*in_kernel=*/!answer, others_paused);
   thread.borrowed.clear();
   thread.interrupted = false;
   MarkRunning(thread);
@@ -286,7 +288,9 @@ bool Turns::WaitsInKernel(RealThread& thread, char state) {
   char* end = nullptr;
   const SystemCall* call = FindSystemCall(std::strtol(line.c_str(), &end, 10));
   if (end == line.c_str() || call == nullptr) return false;
-  if (thread.faces_outside && call->number == thread.call.number) return false;
+  if ((thread.faces_outside && call->number == thread.call.number) ||
+      call->family == CallFamily::kLook)
+    return false;
   // The parent of a vfork sleeps until its child execs.
   const bool in_vfork = call->family == CallFamily::kBirth &&
                         (&thread != holder_ || !born_.empty());

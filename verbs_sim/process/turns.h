@@ -43,8 +43,8 @@ class Turns {
 
   // Waits for the command's first call.
   void Start();
-  // Answers the call in which `thread` is parked.
-  void Run(RealThread& thread, Answer answer);
+  // Answers the call in which `thread` is parked. See SpinProber for the last.
+  void Run(RealThread& thread, Answer answer, bool others_paused);
   // Call after sending a signal to a process of the tree.
   void NoteSignal();
   // Calls OnTick if that is due, and gives its latest result.

@@ -71,6 +71,7 @@ void Waits::Spend(RealThread& thread, Nanos time) {
 
 void Waits::Pause(RealThread& thread, Nanos time) {
   thread.paused = true;
+  ++paused_;
   thread.wait = {.kind = WaitKind::kNamed, .what = "the end of its pause"};
   thread.timeout = time;
   scheduler_.Await([&] { return thread.dead() || thread.process.exiting; },
@@ -78,6 +79,7 @@ void Waits::Pause(RealThread& thread, Nanos time) {
   thread.timeout = kNever;
   NoteTimeout(thread, time);
   thread.paused = false;
+  --paused_;
 }
 
 void Waits::Poll(RealThread& thread, TaskWait wait) {

@@ -51,6 +51,8 @@ class Waits {
   // Holds the thread back, but not past the exit of its process.
   void Pause(RealThread& thread, Nanos time);
 
+  bool any_paused() const { return paused_ > 0; }
+
   // For a call that found nothing and does not block. A run of them takes
   // longer and longer, but slowly, since the thread may be counting them.
   void Poll(RealThread& thread, TaskWait wait);
@@ -72,6 +74,7 @@ class Waits {
 
   Scheduler& scheduler_;
   const std::function<uint64_t()> progress_;
+  int paused_ = 0;
   uint64_t progress_seen_ = 0;
   Nanos quiet_since_ = 0;
   int64_t ticks_ = 0;  // Since then.

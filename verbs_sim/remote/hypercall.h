@@ -38,7 +38,10 @@ enum class HypercallOp : uint8_t {
 
 enum class SpinKind : uint8_t {
   kNew,
-  kSame,    // It has stayed in its loop since the last kSpin.
+  kSame,  // It has stayed in its loop since the last kSpin.
+  // Its loop has no short cycle, but a pause instruction; so it may end by
+  // itself.
+  kBackoff,
   kForced,  // It may just as well be computing.
 };
 
@@ -47,8 +50,10 @@ enum class SpinKind : uint8_t {
 inline constexpr int kSpinSignal = SIGURG;
 
 struct SpinProbe {
-  uint16_t instructions;  // How many to watch.
-  bool counters;          // A loop that only counts its turns is a spin too.
+  uint8_t instructions_log2;  // How many to watch.
+  // A loop that only counts its turns is a spin too; and so is one that pauses.
+  bool counters;
+  bool backoff;
   bool force;
 };
 

@@ -51,9 +51,10 @@ constexpr absl::string_view kWaitWords[] = {
     "is blocked in $0",
     "hangs in `$0`",
     "runs or sleeps",
+    "computes or spins, and so keeps the others from running",
 };
 static_assert(std::size(kWaitWords) ==
-              static_cast<size_t>(WaitKind::kRunning) + 1);
+              static_cast<size_t>(WaitKind::kKeepsTurn) + 1);
 
 }  // namespace
 

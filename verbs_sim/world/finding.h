@@ -49,6 +49,7 @@ enum class WaitKind : uint8_t {
   kSystemCall,
   kHungCall,  // A rule of the plan holds it.
   kRunning,
+  kKeepsTurn,  // In a deterministic run.
 };
 
 struct TaskWait {
