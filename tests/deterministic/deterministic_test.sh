@@ -7,8 +7,8 @@ set -uo pipefail
 source tests/runner/checks.sh
 export calls=$2 program=$3
 
-if ! unshare --user --map-root-user --pid --net --fork --mount-proc true; then
-  echo "SKIPPED: this machine forbids the namespaces of a deterministic run"
+if [[ $(uname -m) != x86_64 ]] || ! unshare --user --map-root-user --pid --net --fork --mount-proc true; then
+  echo "SKIPPED: this machine cannot make a deterministic run"
   exit 0
 fi
 

@@ -161,7 +161,9 @@ const Scene kBusyCalls("busy_calls", [] {
   while (stage == 2) REQUIRE(access("/", F_OK) == 0);
   while (stage == 3) REQUIRE(getppid() > 0);
   while (stage == 4) {
+#ifdef __x86_64__
     for (int i = 0; i < 100'000; ++i) __builtin_ia32_pause();
+#endif
   }
   other.join();
 });

@@ -8,7 +8,6 @@
 #include <sys/timerfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#include <x86intrin.h>
 
 #include <array>
 #include <atomic>
@@ -23,6 +22,9 @@
 #include <thread>
 
 #include "tests/deterministic/calls.h"
+
+#ifdef __x86_64__
+#include <x86intrin.h>
 
 namespace faultline::scenes {
 namespace {
@@ -200,3 +202,4 @@ const Scene kOwnHandler("own_handler", [] {
 
 }  // namespace
 }  // namespace faultline::scenes
+#endif

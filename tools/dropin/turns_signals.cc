@@ -18,6 +18,7 @@
 extern "C" int libc_sigaction(int signal, const struct sigaction* action,
                               struct sigaction* old) __asm__("__sigaction");
 
+#ifdef __x86_64__
 namespace faultline::dropin {
 namespace {
 
@@ -143,3 +144,4 @@ __attribute__((constructor)) static void StartTurns() {
 }
 
 }  // namespace faultline::dropin
+#endif

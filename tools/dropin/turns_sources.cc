@@ -16,6 +16,7 @@
 #include "tools/dropin/view.h"
 #include "verbs_sim/remote/hypercall.h"
 
+#ifdef __x86_64__
 namespace faultline::dropin {
 
 using sim::remote::Hypercall;
@@ -127,3 +128,4 @@ __attribute__((constructor)) static void FindExecs() {
 }
 
 }  // namespace faultline::dropin
+#endif

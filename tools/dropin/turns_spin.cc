@@ -14,6 +14,7 @@
 #include "tools/dropin/turns.h"
 #include "verbs_sim/remote/hypercall.h"
 
+#ifdef __x86_64__
 namespace faultline::dropin {
 namespace {
 
@@ -223,3 +224,4 @@ bool TakeSingleStep(const siginfo_t& signal, mcontext_t& registers) {
 }
 
 }  // namespace faultline::dropin
+#endif

@@ -19,6 +19,9 @@
 namespace faultline::sim {
 
 absl::StatusOr<remote::Fd> InstallSeccompFilter() {
+#ifndef __x86_64__
+  return absl::UnimplementedError("a deterministic run needs x86-64");
+#endif
   constexpr uint16_t kLoad = BPF_LD | BPF_W | BPF_ABS;
   constexpr uint16_t kIfEqual = BPF_JMP | BPF_JEQ;
   std::vector<sock_filter> filter = {

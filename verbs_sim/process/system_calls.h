@@ -3,10 +3,31 @@
 #ifndef FAULTLINE_VERBS_SIM_PROCESS_SYSTEM_CALLS_H_
 #define FAULTLINE_VERBS_SIM_PROCESS_SYSTEM_CALLS_H_
 
+#include <sys/syscall.h>
+
 #include <cstdint>
 
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+
+// Only x86-64 is supervised, but the tool builds for newer architectures too,
+// which lack these.
+#ifndef SYS_poll
+enum : int {
+  SYS_poll = -100,
+  SYS_select,
+  SYS_epoll_wait,
+  SYS_time,
+  SYS_alarm,
+  SYS_pause,
+  SYS_fork,
+  SYS_vfork,
+  SYS_open,
+  SYS_access,
+  SYS_stat,
+  SYS_lstat,
+};
+#endif
 
 namespace faultline::sim {
 

@@ -54,7 +54,7 @@ absl::Status RedirectVdso(const RealThread& thread) {
   for (const auto& [name, number] :
        {std::pair("__vdso_clock_gettime", SYS_clock_gettime),
         std::pair("__vdso_gettimeofday", SYS_gettimeofday),
-        std::pair("__vdso_time", SYS_time),
+        std::pair("__vdso_time", int{SYS_time}),
         std::pair("__vdso_getcpu", SYS_getcpu),
         std::pair("__vdso_getrandom", -ENOSYS)}) {
     const auto function = reinterpret_cast<uint64_t>(dlsym(ours, name));
