@@ -327,6 +327,8 @@ TEST(Selectors, EachPicksWhatItNamesAndNothingElse) {
       {"name", {"point", "flush", "sync"}},
       {"peer", {"packet host=a", "b", "a"}}};
   for (const SelectorInfo& selector : AllSelectors()) {
+    // These need real threads; see tests/deterministic.
+    if (selector.key == "thread" || selector.key == "call") continue;
     ASSERT_TRUE(cases.contains(selector.key)) << selector.key;
     const auto& [where, hit, miss] = cases[selector.key];
     const std::string start = absl::StrCat(where, " ", selector.key, "=");

@@ -187,7 +187,8 @@ TEST(Plan, ARuleIsRefusedWhereItCannotWork) {
   EXPECT_EQ(works("at 1ms -> port_down"), "sr");
   EXPECT_EQ(works("set memlock=1MiB"), "sr");
   EXPECT_EQ(works("choices 1 2"), "s");
-  EXPECT_EQ(works("bootstrap -> cut"), "s");
+  EXPECT_EQ(works("bootstrap -> cut"), "sr");
+  EXPECT_EQ(works("before thread=2 call=post_send -> pause 1ms"), "r");
   EXPECT_EQ(works("point -> fail"), "sh");
   EXPECT_EQ(works("rdma_connect -> EIO"), "sr");
   EXPECT_EQ(works("reg_mr process=2 -> EIO"), "rh");
@@ -242,7 +243,7 @@ class Generator {
     Rule rule;
     rule.where = Below(2) == 0
                      ? Where(static_cast<Verb>(Below(kAllVerbs.size())))
-                     : Where(static_cast<Noun>(1 + Below(9)));
+                     : Where(static_cast<Noun>(1 + Below(11)));
     if (rule.where.noun == Noun::kAt) rule.at.offset = Time();
     rule.expect = Below(8) == 0;
     rule.optional = Below(4) == 0;
@@ -323,6 +324,7 @@ TEST(PlanProperty, WhatIsPrintedIsReadBackEqual) {
     Generator generator(seed);
     Plan plan = {.seed = ~seed, .device = generator.Text()};
     plan.comment = generator.Text();
+    plan.deterministic = seed % 2 == 0;
     plan.settings.push_back({generator.Text(), "", "key", generator.Text()});
     for (int i = 0; i < 20; ++i) {
       Rule rule = generator.AnyRule();

@@ -4,6 +4,7 @@
 #include <climits>
 #include <cstddef>
 
+#include "absl/strings/match.h"
 #include "transport/verbs/handle_kind.h"
 #include "transport/verbs/verb_traits.h"
 
@@ -114,6 +115,12 @@ bool AdmitsKind(const Selectors& select, const Occurrence& occurrence) {
           (actual == "request" || actual == "response"));
 }
 
+bool AdmitsCall(const Selectors& select, const Occurrence& occurrence) {
+  absl::string_view wanted = select.call;
+  if (absl::StartsWithIgnoreCase(wanted, "ibv_")) wanted.remove_prefix(4);
+  return select.call.empty() || absl::EqualsIgnoreCase(wanted, occurrence.call);
+}
+
 bool AdmitsOpcode(const Selectors& select, const Occurrence& occurrence) {
   const int wanted = select.opcode;
   return wanted == kAny || wanted == occurrence.opcode ||
@@ -143,7 +150,7 @@ constexpr auto kSelectors = std::to_array<SelectorInfo>({
     {"host", Anywhere, nullptr, &Selectors::host},
     {"process", HasProcess, nullptr, &Selectors::process},
     NumberRow<&Selectors::thread, &Occurrence::thread>("thread", IsStep),
-    TextRow<&Selectors::call, &Occurrence::call>("call", IsStep),
+    {"call", IsStep, AdmitsCall, &Selectors::call},
     TextRow<&Selectors::dev, &Occurrence::dev>("dev", HasDevice),
     NumberRow<&Selectors::port, &Occurrence::port>("port", HasPort),
     NumberRow<&Selectors::qp, &Occurrence::qp>("qp", HasQp),

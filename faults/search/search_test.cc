@@ -436,6 +436,7 @@ TEST(Catalog, EveryFaultIsAValidPlanThatReadsBack) {
   sites.push_back({{.where = Noun::kPacket}, FaultStage::kPacket});
   sites.push_back({{.where = Noun::kBootstrap}, FaultStage::kBootstrap});
   sites.push_back({{.where = Noun::kPoint}, FaultStage::kPoint});
+  sites.push_back({{.where = Noun::kBefore}, FaultStage::kStep});
 
   std::set<FaultKind> kinds;
   for (Site& site : sites) {

@@ -51,6 +51,11 @@ a_seed_or_a_pause_gives_another_order() {
   done
   says '^[bcd]{60}a{20}$'
   (($(sort -u "$work/orders" | wc -l) == 4)) || fail "orders: $(cat "$work/orders")"
+  gives 0 run --fault='after thread=1 call=IBV_get_device_list -> pause 1s' -- "$calls" order
+  for flags in 'thread=2 call=get_device_list' 'thread=1 call=post_send'; do
+    gives 1 run --fault="after $flags -> pause 1s" -- "$calls" order
+    says 'never fired'
+  done
 }
 
 findings_name_threads() {
