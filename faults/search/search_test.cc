@@ -445,7 +445,10 @@ TEST(Catalog, EveryFaultIsAValidPlanThatReadsBack) {
     for (const Fault& fault : FaultsAt(site, FaultKinds::All())) {
       Plan plan;
       AddFault(site, 2, fault, plan);
-      ASSERT_EQ(CheckPlan(plan, Target::kSimulator), absl::OkStatus());
+      ASSERT_EQ(
+          CheckPlan(plan, site.stage == FaultStage::kStep ? Target::kRunner
+                                                          : Target::kSimulator),
+          absl::OkStatus());
       EXPECT_TRUE(ParsePlan(FormatPlan(plan)).value() == plan) << Lines(plan);
       kinds.insert(fault.kind);
     }
