@@ -37,6 +37,7 @@ each_scene_is_right_and_repeats() {
   says 'may not repeat: calls is blocked in flock'
   repeats -- bash -c 'for i in 1 2 3; do (sleep $((RANDOM % 9)); echo $i $BASHPID) & done | cat; date +%s%N'
   repeats -- "$program" threads
+  repeats -- cat /proc/net/route /proc/net/if_inet6
   gives 7 run --deterministic -- sh -c 'read -r line; echo "got $line"; exit 7' < <(sleep 0.2 && echo hello)
   says 'got hello'
   gives 2 run --deterministic -- no-such-program

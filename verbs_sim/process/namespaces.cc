@@ -3,8 +3,10 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <linux/rtnetlink.h>
+#include <linux/veth.h>
 #include <net/if.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -14,6 +16,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
+#include <cstring>
 #include <filesystem>
 #include <tuple>
 #include <utility>
@@ -32,6 +35,7 @@ using remote::SystemError;
 
 constexpr int kLoopback = 1;
 constexpr int kInterface = 100;
+constexpr int kLinkTries = 20'000;
 constexpr const char* kOwnAddress = "192.0.2.1";
 
 // Who the process is outside its user namespace, if it has had to make one.
@@ -108,16 +112,43 @@ std::string Link(int index, unsigned flags) {
       ifinfomsg{.ifi_index = index, .ifi_flags = flags, .ifi_change = flags});
 }
 
-// A kernel with no bridges has only loopback.
+// The kernel marks a link as running some real time after it is up.
+void AwaitRunning(const Fd& netlink, const char* name) {
+  ifreq link = {};
+  std::strncpy(link.ifr_name, name, sizeof(link.ifr_name) - 1);
+  for (int tries = 0;
+       tries < kLinkTries && ioctl(netlink.get(), SIOCGIFFLAGS, &link) == 0 &&
+       (link.ifr_flags & IFF_RUNNING) == 0;
+       ++tries) {
+    usleep(100);
+  }
+}
+
+// Half of a veth pair. A kernel with none has only loopback.
 void AddInterface(const Fd& netlink) {
   // IPv6 would give it an address some real time later.
   WriteFile("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
-  Configure(netlink, RTM_NEWLINK, NLM_F_CREATE,
-            Link(kInterface, IFF_UP | IFF_NOARP) +
-                Attribute(IFLA_IFNAME, BytesOf("eth0")) +
-                Attribute(IFLA_ADDRESS,
-                          BytesOf(std::array<uint8_t, 6>{2, 0, 0, 0, 0, 1})) +
-                Attribute(IFLA_LINKINFO, Attribute(IFLA_INFO_KIND, "bridge")));
+  const auto half = [](int index, const char* name) {
+    const std::array<uint8_t, 6> address = {2, 0, 0,
+                                            0, 0, static_cast<uint8_t>(index)};
+    return Link(index, IFF_NOARP) +
+           Attribute(IFLA_IFNAME, name + std::string(1, '\0')) +
+           Attribute(IFLA_ADDRESS, BytesOf(address)) +
+           Attribute(IFLA_NUM_RX_QUEUES, BytesOf(1)) +
+           Attribute(IFLA_NUM_TX_QUEUES, BytesOf(1));
+  };
+  const std::string pair =
+      Attribute(IFLA_INFO_KIND, "veth") +
+      Attribute(IFLA_INFO_DATA,
+                Attribute(VETH_INFO_PEER, half(kInterface + 1, "nowhere")));
+  if (!Configure(netlink, RTM_NEWLINK, NLM_F_CREATE,
+                 half(kInterface, "eth0") + Attribute(IFLA_LINKINFO, pair))) {
+    return;
+  }
+  Configure(netlink, RTM_NEWLINK, 0, Link(kInterface, IFF_UP));
+  Configure(netlink, RTM_NEWLINK, 0, Link(kInterface + 1, IFF_UP));
+  AwaitRunning(netlink, "eth0");
+  AwaitRunning(netlink, "nowhere");
   Configure(netlink, RTM_NEWADDR, NLM_F_CREATE,
             BytesOf(ifaddrmsg{.ifa_family = AF_INET,
                               .ifa_prefixlen = 24,
