@@ -27,7 +27,8 @@ namespace {
 // The line in which a sanitizer or an assertion says what went wrong.
 absl::string_view CauseIn(absl::string_view output) {
   for (const absl::string_view line : absl::StrSplit(output, '\n')) {
-    if (absl::StartsWith(line, "SUMMARY: ") || line == sim::kForeignThreadMessage ||
+    if (absl::StartsWith(line, "SUMMARY: ") ||
+        line == sim::kForeignThreadMessage ||
         absl::StrContains(line, ": runtime error: ") ||
         absl::StrContains(line, ": Assertion `")) {
       return line;

@@ -120,7 +120,7 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
   }
 
   static_assert(faults::HandlesAll(FaultStage::kStep, {Action::kPause}));
-  sim::Nanos PauseAt(const sim::Step& step) override {
+  sim::Nanos PauseAt(const sim::ThreadStep& step) override {
     if (request_.stop_at == step.number && !step.after) {
       StopForDebugger(
           absl::StrCat("step ", step.number, ", before ", step.call),

@@ -21,7 +21,7 @@ namespace faultline::sim {
 
 inline constexpr Nanos kSystemCallTime = kMicrosecond;
 
-struct Step {
+struct ThreadStep {
   const RealThread& thread;
   absl::string_view call;
   bool after;      // It has made the call, and not yet seen the result.
@@ -33,7 +33,7 @@ class Steps {
   // `pause_at` says for how long a thread is held back at a step. A seed other
   // than 0 adds pauses of its own.
   Steps(Waits& waits, Choices& choices,
-        std::function<Nanos(const Step&)> pause_at)
+        std::function<Nanos(const ThreadStep&)> pause_at)
       : waits_(waits), choices_(choices), pause_at_(std::move(pause_at)) {}
 
   // A `time` of zero is for a poll, which takes its time by itself.
@@ -66,7 +66,7 @@ class Steps {
 
   Waits& waits_;
   Choices& choices_;
-  const std::function<Nanos(const Step&)> pause_at_;
+  const std::function<Nanos(const ThreadStep&)> pause_at_;
   int64_t count_ = 0;
   // Of the threads of processes that have joined. Never iterated in this order.
   std::map<const RealThread*, History> histories_;

@@ -39,7 +39,7 @@ class Supervisor final : private Turns::Observer {
     virtual void OnJoin(RealProcess& process) = 0;
     virtual void OnRequest(RealThread& thread) = 0;
     virtual void OnTurnEnd(RealProcess& process) = 0;
-    virtual Nanos PauseAt(const Step& step) = 0;
+    virtual Nanos PauseAt(const ThreadStep& step) = 0;
     // Its process is about to exit, or if `signal` is not 0, to die from that.
     virtual void BeforeExit(RealThread& thread, int signal) = 0;
     virtual void OnExec(RealProcess& process) = 0;

@@ -24,7 +24,8 @@ ThreadGuard::~ThreadGuard() {
 
 void ThreadGuard::Check(const Core* core) {
   const Core* const guarded = guarded_core.load(std::memory_order_relaxed);
-  if (guarded == nullptr || holds_guard || (core != nullptr && core != guarded)) return;
+  if (guarded == nullptr || holds_guard || (core != nullptr && core != guarded))
+    return;
   std::fprintf(stderr, "%s\n", kForeignThreadMessage.data());
   std::_Exit(EXIT_FAILURE);
 }
