@@ -141,6 +141,8 @@ a_sweep_says_when_it_uses_real_time() {
   says 'The likely source'
   gives 0 "${sweep[@]}" -- sh -c 'test $$ != 2 && "$program" devices'
   says 'using real time.*passes in real time'
+  gives 0 "${sweep[@]}" -- sh -c 'test $$ != 2 || kill -SEGV $$; "$program" devices'
+  says 'using real time.*died from SIGSEGV'
 
   local forbid=(unshare --user --map-root-user sh -c 'echo 0 >/proc/sys/user/max_pid_namespaces; exec "$@"' -)
   "${forbid[@]}" "$faultline" "${sweep[@]}" -- "$program" devices >"$work/out" 2>&1 || fail "forbidden: $(cat "$work/out")"

@@ -1,6 +1,5 @@
 // Keeps our handlers of a few signals in front of the program's, and keeps
 // those signals from being blocked.
-#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -17,6 +16,9 @@
 // The C library's own, which no sanitizer stands in front of.
 extern "C" int libc_sigaction(int signal, const struct sigaction* action,
                               struct sigaction* old) __asm__("__sigaction");
+// Not by dlsym, which calls a sanitizer's malloc when it finds nothing.
+extern "C" [[gnu::weak]] void start_asan() __asm__("__asan_init");
+extern "C" [[gnu::weak]] void start_tsan() __asm__("__tsan_init");
 
 #ifdef __x86_64__
 namespace faultline::dropin {
@@ -121,11 +123,8 @@ FAULTLINE_MASK(pthread_sigmask)
 
 __attribute__((constructor)) static void StartTurns() {
   // A sanitizer would otherwise start after us, and replace our handlers.
-  for (const char* name : {"__asan_init", "__tsan_init"}) {
-    if (void* start = dlsym(RTLD_DEFAULT, name))
-      reinterpret_cast<void (*)()>(start)();
-  }
-  dlerror();
+  if (start_asan != nullptr) start_asan();
+  if (start_tsan != nullptr) start_tsan();
   sigset_t ours = {};
   for (size_t i = 0; i < kSignals.size(); ++i) {
     libc_sigaction(kSignals[i], nullptr, &programs_actions[i]);

@@ -45,7 +45,8 @@ absl::StatusOr<std::vector<faults::CellResult>> RunInChildren(
   const faults::SearchOptions options = {
       .workers = {.jobs = jobs, .cell_timeout = absl::InfiniteDuration()}};
   return faults::CellRunner(subject, options)
-      .Run({.cells = static_cast<size_t>(times), .run = {.trace = times > 1}},
+      .Run({.cells = static_cast<size_t>(times),
+            .run = {.log_sites = times > 1, .trace = times > 1}},
            [&](size_t) { return plan; });
 }
 
@@ -155,10 +156,12 @@ absl::StatusOr<std::string> ObstacleToDeterminism(RunRequest command,
       difference && check != "time-limit") {
     return difference->message;
   }
-  // Any other finding is the program's own, in an order that can happen.
-  if (run.clean_failure.empty() && check != "exit" && check != "time-limit") {
+  // Once it has called a verb, any other finding is the program's own, in an
+  // order that can happen.
+  const bool ended_as_usual =
+      run.clean_failure.empty() && check != "exit" && check != "time-limit";
+  if (ended_as_usual && (run.findings.empty() || !run.sites.groups.empty()))
     return "";
-  }
   command.deterministic = false;
   const auto real = RunInChildren({command, /*isolate=*/false}, plan, 1, 1);
   if (!real.ok() || !Passes(real->front())) return "";
