@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# deterministic_test.sh FAULTLINE CALLS PROGRAM: `--deterministic`, end to end.
+# deterministic_test.sh FAULTLINE CALLS PROGRAM PART...: `--deterministic`, end to
+# end. Each part is a function below.
 # shellcheck disable=SC2016 # The inner shells expand these.
 set -uo pipefail
 
@@ -27,12 +28,11 @@ repeats() {
 }
 
 each_scene_is_right_and_repeats() {
-  for scene in clocks chance timeouts timers signals own_handler order locks cancel spins \
-    busy_calls programs main_ends_first streams refusals; do
+  for scene in clocks chance timeouts timers signals own_handler order locks cancel \
+    programs main_ends_first streams refusals; do
     repeats -- "$calls" "$scene"
     lacks 'may not repeat'
   done
-  gives 0 run --deterministic -- "$calls" computation slow
   gives 0 run --deterministic -- "$calls" file_lock
   says 'may not repeat: calls is blocked in flock'
   repeats -- bash -c 'for i in 1 2 3; do (sleep $((RANDOM % 9)); echo $i $BASHPID) & done | cat; date +%s%N'
@@ -42,6 +42,14 @@ each_scene_is_right_and_repeats() {
   says 'got hello'
   gives 2 run --deterministic -- no-such-program
   says 'cannot run no-such-program'
+}
+
+spins_are_cut_off_and_computations_are_not() {
+  for scene in spins busy_calls; do
+    repeats -- "$calls" "$scene"
+    lacks 'may not repeat'
+  done
+  gives 0 run --deterministic -- "$calls" computation slow
 }
 
 a_seed_or_a_pause_gives_another_order() {
@@ -151,11 +159,9 @@ a_sweep_says_when_it_uses_real_time() {
   (($? == 2)) || fail "--deterministic fell back: $(cat "$work/out")"
 }
 
-each_scene_is_right_and_repeats
-a_seed_or_a_pause_gives_another_order
-findings_name_threads
-faults_reach_tcp
-a_run_waits_for_a_debugger
-a_sweep_finds_a_race_and_its_plan_replays
-a_sweep_says_when_it_uses_real_time
+for part in "${@:4}"; do
+  declare -F "$part" >/dev/null || fail "no part is called $part"
+  echo "[${SECONDS}s] $part"
+  "$part"
+done
 finish

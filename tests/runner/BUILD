@@ -72,6 +72,7 @@ sh_test(
 fault_sweep_test(
     name = "sweep_rule_test",
     size = "small",
+    args = ["--seeds=10"],
     binary = ":program",
     binary_args = ["devices"],
     handled_exits = [3],
