@@ -54,6 +54,7 @@ absl::StatusOr<runner::RunRequest> RequestFromFlags(const RunFlags& flags,
       faults::CheckPlan(*plan, flags.hardware ? faults::Target::kHardware
                                               : faults::Target::kRunner);
   if (!fits.ok()) return fits;
+  if (flags.hardware) plan->deterministic = false;
   const bool deterministic =
       flags.deterministic || flags.stop_at || faults::NeedsDeterminism(*plan);
   if (deterministic && flags.hardware) {

@@ -106,7 +106,7 @@ absl::StatusOr<bool> ChooseClock(const SweepFlags& flags,
     if (!insist) return false;
     return absl::InvalidArgumentError(
         "--real-time goes neither with --deterministic, nor with a plan that "
-        "is deterministic or has pauses or bootstrap faults");
+        "has pauses or bootstrap faults");
   }
   const absl::StatusOr<std::string> obstacle =
       runner::ObstacleToDeterminism(command, plan, jobs, insist);
@@ -125,6 +125,7 @@ absl::StatusOr<faults::SearchOptions> SearchFromFlags(
   if (!plan.ok()) return plan.status();
   const absl::Status fits = faults::CheckPlan(*plan, faults::Target::kRunner);
   if (!fits.ok()) return fits;
+  if (flags.real_time) plan->deterministic = false;
   auto jobs = static_cast<int>(flags.jobs.value_or(0));
   if (jobs == 0) jobs = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
   const absl::StatusOr<bool> deterministic =
