@@ -47,11 +47,12 @@ absl::StatusOr<remote::Fd> InstallSeccompFilter() {
   const sock_fprog program = {static_cast<uint16_t>(filter.size()),
                               filter.data()};
   prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-  // Once a call has been received, only a fatal signal may end its wait.
-  remote::Fd listener(static_cast<int>(syscall(
-      SYS_seccomp, SECCOMP_SET_MODE_FILTER,
-      SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
-      &program)));
+  // Once a call has been received, only a fatal signal may end its wait. Older
+  // headers lack this, SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV.
+  constexpr unsigned long kWaitKillably = 1 << 5;
+  remote::Fd listener(static_cast<int>(
+      syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+              SECCOMP_FILTER_FLAG_NEW_LISTENER | kWaitKillably, &program)));
   if (listener.valid()) return listener;
   return remote::SystemError(
       "have system calls reported by seccomp, which needs Linux 5.19");
