@@ -3,6 +3,7 @@
 #include <array>
 #include <climits>
 #include <cstddef>
+#include <cstdlib>
 
 #include "absl/strings/match.h"
 #include "transport/verbs/handle_kind.h"
@@ -174,7 +175,9 @@ constexpr auto kSelectors = std::to_array<SelectorInfo>({
 // Counts the fields of Selectors by how many initialisers it accepts.
 struct AnyField {
   template <typename Field>
-  operator Field&() const;  // NOLINT
+  operator Field&() const {  // NOLINT
+    std::abort();
+  }
 };
 template <typename... Fields>
 constexpr size_t SelectorFields() {

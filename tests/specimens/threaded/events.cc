@@ -25,8 +25,8 @@ bool DoubleTeardown(const Peer& peer, bool fixed) {
   Connection connection(peer);
   if (!connection.Open() || !connection.Answer()) return false;
   static char cache[4096];
-  std::atomic<ibv_mr*> session =
-      ibv_reg_mr(connection.pd(), cache, sizeof cache, IBV_ACCESS_LOCAL_WRITE);
+  std::atomic<ibv_mr*> session = ibv_reg_mr(
+      connection.pd(), cache, sizeof cache, unsigned{IBV_ACCESS_LOCAL_WRITE});
   if (session == nullptr) return false;
   const auto end_session = [&] {
     ibv_mr* mr = fixed ? session.exchange(nullptr) : session.load();

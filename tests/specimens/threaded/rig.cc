@@ -113,7 +113,8 @@ bool Connection::Prepare() {
   if (!(peer_.is_client() ? AwaitRequest() : Resolve())) return false;
   pd_ = ibv_alloc_pd(id_->verbs);
   if (pd_ == nullptr) return false;
-  mr_ = ibv_reg_mr(pd_, &buffers, sizeof buffers, IBV_ACCESS_LOCAL_WRITE);
+  mr_ = ibv_reg_mr(pd_, &buffers, sizeof buffers,
+                   unsigned{IBV_ACCESS_LOCAL_WRITE});
   if (mr_ == nullptr || !MakeQueue(queue_)) return false;
   if (options_.own_send_queue && !MakeQueue(send_queue_)) return false;
   ibv_qp_init_attr attributes = {
