@@ -76,7 +76,7 @@ class Searcher {
 
   Quota QuotaOf(size_t cells) const { return {cells, options_.sample_seed}; }
 
-  Plan PlanWith(std::initializer_list<SiteFault> site_faults) const {
+  Plan PlanWith(absl::Span<const SiteFault> site_faults) const {
     Plan plan = options_.base;
     for (const SiteFault& site_fault : site_faults) site_fault.AddTo(plan);
     return plan;
@@ -220,12 +220,7 @@ class Searcher {
     result_.held.possible = cells.size();
     runner_.BeginPhase("faults with other threads held", cells.size());
     RunAndCount(
-        {.cells = cells.size()},
-        [&](size_t i) {
-          Plan plan = options_.base;
-          for (const SiteFault& site_fault : cells[i]) site_fault.AddTo(plan);
-          return plan;
-        },
+        {.cells = cells.size()}, [&](size_t i) { return PlanWith(cells[i]); },
         result_.held.counts);
   }
 

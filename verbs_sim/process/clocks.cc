@@ -21,13 +21,6 @@ timeval ToTimeval(Nanos time) {
   return {time / kSecond, time % kSecond / kMicrosecond};
 }
 
-// Stores `value` unless the caller has asked for none.
-template <typename T>
-int64_t PokeIfWanted(const RealThread& thread, size_t index, const T& value) {
-  const uint64_t address = thread.argument(index);
-  return address == 0 ? 0 : thread.Poke(address, value);
-}
-
 }  // namespace
 
 Nanos StartOfClock(clockid_t clock) {
@@ -64,7 +57,7 @@ int64_t Clocks::ReadCounter(RealThread& thread) {
 
 Answer Clocks::Read(RealThread& thread) {
   if (thread.call.number == SYS_getcpu) {
-    return std::min(PokeIfWanted(thread, 0, 0U), PokeIfWanted(thread, 1, 0U));
+    return std::min(thread.PokeIfWanted(0, 0U), thread.PokeIfWanted(1, 0U));
   }
   Poll(thread, /*counter=*/false);
   const Nanos now = waits_.now();
@@ -76,15 +69,15 @@ Answer Clocks::Read(RealThread& thread) {
                          ToTimespec(StartOfClock(clock) + now));
     }
     case SYS_gettimeofday:
-      return std::min(PokeIfWanted(thread, 0, ToTimeval(kDate + now)),
-                      PokeIfWanted(thread, 1, (struct timezone){}));
+      return std::min(thread.PokeIfWanted(0, ToTimeval(kDate + now)),
+                      thread.PokeIfWanted(1, (struct timezone){}));
     case SYS_time: {
       const time_t seconds = (kDate + now) / kSecond;
-      return PokeIfWanted(thread, 0, seconds) == 0 ? seconds : -EFAULT;
+      return thread.PokeIfWanted(0, seconds) == 0 ? seconds : -EFAULT;
     }
     case SYS_times: {
       const Nanos tick = kSecond / sysconf(_SC_CLK_TCK);
-      return PokeIfWanted(thread, 0, tms{.tms_utime = now / tick}) == 0
+      return thread.PokeIfWanted(0, tms{.tms_utime = now / tick}) == 0
                  ? (kUptime + now) / tick
                  : -EFAULT;
     }
@@ -112,8 +105,8 @@ Answer Clocks::Sleep(RealThread& thread) {
     return 0;
   }
   if (!absolute) {
-    PokeIfWanted(thread, first + 1,
-                 ToTimespec(std::max<Nanos>(deadline - waits_.now(), 0)));
+    thread.PokeIfWanted(
+        first + 1, ToTimespec(std::max<Nanos>(deadline - waits_.now(), 0)));
   }
   return kRestartUnlessHandled;
 }

@@ -96,6 +96,11 @@ struct RealThread {
   int64_t Poke(uint64_t address, const T& value) const {
     return Write(address, &value, sizeof(T)) ? 0 : -EFAULT;
   }
+  // Stores `value` where an argument points, unless that is null.
+  template <typename T>
+  int64_t PokeIfWanted(size_t index, const T& value) const {
+    return argument(index) == 0 ? 0 : Poke(argument(index), value);
+  }
 
   std::vector<int> Descriptors() const;
   // A copy of one of its descriptors; not valid if it has none such.

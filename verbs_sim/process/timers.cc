@@ -155,10 +155,8 @@ Answer ProcessTimers::IntervalTimer(RealThread& thread) {
     if (!delay || !interval) return -EINVAL;
     Arm(alarm, *delay, *interval);
   }
-  const uint64_t out = thread.argument(sets ? 2 : 1);
-  if (out == 0) return 0;
-  return thread.Poke(
-      out, itimerval{ToTimeval(old.it_interval), ToTimeval(old.it_value)});
+  return thread.PokeIfWanted(sets ? 2 : 1, itimerval{ToTimeval(old.it_interval),
+                                                     ToTimeval(old.it_value)});
 }
 
 Answer ProcessTimers::SetTime(RealThread& thread, Entry& entry) {
@@ -179,7 +177,7 @@ Answer ProcessTimers::SetTime(RealThread& thread, Entry& entry) {
     timerfd_settime(thread.borrowed.back().get(), 0, &mark, nullptr);
   }
   Arm(entry, *delay, *interval);
-  return thread.argument(3) == 0 ? 0 : thread.Poke(thread.argument(3), old);
+  return thread.PokeIfWanted(3, old);
 }
 
 itimerspec ProcessTimers::SettingOf(const Entry& entry) const {
