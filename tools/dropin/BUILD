@@ -5,6 +5,15 @@ package(default_visibility = ["//:tools_and_tests"])
 
 exports_files(["libibverbs.map"])
 
+# For what is preloaded into every program. A symbol left undefined would be
+# found in C++ programs, and stop all others.
+ONLY_LIBC = [
+    "-nodefaultlibs",
+    "-lc",
+    "-lgcc",
+    "-Wl,-z,defs",
+]
+
 # `faultline run` links these into a folder of its own, under their sonames.
 filegroup(
     name = "libraries",
@@ -143,10 +152,7 @@ dropin_library(
         "-fno-exceptions",
         "-fno-sanitize=all",
     ],
-    linkopts = [
-        "-nodefaultlibs",
-        "-lc",
-    ],
+    linkopts = ONLY_LIBC,
     soname = "libfaultline_view.so",
     version_script = "view.map",
     deps = [
@@ -171,9 +177,7 @@ dropin_library(
         "-fno-exceptions",
         "-fno-sanitize=all",
     ],
-    linkopts = [
-        "-nodefaultlibs",
-        "-lc",
+    linkopts = ONLY_LIBC + [
         # Other libraries read the time-stamp counter in their constructors.
         "-Wl,-z,initfirst",
     ],
