@@ -24,7 +24,10 @@ package_group(
 package_group(
     name = "simulator_and_above",
     includes = [":faults_and_above"],
-    packages = ["//verbs_sim/..."],
+    packages = [
+        "//stacks",
+        "//verbs_sim/...",
+    ],
 )
 
 package_group(

@@ -21,6 +21,10 @@ def fault_matrix_test(
         process_per_cell = False,
         args = [],
         data = [],
+        known = None,
+        all_faults = False,
+        copts = [],
+        features = [],
         **kwargs):
     """A GoogleTest binary that searches each FAULT_MATRIX in it for bugs.
 
@@ -39,6 +43,10 @@ def fault_matrix_test(
       process_per_cell: Whether each cell needs a fresh process.
       args: More flags for the test.
       data: Files that the test reads.
+      known: A file of accepted findings.
+      all_faults: Whether to add what only a misbehaving driver does.
+      copts: As for cc_test. Line tables are added, for the reports.
+      features: As for cc_test.
       **kwargs: For cc_test: `shard_count`, `size`, `tags` and so on.
     """
     numbers = {
@@ -52,12 +60,18 @@ def fault_matrix_test(
     flags.extend(["--regression=$(rootpath %s)" % plan for plan in plans])
     if process_per_cell:
         flags.append("--process_per_cell")
+    if all_faults:
+        flags.append("--all-faults")
+    if known:
+        flags.append("--known=$(rootpath %s)" % known)
     cc_test(
         name = name,
         srcs = srcs,
         deps = [_TESTING] + [dep for dep in deps if not _is_testing(dep)],
         args = flags + args,
-        data = data + plans,
+        data = data + plans + ([known] if known else []),
+        copts = ["-g1"] + copts,
+        features = ["-strip_debug_symbols"] + features,
         **kwargs
     )
 
@@ -77,6 +91,9 @@ def fault_sweep_test(
         cell_timeout = "10s",
         args = [],
         data = [],
+        servers = [],
+        known = None,
+        budget = None,
         **kwargs):
     """Runs `faultline sweep` on a binary that links or loads libibverbs.
 
@@ -93,7 +110,11 @@ def fault_sweep_test(
       cell_timeout: A run that takes longer is a hang.
       args: More flags for `faultline sweep`.
       data: Files that the binary reads.
-      **kwargs: As for sh_test.
+      servers: Shell commands, of which `binary` is the client; $(rootpath) is
+        expanded. Put their programs in `data`.
+      known: A file of accepted findings.
+      budget: For each shard, such as "4m".
+      **kwargs: As for sh_test: `shard_count`, `size`, `tags` and so on.
     """
     faultline = str(Label("//tools:faultline"))
     flags = [
@@ -102,11 +123,16 @@ def fault_sweep_test(
         "--timeout=" + cell_timeout,
         "--handled-exit=" + ",".join([str(status) for status in [0] + handled_exits]),
     ] + (["--leaks"] if leaks else [])
+    flags.extend([_quoted("--server=" + server) for server in servers])
+    if known:
+        flags.append("--known=$(rootpath %s)" % known)
+    if budget:
+        flags.append("--budget=" + budget)
     sh_test(
         name = name,
         srcs = [Label("//tools/runner:sweep-test")],
         args = ["$(rootpath %s)" % file for file in [faultline] + plans] + flags + args +
                ["--", "./$(rootpath %s)" % binary] + [_quoted(word) for word in binary_args],
-        data = [faultline, binary] + plans + data,
+        data = [faultline, binary] + plans + data + ([known] if known else []),
         **kwargs
     )

@@ -5,10 +5,12 @@ cc_library(
     srcs = [
         "decoder.cc",
         "input_file.cc",
+        "output_file.cc",
     ],
     hdrs = [
         "decoder.h",
         "input_file.h",
+        "output_file.h",
     ],
     visibility = ["//:simulator_and_above"],
     deps = [

@@ -57,6 +57,18 @@ absl::Status SetLink(nic::Cluster& cluster, const PortScope& scope, bool up) {
   });
 }
 
+void Reclaim(nic::Process& process) {
+  while (!process.objects.empty()) {
+    nic::Object& newest = *process.objects.back();
+    if (newest.alive() && newest.kind == ObjectKind::kContext) {
+      static_cast<nic::DeviceContext&>(newest).Close();
+    } else if (newest.alive()) {
+      newest.Stop(nic::Lifecycle::kDestroying);
+    }
+    process.cluster.handles.Retire(newest);
+  }
+}
+
 }  // namespace
 
 Fabric::Fabric(Core& core, Descriptors& descriptors)
@@ -85,19 +97,16 @@ Verbs& Fabric::AddProcess(HostId host, absl::string_view name, Memory& memory,
   return *process.verbs;
 }
 
-void Fabric::EndProcess(Verbs& process, bool report_leaks) {
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static)
+void Fabric::EndProcess(Verbs& process, LeakCheck check) {
   nic::Process& ended = nic::ProcessOf(process);
-  if (report_leaks) ended.ReportLeaks();
-  while (!ended.objects.empty()) {
-    nic::Object& newest = *ended.objects.back();
-    if (newest.alive() && newest.kind == ObjectKind::kContext) {
-      static_cast<nic::DeviceContext&>(newest).Close();
-    } else if (newest.alive()) {
-      newest.Stop(nic::Lifecycle::kDestroying);
-    }
-    cluster_->handles.Retire(newest);
-  }
+  if (check != LeakCheck::kNone) ended.ReportLeaks(check == LeakCheck::kAll);
+  Reclaim(ended);
   ended.memory = nullptr;
+}
+
+void Fabric::ResetProcess(HostId host) {
+  Reclaim(*cluster_->hosts[host].processes.front());
 }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static)
@@ -191,6 +200,17 @@ void Fabric::Crash(HostId host) {
   cluster_->NoteChange();
 }
 
+void Fabric::Boot(HostId host) {
+  cluster_->topology.node(host).crashed = false;
+  cluster_->NoteChange();
+}
+
+void Fabric::NoteRefusedDestroy(const void* handle) {
+  if (nic::Object* object = cluster_->handles.Find(handle)) {
+    object->refused_by_plan = true;
+  }
+}
+
 void Fabric::SuppressLeak(const void* handle, bool suppressed) {
   if (nic::Object* object = cluster_->handles.Find(handle))
     object->leak_suppressed = suppressed;
@@ -199,9 +219,24 @@ void Fabric::SuppressLeak(const void* handle, bool suppressed) {
 void Fabric::ReportLeaks() {
   for (const nic::HostKernel& kernel : cluster_->hosts) {
     for (const std::unique_ptr<nic::Process>& process : kernel.processes) {
-      process->ReportLeaks();
+      process->ReportLeaks(/*all=*/true);
     }
   }
+}
+
+std::vector<HeldObject> Fabric::HeldOn(HostId host) const {
+  std::vector<HeldObject> held;
+  for (const auto& process : cluster_->hosts[host].processes) {
+    for (const nic::Object* object : process->Owed(/*forgiving=*/true)) {
+      if (!object->alive()) continue;
+      held.push_back({object->made,
+                      {.kind = FindingKind::kLeak,
+                       .message = object->Describe(),
+                       .check = "leak"}});
+      object->Identify(held.back().leak);
+    }
+  }
+  return held;
 }
 
 std::vector<ObjectInfo> Fabric::LiveObjects(HostId host) const {

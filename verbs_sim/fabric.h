@@ -75,8 +75,10 @@ class Fabric final : public SystemInfo {
   Verbs& AddProcess(HostId host, absl::string_view name, Memory& memory,
                     absl::string_view program = "");
   // Reclaims its objects as the kernel would; its peers hear nothing. First
-  // reports them as leaks, if asked. Its verbs then fail with EIO.
-  void EndProcess(Verbs& process, bool report_leaks);
+  // reports leaks. Its verbs then fail with EIO.
+  void EndProcess(Verbs& process, LeakCheck check);
+  // Reclaims the objects of the host's first process, which then starts afresh.
+  void ResetProcess(HostId host);
   // The process freed or unmapped this range. From now on, DMA to it through a
   // region that already exists is a finding, whatever is mapped there later.
   void NoteUnmapped(Verbs& process, uint64_t address, uint64_t length);
@@ -115,16 +117,22 @@ class Fabric final : public SystemInfo {
   void Heal(HostId from, HostId to);
   // Its NICs fall silent, and what it holds is no leak.
   void Crash(HostId host);
+  // They work again. Reset or end its processes first.
+  void Boot(HostId host);
 
   // Says that an object is not the program's to destroy, so that neither it nor
   // what it holds is a leak; or takes that back. Ignores an unknown handle.
   void SuppressLeak(const void* handle, bool suppressed);
+  // The plan has refused to destroy it, which excuses what follows from that.
+  void NoteRefusedDestroy(const void* handle);
 
   // ---- Queries.
 
   // Reports each live object, unless it is exempt (see FaultPoints), is on a
   // crashed host, or went with a dead device.
   void ReportLeaks();
+  // What the host's processes hold that no fault excuses, newest first.
+  std::vector<HeldObject> HeldOn(HostId host) const;
   // In the order in which they were made; of every host for kNoHost.
   std::vector<ObjectInfo> LiveObjects(HostId host = kNoHost) const;
   // Also answers for a recently destroyed handle.

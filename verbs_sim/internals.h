@@ -18,6 +18,14 @@ Descriptors& DescriptorsOf(World& world);
 Fabric& FabricOf(World& world);
 RdmaCm& CmOf(World& world);
 
+// Whether World::OnRestart has named it.
+bool HasRestartTasks(const Host& host);
+// Whether it was given a task while it was down, and still is.
+bool HasPostponedTasks(const Host& host);
+
+// Whether any host has been crashed or killed, even if it runs again.
+bool HasStoppedAHost(World& world);
+
 // Not owned; null for none.
 void SetBootstrapFaults(World& world, BootstrapFaults* faults);
 

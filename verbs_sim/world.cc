@@ -1,6 +1,8 @@
 #include "verbs_sim/world.h"
 
+#include <algorithm>
 #include <functional>
+#include <map>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -30,9 +32,19 @@ struct World::State {
         network(core, descriptors) {}
 
   void Spawn(Host& host, TaskRole role, std::function<void(Host&)> body) {
+    if (host.crashed()) {
+      postponed[host.id()].emplace_back(role, std::move(body));
+      return;
+    }
     const int number = ++host.tasks_made_;
     core.scheduler().Spawn(host.id(), absl::StrCat("task", number), role,
                            [&host, body = std::move(body)] { body(host); });
+  }
+
+  void ResetProcess(HostId host) {
+    cm.ResetLinkedProcess(host);
+    fabric.ResetProcess(host);
+    network.CloseAll(host);
   }
 
   Core core;
@@ -45,6 +57,11 @@ struct World::State {
   std::vector<Layer> layers;
   std::vector<std::function<void(Host&)>> host_observers;
   std::vector<std::function<void()>> checks;
+  std::multimap<HostId, std::function<void()>> starts;  // From OnRestart.
+  // The tasks that wait for their host to be restarted.
+  std::map<HostId, std::vector<std::pair<TaskRole, std::function<void(Host&)>>>>
+      postponed;
+  bool has_restarted = false;
   bool finished = false;
   World* older = nullptr;  // On this thread.
 };
@@ -72,6 +89,31 @@ void Host::Crash() {
   state.core.scheduler().Abandon(id_);
 }
 
+void Host::Kill() {
+  if (std::exchange(crashed_, true)) return;
+  world_.state_->ResetProcess(id_);
+  world_.state_->core.scheduler().Abandon(id_);
+}
+
+void Host::Restart() {
+  if (!std::exchange(crashed_, false)) return;
+  World::State& state = *world_.state_;
+  state.has_restarted = true;
+  state.ResetProcess(id_);
+  state.fabric.Boot(id_);
+  state.network.Boot(id_);
+  state.core.scheduler().Revive(id_);
+  if (auto waiting = state.postponed.extract(id_)) {
+    for (auto& [role, body] : waiting.mapped()) {
+      state.Spawn(*this, role, std::move(body));
+    }
+  }
+  for (auto [start, end] = state.starts.equal_range(id_); start != end;
+       ++start) {
+    start->second();
+  }
+}
+
 World::World(const WorldOptions& options)
     : state_(std::make_unique<State>(options)) {
   state_->older = std::exchange(newest_world, this);
@@ -81,6 +123,8 @@ World::~World() {
   // Closures may own verbs objects, and a layer may use those below it.
   state_->core.scheduler().Shutdown();
   state_->checks.clear();
+  state_->starts.clear();
+  state_->postponed.clear();
   for (Host* host : state_->hosts) {
     while (!host->layers_.empty()) host->layers_.pop_back();
   }
@@ -129,6 +173,10 @@ void World::Run(absl::string_view host, std::function<void(Host&)> body) {
 void World::RunInBackground(absl::string_view host,
                             std::function<void(Host&)> body) {
   state_->Spawn(this->host(host), TaskRole::kBackground, std::move(body));
+}
+
+void World::OnRestart(absl::string_view host, std::function<void()> start) {
+  state_->starts.emplace(this->host(host).id(), std::move(start));
 }
 
 void World::At(absl::Duration time, std::function<void()> action) {
@@ -205,6 +253,19 @@ Descriptors& DescriptorsOf(World& world) {
 Fabric& FabricOf(World& world) { return WorldAccess::StateOf(world).fabric; }
 
 RdmaCm& CmOf(World& world) { return WorldAccess::StateOf(world).cm; }
+
+bool HasRestartTasks(const Host& host) {
+  return WorldAccess::StateOf(host.world()).starts.contains(host.id());
+}
+
+bool HasPostponedTasks(const Host& host) {
+  return WorldAccess::StateOf(host.world()).postponed.contains(host.id());
+}
+
+bool HasStoppedAHost(World& world) {
+  return WorldAccess::StateOf(world).has_restarted ||
+         std::ranges::any_of(world.hosts(), &Host::crashed);
+}
 
 void SetBootstrapFaults(World& world, BootstrapFaults* faults) {
   WorldAccess::StateOf(world).network.SetFaults(faults);

@@ -47,11 +47,18 @@ class Host {
   Verbs& verbs();
   Platform& platform() const { return *platform_; }
 
-  // Stops the host for good. Its tasks are never resumed or unwound, and its
-  // NICs and streams fall silent. What it held is no leak. Does not return to a
-  // task of this host.
+  // Stops the host. Its tasks are never resumed or unwound, and its NICs and
+  // streams fall silent. What it held is no leak. Does not return to a task of
+  // this host.
   void Crash();
+  // The same for only its process, as SIGKILL does: the kernel destroys its
+  // objects, and closes its streams and the connection manager's connections.
+  void Kill();
+  // Whether it has been crashed or killed, and not restarted.
   bool crashed() const { return crashed_; }
+  // Starts it again with nothing, and then the tasks that it has been given
+  // meanwhile, and those of World::OnRestart. Does nothing if it is running.
+  void Restart();
 
  private:
   friend class World;
@@ -96,6 +103,10 @@ class World {
   void Run(absl::string_view host, std::function<void(Host&)> body);
   // The same for a task that need not end, such as a server's accept loop.
   void RunInBackground(absl::string_view host, std::function<void(Host&)> body);
+  // Calls `start`, which must not wait, each time that `host` is restarted, to
+  // give it its tasks. A search then kills that host's process, and restarts
+  // it.
+  void OnRestart(absl::string_view host, std::function<void()> start);
   // Calls `action`, which must not wait, at `time` after the start of the run.
   void At(absl::Duration time, std::function<void()> action);
   // Adds a check for Finish to call, in order, outside every task.

@@ -34,6 +34,7 @@ cc_binary(
 fault_matrix_test(
     name = "store_faults",
     srcs = ["store_faults.cc"],
+    all_faults = True,
     max_pairs = 10,
     max_singles = 100,
     profiles = [

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -47,6 +48,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
          .seed = core.options().seed,
          .clock = [&core] { return absl::Nanoseconds(core.now()); },
          .log_sites = options.log_sites,
+         .stack_of_caller = [&core] { return core.CaptureStack(); },
          .total_sites = options.total_sites,
          .trace = core.options().trace,
          .observer = this});
@@ -54,7 +56,8 @@ class Installation final : public AppliedPlan, private InjectorObserver {
     injector_ = *std::move(injector);
     if (absl::Status status = SetUpDevices(); !status.ok()) return status;
     points_ = std::make_unique<PlanFaultPoints>(*injector_);
-    timed_ = std::make_unique<TimedActions>(*world_, *injector_);
+    timed_ = std::make_unique<TimedActions>(*world_, *injector_,
+                                            options.finds_process);
     if (injector_->plan().rules.empty() && !options.log_sites &&
         !options.total_sites) {
       return absl::OkStatus();
@@ -73,8 +76,23 @@ class Installation final : public AppliedPlan, private InjectorObserver {
     for (const sim::Host* host : world_->hosts()) {
       log.hosts->push_back(host->name());
     }
+    if (!log.sites.empty()) {
+      const auto& stacks = CoreOf(*world_).stacks().all();
+      log.stacks.assign(stacks.begin(), stacks.end());
+    }
+    std::map<std::pair<std::string, std::string>, Circumstances> known;
+    const auto complete = [&](Site& site) {
+      const auto [entry, is_new] =
+          known.try_emplace({site.rule.select.host, site.dev});
+      if (is_new) entry->second = CircumstancesOfHost(site);
+      site.circumstances |= entry->second;
+    };
+    for (Site& site : log.sites) complete(site);
+    for (SiteTotal& total : log.site_totals) complete(total.site);
     return log;
   }
+
+  bool RestartIsDue() const override { return restarts_due_ > 0; }
 
   void StopFaults() override {
     injector_->Stop();
@@ -101,6 +119,22 @@ class Installation final : public AppliedPlan, private InjectorObserver {
 
  private:
   const std::vector<Rule>& rules() const { return injector_->plan().rules; }
+
+  Circumstances CircumstancesOfHost(const Site& site) {
+    const sim::Host* const host = world_->FindHost(site.rule.select.host);
+    Circumstances found = 0;
+    if (host == nullptr) return found;
+    if (HasRestartTasks(*host)) found |= kKillable | kRestartable;
+    if (site.dev.empty()) return found;
+    for (const sim::PortInfo& port : FabricOf(*world_).Ports(host->id())) {
+      if (port.device != site.dev) {
+        found |= kOneOfSeveralDevices;
+      } else if (port.port > 1) {
+        found |= kOneOfSeveralPorts;
+      }
+    }
+    return found;
+  }
 
   absl::Status SetUpDevices() {
     const Plan& plan = injector_->plan();
@@ -172,7 +206,11 @@ class Installation final : public AppliedPlan, private InjectorObserver {
     };
     std::unique_ptr<InjectingVerbs> layer = InjectingVerbs::Create(
         *injector_, {&below, &host.platform()},
-        {.party = {.host = host.name()}, .peer_of = peer_of});
+        {.party = {.host = host.name()},
+         .peer_of = peer_of,
+         .on_refused_destroy = [&world = host.world()](const void* handle) {
+           FabricOf(world).NoteRefusedDestroy(handle);
+         }});
     points_->AddLayer(host.name(), *layer);
     return layer;
   }
@@ -180,7 +218,12 @@ class Installation final : public AppliedPlan, private InjectorObserver {
   void OnFiring(const Firing& firing) override {
     const Rule& rule = rules()[firing.rule];
     if (rule.effect.action != Action::kPass) {
-      CoreOf(*world_).NoteFault(DescribeFiring(injector_->plan(), firing));
+      sim::Core& core = CoreOf(*world_);
+      core.NoteFault(DescribeFiring(injector_->plan(), firing),
+                     rule.where.is_call() || rule.where == Noun::kPoint
+                         ? FormatWhere(rule.where)
+                         : "");
+      core.scheduler().Suspect(core.FindHost(firing.host));
     }
     if (observer_ != nullptr) observer_->OnFiring(firing);
     if (rule.name.empty() || !reached_.insert(firing.rule).second) return;
@@ -201,6 +244,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
       if (!timed && rule.effect.action != Action::kHold) continue;
       const Moment& moment = timed ? rule.at : rule.effect.until;
       if (moment.name != name) continue;
+      restarts_due_ += rule.effect.action == Action::kRestart;
       if (!may_act || moment.offset != absl::ZeroDuration()) {
         world_->At(time + moment.offset, [this, i] { Act(i); });
       } else if (timed_->CrashesCaller(rule)) {
@@ -213,6 +257,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
   }
 
   void Act(size_t rule) {
+    restarts_due_ -= rules()[rule].effect.action == Action::kRestart;
     if (rules()[rule].where.noun == Noun::kAt) {
       timed_->Fire(rule);
     } else {
@@ -229,6 +274,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
   std::unique_ptr<PlanFaultPoints> points_;
   std::unique_ptr<TimedActions> timed_;
   std::set<size_t> reached_;  // The named rules that have fired.
+  int restarts_due_ = 0;
   std::unique_ptr<sim::World> world_;
 };
 

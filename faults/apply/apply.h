@@ -7,6 +7,7 @@
 #ifndef FAULTLINE_FAULTS_APPLY_APPLY_H_
 #define FAULTLINE_FAULTS_APPLY_APPLY_H_
 
+#include <functional>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -34,6 +35,10 @@ struct ApplyOptions {
   bool log_sites = false;
   bool total_sites = false;
   InjectorObserver* observer = nullptr;  // Not owned. Told only of firings.
+  // For Target::kRunner, whose processes are real: whether a `kill` or a
+  // `restart` finds any on this host.
+  std::function<bool(const Rule& rule, const sim::Host& host)> finds_process =
+      {};
 };
 
 // Owns the world. Call it from wherever the world may be called.
@@ -48,13 +53,16 @@ class AppliedPlan {
 
   virtual sim::World& world() = 0;
   virtual Injector& injector() = 0;
-  // The injector's, with the world's hosts.
+  // The injector's, with what the world knows of hosts, stacks and sites.
   virtual FaultLog log() = 0;
 
   // No rule fires from now on. Hung calls go on, held completions land, ports
   // come up, partitions heal and dead devices come back; a crashed host stays
   // down. A destroy that was refused no longer suppresses a leak.
   virtual void StopFaults() = 0;
+
+  // Whether the moment of a `restart` is known, and has yet to come.
+  virtual bool RestartIsDue() const = 0;
 
   // A fault point in code that runs on `host`: whether it must fail now.
   virtual bool Point(sim::Host& host, absl::string_view name) = 0;

@@ -5,6 +5,7 @@
 
 #include "absl/time/time.h"
 #include "faults/inject/delivery.h"
+#include "faults/inject/stalls.h"
 #include "faults/plan/actions.h"
 #include "faults/plan/plan.h"
 #include "faults/plan/vocabulary.h"
@@ -17,8 +18,10 @@ class PlanCmFaults final : public sim::CmFaultPoints {
   PlanCmFaults(Injector& injector, Party party, Platform& platform)
       : injector_(injector), party_(party), platform_(platform) {}
 
-  std::optional<int> BeforeCall(CmCall call) override {
-    const Rule* rule = injector_.Match(party_, {.where = call});
+  std::optional<int> BeforeCall(CmCall call, int fd) override {
+    Occurrence occurrence = {.where = call};
+    if (fd >= 0 && ReadMayBlock(fd)) occurrence.circumstances = kMayBlock;
+    const Rule* rule = injector_.Match(party_, occurrence);
     if (rule == nullptr) return std::nullopt;
     return injector_.CarryOutOnCall(*rule, platform_);
   }
@@ -35,7 +38,8 @@ class PlanCmFaults final : public sim::CmFaultPoints {
   }
 
   static_assert(HandlesAll(FaultStage::kCmEvent, kCopyActions,
-                           {Action::kDelay, Action::kBecome}));
+                           {Action::kDelay, Action::kBecome, Action::kRefuse,
+                            Action::kTimeOut}));
   sim::CmEventFate OnEvent(rdma_cm_event_type type, bool synchronous) override {
     const Occurrence event = {.stage = FaultStage::kCmEvent,
                               .where = Noun::kCmEvent,
@@ -48,6 +52,12 @@ class PlanCmFaults final : public sim::CmFaultPoints {
     }
     if (rule->effect.action == Action::kBecome) {
       return {.becomes = static_cast<rdma_cm_event_type>(rule->effect.type)};
+    }
+    if (rule->effect.action == Action::kRefuse) {
+      return {.message = sim::CmEventFate::kIsRefused};
+    }
+    if (rule->effect.action == Action::kTimeOut) {
+      return {.message = sim::CmEventFate::kIsLost};
     }
     const Delivery delivery = DeliveryUnder(rule);
     return {delivery.copies, absl::ToInt64Nanoseconds(delivery.delay)};

@@ -26,6 +26,9 @@ Occurrence OccurrenceOf(FaultStage stage, const sim::WorkSite& site) {
   occurrence.cq = site.cq;
   occurrence.queue = site.is_send ? kSendQueue : kRecvQueue;
   occurrence.opcode = site.opcode;
+  if (site.acknowledged) occurrence.circumstances |= kAcknowledged;
+  if (site.retries_end) occurrence.circumstances |= kRetriesEnd;
+  if (site.rnr_retries_end) occurrence.circumstances |= kRnrRetriesEnd;
   return occurrence;
 }
 

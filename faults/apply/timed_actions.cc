@@ -30,8 +30,9 @@ void TimedActions::Fire(size_t rule) {
 
 bool TimedActions::CrashesCaller(const Rule& rule) const {
   const sim::Host* own = world_.current_host();
-  return rule.effect.action == Action::kCrash && own != nullptr &&
-         ActsOn(rule, *own);
+  const Action action = rule.effect.action;
+  return (action == Action::kCrash || action == Action::kKill) &&
+         own != nullptr && ActsOn(rule, *own);
 }
 
 void TimedActions::OnNewHost(sim::Host& host) {
@@ -56,13 +57,16 @@ void TimedActions::FireOn(size_t index, sim::Host& host) {
     CmOf(world_).RemoveDevice(host.id(), rule.select.dev);
   }
   if (rule.effect.action == Action::kCrash) host.Crash();
+  if (rule.effect.action == Action::kKill && !finds_process_) host.Kill();
+  if (rule.effect.action == Action::kRestart) host.Restart();
 }
 
 static_assert(HandlesAll(FaultStage::kTime,
                          {Action::kPortDown, Action::kPortUp,
                           Action::kGidChange, Action::kDeviceFatal,
                           Action::kDeviceBack, Action::kPartition,
-                          Action::kHeal, Action::kCrash}));
+                          Action::kHeal, Action::kCrash, Action::kKill,
+                          Action::kRestart}));
 absl::Status TimedActions::Perform(const Rule& rule, Action action,
                                    sim::Host& host) {
   sim::Fabric& fabric = FabricOf(world_);
@@ -88,7 +92,15 @@ absl::Status TimedActions::Perform(const Rule& rule, Action action,
                               : fabric.Partition(host.id(), peer->id());
       break;
     }
-    default:  // A crash comes after its firing is logged; see FireOn.
+    // These three come after their firing is logged; see FireOn.
+    case Action::kKill:
+    case Action::kRestart:
+      if (finds_process_ ? !finds_process_(rule, host)
+                         : host.crashed() != (action == Action::kRestart)) {
+        return absl::NotFoundError("no such process");
+      }
+      break;
+    default:
       break;
   }
   return absl::OkStatus();
@@ -102,7 +114,9 @@ void TimedActions::UndoAll() {
     for (const auto& [index, host] : done) {
       const Rule& rule = injector_.plan().rules[index];
       const ActionInfo& info = InfoOf(rule.effect.action);
-      if (!info.undo || info.scope != scope || host->crashed()) continue;
+      if (!info.undo || info.undo == Action::kRestart || info.scope != scope) {
+        continue;
+      }
       // The plan may have undone it already.
       Perform(rule, *info.undo, *host).IgnoreError();
     }

@@ -3,6 +3,8 @@
 #define FAULTLINE_FAULTS_APPLY_TIMED_ACTIONS_H_
 
 #include <cstddef>
+#include <functional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -16,8 +18,14 @@ namespace faultline::faults {
 // the action as it appears.
 class TimedActions {
  public:
-  TimedActions(sim::World& world, Injector& injector)
-      : world_(world), injector_(injector) {}
+  // As in ApplyOptions; null if the processes are the world's tasks.
+  using FindsProcess = std::function<bool(const Rule&, const sim::Host&)>;
+
+  TimedActions(sim::World& world, Injector& injector,
+               FindsProcess finds_process)
+      : world_(world),
+        injector_(injector),
+        finds_process_(std::move(finds_process)) {}
 
   // The time of this rule has come. Does not return to a task that it crashes.
   void Fire(size_t rule);
@@ -38,6 +46,7 @@ class TimedActions {
 
   sim::World& world_;
   Injector& injector_;
+  const FindsProcess finds_process_;
   std::vector<size_t> elapsed_;
   std::vector<Done> done_;
 };

@@ -32,6 +32,22 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "search_flags",
+    srcs = ["search_flags.cc"],
+    hdrs = ["search_flags.h"],
+    deps = [
+        ":command_line",
+        ":shared_flags",
+        "//faults/plan",
+        "//faults/search",
+        "//transport/verbs",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+        "@com_google_absl//absl/time",
+    ],
+)
+
 cc_test(
     name = "command_line_test",
     size = "small",

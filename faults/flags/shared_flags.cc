@@ -10,20 +10,16 @@
 #include "faults/plan/parse.h"
 
 namespace faultline::faults {
-namespace {
 
-// `bazel run` starts a test elsewhere than where the user typed the path.
 FlagSetter IntoPath(std::string& path) {
   return [&path](const std::string& value) {
     const char* directory = std::getenv("BUILD_WORKING_DIRECTORY");
-    const bool as_given =
-        directory == nullptr || value == "-" || absl::StartsWith(value, "/");
+    const bool as_given = directory == nullptr || value == "-" ||
+                          value.empty() || absl::StartsWith(value, "/");
     path = as_given ? value : absl::StrCat(directory, "/", value);
     return absl::OkStatus();
   };
 }
-
-}  // namespace
 
 Flag PlanSource::PlanFlag(absl::string_view help) {
   return {"plan", "FILE", help, IntoPath(file)};
@@ -59,12 +55,12 @@ Flag DepthFlag(std::optional<uint64_t>& depth) {
 }
 
 Flag JobsFlag(std::optional<uint64_t>& jobs) {
-  return {"jobs", "N", "runs at once; 0 is one for each core",
+  return {"jobs", "N", "runs at once; 0 is one for each usable core",
           Into(jobs, 0, INT_MAX)};
 }
 
 Flag OutFlag(std::string& folder) {
-  return {"out", "DIR", "write each failure's plan and an HTML report",
+  return {"out", "DIR", "write the reports, and each failure's plan",
           IntoPath(folder)};
 }
 

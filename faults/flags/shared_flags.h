@@ -14,6 +14,9 @@
 
 namespace faultline::faults {
 
+// `bazel run` starts a test elsewhere than where the user typed the path.
+FlagSetter IntoPath(std::string& path);
+
 // A plan, as the command line gives it.
 struct PlanSource {
   Flag PlanFlag(absl::string_view help = "apply this plan");

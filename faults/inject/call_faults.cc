@@ -12,6 +12,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "faults/inject/stalls.h"
 #include "faults/plan/selectors.h"
 #include "transport/verbs/handle_kind.h"
 
@@ -31,6 +32,17 @@ std::string AddressText(const ibv_ah_attr& address) {
 
 absl::string_view NameOfDevice(const ibv_device& device) {
   return {device.name, strnlen(device.name, sizeof(device.name))};
+}
+
+bool MayBlockOn(const InterceptedCall& call, const LayerObject& subject) {
+  const internal::HandleKind kind = subject.id.kind;
+  if (call.verb == Verb::kGetCqEvent &&
+      kind == internal::HandleKind::kChannel) {
+    return ReadMayBlock(static_cast<ibv_comp_channel*>(call.subject())->fd);
+  }
+  return call.verb == Verb::kGetAsyncEvent &&
+         kind == internal::HandleKind::kContext &&
+         ReadMayBlock(static_cast<ibv_context*>(call.subject())->async_fd);
 }
 
 Verb DestroyerOf(internal::HandleKind kind) {
@@ -100,6 +112,7 @@ Occurrence CallFaults::Describe(const InterceptedCall& call) {
   std::unique_lock lock(layer_.mutex);
   if (const LayerObject* subject = layer_.objects.Find(call.subject())) {
     DescribeObject(*subject, occurrence);
+    if (MayBlockOn(call, *subject)) occurrence.circumstances |= kMayBlock;
   } else if (call.verb == Verb::kOpenDevice && call.device != nullptr) {
     occurrence.dev = Intern(NameOfDevice(*call.device));
   }
@@ -165,10 +178,14 @@ void CallFaults::CarryOut(const Rule& rule, const InterceptedCall& call,
       layer_.injector.CarryOutOnCall(rule, layer_.platform);
   verdict.forward = !result.has_value();
   verdict.error = result.value_or(0);
+  verdict.no_errno = effect.no_errno;
   // bad_wr has to name a request, so the last is never accepted.
   verdict.accept = std::clamp(effect.accept, 0,
                               std::max(verdict.occurrence.chain_length - 1, 0));
   if (!destroys) return;
+  if (!verdict.forward && layer_.options.on_refused_destroy) {
+    layer_.options.on_refused_destroy(call.subject());
+  }
   if (effect.gone) {
     LeaveTombstone(call.subject(), call.verb, verdict.error);
   } else if (effect.action == Action::kIgnore) {

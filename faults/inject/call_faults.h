@@ -20,6 +20,7 @@ struct CallVerdict {
   Occurrence occurrence;
   bool forward = true;  // If not, the call gives `error`, which may be 0.
   int error = 0;
+  bool no_errno = false;
   int accept = 0;                // Requests to post before failing.
   internal::ObjectId destroyed;  // For a destroy: its object.
 };

@@ -44,6 +44,9 @@ std::string NoSuchHost(const std::string& host, const FaultLog& log) {
 std::string WhyUnfired(const Plan& plan, const FaultLog& log, size_t index) {
   const Rule& rule = plan.rules[index];
   if (rule.where.noun == Noun::kAt) {
+    if (rule.effect.action == Action::kRestart) {
+      return ": the run ended first, or had nothing to start again";
+    }
     return ": the run ended first, or has no such device or port";
   }
   if (log.hosts.has_value() && log.hosts->empty()) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "faults/plan/circumstances.h"
 #include "faults/plan/placement.h"
 #include "faults/plan/plan.h"
 
@@ -28,6 +29,11 @@ struct Site {
   std::string peer;       // The host at the other end, if known.
   bool excluded = false;  // The subject knows that a fault here is no use.
   bool failed = false;    // An error completion, which cannot be corrupted.
+  Circumstances circumstances = 0;
+  std::string program = {};  // Under `run`.
+  std::string dev = {};      // These two say where, if that is known.
+  int port = kAny;
+  uint32_t stack = 0;  // Of a call: an index into FaultLog::stacks, or 0.
 };
 
 // The occurrences of one run whose sites differ only in nth=.
@@ -53,7 +59,8 @@ struct FaultLog {
   std::vector<uint64_t> hits;   // For each rule: times fired, or times met.
   std::vector<Firing> firings;  // In order; the first kMaxFirings.
   std::vector<Site> sites;      // In order, up to a limit; only if asked for.
-  bool too_many_sites = false;  // Later ones are missing from `sites`.
+  std::vector<std::string> stacks;     // Their addresses; see stacks/unwind.h.
+  bool too_many_sites = false;         // Later ones are missing from `sites`.
   std::vector<SiteTotal> site_totals;  // Only if asked for.
   // For each rule: the most matches that it had on one host, where that is
   // known.

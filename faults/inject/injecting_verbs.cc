@@ -127,7 +127,7 @@ class InjectingLayer final : public InjectingVerbs {
   template <Verb kVerb, typename Result, typename... Args>
   Result Refuse(const CallVerdict& verdict,
                 Result (Verbs::* /*method*/)(Args...), Args... /*args*/) {
-    if (verdict.error == 0) return Result();
+    if (verdict.error == 0 || verdict.no_errno) return Result();
     return FailedResult<Result>(kVerb, verdict.error);
   }
 

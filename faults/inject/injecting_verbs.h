@@ -21,6 +21,8 @@ struct LayerOptions {
   // alive: its destroy was refused for good, hung or ignored. Such an object is
   // no leak, and nor is anything that it holds.
   std::function<void(const void* handle, bool suppressed)> suppress_leak = {};
+  // Told when the plan fails a destroy, even once.
+  std::function<void(const void* handle)> on_refused_destroy = {};
 };
 
 // Any thread may call. It must see every object from its creation.

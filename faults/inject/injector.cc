@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "faults/inject/site_counter.h"
 #include "faults/plan/actions.h"
+#include "faults/plan/errnos.h"
 #include "faults/plan/format.h"
 
 namespace faultline::faults {
@@ -52,14 +53,6 @@ bool IsDue(const Schedule& schedule, uint64_t match, uint64_t stream) {
   return true;
 }
 
-// By host= and process=.
-bool SelectsParty(const Selectors& select, const PartyName& party) {
-  if (!select.host.empty() && select.host != party.host) return false;
-  int number = 0;
-  return select.process.empty() || select.process == party.program ||
-         (absl::SimpleAtoi(select.process, &number) && number == party.process);
-}
-
 std::string ObjectOf(const Occurrence& occurrence) {
   if (occurrence.qp != kAny) return absl::StrCat("qp", occurrence.qp);
   if (occurrence.cq != kAny) return absl::StrCat("cq", occurrence.cq);
@@ -74,6 +67,16 @@ bool Meets(const Effect& expected, Action outcome, int code) {
   if (expected.action != outcome) return false;
   return outcome == Action::kPass ||
          code == (outcome == Action::kErrno ? expected.error : expected.status);
+}
+
+bool PassesOver(const Effect& effect, const Occurrence& occurrence) {
+  if (occurrence.failed && InfoOf(effect.action).needs_good_completion) {
+    return true;
+  }
+  if (!effect.if_possible) return false;
+  const Cause* const cause =
+      FindCause(occurrence.where, occurrence.queue, occurrence.opcode, effect);
+  return cause == nullptr || !cause->IsPossibleIn(occurrence.circumstances);
 }
 
 void TraceFiring(TraceSink& sink, const Rule& fired, const Firing& firing,
@@ -96,6 +99,13 @@ void TraceFiring(TraceSink& sink, const Rule& fired, const Firing& firing,
 }
 
 }  // namespace
+
+bool SelectsParty(const Selectors& select, const PartyName& party) {
+  if (!select.host.empty() && select.host != party.host) return false;
+  int number = 0;
+  return select.process.empty() || select.process == party.program ||
+         (absl::SimpleAtoi(select.process, &number) && number == party.process);
+}
 
 // One rule's count of its matches in one party.
 struct Injector::Counter {
@@ -187,8 +197,7 @@ const Injector::Counter* Injector::FirstDue(PartyState& party,
     ++counter.matches;
     if (winner == nullptr &&
         IsDue(rule.schedule, counter.matches, counter.stream) &&
-        !(occurrence.failed &&
-          InfoOf(rule.effect.action).needs_good_completion)) {
+        !PassesOver(rule.effect, occurrence)) {
       winner = &counter;
     }
   }
@@ -204,6 +213,15 @@ void Injector::Log(Firing& firing) {
   }
   const std::string& name = plan_.rules[firing.rule].name;
   if (!name.empty()) moments_.emplace(name, firing.time);
+}
+
+bool Injector::HasRoomFor(Where where) {
+  if (log_.sites.size() < options_.max_sites) return true;
+  log_.too_many_sites = true;
+  // The teardown after a long loop is worth more than the rest of the loop.
+  return log_.sites.size() < 2 * options_.max_sites && where.is_call() &&
+         (where.noun == Noun::kCmCall ||
+          internal::TraitsOf(where.verb).role <= internal::VerbRole::kModify);
 }
 
 void Injector::Announce(const Firing& firing, Where where) const {
@@ -232,17 +250,19 @@ Party Injector::AddParty(const PartyName& name) {
 }
 
 const Rule* Injector::Match(Party party, const Occurrence& occurrence) {
-  if (!Wants(occurrence.stage) || stopped()) return nullptr;
-  const absl::Duration now = Now();
+  if (!Wants(occurrence.stage)) return nullptr;
+  const absl::Duration now = Now();  // Reading the clock may stop the faults.
+  if (stopped()) return nullptr;
   std::unique_lock lock(mutex_);
   PartyState& state = parties_.at(static_cast<size_t>(party));
   if (options_.total_sites) state.totals.Add(state.name, occurrence);
   std::optional<Site> site;  // For the observer.
-  if (options_.log_sites && log_.sites.size() < options_.max_sites) {
+  if (options_.log_sites && HasRoomFor(occurrence.where)) {
     log_.sites.push_back(state.sites.Count(state.name, occurrence));
+    if (options_.stack_of_caller && occurrence.stage == FaultStage::kCall) {
+      log_.sites.back().stack = options_.stack_of_caller();
+    }
     if (options_.observer != nullptr) site = log_.sites.back();
-  } else if (options_.log_sites) {
-    log_.too_many_sites = true;
   }
   std::optional<Firing> firing;
   if (const Counter* due = FirstDue(state, occurrence, now)) {
@@ -354,9 +374,8 @@ bool Injector::HasPassed(const Moment& moment) const {
 
 void Injector::AddSite(Site site, bool is_last) {
   const std::lock_guard lock(mutex_);
-  const bool fits = log_.sites.size() < options_.max_sites;
-  if (fits) log_.sites.push_back(std::move(site));
-  log_.too_many_sites |= is_last || !fits;
+  if (HasRoomFor(site.rule.where)) log_.sites.push_back(std::move(site));
+  log_.too_many_sites |= is_last;
 }
 
 void Injector::AddFiring(Firing firing) {

@@ -51,7 +51,11 @@ struct InjectorOptions {
   // real time since the injector was made.
   std::function<absl::Duration()> clock = {};
   bool log_sites = false;
+  // Beyond this many, only the sites of the control path are logged, up to as
+  // many again.
   size_t max_sites = 1'000'000;
+  // Gives Site::stack for the call that is being made.
+  std::function<uint32_t()> stack_of_caller = {};
   // Fill in FaultLog::site_totals, which costs far less than log_sites.
   bool total_sites = false;
   // Neither is owned. The sink gets a "fault" event for each firing.
@@ -66,6 +70,9 @@ struct PartyName {
   std::string program = {};  // The last part of argv[0].
 };
 enum class Party : uint32_t {};
+
+// By host= and process=.
+bool SelectsParty(const Selectors& select, const PartyName& party);
 
 // Any thread may call. No lock is held while other code runs.
 class Injector {
@@ -132,7 +139,7 @@ class Injector {
   // Log what happened elsewhere: in another process, or on a timer. A firing
   // marks its rule's moment. The observer is told of a firing, but not the
   // trace.
-  // `is_last`: that process has reached its own limit, and will tell no more.
+  // `is_last`: that process has reached its own limit, and will leave some out.
   void AddSite(Site site, bool is_last = false);
   void AddFiring(Firing firing);
   void AddMet(size_t rule);
@@ -165,6 +172,7 @@ class Injector {
   const Counter* FirstDue(PartyState& party, const Occurrence& occurrence,
                           absl::Duration now) const;
   void Log(Firing& firing);
+  bool HasRoomFor(Where where);
 
   const Plan plan_;
   InjectorOptions options_;

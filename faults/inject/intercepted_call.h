@@ -110,6 +110,10 @@ InterceptedCall CallOf(Args... args) {
   } else if constexpr (kPort >= 0) {
     call.occurrence.port = static_cast<int>(std::get<kPort>(all));
   }
+  Circumstances& circumstances = call.occurrence.circumstances;
+  if (call.address != nullptr) circumstances |= kCarriesAddress;
+  if (kVerb == Verb::kRegDmabufMr) circumstances |= kOfDmabuf;
+  if (kVerb == Verb::kQueryGidEx) circumstances |= kOfGidEntry;
   return call;
 }
 

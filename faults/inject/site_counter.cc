@@ -26,6 +26,10 @@ Site SiteOf(const PartyName& party, const Occurrence& selected) {
   site.chain_length = selected.chain_length;
   site.peer = std::string(selected.peer);
   site.failed = selected.failed;
+  site.circumstances = selected.circumstances;
+  site.program = party.program;
+  site.dev = std::string(selected.dev);
+  site.port = selected.port;
   site.rule.where = selected.where;
   Selectors& select = site.rule.select;
   select.host = party.host;
@@ -61,6 +65,7 @@ void SiteTotals::Add(const PartyName& party, const Occurrence& occurrence) {
       index > 0 ? totals_[index - 1]
                 : totals_.emplace_back(SiteTotal{SiteOf(party, selected)});
   ++occurrences;
+  site.circumstances |= selected.circumstances;
   site.chain_length = std::max(site.chain_length, selected.chain_length);
   if (site.peer.empty())
     site.peer.assign(selected.peer.begin(), selected.peer.end());

@@ -1,6 +1,9 @@
 #include "faults/inject/stalls.h"
 
+#include <fcntl.h>
 #include <poll.h>
+
+#include <cerrno>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -36,6 +39,13 @@ void Stalls::ReleaseAll() {
   for (const auto& [platform, alarm] : alarms_) {
     platform->SetAlarm(alarm, absl::InfinitePast());
   }
+}
+
+bool ReadMayBlock(int fd) {
+  const int saved_errno = errno;
+  const int flags = fcntl(fd, F_GETFL);
+  errno = saved_errno;
+  return flags >= 0 && (flags & O_NONBLOCK) == 0;
 }
 
 }  // namespace faultline::faults

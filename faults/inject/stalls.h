@@ -28,6 +28,10 @@ class Stalls {
   std::vector<std::pair<Platform*, int>> alarms_;
 };
 
+// Whether `fd` is a descriptor of this process, and not O_NONBLOCK. Preserves
+// errno.
+bool ReadMayBlock(int fd);
+
 }  // namespace faultline::faults
 
 #endif  // FAULTLINE_FAULTS_INJECT_STALLS_H_

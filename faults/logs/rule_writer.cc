@@ -103,7 +103,7 @@ bool WriteCall(const LoggedFailure& failure, const std::vector<Rule>& rules,
   }
   int error = failure.error;
   if (error == 0 || (failure.may_be_stale && !IsBelievable(call, error))) {
-    const absl::Span<const int> usual = ErrnosOf(call);
+    const std::vector<int> usual = ErrnosOf(call);
     error = usual.empty() ? EINVAL : usual.front();
     Remark(rule, "guess: ", kErrnoNames.Name(error), "; the errno is unknown",
            failure.error == 0

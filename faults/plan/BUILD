@@ -21,6 +21,7 @@ cc_library(
     ],
     hdrs = [
         "actions.h",
+        "circumstances.h",
         "cm_names.h",
         "errnos.h",
         "format.h",

@@ -51,7 +51,7 @@ constexpr bool EachKindIsSearched() {
 }
 static_assert(EachKindIsSearched(),
               "each FaultKind needs a use in faults/plan/actions.h, and "
-              "kPause must be the last");
+              "kKill must be the last");
 
 }  // namespace
 
@@ -80,6 +80,16 @@ bool CanIgnore(Where call) {
   const internal::VerbRole role = internal::TraitsOf(call.verb).role;
   return role != internal::VerbRole::kCreate &&
          role != internal::VerbRole::kQuery;
+}
+
+bool SuitsCmEvent(Action action, int type) {
+  const auto is = [type](absl::string_view name) {
+    return kCmEventNames.Find(type) == name;
+  };
+  if (action == Action::kRefuse) return is("CONNECT_REQUEST");
+  return action != Action::kTimeOut || is("ADDR_RESOLVED") ||
+         is("ROUTE_RESOLVED") || is("CONNECT_REQUEST") ||
+         is("CONNECT_RESPONSE");
 }
 
 const ActionInfo& InfoOf(Action action) {

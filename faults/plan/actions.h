@@ -58,10 +58,11 @@ struct ActionUse {
   FaultStage stage;
   std::optional<FaultKind> kind = {};  // Nothing for a repair.
   Search search = kNotTried;
+  bool misbehaves = false;  // No correct driver does it.
 };
 
 // How much of a host a timed action can be narrowed to.
-enum class ActionScope : uint8_t { kHost, kDevice, kPort };
+enum class ActionScope : uint8_t { kHost, kProcess, kDevice, kPort };
 
 struct ActionInfo {
   constexpr const ActionUse* UseAt(FaultStage stage) const {
@@ -94,6 +95,9 @@ bool CanFail(Where call);
 // A call that must hand something back cannot succeed by doing nothing.
 bool CanIgnore(Where call);
 
+// Whether `action` can happen to a cm_event of this rdma_cm_event_type.
+bool SuitsCmEvent(Action action, int type);
+
 inline constexpr int kLargestErrno = 4095;
 
 namespace action_table {
@@ -111,6 +115,11 @@ inline constexpr Operand kAccept = {Operand::kOption,
                                     "accept",
                                     &Effect::accept,
                                     {.what = "accept", .most = INT_MAX}};
+inline constexpr Operand kNoErrno = {Operand::kFlag, "no_errno",
+                                     &Effect::no_errno};
+inline constexpr Operand kIfPossible = {Operand::kFlag, "if_possible",
+                                        &Effect::if_possible};
+inline constexpr bool kMisbehaves = true;
 inline constexpr Operand kPeer = {
     Operand::kWord, "", &Effect::peer, {}, "the name of a host"};
 
@@ -119,25 +128,29 @@ inline constexpr Operand kPeer = {
 inline constexpr ActionInfo kRows[] = {
     {.action = Action::kPass, .word = "pass", .can_be_expected = true},
     {.action = Action::kErrno, .word = "",
-     .operands = {kErrnoOperand, kGone, kAccept},
+     .operands = {kErrnoOperand, kGone, kAccept, kNoErrno, kIfPossible},
      .uses = {{FaultStage::kCall, kCallError, kLasting}},
      .suits_call = CanFail, .can_be_expected = true},
     {.action = Action::kStatus, .word = "status=",
      .operands = {{Operand::kAttached, "", &Effect::status,
                    {"status", &kWcStatusNames, 0, IBV_WC_TM_RNDV_INCOMPLETE}},
                   {Operand::kOption, "vendor_err", &Effect::vendor_err,
-                   {.what = "vendor_err", .most = UINT32_MAX, .hex = true}}},
+                   {.what = "vendor_err", .most = UINT32_MAX, .hex = true}},
+                  kIfPossible},
      .uses = {{FaultStage::kExecution, kCompletionError, kLasting}},
      .can_be_expected = true, .needs_good_completion = true},
     {.action = Action::kDrop, .word = "drop",
-     .uses = {{FaultStage::kPoll, kCompletionDrop, kOnce},
-              {FaultStage::kEvent, kEvent, kOnce},
-              {FaultStage::kCmEvent, kEvent, kOnce},
+     .uses = {{FaultStage::kPoll, kCompletionDrop, kOnce, kMisbehaves},
+              {FaultStage::kEvent, kEvent, kOnce, kMisbehaves},
+              {FaultStage::kCmEvent, kEvent, kOnce, kMisbehaves},
               {FaultStage::kPacket, kPacket, kLasting}}},
     {.action = Action::kCut, .word = "cut",
      .uses = {{FaultStage::kBootstrap, kBootstrap, kLasting}}},
     {.action = Action::kRefuse, .word = "refuse",
-     .uses = {{FaultStage::kBootstrap, kBootstrap, kLasting}}},
+     .uses = {{FaultStage::kBootstrap, kBootstrap, kLasting},
+              {FaultStage::kCmEvent, kConnection, kLasting}}},
+    {.action = Action::kTimeOut, .word = "time_out",
+     .uses = {{FaultStage::kCmEvent, kConnection, kLasting}}},
     {.action = Action::kFail, .word = "fail",
      .uses = {{FaultStage::kPoint, kPoint, kLasting}}},
     {.action = Action::kDelay, .word = "delay",
@@ -155,10 +168,10 @@ inline constexpr ActionInfo kRows[] = {
      .uses = {{FaultStage::kCall, kCallHang, kOnce},
               {FaultStage::kPoint, kPoint}}},
     {.action = Action::kIgnore, .word = "ignore",
-     .uses = {{FaultStage::kCall, kCallIgnored, kLasting}},
+     .uses = {{FaultStage::kCall, kCallIgnored, kLasting, kMisbehaves}},
      .suits_call = CanIgnore},
     {.action = Action::kDuplicate, .word = "duplicate",
-     .uses = {{FaultStage::kPoll, kCompletionDuplicate, kOnce},
+     .uses = {{FaultStage::kPoll, kCompletionDuplicate, kOnce, kMisbehaves},
               {FaultStage::kEvent, kEvent},
               {FaultStage::kCmEvent, kEvent},
               {FaultStage::kPacket, kPacket, kOnce}}},
@@ -167,7 +180,7 @@ inline constexpr ActionInfo kRows[] = {
                    {"field", &kWcFieldNames}},
                   {.form = Operand::kFlag, .key = "wild", .field = &Effect::lie,
                    .opposite = "plausible"}},
-     .uses = {{FaultStage::kPoll, kCompletionLie, kOnce}},
+     .uses = {{FaultStage::kPoll, kCompletionLie, kOnce, kMisbehaves}},
      .needs_good_completion = true},
     {.action = Action::kHold, .word = "hold",
      .operands = {{Operand::kKeyword, "until", &Effect::until, {},
@@ -203,7 +216,13 @@ inline constexpr ActionInfo kRows[] = {
     {.action = Action::kDeviceBack, .word = "device_back",
      .uses = {{FaultStage::kTime}}, .scope = ActionScope::kDevice},
     {.action = Action::kCrash, .word = "crash",
-     .uses = {{FaultStage::kTime, kHostCrash, kOnce}}},
+     .uses = {{FaultStage::kTime, kHostCrash, kOnce}},
+     .undo = Action::kRestart},
+    {.action = Action::kKill, .word = "kill",
+     .uses = {{FaultStage::kTime, kKill, kOnce}},
+     .scope = ActionScope::kProcess, .undo = Action::kRestart},
+    {.action = Action::kRestart, .word = "restart",
+     .uses = {{FaultStage::kTime}}, .scope = ActionScope::kProcess},
     {.action = Action::kPartition, .word = "partition", .operands = {kPeer},
      .uses = {{FaultStage::kTime, kPartition, kOnce}},
      .undo = Action::kHeal},

@@ -122,6 +122,13 @@ void AppendChoices(std::string& text, const std::string& host,
   absl::StrAppend(&text, start, line.empty() ? " 0" : line, "\n");
 }
 
+bool NeedsVersion2(const Rule& rule) {
+  const Effect& effect = rule.effect;
+  return rule.where.is_step() || effect.action >= Action::kPause ||
+         effect.no_errno || effect.if_possible ||
+         (rule.where == Noun::kCmEvent && effect.action == Action::kRefuse);
+}
+
 }  // namespace
 
 std::string FormatTime(absl::Duration duration) {
@@ -197,9 +204,8 @@ std::string FormatSetting(const Setting& setting) {
 }
 
 std::string FormatPlan(const Plan& plan) {
-  const bool is_version_1 =
-      plan.choices.empty() && !plan.deterministic &&
-      std::ranges::none_of(plan.rules, &Where::is_step, &Rule::where);
+  const bool is_version_1 = plan.choices.empty() && !plan.deterministic &&
+                            std::ranges::none_of(plan.rules, NeedsVersion2);
   std::string text =
       absl::StrCat("faultline-plan ", is_version_1 ? 1 : 2, "\n");
   AppendComment(text, plan.comment);

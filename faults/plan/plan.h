@@ -17,7 +17,7 @@
 namespace faultline::faults {
 
 // The newest format that this release reads. It writes the oldest that can hold
-// the plan: 2 for one that has choices or is deterministic, and otherwise 1.
+// the plan: 1, unless it uses what only 2 has.
 inline constexpr int kPlanVersion = 2;
 
 enum class Noun : uint8_t {
@@ -123,11 +123,11 @@ struct Schedule {
 // Each comment names the fields of Effect that the action reads.
 enum class Action : uint8_t {
   kPass,         // Nothing; marks a moment. After `expect`: it happens.
-  kErrno,        // error, gone, accept
+  kErrno,        // error, gone, accept, no_errno, if_possible
   kHang,         //
   kIgnore,       //
   kDelay,        // delay; for a call also error (0: slow, then done)
-  kStatus,       // status, vendor_err
+  kStatus,       // status, vendor_err, if_possible
   kCorrupt,      // field, lie
   kDrop,         //
   kDuplicate,    //
@@ -145,6 +145,9 @@ enum class Action : uint8_t {
   kPartition,    // peer: packets from the rule's host to it are lost
   kHeal,         // peer
   kPause,        // delay
+  kTimeOut,      // The answer that a cm_event stands for never comes.
+  kKill,         //
+  kRestart,      //
 };
 
 enum class WcField : uint8_t {
@@ -178,6 +181,9 @@ struct Effect {
   int type = 0;
   int index = kAny;
   std::string peer = {};
+  bool no_errno = false;  // The verb returns null, and leaves errno as it was.
+  // It passes over a match at which a correct driver cannot fail so.
+  bool if_possible = false;
 };
 
 struct Rule {

@@ -7,6 +7,7 @@
 
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "faults/plan/circumstances.h"
 #include "faults/plan/placement.h"
 #include "faults/plan/plan.h"
 #include "faults/plan/vocabulary.h"
@@ -40,6 +41,7 @@ struct Occurrence {
   // For a completion that is already an error, which is counted but can be
   // neither failed nor corrupted.
   bool failed = false;
+  Circumstances circumstances = 0;
 };
 
 // A selector other than after=. It has either `text` or `number`.

@@ -82,10 +82,10 @@ std::optional<RuleError> CheckTimed(const Rule& rule) {
   if (select.port != kAny && info.scope != ActionScope::kPort) {
     return ErrorIn("port", info.word, " takes no port=");
   }
-  if (!select.dev.empty() && info.scope == ActionScope::kHost) {
+  if (!select.dev.empty() && info.scope < ActionScope::kDevice) {
     return ErrorIn("dev", info.word, " takes no dev=");
   }
-  if (!select.process.empty()) {
+  if (!select.process.empty() && info.scope != ActionScope::kProcess) {
     return ErrorIn("process", info.word,
                    " acts on a whole host, so takes host=");
   }
@@ -105,6 +105,13 @@ std::optional<RuleError> CheckFailure(const Rule& rule) {
   if (effect.gone && (!is_verb || !internal::IsDestroy(rule.where.verb))) {
     return ErrorIn("gone",
                    "only a verb that destroys can leave its object gone");
+  }
+  if (effect.no_errno &&
+      (!is_verb || rule.expect ||
+       InfoOf(rule.where.verb).convention != FailureConvention::kNull)) {
+    return ErrorIn("no_errno",
+                   "only a verb that returns a pointer can be made to fail "
+                   "without an errno");
   }
   if (effect.accept != 0 &&
       (!is_verb || !internal::TraitsOf(rule.where.verb).has_bad_wr)) {
@@ -163,6 +170,12 @@ std::optional<RuleError> CheckEffect(const Rule& rule) {
   if (action == Action::kStatus && rule.effect.status == IBV_WC_SUCCESS &&
       !rule.expect) {
     return ErrorIn(kEffectPart, "SUCCESS is no fault; name an error status");
+  }
+  if (rule.where == Noun::kCmEvent && !SuitsCmEvent(action, rule.select.type)) {
+    return ErrorIn(kEffectPart, info.word, " needs type=CONNECT_REQUEST",
+                   action == Action::kRefuse
+                       ? ""
+                       : ", CONNECT_RESPONSE, ADDR_RESOLVED or ROUTE_RESOLVED");
   }
   if (auto error = CheckFailure(rule)) return error;
   for (const Operand& operand : info.operands) {

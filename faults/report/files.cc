@@ -1,8 +1,5 @@
 // The report as files.
-#include <cerrno>
-#include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
 #include <string>
 #include <system_error>
@@ -14,23 +11,17 @@
 #include "absl/strings/str_format.h"
 #include "faults/plan/format.h"
 #include "faults/report/report.h"
+#include "faults/report/results.h"
+#include "faults/report/summary.h"
 #include "faults/search/stable_hash.h"
+#include "faults/trace/diagnosis.h"
+#include "faults/trace/recording.h"
+#include "faults/trace/timeline.h"
+#include "faults/trace/trace.h"
+#include "text/output_file.h"
 
 namespace faultline::faults {
 namespace {
-
-absl::Status CannotWrite(const std::string& path) {
-  return absl::UnavailableError(
-      absl::StrCat("cannot write ", path, ": ", std::strerror(errno)));
-}
-
-absl::Status WriteFile(const std::string& path, absl::string_view text) {
-  std::FILE* file = std::fopen(path.c_str(), "we");
-  if (file == nullptr) return CannotWrite(path);
-  const bool whole =
-      std::fwrite(text.data(), 1, text.size(), file) == text.size();
-  return std::fclose(file) == 0 && whole ? absl::OkStatus() : CannotWrite(path);
-}
 
 std::string FileNameOf(absl::string_view name) {
   std::string safe(name);
@@ -40,33 +31,61 @@ std::string FileNameOf(absl::string_view name) {
   return safe;
 }
 
+// Empty if it has no trace, or one that is too large to draw.
+std::string TimelineOf(const Failure& failure, const std::string& source) {
+  const absl::StatusOr<Recording> recording =
+      Recording::From(ParseTrace(failure.trace, source));
+  if (!recording.ok()) return "";
+  const absl::StatusOr<Diagnosis> diagnosis = Diagnose(*recording);
+  return diagnosis.ok() ? TimelinePage(*recording, *diagnosis) : "";
+}
+
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> WriteReport(
-    const SearchResult& result, const ReportOptions& options,
-    std::string directory, absl::string_view name) {
+absl::StatusOr<std::string> PrepareReport(std::string directory,
+                                          absl::string_view name) {
   const char* outputs = std::getenv("TEST_UNDECLARED_OUTPUTS_DIR");
   if (directory.empty() && outputs != nullptr) directory = outputs;
-  std::vector<std::string> paths;
-  if (directory.empty()) return paths;
-  const std::string stem = absl::StrCat(directory, "/", FileNameOf(name));
+  if (directory.empty()) return directory;
   std::error_code error;
   std::filesystem::create_directories(directory, error);
   if (error) {
     return absl::UnavailableError(
         absl::StrCat("cannot write ", directory, ": ", error.message()));
   }
-  absl::Status status = WriteFile(stem + ".html", FormatHtml(result, options));
+  return absl::StrCat(directory, "/", FileNameOf(name));
+}
+
+absl::StatusOr<std::vector<std::string>> WriteReport(
+    const SearchResult& result, const ReportOptions& options,
+    std::string directory, absl::string_view name) {
+  const absl::StatusOr<std::string> stem =
+      PrepareReport(std::move(directory), name);
+  if (!stem.ok()) return stem.status();
+  std::vector<std::string> paths;
+  if (stem->empty()) return paths;
+  absl::Status status;
+  std::vector<std::string> timelines;
   for (const Failure& failure : result.failures) {
-    const sim::Finding& finding = failure.findings.front();
-    const absl::string_view kind = sim::FindingKindName(finding.kind);
     Plan plan = failure.plan;
-    paths.push_back(absl::StrFormat("%s.%s-%08x.plan", stem, kind,
-                                    StableHash(FormatPlan(plan)) >> 32));
-    plan.comment = absl::StrCat(
-        kind, ": ", finding.message.substr(0, finding.message.find('\n')));
-    status.Update(WriteFile(paths.back(), FormatPlan(plan)));
+    const std::string path = absl::StrFormat(
+        "%s.%s-%08x", *stem, sim::FindingKindName(failure.findings[0].kind),
+        StableHash(FormatPlan(plan)) >> 32);
+    plan.comment = Headline(failure.findings[0]);
+    status.Update(
+        WriteOutput(paths.emplace_back(path + ".plan"), FormatPlan(plan)));
+
+    const std::string file = path.substr(path.rfind('/') + 1);
+    const std::string timeline = TimelineOf(failure, file + ".jsonl");
+    timelines.push_back(timeline.empty() ? "" : file + ".html");
+    if (timeline.empty()) continue;
+    status.Update(WriteOutput(path + ".jsonl", failure.trace));
+    status.Update(WriteOutput(path + ".html", timeline));
   }
+  status.Update(
+      WriteOutput(*stem + ".html", FormatHtml(result, options, timelines)));
+  status.Update(WriteOutput(*stem + ".json", FormatJson(result, options)));
+  status.Update(WriteOutput(*stem + ".xml", FormatJunit(result, options)));
   if (!status.ok()) return status;
   return paths;
 }

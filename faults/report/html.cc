@@ -1,5 +1,7 @@
 // The report as one page, with no script and nothing to fetch.
+#include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -13,6 +15,9 @@
 #include "faults/report/report.h"
 #include "faults/report/summary.h"
 #include "faults/report/text.h"
+#include "faults/search/signature.h"
+#include "stacks/call_stack.h"
+#include "stacks/source.h"
 #include "transport/verbs/verb.h"
 
 namespace faultline::faults {
@@ -39,6 +44,9 @@ p { margin: .5rem 0; } small, .note { color: var(--dim); }
 code, pre, table { font: 13px/1.4 ui-monospace, monospace; }
 pre { background: var(--box); padding: .6rem .8rem; margin: .4rem 0;
   white-space: pre-wrap; overflow-wrap: anywhere; }
+pre.source { white-space: pre; overflow-x: auto; }
+pre.source mark { background: var(--clean); color: inherit; display: inline-block;
+  min-width: 100%; }
 section { border-left: 4px solid var(--finding); padding-left: 1rem; }
 .key span { display: inline-block; padding: .3rem .7rem; margin: 0 .3rem .3rem 0; }
 .grid { overflow-x: auto; } table { border-collapse: collapse; }
@@ -52,9 +60,12 @@ td a { color: inherit; display: block; }
 .recovered { background: var(--recovered); } .clean { background: var(--clean); }
 .mixed { background: linear-gradient(135deg, var(--recovered) 50%, var(--clean) 50%); }
 .finding { background: var(--finding); color: #fff; font-weight: bold; }
+.known { color: var(--finding); font-weight: bold; }
 .unreached { background: var(--unreached); }
 </style>
 )";
+
+constexpr int kSourceLinesAround = 4;
 
 using Faults = std::map<std::string, FaultCounts>;
 using Phase = Faults SiteRow::*;
@@ -79,6 +90,7 @@ Table TableOf(FaultKind kind) {
 
 absl::string_view ClassOf(const OutcomeCounts& counts) {
   if (counts.findings != 0) return "finding";
+  if (counts.known != 0) return "known";
   if (counts.recovered != 0) {
     return counts.failed_cleanly != 0 ? "mixed" : "recovered";
   }
@@ -94,9 +106,10 @@ std::string CellHtml(absl::string_view label, const FaultCounts& fault) {
                             fault.failures.front() + 1);
   return absl::StrFormat(
       "<td class=\"%s\" title=\"%s: %d recovered, %d failed cleanly, %d with a "
-      "finding, %d not reached\">%s</td>",
+      "finding, %d with a known one, %d not reached\">%s</td>",
       ClassOf(counts), EscapeHtml(label), counts.recovered,
-      counts.failed_cleanly, counts.findings, counts.not_reached, content);
+      counts.failed_cleanly, counts.findings, counts.known, counts.not_reached,
+      content);
 }
 
 // Empty if no cell belongs in it.
@@ -118,7 +131,8 @@ std::string TableHtml(const SearchResult& result, Phase phase, Table table) {
   html += "</thead><tbody>\n";
   for (const SiteRow* row : rows) {
     absl::StrAppend(&html, "<tr><th scope=\"row\">", EscapeHtml(row->site),
-                    row->only_after_fault ? " *" : "", "<td class=\"count\">",
+                    row->only_after_fault ? " *" : "", " <small>",
+                    EscapeHtml(row->place), "</small><td class=\"count\">",
                     row->tried, " of ", row->occurrences, "</td>");
     for (const auto& [kind, label] : columns) {
       const auto fault = (row->*phase).find(label);
@@ -143,18 +157,54 @@ std::string PhaseHtml(const SearchResult& result, Phase phase,
                       "</p>\n", html);
 }
 
+// The lines around the first frame of each of its stacks.
+std::string SourceHtml(const sim::Finding& finding) {
+  std::string html;
+  for (const sim::FindingStack& stack : finding.stacks) {
+    const auto frames = stacks::Symbolize(stack.addresses).frames;
+    if (frames.empty()) continue;
+    const int line = frames[0].line;
+    const std::vector<std::string>& source =
+        stacks::SourceLines(frames[0].file);
+    if (line < 1 || line > std::ssize(source)) continue;
+    absl::StrAppend(&html, "<small>", EscapeHtml(stack.title), " <code>",
+                    EscapeHtml(frames[0].Place()),
+                    "</code></small><pre class=\"source\">");
+    for (int at = std::max(1, line - kSourceLinesAround);
+         at <= std::min<int64_t>(std::ssize(source), line + kSourceLinesAround);
+         ++at) {
+      absl::StrAppendFormat(&html, "%s%5d  %s%s\n", at == line ? "<mark>" : "",
+                            at, EscapeHtml(source[at - 1]),
+                            at == line ? "</mark>" : "");
+    }
+    html += "</pre>\n";
+  }
+  return html;
+}
+
 std::string FailuresHtml(const SearchResult& result,
-                         const ReportOptions& options) {
+                         const ReportOptions& options,
+                         const std::vector<std::string>& timelines) {
   if (result.failures.empty()) return "";
   std::string html = "<h2>Failures</h2>\n";
-  size_t number = 0;
-  for (const Failure& failure : result.failures) {
+  for (size_t i = 0; i < result.failures.size(); ++i) {
+    const Failure& failure = result.failures[i];
+    const sim::Finding& finding = failure.findings.front();
+    const std::optional<stacks::Frame> place = PlaceOf(finding);
+    const bool has_timeline = i < timelines.size() && !timelines[i].empty();
     absl::StrAppendFormat(
         &html,
-        "<section id=\"failure%1$d\"><h3>#%1$d %2$s</h3><p>%3$s</p>\n"
-        "<pre>%4$s</pre><small>Plan</small><pre>%5$s</pre>\n",
-        ++number, sim::FindingKindName(failure.findings.front().kind),
-        DescribeExtent(failure), EscapeHtml(DescribeFindings(failure)),
+        "<section id=\"failure%1$d\"><h3>#%1$d %2$s%3$s</h3><p>%4$s "
+        "%5$s%6$s</p>\n"
+        "<pre>%7$s</pre>\n%8$s<small>Plan</small><pre>%9$s</pre>\n",
+        i + 1, sim::FindingKindName(finding.kind),
+        place ? " in " + EscapeHtml(place->ToString()) : "",
+        DescribeExtent(failure),
+        EscapeHtml(absl::StrJoin(DescribeCauses(failure.plan), " ")),
+        has_timeline ? absl::StrCat(" <a href=\"", EscapeHtml(timelines[i]),
+                                    "\">Timeline</a>")
+                     : "",
+        EscapeHtml(DescribeFindings(failure)), SourceHtml(finding),
         EscapeHtml(FormatPlan(failure.plan)));
     if (!options.replay.empty()) {
       absl::StrAppend(&html, "<small>Replay</small><pre>",
@@ -164,6 +214,18 @@ std::string FailuresHtml(const SearchResult& result,
     html += "</section>\n";
   }
   return html;
+}
+
+std::string KnownHtml(const SearchResult& result,
+                      const ReportOptions& options) {
+  std::string items;
+  for (const auto& [entry, cells] : KnownCountsOf(result, options)) {
+    absl::StrAppend(
+        &items, "<li><code>", EscapeHtml(entry->signature.text),
+        "</code>: ", cells == 0 ? "did not occur" : Counted(cells, "cell"));
+  }
+  return items.empty() ? ""
+                       : "<h2>Known findings</h2>\n<ul>" + items + "</ul>\n";
 }
 
 bool AnyFaultFired(const SiteRow& row) {
@@ -181,7 +243,8 @@ std::string UnreachedHtml(const SearchResult& result) {
   for (const SiteRow& row : result.rows) {
     seen.insert(row.where);
     if (AnyFaultFired(row)) continue;
-    absl::StrAppend(&sites, "<li><code>", EscapeHtml(row.site), "</code>",
+    absl::StrAppend(&sites, "<li><code>", EscapeHtml(row.site), "</code> ",
+                    EscapeHtml(row.place),
                     row.only_after_fault ? " (only after a fault)" : "");
   }
   std::vector<absl::string_view> verbs;
@@ -208,11 +271,11 @@ std::string SummaryHtml(const SearchResult& result) {
       "<p class=\"key\"><span class=\"recovered\">%d recovered</span>"
       "<span class=\"clean\">%d failed cleanly</span>"
       "<span class=\"%s\">%d with a finding, %s</span>"
-      "<span class=\"unreached\">%d not reached</span></p>\n<p>%s</p>\n",
+      "<span class=\"unreached\">%d not reached</span></p>\n<p>%s %s</p>\n",
       total.recovered, total.failed_cleanly,
       result.failures.empty() ? "" : "finding", total.findings,
       Counted(result.failures.size(), "distinct failure"), total.not_reached,
-      DescribeSampling(result));
+      DescribeSampling(result), DescribeCallSites(result));
   if (const std::string fired = DescribeFired(result); !fired.empty()) {
     absl::StrAppend(&html, "<p class=\"note\">Faults fired: ", fired,
                     ".</p>\n");
@@ -222,13 +285,14 @@ std::string SummaryHtml(const SearchResult& result) {
 
 }  // namespace
 
-std::string FormatHtml(const SearchResult& result,
-                       const ReportOptions& options) {
+std::string FormatHtml(const SearchResult& result, const ReportOptions& options,
+                       const std::vector<std::string>& timelines) {
   const std::string title =
       EscapeHtml(options.title.empty() ? "Fault matrix" : options.title);
   return absl::StrCat(
       kHead, "<title>", title, "</title></head><body>\n<h1>", title, "</h1>\n",
-      SummaryHtml(result), FailuresHtml(result, options),
+      SummaryHtml(result), FailuresHtml(result, options, timelines),
+      KnownHtml(result, options),
       PhaseHtml(result, &SiteRow::singles, "Single faults",
                 "A row holds every occurrence of one site. A square gives its "
                 "number of cells, "

@@ -23,7 +23,14 @@ struct ReportOptions {
   // If set, it holds the failure's plan, and will still be there for a replay.
   std::string plan_file = {};
   bool color = false;
+  const KnownFindings* known = nullptr;  // That of the search.
+  // That a run did not repeat is reported, but is no bug of the subject's.
+  bool may_not_repeat = false;
 };
+
+// Whether it fails the search.
+bool Counts(const Failure& failure, const ReportOptions& options);
+bool Passes(const SearchResult& result, const ReportOptions& options);
 
 // Whether `fd` is a terminal and NO_COLOR is not set.
 bool WantsColor(int fd);
@@ -43,19 +50,31 @@ std::string FormatTable(const SearchResult& result,
 // Its findings, its plan and the command that replays it.
 std::string FormatFailure(const Failure& failure, const ReportOptions& options);
 
-// One self-contained page.
-std::string FormatHtml(const SearchResult& result,
-                       const ReportOptions& options);
+// What has become of the list, once every search that uses it has ended: the
+// entries that it has learnt, and those that no cell had. `partial` says that
+// other cells might have.
+std::string FormatKnownChanges(const KnownFindings& known, bool partial);
 
-// Writes NAME.html and, for each failure, NAME.KIND-HASH.plan into `directory`,
-// which is made if need be. If that is empty, they go to the outputs of the
-// Bazel test that is running, or nowhere. Returns the plans' paths, in order.
+// One self-contained page. `timelines` has a link for each failure, or "".
+std::string FormatHtml(const SearchResult& result, const ReportOptions& options,
+                       const std::vector<std::string>& timelines = {});
+
+// Makes `directory` if need be, and returns DIRECTORY/NAME. If that is empty,
+// it is the outputs of the Bazel test that is running; with none, so is the
+// result.
+absl::StatusOr<std::string> PrepareReport(std::string directory,
+                                          absl::string_view name);
+
+// Writes NAME.html, NAME.json and NAME.xml there; and for each failure
+// NAME.KIND-HASH.plan, with its trace and timeline if it has a trace. Returns
+// the plans' paths, in order.
 absl::StatusOr<std::vector<std::string>> WriteReport(
     const SearchResult& result, const ReportOptions& options,
     std::string directory, absl::string_view name);
 
 // For SearchOptions::progress. Writes to standard error: one line that changes
-// on a terminal, and otherwise a line every ten seconds.
+// on a terminal, and otherwise a line every ten seconds; and a line for each
+// new failure.
 std::function<void(const SearchProgress&)> ProgressPrinter();
 
 }  // namespace faultline::faults

@@ -84,7 +84,7 @@ std::vector<TableLine> LinesOf(const SearchResult& result) {
   return lines;
 }
 
-std::string FormatLine(const TableLine& line, bool color) {
+std::string FormatLine(const TableLine& line, bool with_known, bool color) {
   const auto column = [&](uint64_t count, int width, absl::string_view style) {
     if (count == 0) return absl::StrFormat("%*s", width, "-");
     return Paint(absl::StrFormat("%*d", width, count), style, color);
@@ -96,7 +96,8 @@ std::string FormatLine(const TableLine& line, bool color) {
                       column(counts.recovered, 11, kGreen),
                       column(counts.failed_cleanly, 16, kYellow),
                       column(counts.findings, 10, kRed),
-                      column(counts.not_reached, 13, "0"), "\n");
+                      column(counts.not_reached, 13, "0"),
+                      with_known ? column(counts.known, 7, "0") : "", "\n");
 }
 
 std::string Indent(absl::string_view text) {
@@ -165,24 +166,52 @@ std::string FormatTable(const SearchResult& result,
   }
   if (result.total().total() == 0) {
     text += "No fault was tried: ";
-    if (result.tested_nothing())
+    if (result.tested_nothing() && result.hosts.empty())
       return text + "the run reached no fault site.\n";
     return text + (result.failures.empty()
-                       ? "the limits leave no cell to run.\n"
+                       ? result.out_of_time
+                             ? "the budget ran out first.\n"
+                             : "the limits leave no cell to run.\n"
                        : "it fails without one.\n");
   }
-  absl::StrAppend(&text,
-                  Paint(absl::StrFormat("%-22s%8s%11s%16s%10s%13s", "fault in",
-                                        "cells", "recovered", "failed cleanly",
-                                        "findings", "not reached"),
-                        kBold, options.color),
-                  "\n");
+  const bool with_known = result.total().known != 0;
+  absl::StrAppend(
+      &text,
+      Paint(absl::StrFormat("%-22s%8s%11s%16s%10s%13s%s", "fault in", "cells",
+                            "recovered", "failed cleanly", "findings",
+                            "not reached", with_known ? "  known" : ""),
+            kBold, options.color),
+      "\n");
   for (const TableLine& line : LinesOf(result)) {
-    text += FormatLine(line, options.color);
+    text += FormatLine(line, with_known, options.color);
   }
   absl::StrAppend(&text, "\n", Wrap(DescribeSampling(result)));
   if (const std::string fired = DescribeFired(result); !fired.empty()) {
     text += Wrap(absl::StrCat("Faults fired: ", fired, "."));
+  }
+  if (!result.call_sites.empty()) text += Wrap(DescribeCallSites(result));
+  for (const auto& [entry, cells] : KnownCountsOf(result, options)) {
+    if (cells == 0) continue;
+    absl::StrAppend(&text, entry->line != 0 ? "Known" : "New", ", in ",
+                    Counted(cells, "cell"), ": ", entry->signature.text, "\n");
+  }
+  return text;
+}
+
+std::string FormatKnownChanges(const KnownFindings& known, bool partial) {
+  std::string text;
+  uint64_t learnt = 0;
+  for (const KnownFindings::Entry& entry : known.entries()) {
+    learnt += entry.line == 0;
+    if (entry.line == 0 || entry.cells != 0) continue;
+    absl::StrAppend(&text, known.path(), ":", entry.line,
+                    partial ? ": did not occur in this part of the search: "
+                            : ": no longer occurs: ",
+                    entry.signature.text, "\n");
+  }
+  if (known.learns()) {
+    absl::StrAppend(&text, "Added ", Counted(learnt, "finding"), " to ",
+                    known.path(), ".\n");
   }
   return text;
 }
@@ -190,9 +219,11 @@ std::string FormatTable(const SearchResult& result,
 std::string FormatFailure(const Failure& failure,
                           const ReportOptions& options) {
   std::string text = absl::StrCat(DescribeFindings(failure), "\n\n",
-                                  Wrap(DescribeExtent(failure)),
-                                  Paint("Plan:", kBold, options.color), "\n",
-                                  Indent(FormatPlan(failure.plan)));
+                                  Wrap(DescribeExtent(failure)));
+  for (const std::string& cause : DescribeCauses(failure.plan))
+    text += Wrap(cause);
+  absl::StrAppend(&text, Paint("Plan:", kBold, options.color), "\n",
+                  Indent(FormatPlan(failure.plan)));
   if (!options.replay.empty()) {
     absl::StrAppend(&text, Paint("Replay:", kBold, options.color), "\n",
                     Indent(FormatReplay(failure.plan, options)));
@@ -209,6 +240,10 @@ std::function<void(const SearchProgress&)> ProgressPrinter() {
     if (progress.phase.empty()) {
       if (shown && live) std::fputs("\r\033[K", stderr);
       return;
+    }
+    if (progress.found != nullptr) {
+      absl::FPrintF(stderr, "%sfound: %s\n", live ? "\r\033[K" : "",
+                    Headline(*progress.found));
     }
     if (absl::Now() < due) return;
     due = absl::Now() + period;

@@ -56,13 +56,19 @@ bool RacesWithTraffic(Where where) {
   }
 }
 
+// As the comment of a rule, this marks it for as long as it is in a plan.
+constexpr absl::string_view kMisbehaviour =
+    "Only a misbehaving driver does this.";
+
 std::vector<Effect> ErrnosAt(const Site& site) {
   std::vector<Effect> effects;
-  for (const int error : ErrnosOf(site.rule.where)) {
-    effects.push_back(Effect::Errno(error));
+  for (const Cause& cause : CausesOf(site.rule.where)) {
+    effects.push_back({.action = Action::kErrno,
+                       .error = cause.code,
+                       .no_errno = cause.habit == Cause::kLeavesErrno});
     if (effects.size() == 1 && site.chain_length > 1) {
       effects.push_back(
-          {.action = Action::kErrno, .error = error, .accept = 1});
+          {.action = Action::kErrno, .error = cause.code, .accept = 1});
     }
   }
   return effects;
@@ -83,8 +89,8 @@ std::vector<Effect> DelaysAt(const Site& site) {
 
 std::vector<Effect> StatusesAt(const Selectors& select) {
   std::vector<Effect> effects;
-  for (const int status : StatusesOf(select.queue, select.opcode)) {
-    effects.push_back({.action = Action::kStatus, .status = status});
+  for (const Cause& cause : CausesOf(select.queue, select.opcode)) {
+    effects.push_back({.action = Action::kStatus, .status = cause.code});
   }
   return effects;
 }
@@ -119,7 +125,7 @@ static_assert(
     std::ranges::count_if(kActions, SearchNeedsOperands) == 5,
     "EffectsAt must choose the operands of each action that is tried");
 
-// The forms of `action` that can really happen at `site`.
+// The forms of `action` that mean something at `site`.
 std::vector<Effect> EffectsAt(const Site& site, Action action) {
   const Selectors& select = site.rule.select;
   Effect effect = {.action = action};
@@ -149,7 +155,11 @@ std::vector<Effect> EffectsAt(const Site& site, Action action) {
       break;
     case Action::kCut:
     case Action::kRefuse:
-      can_happen = (select.kind == "connect") == (action == Action::kRefuse);
+    case Action::kTimeOut:
+      can_happen =
+          site.stage == FaultStage::kCmEvent
+              ? SuitsCmEvent(action, select.type)
+              : (select.kind == "connect") == (action == Action::kRefuse);
       break;
     case Action::kPartition:
       effect.peer = site.peer;
@@ -188,39 +198,97 @@ std::string UnusedMomentName(const Plan& plan) {
   }
 }
 
+// One NIC or port of several comes first: a host rarely loses them all.
+std::vector<ActionScope> ScopesAt(const Site& site, const ActionInfo& info) {
+  std::vector<ActionScope> scopes;
+  if (info.scope == ActionScope::kPort && site.port != kAny &&
+      (site.circumstances & kOneOfSeveralPorts) != 0) {
+    scopes.push_back(ActionScope::kPort);
+  }
+  if (info.scope >= ActionScope::kDevice &&
+      (site.circumstances & kOneOfSeveralDevices) != 0) {
+    scopes.push_back(ActionScope::kDevice);
+  }
+  scopes.push_back(ActionScope::kHost);
+  return scopes;
+}
+
+// `fault` as it comes, and then undone or made to last.
+void AddForms(const Site& site, const ActionUse& use, Fault fault,
+              const SearchOptions& options, std::vector<Fault>& faults) {
+  const Effect& effect = fault.effect;
+  const Cause* const cause = FindCause(site.rule.where, site.rule.select.queue,
+                                       site.rule.select.opcode, effect);
+  fault.misbehaves = cause != nullptr ? !cause->IsPossibleIn(site.circumstances)
+                                      : use.misbehaves;
+  const bool asked_for = cause == nullptr && options.kinds.Names(fault.kind);
+  if (fault.misbehaves && !options.all_faults && !asked_for) return;
+  fault.conditional =
+      !fault.misbehaves && cause != nullptr && cause->needs != 0;
+  faults.push_back(fault);
+
+  if (const std::optional<Action> undo = InfoOf(effect.action).undo) {
+    if (undo == Action::kRestart && (site.circumstances & kRestartable) == 0) {
+      return;
+    }
+    // "port_down, up"
+    const absl::string_view word = InfoOf(*undo).word;
+    absl::StrAppend(&fault.label, ", ", word.substr(word.rfind('_') + 1));
+    fault.undo = undo;
+    faults.push_back(fault);
+  } else if (use.search == ActionUse::kLasting && effect.accept == 0) {
+    fault.lasting = true;
+    fault.misbehaves |= cause != nullptr && cause->habit == Cause::kPasses;
+    if (!fault.misbehaves || options.all_faults || asked_for) {
+      faults.push_back(fault);
+    }
+  }
+}
+
+bool IsWanted(const Site& site, const ActionUse& use,
+              const SearchOptions& options) {
+  if (use.search == ActionUse::kNotTried || !options.kinds.Has(*use.kind)) {
+    return false;
+  }
+  if (use.stage == FaultStage::kTime && !options.scope.timed_actions) {
+    return false;
+  }
+  return use.kind != FaultKind::kKill || (site.circumstances & kKillable) != 0;
+}
+
 }  // namespace
 
-std::vector<Fault> FaultsAt(const Site& site, FaultKinds kinds) {
+std::vector<Fault> FaultsAt(const Site& site, const SearchOptions& options) {
   std::vector<Fault> faults;
-  std::array<uint32_t, kFaultKindCount> ranks = {};
-  const auto add = [&](Fault fault) {
-    fault.rank = ranks[static_cast<size_t>(fault.kind)]++;
-    faults.push_back(std::move(fault));
-  };
   for (const ActionInfo& info : kActions) {
     const ActionUse* use = UseAt(site, info);
-    if (use == nullptr || use->search == ActionUse::kNotTried ||
-        !kinds.Has(*use->kind)) {
-      continue;
-    }
+    if (use == nullptr || !IsWanted(site, *use, options)) continue;
     for (const Effect& effect : EffectsAt(site, info.action)) {
-      Fault fault = {*use->kind, LabelOf(effect), effect};
-      fault.only_drawn =
-          info.action == Action::kPause && effect.delay == kShortPause;
-      add(fault);
-      if (info.undo) {
-        // "port_down, up"
-        const absl::string_view word = InfoOf(*info.undo).word;
-        absl::StrAppend(&fault.label, ", ", word.substr(word.rfind('_') + 1));
-        fault.undo = info.undo;
-        add(fault);
-      } else if (use->search == ActionUse::kLasting && effect.accept == 0) {
-        fault.lasting = true;
-        add(fault);
+      for (const ActionScope scope : ScopesAt(site, info)) {
+        const char* const narrowing = scope == ActionScope::kPort ? "one port: "
+                                      : scope == ActionScope::kDevice
+                                          ? "one NIC: "
+                                          : "";
+        AddForms(site, *use,
+                 {.kind = *use->kind,
+                  .label = narrowing + LabelOf(effect),
+                  .effect = effect,
+                  .only_drawn = info.action == Action::kPause &&
+                                effect.delay == kShortPause,
+                  .narrowed_to = scope},
+                 options, faults);
       }
     }
   }
+  std::array<uint32_t, kFaultKindCount> ranks = {};
+  for (Fault& fault : faults) {
+    fault.rank = ranks[static_cast<size_t>(fault.kind)]++;
+  }
   return faults;
+}
+
+bool NeedsMisbehaviour(const Plan& plan) {
+  return std::ranges::count(plan.rules, kMisbehaviour, &Rule::comment) != 0;
 }
 
 void AddFault(const Site& site, uint64_t nth, const Fault& fault, Plan& plan) {
@@ -228,6 +296,8 @@ void AddFault(const Site& site, uint64_t nth, const Fault& fault, Plan& plan) {
   hit.schedule = fault.lasting ? Schedule::From(nth) : Schedule::Nth(nth);
   if (InfoOf(fault.effect.action).UseAt(FaultStage::kTime) == nullptr) {
     hit.effect = fault.effect;
+    hit.effect.if_possible = fault.conditional && fault.lasting;
+    if (fault.misbehaves) hit.comment = std::string(kMisbehaviour);
     plan.rules.push_back(std::move(hit));
     return;
   }
@@ -238,6 +308,10 @@ void AddFault(const Site& site, uint64_t nth, const Fault& fault, Plan& plan) {
   Rule action = {.where = Noun::kAt, .effect = fault.effect};
   action.at.name = hit.name;
   action.select.host = hit.select.host;
+  if (fault.narrowed_to >= ActionScope::kDevice) action.select.dev = site.dev;
+  if (fault.narrowed_to == ActionScope::kPort) action.select.port = site.port;
+  if (fault.kind == FaultKind::kKill)
+    action.select.process = hit.select.process;
   plan.rules.push_back(std::move(hit));
   plan.rules.push_back(action);
   if (fault.undo.has_value()) {

@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "faults/inject/fault_log.h"
+#include "faults/plan/actions.h"
 #include "faults/plan/plan.h"
 #include "faults/search/fault_kind.h"
+#include "faults/search/options.h"
 
 namespace faultline::faults {
 
@@ -25,10 +27,19 @@ struct Fault {
   uint32_t rank = 0;
   bool only_drawn =
       false;  // It is for random runs, and not tried at every site.
+  bool misbehaves = false;  // No correct driver does it at this site.
+  // It can happen here, but not at every match of the site's selectors.
+  bool conditional = false;
+  // For an action on the world: only the site's device, or only its port.
+  ActionScope narrowed_to = ActionScope::kHost;
 };
 
-// The faults of `kinds` that can really happen at `site`.
-std::vector<Fault> FaultsAt(const Site& site, FaultKinds kinds);
+// Those of the options' kinds and scope, the likeliest of each kind first.
+std::vector<Fault> FaultsAt(const Site& site, const SearchOptions& options);
+
+// Whether a search has put such a fault in the plan that only a misbehaving
+// driver gives.
+bool NeedsMisbehaviour(const Plan& plan);
 
 // Adds the rules that cause `fault` at the `nth` of the sites like `site`.
 void AddFault(const Site& site, uint64_t nth, const Fault& fault, Plan& plan);

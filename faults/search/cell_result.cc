@@ -62,9 +62,15 @@ class Archive {
 
   void MoveOne(sim::Finding& finding) {
     auto& [kind, host, object, message, details, time, faults, check,
-           object_kind, operation, code, location, label, waits] = finding;
+           object_kind, operation, code, location, label, waits, stacks] =
+        finding;
     Move(kind, host, object, message, details, time, faults, check, object_kind,
-         operation, code, location, label, waits);
+         operation, code, location, label, waits, stacks);
+  }
+
+  void MoveOne(sim::FindingStack& stack) {
+    auto& [title, addresses, use] = stack;
+    Move(title, addresses, use);
   }
 
   void MoveOne(sim::TaskWait& wait) {
@@ -79,8 +85,10 @@ class Archive {
 
   // A site's rule has no `after`, name or effect.
   void MoveOne(Site& site) {
-    auto& [rule, stage, chain_length, site_peer, excluded, failed] = site;
-    Move(rule.where, stage, chain_length, site_peer, excluded, failed);
+    auto& [rule, stage, chain_length, site_peer, excluded, failed,
+           circumstances, program, dev, port, stack] = site;
+    Move(rule.where, stage, chain_length, site_peer, excluded, failed,
+         circumstances, program, dev, port);
     for (const SelectorInfo& selector : AllSelectors()) {
       selector.text != nullptr ? MoveOne(rule.select.*selector.text)
                                : MoveOne(rule.select.*selector.number);
@@ -93,17 +101,17 @@ class Archive {
   }
 
   void MoveOne(LikeSites& like) {
-    auto& [site, occurrences, listed, samples] = like;
-    Move(site, occurrences, listed, samples);
+    auto& [site, occurrences, listed, samples, last_nth, addresses] = like;
+    Move(site, occurrences, listed, samples, last_nth, addresses);
   }
 
   void MoveOne(CellResult& result) {
     auto& [error_code, error_message, outcome, findings, clean_failure, fired,
            hits, matches, firings, sites, trace, doubts, choices, random_faults,
-           timed_out, failure, workload] = result;
+           timed_out, known, failure, workload] = result;
     Move(error_code, error_message, outcome, findings, clean_failure, fired,
          hits, matches, firings, sites.groups, sites.path, sites.too_many,
-         trace, doubts, choices, random_faults);
+         trace, doubts, choices, random_faults, timed_out);
   }
 
   std::string* out_ = nullptr;

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,11 +24,12 @@ struct CellResult {
   absl::StatusCode error_code = absl::StatusCode::kOk;
   std::string error_message;
 
+  // The worker gives the one that it would be without findings.
   CellOutcome outcome = CellOutcome::kRecovered;
   std::vector<sim::Finding> findings;
   std::string clean_failure;
   FiredCounts fired = {};
-  // As in FaultLog, and lost if the worker died.
+  // As in FaultLog, and may be lost if the worker died.
   std::vector<uint64_t> hits;
   std::vector<std::optional<uint64_t>> matches;
   std::vector<Firing> firings;  // Only with a finding.
@@ -41,6 +43,7 @@ struct CellResult {
 
   // These the parent fills in.
   bool timed_out = false;
+  std::set<size_t> known;  // The entries that its findings had.
   size_t failure = 0;  // For kFinding, once counted: see FailureGroups::Add.
   Workload workload;   // With CellBatch::log_choices, even if the worker died.
 };

@@ -13,11 +13,32 @@
 namespace faultline::faults {
 namespace {
 
-// The kind of finding, its workload, and where its faults strike, on whichever
-// host.
+// The first frame of the call that got the finding's first fault.
+std::optional<stacks::Frame> PlaceOfFault(const sim::Finding& finding) {
+  const auto fault = std::ranges::find(
+      finding.stacks, sim::FindingStack::Use::kFault, &sim::FindingStack::use);
+  if (fault == finding.stacks.end()) return std::nullopt;
+  return PlaceOf({.stacks = {*fault}});
+}
+
+// Equal for failures that have one cause, though their signatures differ.
 std::string CauseOf(const Failure& failure) {
+  const sim::Finding& finding = failure.findings.front();
+  const std::optional<stacks::Frame> fault = PlaceOfFault(finding);
+  if (const std::vector<KeyStack> keys = KeyStacksOf(finding); !keys.empty()) {
+    // A function that mishandles its own call has one bug, whoever calls it.
+    const stacks::Frame& place = keys.front().frames.front();
+    const bool own_call = keys.size() == 1 && fault &&
+                          !place.function.empty() &&
+                          fault->function == place.function;
+    return own_call ? absl::StrCat(sim::FindingKindName(finding.kind), " ",
+                                   place.Place(), " ", fault->Place())
+                    : SignatureOf(failure.findings);
+  }
+  // Its kind, its workload, and where its faults strike, on whichever host.
   std::string cause(sim::FindingKindName(failure.findings.front().kind));
   cause += FormatPlan({.choices = failure.plan.choices});
+  if (fault) cause += fault->Place();
   for (const Rule& rule : failure.plan.rules) {
     const std::optional<FaultKind> kind = KindOf(rule);
     if (!kind.has_value()) continue;
@@ -57,9 +78,15 @@ size_t FailureGroups::Add(Plan plan, std::vector<sim::Finding> findings,
   Failure& failure = group.failure;
   // Shrinking only takes away, so it starts from the simplest plan seen.
   const bool comparable = choices != 0 || plan.seed == failure.plan.seed;
-  if (is_new || (comparable && group.shrinkable == shrinkable &&
-                 std::pair(plan.rules.size(), choices) <
-                     std::pair(failure.plan.rules.size(), group.choices))) {
+  // A fault that can really happen makes the better report.
+  const bool misbehaves = NeedsMisbehaviour(plan);
+  const bool simpler =
+      misbehaves != NeedsMisbehaviour(failure.plan)
+          ? !misbehaves
+          : comparable &&
+                std::pair(plan.rules.size(), choices) <
+                    std::pair(failure.plan.rules.size(), group.choices);
+  if (is_new || (simpler && group.shrinkable == shrinkable)) {
     group.choices = choices;
     failure.plan = std::move(plan);
     failure.findings = std::move(findings);
@@ -78,8 +105,9 @@ absl::Status FailureGroups::Finish(CellRunner& runner,
       absl::StatusOr<std::optional<Failure>> shrunk =
           ShrinkPlan(runner, failure.plan, options.base, options);
       if (!shrunk.ok()) return shrunk.status();
-      failure.reproduced = shrunk->has_value();
-      if (failure.reproduced) {
+      failure.out_of_time = !shrunk->has_value() && runner.OutOfTime();
+      failure.reproduced = shrunk->has_value() || failure.out_of_time;
+      if (shrunk->has_value()) {
         failure.plan = std::move((*shrunk)->plan);
         failure.findings = std::move((*shrunk)->findings);
       }
@@ -93,6 +121,15 @@ absl::Status FailureGroups::Finish(CellRunner& runner,
       result.failures.push_back(std::move(failure));
     } else {
       result.failures[entry->second].cells += failure.cells;
+    }
+  }
+  if (options.trace_failures) {
+    auto runs = runner.Run({.cells = result.failures.size(),
+                            .run = {.trace = true, .stacks = true}},
+                           [&](size_t i) { return result.failures[i].plan; });
+    if (!runs.ok()) return runs.status();
+    for (size_t i = 0; i < runs->size(); ++i) {
+      result.failures[i].trace = std::move((*runs)[i].trace);
     }
   }
   for (Failure& failure : result.failures) {
@@ -113,10 +150,10 @@ absl::Status CountReplays(CellRunner& runner, size_t runs, Failure& failure) {
   if (runs == 0 || check == kDeterminismCheck || check == kUnprovokedCheck) {
     return absl::OkStatus();
   }
-  const auto results =
-      runner.Run({.cells = runs}, [&](size_t) { return failure.plan; });
+  const auto results = runner.Run({.cells = runs, .run = {.stacks = true}},
+                                  [&](size_t) { return failure.plan; });
   if (!results.ok()) return results.status();
-  failure.replays_tried = runs;
+  failure.replays_tried = results->size();
   failure.replays = std::ranges::count(
       *results, SignatureOf(failure.findings),
       [](const CellResult& run) { return SignatureOf(run.findings); });

@@ -24,7 +24,9 @@ absl::string_view NameOf(FaultKind kind) {
                                                  "device",
                                                  "host crash",
                                                  "point",
-                                                 "pause"};
+                                                 "pause",
+                                                 "connection",
+                                                 "kill"};
   static_assert(std::size(kNames) == kFaultKindCount);
   return kNames[static_cast<int>(kind)];
 }

@@ -5,20 +5,32 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <set>
+#include <string>
 
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "faults/plan/plan.h"
 #include "faults/search/fault_kind.h"
+#include "faults/search/known_findings.h"
+#include "faults/search/scope.h"
 
 namespace faultline::faults {
 
 struct WorkerOptions {
-  int jobs = 0;  // Worker processes; 0 is one for each core.
+  int jobs = 0;  // Worker processes; 0 is UsableCores().
   bool process_per_cell = false;
   // A cell that uses this much CPU time, or six times this much real time, is
   // killed as a `hang`.
   absl::Duration cell_timeout = absl::Seconds(10);
+};
+
+struct JournalOptions {
+  std::string path = {};  // Empty for no journal.
+  bool resume = false;
+  // With the search's own program, these decide what a plan does.
+  std::string settings = {};
+  std::set<std::string> files = {};
 };
 
 struct SearchProgress {
@@ -26,6 +38,8 @@ struct SearchProgress {
   uint64_t done = 0;
   uint64_t total = 0;  // 0 when the phase ends by time.
   size_t failures = 0;
+  // Set for one call only: a failure that is unlike those before it.
+  const sim::Finding* found = nullptr;
 };
 
 struct SearchOptions {
@@ -72,6 +86,18 @@ struct SearchOptions {
 
   // Each failure's plan is run this many times more, to see how often it fails.
   size_t replays = 0;
+  // And once more, for Failure::trace.
+  bool trace_failures = false;
+
+  // Adds what only a misbehaving driver does, of `kinds`.
+  bool all_faults = false;
+  FaultScope scope = {};
+  KnownFindings* known = nullptr;  // Not owned. The search counts in it.
+  // After a fault, a direct call of abort() is a way to fail cleanly.
+  bool handled_abort = false;
+  // Of real time, for the whole search. Cells that have started still end.
+  absl::Duration budget = absl::InfiniteDuration();
+  JournalOptions journal = {};
 };
 
 }  // namespace faultline::faults

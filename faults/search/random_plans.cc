@@ -70,8 +70,9 @@ void AddRandomFaults(const FaultsByKind& by_kind, uint32_t most,
   for (uint32_t left = 1 + random.Below(most); left > 0; --left) {
     SiteFault site_fault = PickFrom(*PickFrom(kinds, random), random);
     site_fault.nth = 1 + random.Below(static_cast<uint32_t>(std::min<uint64_t>(
-                             site_fault.group->occurrences, UINT32_MAX)));
+                             site_fault.group->last_nth, UINT32_MAX)));
     site_fault.AddTo(plan);
+    plan.rules.back().effect.if_possible = site_fault.fault->conditional;
     Spread(random, plan.rules.back());
   }
 }

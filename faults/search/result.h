@@ -6,12 +6,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/time/time.h"
 #include "faults/plan/plan.h"
 #include "faults/search/fault_kind.h"
+#include "stacks/frame.h"
 #include "verbs_sim/world/finding.h"
 
 namespace faultline::faults {
@@ -21,6 +23,7 @@ enum class CellOutcome : uint8_t {
   kFailedCleanly,
   kFinding,
   kNotReached,  // No finding, but a fault of the cell never fired.
+  kKnown,       // A known crash or hang ended it.
 };
 
 // Cells, by outcome.
@@ -30,27 +33,31 @@ struct OutcomeCounts {
     failed_cleanly += outcome == CellOutcome::kFailedCleanly;
     findings += outcome == CellOutcome::kFinding;
     not_reached += outcome == CellOutcome::kNotReached;
+    known += outcome == CellOutcome::kKnown;
   }
   void operator+=(const OutcomeCounts& other) {
     recovered += other.recovered;
     failed_cleanly += other.failed_cleanly;
     findings += other.findings;
     not_reached += other.not_reached;
+    known += other.known;
   }
   uint64_t total() const {
-    return recovered + failed_cleanly + findings + not_reached;
+    return recovered + failed_cleanly + findings + not_reached + known;
   }
 
   uint64_t recovered = 0;
   uint64_t failed_cleanly = 0;
   uint64_t findings = 0;
   uint64_t not_reached = 0;
+  uint64_t known = 0;
 };
 
 // The cells with a finding that look like one bug.
 struct Failure {
-  Plan plan;                           // Shrunk.
-  std::vector<sim::Finding> findings;  // Of a run of `plan`.
+  Plan plan;  // Shrunk.
+  std::vector<sim::Finding>
+      findings;  // Of a run of `plan`; see DescribeStacks.
   uint64_t cells = 0;
   // False if the plan did not fail again in a fresh process; it is then as it
   // was first run.
@@ -58,6 +65,8 @@ struct Failure {
   // Of SearchOptions::replays further runs, those that failed the same way.
   uint64_t replays_tried = 0;
   uint64_t replays = 0;
+  bool out_of_time = false;  // The budget left none to shrink it.
+  std::string trace = {};    // See SearchOptions::trace_failures.
 };
 
 // One fault at the like sites of a row.
@@ -67,7 +76,7 @@ struct FaultCounts {
   std::vector<size_t> failures;  // Indices into SearchResult::failures.
 };
 
-// Like sites: those that differ only in nth=.
+// Like sites: those of one line that differ only in nth=.
 struct SiteRow {
   std::string site;          // "modify_qp host=client to=RTR".
   std::string where;         // "modify_qp".
@@ -77,6 +86,14 @@ struct SiteRow {
   // By fault ("EINVAL"). A pair is counted under its second fault.
   std::map<std::string, FaultCounts> singles;
   std::map<std::string, FaultCounts> pairs;
+  std::string place = {};  // "Open at store.c:12", for a call.
+};
+
+// A call that can fail, by one call stack, in whichever process.
+struct CallSite {
+  std::string verb;
+  std::vector<stacks::Frame> frames;
+  bool failed = false;  // In some cell.
 };
 
 // Times that a fault fired, by FaultKind.
@@ -114,6 +131,15 @@ struct SearchResult {
   FiredCounts fired = {};
   absl::Duration elapsed;
   PhaseResult held;  // A failed call, with the process's other threads paused.
+  std::vector<CallSite> call_sites;
+  // Of the run without faults, whatever the scope.
+  std::set<std::string> hosts;
+  std::set<std::string> programs;
+  // Cells that had each known finding, by the index of its entry.
+  std::map<size_t, uint64_t> known;
+  bool out_of_time = false;
+  uint64_t resumed = 0;  // Cells that were taken from the journal.
+  bool journal_was_outdated = false;
 };
 
 }  // namespace faultline::faults

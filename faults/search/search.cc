@@ -1,7 +1,6 @@
 #include "faults/search/search.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 #include <string>
 #include <utility>
@@ -17,8 +16,10 @@
 #include "faults/search/failures.h"
 #include "faults/search/random_plans.h"
 #include "faults/search/shrink.h"
+#include "faults/search/site_table.h"
 #include "faults/search/sites.h"
 #include "faults/search/sweep.h"
+#include "stacks/stack_table.h"
 
 namespace faultline::faults {
 namespace {
@@ -31,6 +32,8 @@ constexpr size_t kLargestBatch = 65536;
 // decides the order in which cells are counted.
 constexpr size_t kFirstWorkloadsOfSoak = 16;
 constexpr size_t kWorkloadBatch = 1024;
+// Once there is a failure, one part in this many of a budget is for shrinking.
+constexpr int kShrinkingShare = 6;
 
 class Searcher {
  public:
@@ -39,7 +42,10 @@ class Searcher {
 
   absl::StatusOr<SearchResult> Run() && {
     const absl::Time start = absl::Now();
-    if (RunWithoutFaults()) {
+    const bool passes = RunWithoutFaults();
+    runner_.SetDeadline(start + options_.budget,
+                        options_.budget / kShrinkingShare);
+    if (passes) {
       if (options_.move_base_rules) RunPositions();
       RunSingles();
       RunWithBystandersHeld();
@@ -51,7 +57,9 @@ class Searcher {
     }
     if (WantsRandomRuns() && generates_) RunWorkloads();
     if (!status_.ok()) return status_;
-    for (const SiteGroup& group : index_.groups()) DescribeGroup(group);
+    std::move(table_).Finish(index_, result_);
+    result_.resumed = runner_.resumed();
+    runner_.SetDeadline(start + options_.budget);
     runner_.BeginPhase("shrinking", 0);
     status_ = std::move(failures_).Finish(runner_, options_, result_);
     if (!status_.ok()) return status_;
@@ -88,6 +96,7 @@ class Searcher {
     auto results = runner_.Run(batch, plan_of);
     status_ = results.status();
     if (!results.ok()) return {};
+    result_.out_of_time |= results->size() < batch.cells;
     for (const CellResult& cell : *results) {
       result_.too_many_sites |= cell.sites.too_many;
     }
@@ -95,13 +104,16 @@ class Searcher {
   }
 
   // Takes the findings out of the results, and numbers each one's failure.
-  std::vector<CellResult> RunAndCount(const CellBatch& batch, PlanMaker plan_of,
+  std::vector<CellResult> RunAndCount(CellBatch batch, PlanMaker plan_of,
                                       OutcomeCounts& counts) {
+    batch.explores = true;
+    const uint64_t resumed_before = runner_.resumed();
     std::vector<CellResult> results = RunBatch(batch, plan_of);
     std::vector<size_t> to_repeat;
     for (size_t index = 0; index < results.size(); ++index) {
       CellResult& cell = results[index];
       counts.Add(cell.outcome);
+      CountKnown(cell);
       for (size_t kind = 0; kind < cell.fired.size(); ++kind) {
         result_.fired[kind] += cell.fired[kind];
       }
@@ -109,13 +121,22 @@ class Searcher {
         cell.failure = failures_.Add(plan_of(index), std::move(cell.findings),
                                      /*shrinkable=*/true, cell.choices);
       } else if (options_.repeat_every != 0 &&
+                 cell.outcome != CellOutcome::kKnown &&
                  ++passed_ % options_.repeat_every == 0) {
         to_repeat.push_back(index);
       }
     }
-    Repeat(to_repeat.size(), [&](size_t i) { return plan_of(to_repeat[i]); });
-    runner_.progress().failures = failures_.size();
+    if (!runner_.OutOfTime() && runner_.resumed() == resumed_before) {
+      Repeat(to_repeat.size(), [&](size_t i) { return plan_of(to_repeat[i]); });
+    }
     return results;
+  }
+
+  void CountKnown(const CellResult& cell) {
+    for (const size_t entry : cell.known) {
+      ++result_.known[entry];
+      ++options_.known->entries()[entry].cells;
+    }
   }
 
   void Repeat(size_t cells, PlanMaker plan_of) {
@@ -144,7 +165,13 @@ class Searcher {
     if (runs.empty()) return false;
     CellResult& run = runs.front();
     generates_ = !run.workload.empty() && options_.base.choices.empty();
-    if (run.outcome == CellOutcome::kFailedCleanly &&
+    CountKnown(run);
+    for (const LikeSites& like : run.sites.groups) {
+      result_.hosts.insert(like.site.rule.select.host);
+      if (!like.site.program.empty())
+        result_.programs.insert(like.site.program);
+    }
+    if (run.outcome == CellOutcome::kFailedCleanly && run.known.empty() &&
         run.fired == FiredCounts{}) {
       failures_.Add(options_.base,
                     {{.kind = sim::FindingKind::kInvariant,
@@ -158,9 +185,28 @@ class Searcher {
                     /*shrinkable=*/true, run.choices);
     }
     if (failures_.size() != 0) return false;
-    if (options_.repeat_every != 0) Repeat(1, base);
+    if (options_.repeat_every != 0 && !run.timed_out) Repeat(1, base);
     first_sites_ = std::move(run.sites);
+    if (!options_.journal.path.empty() && !soaking()) OpenJournal();
     return true;
+  }
+
+  // Its results hold only for the code that has just run.
+  void OpenJournal() {
+    JournalOptions options = options_.journal;
+    absl::StrAppend(&options.settings, " ", options_.known != nullptr, " ",
+                    options_.samples_per_site);
+    for (const LikeSites& like : first_sites_.groups) {
+      for (const stacks::Address& frame :
+           stacks::ParseAddresses(like.addresses)) {
+        options.files.emplace(frame.module);
+      }
+    }
+    absl::StatusOr<Journal> journal = Journal::Open(options);
+    status_.Update(journal.status());
+    if (!journal.ok()) return;
+    result_.journal_was_outdated = journal->was_outdated();
+    runner_.UseJournal(*std::move(journal));
   }
 
   void RunPositions() {
@@ -202,7 +248,7 @@ class Searcher {
         [&](size_t i) { return PlanWith({singles_[i]}); },
         result_.singles.counts);
     for (size_t i = 0; i < counted.size(); ++i) {
-      Record(singles_[i], counted[i], &SiteRow::singles);
+      table_.Record(singles_[i], counted[i], &SiteRow::singles);
       single_outcomes_.push_back(counted[i].outcome);
     }
     singles_.resize(counted.size());
@@ -236,7 +282,9 @@ class Searcher {
         ChooseFirstFaults(singles_, single_outcomes_, QuotaOf(budget));
     runner_.BeginPhase("listing sites after faults", followed.size());
     std::vector<CellResult> runs =
-        RunBatch({.cells = followed.size(), .run = {.log_sites = true}},
+        RunBatch({.cells = followed.size(),
+                  .run = {.log_sites = true},
+                  .explores = true},
                  [&](size_t i) { return PlanWith({followed[i]}); });
     std::set<std::pair<uint64_t, CellOutcome>> paths;
     for (size_t i = 0; i < runs.size(); ++i) {
@@ -259,7 +307,7 @@ class Searcher {
         },
         result_.pairs.counts);
     for (size_t i = 0; i < counted.size(); ++i) {
-      Record(pairs.cells[i].second, counted[i], &SiteRow::pairs);
+      table_.Record(pairs.cells[i].second, counted[i], &SiteRow::pairs);
     }
   }
 
@@ -273,7 +321,7 @@ class Searcher {
         soaking() ? absl::Now() + options_.soak : absl::InfiniteFuture();
     for (uint64_t done = 0; done < total && status_.ok();) {
       const absl::Time start = absl::Now();
-      if (start >= end) break;
+      if (start >= end || result_.out_of_time) break;
       std::vector<uint64_t> seeds(std::min<uint64_t>(batch, total - done));
       for (uint64_t& seed : seeds) seed = options_.first_seed + Dealt(done++);
       run(seeds);
@@ -341,37 +389,6 @@ class Searcher {
     return plans;
   }
 
-  SiteRow& RowOf(const SiteGroup& group) {
-    const auto [entry, is_new] =
-        row_numbers_.try_emplace(group.text, result_.rows.size());
-    if (is_new) {
-      result_.rows.push_back({.site = group.text,
-                              .where = FormatWhere(group.site.rule.where),
-                              .only_after_fault = true});
-    }
-    return result_.rows[entry->second];
-  }
-
-  void Record(const SiteFault& site_fault, const CellResult& cell,
-              std::map<std::string, FaultCounts> SiteRow::* phase) {
-    FaultCounts& fault =
-        (RowOf(*site_fault.group).*phase)[site_fault.fault->label];
-    fault.kind = site_fault.fault->kind;
-    fault.counts.Add(cell.outcome);
-    if (cell.outcome == CellOutcome::kFinding) {
-      fault.failures.push_back(cell.failure);
-    }
-    tried_[site_fault.group].insert(site_fault.nth);
-  }
-
-  void DescribeGroup(const SiteGroup& group) {
-    if (group.faults.empty()) return;
-    SiteRow& row = RowOf(group);
-    row.occurrences = std::max(row.occurrences, group.occurrences);
-    row.tried = std::max<uint64_t>(row.tried, tried_[&group].size());
-    if (group.without_faults != 0) row.only_after_fault = false;
-  }
-
   const SearchOptions& options_;
   CellRunner runner_;
   SiteIndex index_;
@@ -384,8 +401,7 @@ class Searcher {
   std::vector<SiteFault> singles_;
   std::vector<CellOutcome> single_outcomes_;
   std::vector<FirstFault> first_faults_;
-  std::map<std::string, size_t> row_numbers_;
-  std::map<const SiteGroup*, std::set<uint64_t>> tried_;
+  SiteTable table_;
 };
 
 }  // namespace

@@ -442,7 +442,8 @@ TEST(Catalog, EveryFaultIsAValidPlanThatReadsBack) {
   for (Site& site : sites) {
     site.rule.select.host = "a";
     site.peer = "b";
-    for (const Fault& fault : FaultsAt(site, FaultKinds::All())) {
+    for (const Fault& fault :
+         FaultsAt(site, {.kinds = FaultKinds::All(), .all_faults = true})) {
       Plan plan;
       AddFault(site, 2, fault, plan);
       ASSERT_EQ(

@@ -157,7 +157,9 @@ class Shrinker {
   std::vector<Rule> FiringsOf(size_t index) const {
     std::vector<Rule> rules;
     for (const Firing& firing : result_.firings) {
-      if (firing.rule == index) rules.push_back(ExplicitRule(best_, firing));
+      if (firing.rule != index) continue;
+      Rule& rule = rules.emplace_back(ExplicitRule(best_, firing));
+      rule.comment = best_.rules[index].comment;
     }
     if (!result_.hits.empty()) return rules;
     const Schedule& schedule = best_.rules[index].schedule;

@@ -32,10 +32,12 @@ std::vector<CellResult> ShrinkTrials::Run(const std::vector<Plan>& plans) {
   const size_t cells = std::min(plans.size(), runs_left());
   if (cells == 0) return {};
   runs_left_ -= cells;
-  auto results = runner_.Run({.cells = cells, .log_choices = true},
-                             [&](size_t i) { return plans[i]; });
+  auto results = runner_.Run(
+      {.cells = cells, .run = {.stacks = true}, .log_choices = true},
+      [&](size_t i) { return plans[i]; });
   status_ = results.status();
   if (!results.ok()) return {};
+  if (results->size() < cells) runs_left_ = 0;
   for (const CellResult& result : *results) {
     if (result.timed_out && !best_.choices.empty()) {
       runs_left_ -= std::min(runs_left_, kCostOfTimeout);

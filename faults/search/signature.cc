@@ -1,19 +1,25 @@
 #include "faults/search/signature.h"
 
+#include <algorithm>
 #include <set>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/string_view.h"
+#include "stacks/call_stack.h"
 
 namespace faultline::faults {
 namespace {
 
+// A helper that aborts or makes objects is told apart by its callers. Frames
+// further out would split a bug by the ways that lead to it.
+constexpr size_t kKeyFrames = 3;
+
 // Text that is not ours has no fields. If it starts as "store.cc:12: ", that
-// place stands for it. Otherwise its first line does, without what one bug may
-// vary: "client/qp2" becomes "qp", and "12us" and the host nothing.
+// place stands for it.
 std::string KeyOfText(absl::string_view text, absl::string_view host) {
   const absl::string_view line = text.substr(0, text.find('\n'));
   const absl::string_view place = line.substr(0, line.find(": "));
@@ -22,18 +28,25 @@ std::string KeyOfText(absl::string_view text, absl::string_view host) {
       absl::ascii_isdigit(place[colon + 1]) && place.find(' ') == place.npos) {
     return std::string(place);
   }
-  std::string key;
-  for (absl::string_view word : absl::StrSplit(line, ' ', absl::SkipEmpty())) {
-    if (word == host) continue;
-    word.remove_prefix(word.rfind('/') + 1);
-    absl::StrAppend(&key, " ",
-                    word.substr(0, word.find_first_of("0123456789")));
-  }
-  return key;
+  return WordsThatStay(text, host);
 }
 
-// One forgotten object keeps alive all that it holds, so only the outermost
-// tells one leak from another.
+std::string KeyOfStack(const KeyStack& stack) {
+  return absl::StrJoin(stack.frames, "<", [&](std::string* key, auto& frame) {
+    absl::StrAppend(
+        key, frame.function,
+        stack.by_line || frame.function.empty() ? frame.Place() : "");
+  });
+}
+
+// These happen long after their cause, and at no place of their own.
+bool IsKnownByItsFault(const sim::Finding& finding) {
+  return finding.kind == sim::FindingKind::kInvariant &&
+         (finding.check == "exit" || finding.check == "health-check");
+}
+
+// One forgotten object keeps alive all that it holds, so where there are no
+// stacks, only the outermost tells one leak from another.
 absl::string_view OutermostLeak(absl::Span<const sim::Finding> findings) {
   for (const char* kind :
        {"cm_id", "qp", "ah", "mw", "srq", "mr", "cq", "channel", "pd"}) {
@@ -62,10 +75,92 @@ std::string WaitsOfFirstTask(const sim::Finding& hang) {
 
 }  // namespace
 
+std::string WordsThatStay(absl::string_view text, absl::string_view host) {
+  std::string key;
+  for (absl::string_view word : absl::StrSplit(text.substr(0, text.find('\n')),
+                                               ' ', absl::SkipEmpty())) {
+    if (word == host) continue;
+    word.remove_prefix(word.rfind('/') + 1);
+    absl::StrAppend(&key, " ",
+                    word.substr(0, word.find_first_of("0123456789")));
+  }
+  return key;
+}
+
+std::vector<KeyStack> KeyStacksOf(const sim::Finding& finding) {
+  using Use = sim::FindingStack::Use;
+  std::vector<KeyStack> keys;
+  std::set<std::string> seen;
+  for (const sim::FindingStack& stack : finding.stacks) {
+    if (stack.use == Use::kShown ||
+        (stack.use == Use::kFault &&
+         (!keys.empty() || !IsKnownByItsFault(finding)))) {
+      continue;
+    }
+    KeyStack key = {stacks::Symbolize(stack.addresses).frames,
+                    stack.use != Use::kFunction};
+    key.frames.resize(
+        std::min(key.frames.size(), key.by_line ? kKeyFrames : 1));
+    if (!key.frames.empty() && seen.insert(KeyOfStack(key)).second) {
+      keys.push_back(std::move(key));
+    }
+  }
+  return keys;
+}
+
+std::optional<stacks::Frame> PlaceOf(const sim::Finding& finding) {
+  for (const sim::FindingStack& stack : finding.stacks) {
+    const stacks::CallStack found = stacks::Symbolize(stack.addresses);
+    if (!found.frames.empty()) return found.frames.front();
+  }
+  return std::nullopt;
+}
+
+// An error path that skips the cleaning up leaks more the later it is taken,
+// but always the oldest object. One whose destroy was refused only follows from
+// another, and one that an injected refusal left behind is the cause of all.
+void PutRootLeakFirst(std::vector<sim::Finding>& findings) {
+  if (findings.empty() || findings[0].kind != sim::FindingKind::kLeak ||
+      findings[0].stacks.empty()) {
+    return;
+  }
+  const auto rank = [&](const sim::Finding& leak) {
+    if (leak.kind != sim::FindingKind::kLeak) return -1;
+    if (leak.check == "dropped-after-fault") return 4;
+    if (leak.check != "leak") return 0;
+    if (leak.object_kind == "cm_channel") return 3;
+    return leak.object_kind == "cm_id" ? 2 : 1;
+  };
+  auto root = findings.begin();
+  for (auto leak = root; leak != findings.end(); ++leak) {
+    // A process lists its verbs objects newest first.
+    if (rank(*leak) > rank(*root) ||
+        (rank(*leak) == 1 && rank(*root) == 1 && leak->host == root->host)) {
+      root = leak;
+    }
+  }
+  std::rotate(findings.begin(), root, root + 1);
+}
+
 std::string SignatureOf(absl::Span<const sim::Finding> findings) {
   if (findings.empty()) return "";
   const sim::Finding& first = findings.front();
   const absl::string_view kind = sim::FindingKindName(first.kind);
+  std::set<std::string> places;
+  for (const KeyStack& stack : KeyStacksOf(first)) {
+    places.insert(KeyOfStack(stack));
+  }
+  if (!places.empty()) {
+    if (first.kind == sim::FindingKind::kCrash) {
+      const auto inside = stacks::Symbolize(first.stacks[0].addresses).inside;
+      if (inside && inside->line != 0) places.insert(inside->Place());
+      if (inside) places.insert(inside->function);
+    }
+    const bool by_place = first.kind == sim::FindingKind::kHang;
+    return absl::StrCat(kind, "|", by_place ? "" : first.check, "|",
+                        first.object_kind, "|", first.code, "|",
+                        absl::StrJoin(places, "|"));
+  }
   if (first.kind == sim::FindingKind::kLeak && !first.object_kind.empty()) {
     return absl::StrCat(kind, "|", OutermostLeak(findings));
   }

@@ -1,9 +1,11 @@
 #include "faults/search/sites.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "faults/plan/format.h"
+#include "stacks/stack_table.h"
 #include "verbs_sim/world/choices.h"
 
 namespace faultline::faults {
@@ -11,7 +13,8 @@ namespace {
 
 bool Alike(const Site& a, const Site& b) {
   return a.stage == b.stage && a.rule.where == b.rule.where &&
-         a.rule.select == b.rule.select;
+         a.rule.select == b.rule.select && a.circumstances == b.circumstances &&
+         a.dev == b.dev && a.port == b.port;
 }
 
 // Equal for like sites, and cheap.
@@ -39,6 +42,14 @@ std::vector<SiteSample> Sample(const std::vector<SiteSample>& all,
     for (size_t i = 1; i < parts; i += 2) take(i * all.size() / parts);
   }
   return samples;
+}
+
+bool IsInScope(const Site& site, const SearchOptions& options) {
+  const FaultScope& scope = options.scope;
+  return scope.hosts.Admits(site.rule.select.host) &&
+         scope.programs.Admits(site.program) &&
+         scope.verbs.Admits(FormatWhere(site.rule.where)) &&
+         (!options.site_filter || options.site_filter(site.rule));
 }
 
 // Where each real thread is.
@@ -95,19 +106,22 @@ SiteListing ListSites(const FaultLog& log, size_t first_fault,
   LatestSteps steps;
   SiteListing listing;
   listing.too_many = log.too_many_sites;
-  std::map<uint32_t, std::vector<size_t>> buckets;
+  std::map<std::pair<uint32_t, uint32_t>, std::vector<size_t>> buckets;
   for (size_t i = 0; i < log.sites.size(); ++i) {
     const Site& site = log.sites[i];
-    std::vector<size_t>& bucket = buckets[BucketOf(site)];
+    std::vector<size_t>& bucket = buckets[{BucketOf(site), site.stack}];
     auto found = std::find_if(bucket.begin(), bucket.end(), [&](size_t index) {
       return Alike(listing.groups[index].site, site);
     });
     if (found == bucket.end()) {
       found = bucket.insert(found, listing.groups.size());
-      listing.groups.push_back({.site = site});
+      listing.groups.push_back(
+          {.site = site,
+           .addresses = site.stack == 0 ? "" : log.stacks.at(site.stack)});
     }
     LikeSites& like = listing.groups[*found];
     ++like.occurrences;
+    like.last_nth = site.rule.schedule.first;
     like.site.chain_length =
         std::max(like.site.chain_length, site.chain_length);
     if (like.site.peer.empty()) like.site.peer = site.peer;
@@ -132,16 +146,24 @@ SiteGroup& SiteIndex::Add(const LikeSites& like) {
   const Rule& rule = like.site.rule;
   std::string text = absl::StrCat(FormatWhere(rule.where), " ",
                                   FormatSelectors(rule.where, rule.select));
-  SiteGroup*& group = by_text_[{text, like.site.stage}];
+  const Site& site = like.site;
+  const uint64_t stack = stacks::HashOfStack(like.addresses);
+  SiteGroup*& group = by_key_[absl::StrCat(
+      text, " ", static_cast<int>(site.stage), " ", stack, " ",
+      site.circumstances, " ", site.dev, " ", site.port)];
   if (group == nullptr) {
     group = &groups_.emplace_back();
-    group->site = like.site;
+    group->site = site;
+    group->addresses = like.addresses;
+    group->call_site =
+        stack == 0 ? absl::StrCat(text, " ", static_cast<int>(site.stage))
+                   : absl::StrCat(FormatWhere(rule.where), " ", stack);
     group->text = std::move(text);
-    if (!options_.site_filter || options_.site_filter(rule)) {
-      group->faults = FaultsAt(like.site, options_.kinds);
-    }
+    if (IsInScope(site, options_)) group->faults = FaultsAt(site, options_);
   }
   group->occurrences = std::max(group->occurrences, like.occurrences);
+  group->last_nth =
+      std::max({group->last_nth, like.last_nth, like.occurrences});
   return *group;
 }
 

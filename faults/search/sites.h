@@ -7,7 +7,6 @@
 #include <deque>
 #include <map>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "faults/inject/fault_log.h"
@@ -32,13 +31,16 @@ struct SiteSample {
   std::vector<ListedSite> bystanders = {};
 };
 
-// The sites of one run that differ only in nth=.
+// The sites of one run that differ only in nth=. Calls are alike only if their
+// stacks are, so that a loop is one site and a new caller is another.
 struct LikeSites {
   Site site;  // With the longest chain of any of them.
   uint64_t occurrences = 0;
   uint64_t listed = 0;  // Those that a further fault could hit.
   // Of those: the first, the last, the second, and then others far apart.
   std::vector<SiteSample> samples;
+  uint64_t last_nth = 0;  // Unlike sites may lie between them.
+  std::string addresses = {};
 };
 
 struct SiteListing {
@@ -59,7 +61,10 @@ struct SiteGroup {
   std::string text;  // "modify_qp host=client to=RTR".
   std::vector<Fault> faults;
   uint64_t occurrences = 0;     // The most in any one run.
-  uint64_t without_faults = 0;  // In the first run.
+  uint64_t last_nth = 0;        // The highest in any run.
+  uint64_t without_faults = 0;  // The highest in the first run.
+  std::string addresses;
+  std::string call_site;  // Equal for the same code in another process.
 };
 
 // One fault at one site.
@@ -82,7 +87,7 @@ class SiteIndex {
  private:
   const SearchOptions& options_;
   std::deque<SiteGroup> groups_;
-  std::map<std::pair<std::string, FaultStage>, SiteGroup*> by_text_;
+  std::map<std::string, SiteGroup*> by_key_;
 };
 
 }  // namespace faultline::faults

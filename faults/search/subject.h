@@ -4,6 +4,7 @@
 #define FAULTLINE_FAULTS_SEARCH_SUBJECT_H_
 
 #include <cstddef>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,12 +16,23 @@
 
 namespace faultline::faults {
 
+struct RunResult;
+
 struct RunOptions {
   bool log_sites = false;    // Fill in FaultLog::sites.
   bool trace = false;        // Fill in RunResult::trace.
   bool total_sites = false;  // Fill in FaultLog::site_totals.
   // Told of each choice as it is made. Not owned.
   ChoiceLog* choice_log = nullptr;
+  // Findings must have their stacks, which it leaves as addresses.
+  bool stacks = false;
+  // Findings may be known ones, so it goes on past any but a crash or a hang,
+  // and makes the checks that it would otherwise skip.
+  bool past_findings = false;
+  // It may store a function here for the length of the run, which gives the
+  // result so far if the worker is dying. That adds a finding with only the
+  // circumstances of the death.
+  std::function<RunResult()>* salvage = nullptr;
 };
 
 struct RunResult {
@@ -47,6 +59,10 @@ class Subject {
   // rule that does not fire is no error and no finding.
   virtual absl::StatusOr<RunResult> Run(const Plan& plan,
                                         const RunOptions& options) = 0;
+
+  // Whether the code under test is in the worker itself. If not, stacks cost
+  // little, and it always gives them.
+  virtual bool runs_in_worker() const { return true; }
 };
 
 }  // namespace faultline::faults

@@ -58,6 +58,7 @@ uint64_t CostOf(FaultKind kind) {
     case FaultKind::kCallIgnored:
     case FaultKind::kCompletionError:
     case FaultKind::kEvent:
+    case FaultKind::kConnection:
     case FaultKind::kPoint:
     case FaultKind::kPause:
       return 1;
@@ -65,6 +66,7 @@ uint64_t CostOf(FaultKind kind) {
     case FaultKind::kPartition:
     case FaultKind::kDevice:
     case FaultKind::kHostCrash:
+    case FaultKind::kKill:
       return 4;
     default:
       return 2;
@@ -84,10 +86,32 @@ bool Fits(const Fault& fault, const SiteSample& sample) {
 struct Candidate {
   SiteFault site_fault;
   uint64_t cost = 0;
+  bool first_at_its_site = false;
+  bool reserved = false;
 };
 
-// Shares a third of the quota evenly among the kinds, by making the best of
-// each cost nothing. Otherwise the many cheap call errors would take it all.
+// The order in which a search that may run out of time tries them.
+std::vector<SiteFault> InOrderOfWorth(std::vector<Candidate> chosen) {
+  std::ranges::stable_sort(chosen, {}, &Candidate::cost);
+  std::map<FaultKind, uint64_t> turns;
+  for (Candidate& candidate : chosen) {
+    const FaultKind kind = candidate.site_fault.fault->kind;
+    candidate.cost =
+        candidate.first_at_its_site
+            ? 0
+            : ++turns[kind] * (kind == FaultKind::kCallError ? 1 : 3);
+  }
+  std::ranges::stable_sort(chosen, {}, &Candidate::cost);
+  std::vector<SiteFault> ordered;
+  ordered.reserve(chosen.size());
+  for (const Candidate& candidate : chosen) {
+    ordered.push_back(candidate.site_fault);
+  }
+  return ordered;
+}
+
+// Shares a third of the quota evenly among the kinds, by reserving the best of
+// each. Otherwise the many cheap call errors would take it all.
 void ReserveForEachKind(const Quota& quota,
                         std::vector<Candidate>& candidates) {
   std::map<FaultKind, std::vector<Candidate*>> by_kind;
@@ -99,7 +123,7 @@ void ReserveForEachKind(const Quota& quota,
     Budget<Candidate*> best(
         std::max<size_t>(1, quota.cells / 3 / by_kind.size()), quota.seed);
     for (Candidate* member : members) best.Offer(member->cost, member);
-    for (Candidate* member : std::move(best).Take()) member->cost = 0;
+    for (Candidate* member : std::move(best).Take()) member->reserved = true;
   }
 }
 
@@ -159,23 +183,37 @@ Selection<SiteFault> ChooseSingles(const SiteListing& listing,
                                    const Quota& quota, SiteIndex& index) {
   std::vector<Candidate> candidates;
   uint64_t unsampled = 0;
+  std::map<std::string, uint64_t> processes;  // That reach each call site.
   for (const LikeSites& like : listing.groups) {
     SiteGroup& group = index.Add(like);
-    group.without_faults = like.occurrences;
+    group.without_faults = like.last_nth;
     unsampled += (like.listed - like.samples.size()) * group.faults.size();
+    if (like.samples.empty() || group.faults.empty()) continue;
+    const uint64_t again = processes[group.call_site]++;
     for (size_t i = 0; i < like.samples.size(); ++i) {
       for (const Fault& fault : group.faults) {
         if (!Fits(fault, like.samples[i])) continue;
+        const bool fails_it = fault.kind == FaultKind::kCallError ||
+                              fault.kind == FaultKind::kCompletionError ||
+                              fault.kind == FaultKind::kPoint;
         candidates.push_back(
-            {{&group, like.samples[i].nth, &fault}, CostOf(fault) * (1 + i)});
+            {{&group, like.samples[i].nth, &fault},
+             CostOf(fault) * (1 + i) * (1 + again),
+             fails_it && fault.rank == 0 && i == 0 && again == 0});
       }
     }
   }
   ReserveForEachKind(quota, candidates);
-  Budget<SiteFault> chosen(quota.cells, quota.seed);
-  for (const auto& [site_fault, cost] : candidates)
-    chosen.Offer(cost, site_fault);
-  return {std::move(chosen).Take(), candidates.size() + unsampled};
+  Budget<Candidate> chosen(quota.cells, quota.seed);
+  for (const Candidate& each : candidates) {
+    // No stretching of a cost makes up for a factor of 4.
+    chosen.Offer(each.reserved            ? 0
+                 : each.first_at_its_site ? 1
+                                          : 4 * each.cost,
+                 each);
+  }
+  return {InOrderOfWorth(std::move(chosen).Take()),
+          candidates.size() + unsampled};
 }
 
 std::vector<SiteFault> ChooseFirstFaults(absl::Span<const SiteFault> singles,

@@ -29,8 +29,8 @@ struct Selection {
 };
 
 // Every fault at every sampled site of the run without faults, as far as the
-// quota goes; even a small one has some of each kind. Adds the sites to
-// `index`.
+// quota goes; even a small one has some of each kind. One fault for each call
+// site comes first, and then the kinds take turns. Adds the sites to `index`.
 Selection<SiteFault> ChooseSingles(const SiteListing& listing,
                                    const Quota& quota, SiteIndex& index);
 

@@ -6,21 +6,29 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <climits>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <ctime>
+#include <sstream>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/time.h"
+#include "faults/search/last_words.h"
+#include "text/input_file.h"
 #include "transport/verbs/recorder/json_line.h"
 
 // Present in a build that measures coverage, where _exit would lose the counts.
@@ -36,6 +44,8 @@ constexpr off_t kOutputKept = 16 << 10;
 constexpr int kTickMs = 100;
 constexpr int kRealTimeAllowance = 6;
 constexpr int64_t kNoJob = -1;
+constexpr size_t kLongestCgroupFile = 64 << 10;
+constexpr absl::Duration kTimeForLastWords = absl::Seconds(3);
 
 // In memory that the workers share with their parent.
 struct SharedProgress {
@@ -45,7 +55,7 @@ struct SharedProgress {
   };
 
   std::atomic<size_t> next_job = 0;
-  std::atomic<size_t> ended = 0;
+  std::atomic<bool> stop = false;
   Slot slots[kMaxWorkers];
 };
 
@@ -60,11 +70,14 @@ struct Worker {
   int exit_pipe = -1;  // A pipe that reaches its end when the worker does.
   int results = -1;
   int output = -1;
+  int last_words = -1;
+  off_t results_read = 0;
+  int64_t last_result = kNoJob;
   // The job that it was last seen at, and the clocks when it was first seen so.
   int64_t job = kNoJob;
   absl::Duration cpu_then;
   absl::Duration real_then;
-  int64_t killed_at_job = kNoJob;
+  bool timed_out = false;  // It has been asked for its last words.
 };
 
 absl::Status SystemError(absl::string_view call) {
@@ -84,15 +97,25 @@ absl::Duration CpuTimeOf(pid_t pid) {
   return ReadClock(clock);
 }
 
-int UsableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return 1;
-  return CPU_COUNT(&cores);
+// Rounded up; INT_MAX if there is no quota. `folder` is a cgroup of either
+// version.
+int CoresInQuotaOf(const std::string& folder) {
+  const auto read = [&](const char* name) {
+    return ReadInput(folder + name, kLongestCgroupFile).value_or("");
+  };
+  std::istringstream words(read("/cpu.max") + read("/cpu.cfs_quota_us") +
+                           read("/cpu.cfs_period_us"));
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(words >> quota >> period) || quota <= 0 || period <= 0) return INT_MAX;
+  return static_cast<int>((quota + period - 1) / period);
 }
 
 // From `start` to the end of the file, or its last `most` bytes.
 std::string ReadFrom(int fd, off_t start, off_t most) {
-  const off_t end = lseek(fd, 0, SEEK_END);
+  struct stat file = {};  // The worker shares the descriptor's position.
+  fstat(fd, &file);
+  const off_t end = file.st_size;
   start = std::max(start, end - std::min(end, most));
   std::string bytes(static_cast<size_t>(std::max<off_t>(end - start, 0)), '\0');
   size_t done = 0;
@@ -107,7 +130,8 @@ std::string ReadFrom(int fd, off_t start, off_t most) {
 }
 
 void CloseFiles(Worker& worker) {
-  for (const int fd : {worker.exit_pipe, worker.results, worker.output}) {
+  for (const int fd :
+       {worker.exit_pipe, worker.results, worker.output, worker.last_words}) {
     if (fd >= 0) close(fd);
   }
   worker = {};
@@ -115,15 +139,13 @@ void CloseFiles(Worker& worker) {
 
 class WorkerPool {
  public:
-  WorkerPool(size_t count, WorkerJob job, const WorkerOptions& options,
+  WorkerPool(const Jobs& jobs, const WorkerOptions& options,
              SharedProgress& progress)
-      : count_(count),
-        job_(job),
-        options_(options),
-        progress_(progress),
-        results_(count) {
-    const int jobs = options.jobs > 0 ? options.jobs : UsableCores();
-    workers_.resize(std::min<size_t>(count, std::min(jobs, kMaxWorkers)));
+      : jobs_(jobs), options_(options), progress_(progress) {
+    static const int kCores = UsableCores();
+    const int wanted = options.jobs > 0 ? options.jobs : kCores;
+    workers_.resize(
+        std::min<size_t>(jobs.count, std::min(wanted, kMaxWorkers)));
   }
 
   ~WorkerPool() {
@@ -136,13 +158,14 @@ class WorkerPool {
     }
   }
 
-  absl::StatusOr<std::vector<JobResult>> Run(
-      absl::FunctionRef<void(size_t)> tick) {
+  absl::Status Run() {
     while (true) {
+      if (!jobs_.tick()) progress_.stop = true;
       std::vector<pollfd> exit_pipes;
       bool running = false;
       for (size_t slot = 0; slot < workers_.size(); ++slot) {
-        if (workers_[slot].pid == 0 && progress_.next_job < count_) {
+        if (workers_[slot].pid == 0 && !progress_.stop &&
+            progress_.next_job < jobs_.count) {
           if (absl::Status status = Start(slot); !status.ok()) return status;
         }
         running = running || workers_[slot].pid != 0;
@@ -154,12 +177,11 @@ class WorkerPool {
       for (size_t slot = 0; slot < workers_.size(); ++slot) {
         if (workers_[slot].pid != 0) Watch(slot, exit_pipes[slot].revents != 0);
       }
-      tick(progress_.ended);
     }
-    if (collected_ != count_) {
+    if (collected_ != std::min<size_t>(progress_.next_job, jobs_.count)) {
       return absl::InternalError("a worker process was killed between cells");
     }
-    return std::move(results_);
+    return absl::OkStatus();
   }
 
  private:
@@ -167,7 +189,8 @@ class WorkerPool {
     Worker& worker = workers_[slot];
     worker.results = memfd_create("faultline-results", MFD_CLOEXEC);
     worker.output = memfd_create("faultline-output", MFD_CLOEXEC);
-    if (worker.results < 0 || worker.output < 0) {
+    worker.last_words = memfd_create("faultline-last-words", MFD_CLOEXEC);
+    if (worker.results < 0 || worker.output < 0 || worker.last_words < 0) {
       return SystemError("memfd_create");
     }
     int ends[2];
@@ -192,22 +215,23 @@ class WorkerPool {
     setrlimit(RLIMIT_CORE, &no_core);
     dup2(self.output, STDOUT_FILENO);
     dup2(self.output, STDERR_FILENO);
+    if (jobs_.salvage != nullptr)
+      CatchLastWords(self.last_words, jobs_.salvage);
 
     const size_t most = options_.process_per_cell ? 1 : kJobsPerProcess;
     std::string record;
     bool fit = true;
-    for (size_t done = 0; fit && done < most; ++done) {
+    for (size_t done = 0; fit && done < most && !progress_.stop; ++done) {
       const size_t index = progress_.next_job++;
-      if (index >= count_) break;
+      if (index >= jobs_.count) break;
       progress_.slots[slot].output_start = lseek(self.output, 0, SEEK_CUR);
       progress_.slots[slot].job = static_cast<int64_t>(index);
       record.assign(sizeof(RecordHeader), '\0');
-      fit = job_(index, record);
+      fit = jobs_.run(index, record);
       const RecordHeader header = {index, record.size() - sizeof header};
       std::memcpy(record.data(), &header, sizeof header);
       if (internal::WriteFully(self.results, record) != 0) _exit(1);
       progress_.slots[slot].job = kNoJob;
-      ++progress_.ended;
     }
     if (__gcov_dump != nullptr) __gcov_dump();
     _exit(0);
@@ -223,69 +247,100 @@ class WorkerPool {
       Collect(slot, status);
       return;
     }
+    TakeResults(worker);
     // It is dying, or its job closed every descriptor: do not spin on that.
     if (pipe_closed) poll(nullptr, 0, 1);
 
     const int64_t job = progress_.slots[slot].job;
     const absl::Duration cpu = CpuTimeOf(worker.pid);
     const absl::Duration real = ReadClock(CLOCK_MONOTONIC);
-    if (job != worker.job || job == kNoJob) {
+    if (worker.timed_out) {
+      if (real - worker.real_then > kTimeForLastWords)
+        kill(worker.pid, SIGKILL);
+    } else if (job != worker.job || job == kNoJob) {
       worker.job = job;
       worker.cpu_then = cpu;
       worker.real_then = real;
     } else if (cpu - worker.cpu_then > options_.cell_timeout ||
                real - worker.real_then >
                    options_.cell_timeout * kRealTimeAllowance) {
-      worker.killed_at_job = job;
-      kill(worker.pid, SIGKILL);
+      worker.timed_out = true;
+      worker.real_then = real;
+      kill(worker.pid, jobs_.salvage != nullptr ? kLastWordsSignal : SIGKILL);
     }
   }
 
-  void Collect(size_t slot, int wait_status) {
-    Worker& worker = workers_[slot];
-    int64_t unfinished = progress_.slots[slot].job;
-    const std::string file = ReadFrom(worker.results, 0, INT64_MAX);
+  // Those that it has written whole since the last time.
+  void TakeResults(Worker& worker) {
+    const std::string file =
+        ReadFrom(worker.results, worker.results_read, INT64_MAX);
     absl::string_view rest = file;
     RecordHeader header = {};
     while (rest.size() >= sizeof header) {
       std::memcpy(&header, rest.data(), sizeof header);
       rest.remove_prefix(sizeof header);
-      if (header.job >= count_ || header.size > rest.size()) break;
-      results_[header.job].bytes = std::string(rest.substr(0, header.size));
+      if (header.job >= jobs_.count || header.size > rest.size()) break;
+      jobs_.on_result(header.job,
+                      {.bytes = std::string(rest.substr(0, header.size))});
       rest.remove_prefix(header.size);
       ++collected_;
-      if (static_cast<int64_t>(header.job) == unfinished) unfinished = kNoJob;
+      worker.results_read += static_cast<off_t>(sizeof header + header.size);
+      worker.last_result = static_cast<int64_t>(header.job);
     }
-    if (unfinished != kNoJob) {
-      results_[static_cast<size_t>(unfinished)] = {
-          .end = worker.killed_at_job == kNoJob ? JobResult::End::kDied
-                                                : JobResult::End::kTimedOut,
-          .bytes = ReadFrom(worker.output, progress_.slots[slot].output_start,
-                            kOutputKept),
-          .wait_status = wait_status};
+  }
+
+  void Collect(size_t slot, int wait_status) {
+    Worker& worker = workers_[slot];
+    TakeResults(worker);
+    const int64_t job = progress_.slots[slot].job;
+    if (job != kNoJob && job != worker.last_result) {
+      jobs_.on_result(
+          static_cast<size_t>(job),
+          {.end = worker.timed_out ? JobResult::End::kTimedOut
+                                   : JobResult::End::kDied,
+           .bytes = ReadFrom(worker.output, progress_.slots[slot].output_start,
+                             kOutputKept),
+           .wait_status = wait_status,
+           .last_words = ReadFrom(worker.last_words, 0, INT64_MAX)});
       ++collected_;
-      ++progress_.ended;
     }
     CloseFiles(worker);
   }
 
-  const size_t count_;
-  const WorkerJob job_;
+  const Jobs& jobs_;
   const WorkerOptions& options_;
   SharedProgress& progress_;
   std::vector<Worker> workers_;
-  std::vector<JobResult> results_;
   size_t collected_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<JobResult>> RunJobs(
-    size_t count, WorkerJob job, const WorkerOptions& options,
-    absl::FunctionRef<void(size_t ended)> tick) {
+absl::Status RunJobs(const Jobs& jobs, const WorkerOptions& options) {
   const auto progress = MapShared<SharedProgress>();
   if (progress == nullptr) return SystemError("mmap");
-  return WorkerPool(count, job, options, *progress).Run(tick);
+  return WorkerPool(jobs, options, *progress).Run();
+}
+
+int UsableCores() {
+  cpu_set_t allowed;
+  int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                  ? CPU_COUNT(&allowed)
+                  : 1;
+  const std::string groups =
+      ReadInput("/proc/self/cgroup", kLongestCgroupFile).value_or("");
+  for (const absl::string_view line : absl::StrSplit(groups, '\n')) {
+    // "0::/a/b", or in the first version "4:cpu,cpuacct:/a/b".
+    const std::vector<std::string> parts =
+        absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (parts.size() != 3) continue;
+    for (std::string path = parts[2];; path.erase(path.rfind('/'))) {
+      cores =
+          std::min(cores, CoresInQuotaOf("/sys/fs/cgroup/" + parts[1] + path));
+      if (!absl::StrContains(path, '/')) break;
+    }
+  }
+  return cores;
 }
 
 }  // namespace faultline::faults

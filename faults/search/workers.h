@@ -7,13 +7,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <new>
 #include <string>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "faults/search/options.h"
 
 namespace faultline::faults {
@@ -34,19 +34,28 @@ struct JobResult {
   End end = End::kReturned;
   // What the job returned; otherwise the end of what it printed.
   std::string bytes;
-  int wait_status = 0;  // For kDied.
+  int wait_status = 0;     // For kDied.
+  std::string last_words;  // Unless it returned; see last_words.h.
 };
 
-// Appends the result of job `index` to `bytes`. Returns false if the process
-// may be unfit for another job.
-using WorkerJob = absl::FunctionRef<bool(size_t index, std::string& bytes)>;
+struct Jobs {
+  size_t count = 0;
+  // In a worker: appends the result of job `index` to `bytes`. Returns false if
+  // the process may be unfit for another job.
+  absl::FunctionRef<bool(size_t index, std::string& bytes)> run;
+  // In a worker, for CatchLastWords; null if it is to have none.
+  const std::function<std::string()>* salvage = nullptr;
+  // In the caller, soon after each job, and in no fixed order.
+  absl::FunctionRef<void(size_t index, JobResult result)> on_result;
+  // In the caller, now and then. After false no further job starts.
+  absl::FunctionRef<bool()> tick;
+};
 
-// Runs jobs 0 to `count` - 1, which see memory as it is at this call, and calls
-// `tick` now and then with the number that have ended. No worker outlives the
-// call or this process.
-absl::StatusOr<std::vector<JobResult>> RunJobs(
-    size_t count, WorkerJob job, const WorkerOptions& options,
-    absl::FunctionRef<void(size_t ended)> tick);
+// Starts the jobs in order. No worker outlives the call or this process.
+absl::Status RunJobs(const Jobs& jobs, const WorkerOptions& options);
+
+// The cores that this process may use, by its affinity and its cgroup's quota.
+int UsableCores();
 
 }  // namespace faultline::faults
 

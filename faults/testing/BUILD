@@ -35,6 +35,7 @@ cc_library(
         "//faults/apply",
         "//faults/apply:simulator_checks",
         "//faults/flags:command_line",
+        "//faults/flags:search_flags",
         "//faults/flags:shared_flags",
         "//faults/plan",
         "//faults/report",

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -93,12 +94,21 @@ const Matrix* OwnerOf(absl::string_view path) {
   return nullptr;
 }
 
+// What the searches of one program have in common.
+struct SharedSearchState {
+  std::optional<KnownFindings> known;
+  bool partial = false;  // Some search has left cells to another.
+};
+
 // The tests of one matrix. Each holds a copy.
 class MatrixTests {
  public:
   MatrixTests(const Matrix& matrix, const MatrixFlags& flags,
-              std::string program)
-      : matrix_(matrix), flags_(flags), program_(std::move(program)) {
+              SharedSearchState& shared, std::string program)
+      : matrix_(matrix),
+        flags_(flags),
+        shared_(shared),
+        program_(std::move(program)) {
     if (!absl::SimpleAtoi(Environment("GTEST_TOTAL_SHARDS"), &shards_)) {
       shards_ = 1;
     }
@@ -141,6 +151,8 @@ class MatrixTests {
     flags_.defaults.ApplyTo(options);
     options = subject.Configure(std::move(options));
     flags_.overrides.ApplyTo(options);
+    flags_.search.ApplyTo(options);
+    if (shared_.known) options.known = &*shared_.known;
     options.first_seed = flags_.first_seed.value_or(options.first_seed);
     options.soak = flags_.soak.value_or(options.soak);
     options.max_workload_shrink_runs =
@@ -162,7 +174,8 @@ class MatrixTests {
                        : absl::StrCat("bazel run ", ShellQuote(target), " --");
     return {.title = absl::StrCat(matrix_.full_name(), "/", variant),
             .replay = program + " --replay=" + ShellQuote(matrix_.full_name()),
-            .plan_file = plan_file};
+            .plan_file = plan_file,
+            .known = shared_.known ? &*shared_.known : nullptr};
   }
 
   absl::Status RunSearch(const std::string& profile, int shard,
@@ -170,18 +183,28 @@ class MatrixTests {
     absl::StatusOr<MatrixSubject> subject = MatrixSubject::Create(matrix_);
     if (!subject.ok()) return subject.status();
     SearchOptions options = OptionsFor(*subject, profile);
-    options.shard = shard;
-    options.shards = shards_;
+    const SearchFlags& search = flags_.search;
+    options.shard = search.shard * shards_ + shard;
+    options.shards = search.shards * shards_;
     options.progress = ProgressPrinter();
+    const std::string name = absl::StrCat(
+        matrix_.full_name(), ".", variant,
+        search.shards == 1
+            ? ""
+            : absl::StrCat(".", search.shard + 1, "_of_", search.shards));
+    const absl::StatusOr<std::string> stem = PrepareReport(flags_.out, name);
+    if (!stem.ok()) return stem.status();
+    options.trace_failures = !stem->empty();
+    if (!flags_.out.empty()) options.journal.path = *stem + ".journal";
     const absl::StatusOr<SearchResult> result = Search(*subject, options);
     if (!result.ok()) return result.status();
+    shared_.partial |= result->out_of_time || options.shards > 1;
 
-    absl::PrintF("%s",
-                 FormatTable(*result, {.color = WantsColor(STDOUT_FILENO)}));
+    absl::PrintF("%s", FormatTable(*result, {.color = WantsColor(STDOUT_FILENO),
+                                             .known = options.known}));
     RecordCounts(*result);
     const absl::StatusOr<std::vector<std::string>> plans =
-        WriteReport(*result, ReportOptionsFor(variant), flags_.out,
-                    absl::StrCat(matrix_.full_name(), ".", variant));
+        WriteReport(*result, ReportOptionsFor(variant), flags_.out, name);
     for (size_t i = 0; i < result->failures.size(); ++i) {
       const bool saved = plans.ok() && i < plans->size();
       // Bazel moves a test's outputs when it ends.
@@ -196,7 +219,9 @@ class MatrixTests {
       }
       ADD_FAILURE_AT(matrix_.file, matrix_.line) << text;
     }
-    if (result->tested_nothing()) {
+    // A limit that is meant for another matrix may leave this one nothing.
+    if (result->tested_nothing() &&
+        (result->hosts.empty() || !search.limits_faults())) {
       return absl::FailedPreconditionError(
           "the scenario reached no fault site, so nothing was tested: its "
           "tasks must call verbs through host.backend() or "
@@ -234,7 +259,8 @@ class MatrixTests {
     for (size_t i = 0; i < plans.size(); ++i) {
       if (plans[i].device.empty()) plans[i].device = flags_.profiles[i];
     }
-    const SearchOptions options = OptionsFor(*subject, plans.front().device);
+    SearchOptions options = OptionsFor(*subject, plans.front().device);
+    options.known = nullptr;  // Its bug is meant to have been mended.
     const auto cells =
         CellRunner(*subject, options)
             .Run({.cells = plans.size()}, [&](size_t i) { return plans[i]; });
@@ -249,6 +275,7 @@ class MatrixTests {
 
   const Matrix& matrix_;
   const MatrixFlags& flags_;
+  SharedSearchState& shared_;
   std::string program_;
   int shards_ = 1;
 };
@@ -291,6 +318,27 @@ std::string ExplainUsage(const absl::Status& refusal,
 int Refuse(const absl::Status& status) {
   absl::FPrintF(stderr, "faultline: %s\n", status.message());
   return kExitBadUsage;
+}
+
+int RunMatrices(const MatrixFlags& flags, const std::string& program) {
+  if (flags.search.resume && flags.out.empty()) {
+    return Refuse(absl::InvalidArgumentError("--resume needs --out"));
+  }
+  auto known = flags.search.LoadKnown();
+  if (!known.ok()) return Refuse(known.status());
+  SharedSearchState shared = {*std::move(known)};
+  for (const Matrix& matrix : RegisteredMatrices()) {
+    MatrixTests(matrix, flags, shared, program).Register();
+  }
+  LetFilterNameMatrices();
+  const int status = RUN_ALL_TESTS();
+  if (!shared.known || GTEST_FLAG_GET(list_tests)) return status;
+  const bool partial = shared.partial || flags.search.limits_faults() ||
+                       GTEST_FLAG_GET(filter) != "*";
+  absl::PrintF("%s", FormatKnownChanges(*shared.known, partial));
+  const absl::Status saved =
+      shared.known->learns() ? shared.known->Save() : absl::OkStatus();
+  return saved.ok() ? status : Refuse(saved);
 }
 
 }  // namespace
@@ -339,11 +387,7 @@ int MatrixMain(int argc, char** argv) {
     if (!clean.ok()) return Refuse(clean.status());
     return *clean ? EXIT_SUCCESS : EXIT_FAILURE;
   }
-  for (const Matrix& matrix : RegisteredMatrices()) {
-    MatrixTests(matrix, flags, argv[0]).Register();
-  }
-  LetFilterNameMatrices();
-  return RUN_ALL_TESTS();
+  return RunMatrices(flags, argv[0]);
 }
 
 }  // namespace faultline::faults

@@ -33,6 +33,9 @@ struct MatrixOptions {
   bool process_per_cell = false;
   // Each cell supplies its own seed and trace.
   sim::WorldOptions world = {};
+  // As the flags --all-faults and --handled-abort.
+  bool all_faults = false;
+  bool handled_abort = false;
 };
 
 struct Matrix {

@@ -1,6 +1,7 @@
 #include "faults/testing/matrix_flags.h"
 
 #include <cerrno>  // For program_invocation_short_name.
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_split.h"
@@ -26,7 +27,7 @@ Usage MatrixFlags::MakeUsage() {
     return profiles.empty() ? absl::InvalidArgumentError("a list of profiles")
                             : absl::OkStatus();
   };
-  return {
+  Usage usage = {
       .name = program_invocation_short_name,
       .summary = "search each fault matrix for bugs, or replay one cell",
       .flags = {DepthFlag(overrides.depth),
@@ -70,6 +71,8 @@ Usage MatrixFlags::MakeUsage() {
           "bazel run //:my_faults -- --replay=Suite.Name --fault='reg_mr -> "
           "ENOMEM'",
       .last_flag_wins = true};
+  for (Flag& flag : search.Flags()) usage.flags.push_back(std::move(flag));
+  return usage;
 }
 
 }  // namespace faultline::faults

@@ -9,6 +9,7 @@
 
 #include "absl/time/time.h"
 #include "faults/flags/command_line.h"
+#include "faults/flags/search_flags.h"
 #include "faults/flags/shared_flags.h"
 #include "faults/search/options.h"
 
@@ -46,6 +47,7 @@ struct MatrixFlags {
   std::optional<absl::Duration> cell_timeout;
   bool process_per_cell = false;
   std::string out;
+  SearchFlags search;
 
   std::string replay;
   PlanSource plan;

@@ -15,7 +15,9 @@
 #include "faults/testing/running_cell.h"
 #include "transport/verbs/recorder/trace_writer.h"
 #include "transport/verbs/recorder/tracing_verbs.h"
+#include "verbs_sim/internals.h"
 #include "verbs_sim/world.h"
+#include "verbs_sim/world/core.h"
 
 namespace faultline::faults {
 namespace {
@@ -89,6 +91,8 @@ SearchOptions MatrixSubject::Configure(SearchOptions defaults) const {
   // them, different samples cover more.
   options.sample_seed = StableHash(matrix_->full_name() + options.base.device);
   options.kinds = own.kinds;
+  options.all_faults |= own.all_faults;
+  options.handled_abort |= own.handled_abort;
   options.site_filter = own.sites;
   options.depth = own.depth.value_or(options.depth);
   options.max_singles = own.max_singles.value_or(options.max_singles);
@@ -103,18 +107,28 @@ absl::StatusOr<RunResult> MatrixSubject::Run(const Plan& plan,
   std::optional<StringTraceWriter> text;
   sim::WorldOptions world = matrix_->options.world;
   world.trace = options.trace ? &text.emplace() : replay_.trace;
-  world.capture_stacks |= replay_.capture_stacks;
+  world.capture_stacks |= replay_.capture_stacks || options.stacks;
   absl::StatusOr<std::unique_ptr<AppliedPlan>> applied = AppliedPlan::Create(
       plan, world,
       {.log_sites = options.log_sites, .total_sites = options.total_sites});
   if (!applied.ok()) return applied.status();
   if (world.trace != nullptr) TraceCalls((*applied)->world(), *world.trace);
+  sim::Core& core = CoreOf((*applied)->world());
+  if (!replay_.capture_stacks) core.DeferSymbols();
+  if (options.salvage != nullptr) {
+    *options.salvage = [&, &run = **applied] {
+      RunResult result = {.findings = core.findings(), .log = run.log()};
+      core.AddCircumstances(result.findings.emplace_back());
+      if (text.has_value()) result.trace = text->text();
+      return result;
+    };
+  }
 
   // A setting, such as a small budget, can be a reason to fail too.
   const bool settings_to_blame = plan.settings.size() > own_.settings.size();
   RunResult result =
       RunCell(matrix_->scenario, *std::move(applied), settings_to_blame,
-              plan.seed.value_or(world.seed), options.choice_log);
+              plan.seed.value_or(world.seed), options);
   if (replay_.rules_must_fire) {
     // The matrix's own lines serve all its workloads, and need not fit each.
     const Plan binding = result.choices == 0 ? plan : WithOptional(own_, plan);

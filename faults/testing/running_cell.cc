@@ -17,6 +17,7 @@
 #include "transport/verbs/verb_list.h"
 #include "transport/verbs/verbs.h"
 #include "verbs_sim/internals.h"
+#include "verbs_sim/world/core.h"
 #include "verbs_sim/world/thread_guard.h"
 
 namespace faultline::faults {
@@ -83,12 +84,12 @@ class RunningCell final : public Cell {
   Chooser& chooser() { return chooser_; }
 
   RunResult Run(const std::function<void(sim::World&, Cell&)>& scenario,
-                bool may_fail_unprovoked) {
+                bool may_fail_unprovoked, bool past_findings) {
     const FailureCatcher catcher(
         [this](sim::Finding finding) { Report(std::move(finding)); });
     const sim::ThreadGuard guard(CoreOf(world_));
     scenario(world_, *this);
-    bool ended = world_.Join();
+    bool ended = JoinWithRestarts();
     if (ended && !after_faults_.empty()) {
       StopFaults();
       for (auto& [host, body] : after_faults_) {
@@ -98,7 +99,15 @@ class RunningCell final : public Cell {
     }
     if (ended) CheckInvariants();
     world_.Finish();
-    if (world_.findings().empty()) CheckRecovery(may_fail_unprovoked);
+    for (const sim::Host* host : world_.hosts()) {
+      if (!HasPostponedTasks(*host)) continue;
+      FailedCleanly(absl::StrCat("a task of ", host->name(),
+                                 " never ran: its host had crashed or been "
+                                 "killed, and was not restarted"));
+    }
+    if (world_.findings().empty() || (past_findings && ended)) {
+      CheckRecovery(may_fail_unprovoked);
+    }
     RunResult result = {.findings = world_.findings(),
                         .clean_failure = clean_failure_,
                         .log = applied_->log(),
@@ -160,7 +169,23 @@ class RunningCell final : public Cell {
     kept_.push_back(std::move(object));
   }
 
+  // A host that is about to come back has more to do.
+  bool JoinWithRestarts() {
+    while (world_.Join()) {
+      if (!applied_->RestartIsDue() ||
+          std::ranges::none_of(world_.hosts(), &sim::Host::crashed)) {
+        return true;
+      }
+      world_.Await([this] { return !applied_->RestartIsDue(); }, "a restart");
+    }
+    return false;
+  }
+
   void Report(sim::Finding finding) {
+    if (finding.check == "googletest") {
+      CoreOf(world_).AddCallersStack(finding, "failed at",
+                                     sim::FindingStack::Use::kShown);
+    }
     if (const auto* host = world_.current_host()) finding.host = host->name();
     world_.Report(std::move(finding));
   }
@@ -199,9 +224,7 @@ class RunningCell final : public Cell {
   // destructor expects. Such state is never destroyed, as its stack is not.
   void ReleaseKept(bool tasks_ended) {
     invariants_.clear();
-    const bool abandoned =
-        !tasks_ended ||
-        std::ranges::any_of(world_.hosts(), &sim::Host::crashed);
+    const bool abandoned = !tasks_ended || HasStoppedAHost(world_);
     static auto* const never_destroyed = new std::vector<std::shared_ptr<void>>;
     for (; !kept_.empty(); kept_.pop_back()) {
       if (abandoned) never_destroyed->push_back(kept_.back());
@@ -241,12 +264,14 @@ bool FaultPoint(absl::string_view name) {
 RunResult RunCell(const std::function<void(sim::World&, Cell&)>& scenario,
                   std::unique_ptr<AppliedPlan> applied,
                   bool may_fail_unprovoked, uint64_t seed,
-                  ChoiceLog* choice_log) {
-  RunningCell cell(std::move(applied), seed, choice_log);
+                  const RunOptions& options) {
+  RunningCell cell(std::move(applied), seed, options.choice_log);
   assert(running_cell == nullptr);
   running_cell = &cell;
-  RunResult result = cell.Run(scenario, may_fail_unprovoked);
+  RunResult result =
+      cell.Run(scenario, may_fail_unprovoked, options.past_findings);
   running_cell = nullptr;
+  if (options.salvage != nullptr) *options.salvage = nullptr;
   return result;
 }
 

@@ -7,7 +7,6 @@
 #include <memory>
 
 #include "faults/apply/apply.h"
-#include "faults/search/choice_log.h"
 #include "faults/search/subject.h"
 #include "faults/testing/cell.h"
 #include "verbs_sim/world.h"
@@ -16,11 +15,11 @@ namespace faultline::faults {
 
 // Takes `scenario` through the steps that cell.h lists. With
 // `may_fail_unprovoked`, it needs no fault to fail cleanly. One cell runs at a
-// time on a thread. `seed` is the world's; `choice_log` may be null.
+// time on a thread. `seed` is the world's.
 RunResult RunCell(const std::function<void(sim::World&, Cell&)>& scenario,
                   std::unique_ptr<AppliedPlan> applied,
                   bool may_fail_unprovoked, uint64_t seed,
-                  ChoiceLog* choice_log);
+                  const RunOptions& options);
 
 }  // namespace faultline::faults
 

@@ -3,6 +3,7 @@ load("//faults:defs.bzl", "fault_matrix_test")
 fault_matrix_test(
     name = "group",
     srcs = ["group_test.cc"],
+    all_faults = True,
     max_pairs = 15,
     max_singles = 60,
     profiles = [

@@ -44,6 +44,7 @@ fault_matrix_test(
         "control_matrices.cc",
         "control_test.cc",
     ],
+    all_faults = True,
     max_pairs = 10,
     max_singles = 50,
     profiles = PROFILES,
@@ -93,6 +94,7 @@ cc_library(
 
 fault_matrix_test(
     name = "lifecycle_test",
+    all_faults = True,
     max_pairs = 15,
     max_singles = 100,
     profiles = PROFILES,
@@ -103,6 +105,7 @@ fault_matrix_test(
 fault_matrix_test(
     name = "data",
     srcs = ["data_matrices.cc"],
+    all_faults = True,
     max_pairs = 2,
     max_singles = 14,
     profiles = PROFILES,

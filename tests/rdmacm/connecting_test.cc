@@ -186,9 +186,8 @@ TEST_F(LinkedCm, TheSearchDropsNoEventOfASynchronousId) {
   const auto drops = [](const char* rule) {
     const faults::Site site = {faults::ParsePlan(rule).value().rules.at(0),
                                faults::FaultStage::kCmEvent};
-    return std::ranges::count(
-        faults::FaultsAt(site, faults::FaultKinds::Default()), "drop",
-        &faults::Fault::label);
+    return std::ranges::count(faults::FaultsAt(site, {.all_faults = true}),
+                              "drop", &faults::Fault::label);
   };
   EXPECT_EQ(drops("cm_event -> pass"), 1);
   EXPECT_EQ(drops("cm_event kind=synchronous -> pass"), 0);

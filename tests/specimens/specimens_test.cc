@@ -66,6 +66,7 @@ faults::SearchResult SearchIn(const Specimen& specimen, bool fixed,
         });
       }};
   options.workers.jobs = 1;
+  options.all_faults = true;
   auto subject = faults::MatrixSubject::Create(matrix);
   Reworded reworded(subject.value());
   auto result = reword ? faults::Search(reworded, options)

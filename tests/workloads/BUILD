@@ -126,6 +126,7 @@ cc_test(
 
 fault_matrix_test(
     name = "matrix_test",
+    all_faults = True,
     max_pairs = 0,
     max_singles = 0,
     profiles = [

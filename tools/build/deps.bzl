@@ -40,6 +40,7 @@ _SYSTEM_LIBRARIES = [
     ("com_google_absl", "libabsl-dev", ["absl"], {"absl/" + label: "absl_" + module for label, module in _ABSEIL.items()}),
     ("com_google_googletest", "libgmock-dev", ["gmock", "gtest"], {":gtest": "gmock", ":gtest_main": "gmock_main"}),
     ("com_googlesource_code_re2", "libre2-dev", ["re2"], {":re2": "re2"}),
+    ("elfutils", "libdw-dev", ["dwarf.h", "elfutils", "gelf.h", "libelf.h"], {":dw": "libdw"}),
     ("openssl", "libssl-dev", ["openssl"], {":crypto": "libcrypto"}),
     ("rapidjson", "rapidjson-dev", ["rapidjson"], {":rapidjson": "headers:RapidJSON"}),
     ("rdma_cm", "librdmacm-dev", ["infiniband", "rdma"], {":headers": "headers:librdmacm", ":rdmacm": "librdmacm"}),

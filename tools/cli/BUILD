@@ -70,15 +70,18 @@ cc_library(
     name = "stock_programs",
     srcs = [
         "run.cc",
+        "service_flags.h",
         "sweep.cc",
     ],
     deps = [
         ":command",
+        "//faults/flags:search_flags",
         "//faults/flags:shared_flags",
         "//faults/inject",
         "//faults/plan",
         "//faults/report",
         "//faults/search",
+        "//text",
         "//tools/runner",
         "//tools/runner:command_subject",
         "//transport/verbs/recorder:trace_writer",

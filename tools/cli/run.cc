@@ -16,12 +16,14 @@
 #include "faults/inject/fault_log.h"
 #include "faults/plan/placement.h"
 #include "tools/cli/command.h"
+#include "tools/cli/service_flags.h"
 #include "transport/verbs/recorder/trace_writer.h"
 
 namespace faultline::cli {
 namespace {
 
 struct RunFlags {
+  runner::RunRequest service;
   faults::PlanSource plan;
   std::string trace;
   bool leaks = false;
@@ -46,9 +48,11 @@ absl::StatusOr<runner::RunRequest> RequestFromFlags(const RunFlags& flags,
                                                     const Words& command) {
   absl::StatusOr<faults::Plan> plan = flags.plan.Load();
   if (!plan.ok()) return plan.status();
-  if (flags.hardware && (flags.leaks || !flags.plan.device.empty())) {
+  if (flags.hardware && (flags.leaks || !flags.plan.device.empty() ||
+                         !flags.service.servers.empty())) {
     return absl::InvalidArgumentError(
-        "--leaks and --device need the simulator; leave out --hardware");
+        "--leaks, --device and --server need the simulator; leave out "
+        "--hardware");
   }
   const absl::Status fits =
       faults::CheckPlan(*plan, flags.hardware ? faults::Target::kHardware
@@ -63,6 +67,8 @@ absl::StatusOr<runner::RunRequest> RequestFromFlags(const RunFlags& flags,
   }
   return runner::RunRequest{
       .command = command,
+      .servers = flags.service.servers,
+      .settle = flags.service.settle,
       .plan = *std::move(plan),
       .hardware = flags.hardware,
       .leaks = flags.leaks,
@@ -124,6 +130,8 @@ Command RunCommand() {
                  faults::TraceFlag(flags->trace),
                  faults::LeaksFlag(flags->leaks),
                  faults::ExpectFlag(flags->expect),
+                 ServerFlag(flags->service),
+                 SettleFlag(flags->service),
                  {"deterministic", "", "one thread at a time, on virtual time",
                   Into(flags->deterministic)},
                  {"stop-at", "WHERE",

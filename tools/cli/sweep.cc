@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -15,15 +16,21 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "faults/flags/search_flags.h"
 #include "faults/flags/shared_flags.h"
 #include "faults/plan/format.h"
 #include "faults/plan/placement.h"
 #include "faults/report/report.h"
-#include "faults/search/failures.h"
+#include "faults/report/results.h"
+#include "faults/report/summary.h"
 #include "faults/search/search.h"
 #include "faults/search/signature.h"
+#include "faults/search/workers.h"
+#include "text/output_file.h"
 #include "tools/cli/command.h"
+#include "tools/cli/service_flags.h"
 #include "tools/runner/command_subject.h"
 
 namespace faultline::cli {
@@ -31,13 +38,22 @@ namespace {
 
 using faults::FaultKind;
 
-// What a NIC and its provider really do to a program. No stock program can be
-// expected to survive a completion that is corrupted, lost or duplicated.
-constexpr faults::FaultKinds kRealisticFaults = {
-    FaultKind::kCallError,       FaultKind::kCompletionError,
-    FaultKind::kCompletionDelay, FaultKind::kPacket,
-    FaultKind::kDevice,          FaultKind::kPause};
+// What befalls a service in the field. --all-faults adds the rest.
+constexpr faults::FaultKinds kUsualFaults = {FaultKind::kCallError,
+                                             FaultKind::kCompletionError,
+                                             FaultKind::kCompletionDelay,
+                                             FaultKind::kPacket,
+                                             FaultKind::kBootstrap,
+                                             FaultKind::kConnection,
+                                             FaultKind::kPort,
+                                             FaultKind::kDevice,
+                                             FaultKind::kKill,
+                                             FaultKind::kPause};
 
+constexpr uint64_t kDefaultMaxCells = 2000;
+constexpr uint64_t kMostCells = 1'000'000;
+// The steps of a cell with servers, each of which has the whole time limit.
+constexpr int kStepsOfAService = 8;
 constexpr uint64_t kDefaultSeeds = 300;
 constexpr size_t kCellsForEachRepeat = 50;
 constexpr size_t kDeterministicReplays = 4;
@@ -89,12 +105,14 @@ struct SweepFlags {
   faults::PlanSource plan;
   std::optional<uint64_t> depth;
   std::optional<uint64_t> jobs;
-  uint64_t max_cells = 2000;
+  std::optional<uint64_t> max_cells;
   std::optional<uint64_t> seeds;
-  bool all_faults = false;
+  faults::SearchFlags search;
   bool deterministic = false;
   bool real_time = false;
   std::string out;
+  std::string json;
+  std::string junit;
 };
 
 // Whether the search is deterministic. If it cannot be, says why.
@@ -127,78 +145,185 @@ absl::StatusOr<faults::SearchOptions> SearchFromFlags(
   if (!fits.ok()) return fits;
   if (flags.real_time) plan->deterministic = false;
   auto jobs = static_cast<int>(flags.jobs.value_or(0));
-  if (jobs == 0) jobs = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+  if (jobs == 0) jobs = faults::UsableCores();
   const absl::StatusOr<bool> deterministic =
       ChooseClock(flags, command, *plan, jobs);
   if (!deterministic.ok()) return deterministic.status();
   plan->deterministic = command.deterministic = *deterministic;
-  return faults::SearchOptions{
+  const uint64_t max_cells = flags.max_cells.value_or(
+      flags.search.budget ? kMostCells : kDefaultMaxCells);
+  const int steps = command.servers.empty() ? 1 : kStepsOfAService;
+  faults::SearchOptions options = {
       .base = *std::move(plan),
       .move_base_rules = true,
-      .kinds =
-          flags.all_faults ? faults::FaultKinds::Default() : kRealisticFaults,
+      .kinds = flags.search.all_faults ? faults::FaultKinds::Default()
+                                       : kUsualFaults,
       .depth = static_cast<int>(flags.depth.value_or(1)),
       .samples_per_site = 3,
-      .max_singles = flags.max_cells,
-      .max_pairs = flags.max_cells,
+      .max_singles = max_cells,
+      .max_pairs = max_cells,
       .seeds = flags.seeds.value_or(
-          *deterministic ? std::min(kDefaultSeeds, flags.max_cells) : 0),
+          *deterministic ? std::min(kDefaultSeeds, max_cells) : 0),
       .repeat_every = *deterministic ? kCellsForEachRepeat : 0,
       .workers = {.jobs = jobs,
-                  .cell_timeout = 2 * command.timeout + absl::Seconds(10)},
+                  .cell_timeout =
+                      2 * steps * command.timeout + absl::Seconds(10) +
+                      command.settle.value_or(absl::ZeroDuration())},
       .progress = faults::ProgressPrinter(),
       .replays = *deterministic ? kDeterministicReplays : kRealTimeReplays};
+  flags.search.ApplyTo(options);
+  return options;
 }
 
 faults::ReportOptions ReportFor(const runner::RunRequest& command, int stream) {
   const std::string words = absl::StrJoin(
       command.command, " ",
       [](std::string* out, auto& word) { *out += faults::ShellQuote(word); });
-  return {.title = words,
-          .replay = absl::StrCat(
-              "faultline run", command.deterministic ? " --deterministic" : "",
-              command.leaks ? " --leaks" : ""),
-          .replay_operands = "-- " + words,
-          .color = faults::WantsColor(stream)};
+  std::string servers;
+  for (const std::string& server : command.servers) {
+    absl::StrAppend(&servers, "--server=", faults::ShellQuote(server), " ");
+  }
+  const std::string settle =
+      command.settle ? " --settle=" + faults::FormatTime(*command.settle) : "";
+  return {
+      .title = servers.empty() ? words : absl::StrCat(servers, "-- ", words),
+      .replay = absl::StrCat("faultline run",
+                             command.deterministic ? " --deterministic" : "",
+                             command.leaks ? " --leaks" : "", settle),
+      .replay_operands = absl::StrCat(servers, "-- ", words),
+      .color = faults::WantsColor(stream),
+      .may_not_repeat = true};
 }
 
-absl::StatusOr<int> RunSweep(const SweepFlags& flags, const Words& words) {
-  runner::RunRequest command = flags.CommandFor(words);
-  auto options = SearchFromFlags(flags, command);
-  if (!options.ok()) return options.status();
-  const bool share_ports = options->workers.jobs > 1 && !command.deterministic;
-  const bool isolate =
-      share_ports && runner::WorksIsolated(command, options->base);
-  if (share_ports && !isolate) {
-    options->workers.jobs = 1;
-    std::fputs(
-        "faultline: running one cell at a time: the command fails, at least "
-        "in a network namespace of its own\n",
-        stderr);
+// What a cell's result depends on, beside its plan.
+faults::JournalOptions JournalFor(const runner::RunRequest& command) {
+  const faults::ReportOptions words = ReportFor(command, -1);
+  faults::JournalOptions journal = {
+      .settings = absl::StrCat(words.replay, words.replay_operands,
+                               absl::StrJoin(command.handled_exits, ","),
+                               absl::FormatDuration(command.timeout))};
+  for (const auto* list : {&command.command, &command.servers}) {
+    for (const std::string& line : *list) {
+      journal.files.insert(line);
+      for (const absl::string_view word : absl::StrSplit(line, ' ')) {
+        journal.files.emplace(word);
+      }
+    }
   }
-  runner::CommandSubject subject(command, isolate);
-  const auto result = faults::Search(subject, *options);
-  if (!result.ok()) return result.status();
-  if (result->tested_nothing()) {
+  return journal;
+}
+
+// A limit that names nothing would let the sweep pass without testing that.
+absl::Status CheckTested(const faults::SearchResult& result,
+                         const faults::SearchFlags& flags) {
+  if (!result.failures.empty()) return absl::OkStatus();
+  if (result.hosts.empty()) {
     return absl::InvalidArgumentError(
         "the command made no call that can fail; is it linked statically, or "
         "does it clear LD_LIBRARY_PATH?");
   }
+  for (const auto& [noun, wanted, seen] :
+       {std::tuple("host", &flags.scope.hosts, &result.hosts),
+        std::tuple("program", &flags.scope.programs, &result.programs)}) {
+    for (const std::string& name : wanted->only) {
+      if (seen->contains(name)) continue;
+      return absl::InvalidArgumentError(absl::StrCat(
+          "no ", noun, " called '", name, "' called a verb; the run had ",
+          absl::StrJoin(*seen, ", ")));
+    }
+  }
+  if (result.tested_nothing()) {
+    return absl::InvalidArgumentError(
+        "the command has no site for the verbs and kinds that are allowed");
+  }
+  if (result.out_of_time && result.total().total() == 0) {
+    return absl::InvalidArgumentError(
+        "the budget ran out before the first fault");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteResults(const SweepFlags& flags, const std::string& name,
+                          const faults::SearchResult& result,
+                          const faults::ReportOptions& report) {
+  absl::Status status = WriteReport(result, report, flags.out, name).status();
+  if (!flags.json.empty()) {
+    status.Update(WriteOutput(flags.json, FormatJson(result, report)));
+  }
+  if (!flags.junit.empty()) {
+    status.Update(WriteOutput(flags.junit, FormatJunit(result, report)));
+  }
+  if (report.known != nullptr && report.known->learns()) {
+    status.Update(report.known->Save());
+  }
+  return status;
+}
+
+// Whether its cells need namespaces. Lowers the jobs to 1 if it cannot have
+// them.
+bool Isolate(const runner::RunRequest& command,
+             faults::SearchOptions& options) {
+  if (options.workers.jobs == 1 || command.deterministic) return false;
+  if (runner::WorksIsolated(command, options.base)) return true;
+  options.workers.jobs = 1;
+  std::fputs(
+      "faultline: running one cell at a time: the command fails, at least "
+      "in a network namespace of its own\n",
+      stderr);
+  return false;
+}
+
+absl::StatusOr<int> RunSweep(const SweepFlags& flags, const Words& words) {
+  const absl::Time start = absl::Now();
+  const faults::SearchFlags& search = flags.search;
+  if (search.resume && flags.out.empty()) {
+    return absl::InvalidArgumentError("--resume needs --out");
+  }
+  auto known = search.LoadKnown();
+  if (!known.ok()) return known.status();
+  const std::string name =
+      search.shards == 1
+          ? "sweep"
+          : absl::StrCat("sweep.", search.shard + 1, "_of_", search.shards);
+  const absl::StatusOr<std::string> stem =
+      faults::PrepareReport(flags.out, name);
+  if (!stem.ok()) return stem.status();
+
+  runner::RunRequest command = flags.CommandFor(words);
+  auto options = SearchFromFlags(flags, command);
+  if (!options.ok()) return options.status();
+  runner::CommandSubject subject(command, Isolate(command, *options));
+  options->known = *known ? &**known : nullptr;
+  options->shard = search.shard;
+  options->shards = search.shards;
+  options->trace_failures = !stem->empty();
+  options->journal = JournalFor(command);
+  options->journal.resume = search.resume;
+  if (!flags.out.empty()) options->journal.path = *stem + ".journal";
+  options->budget =
+      std::max(options->budget - (absl::Now() - start), absl::ZeroDuration());
+  const auto result = faults::Search(subject, *options);
+  if (!result.ok()) return result.status();
+  if (absl::Status tested = CheckTested(*result, search); !tested.ok())
+    return tested;
 
   for (const faults::Failure& failure : result->failures) {
     const auto report = ReportFor(command, STDERR_FILENO);
     std::fprintf(stderr, "%s\n", FormatFailure(failure, report).c_str());
   }
-  const auto report = ReportFor(command, STDOUT_FILENO);
+  auto report = ReportFor(command, STDOUT_FILENO);
+  report.known = options->known;
   std::fputs(FormatTable(*result, report).c_str(), stdout);
-  const auto plans = WriteReport(*result, report, flags.out, "sweep");
-  if (!plans.ok()) return plans.status();
-  // That a run did not repeat is no bug of the command's.
-  const auto is_bug = [](const faults::Failure& failure) {
-    return failure.findings.front().check != faults::kDeterminismCheck;
-  };
-  return std::ranges::any_of(result->failures, is_bug) ? kExitFinding
-                                                       : kExitClean;
+  const absl::Status written = WriteResults(flags, name, *result, report);
+  if (!written.ok()) return written;
+  if (*known) {
+    const bool partial = result->out_of_time || search.shards > 1 ||
+                         search.limits_faults() ||
+                         result->total().total() == 0 ||
+                         result->singles.possible > options->max_singles;
+    std::fputs(FormatKnownChanges(**known, partial).c_str(), stdout);
+  }
+  return Passes(*result, report) ? kExitClean : kExitFinding;
 }
 
 // A seed means another order once the program has changed. Looks for pauses
@@ -252,7 +377,7 @@ absl::StatusOr<int> RunShrink(const SweepFlags& flags, const Words& words) {
     }
   }
   absl::FPrintF(stderr, "%s\nThe plan replayed %d times of %d.\n",
-                shrunk.findings.front().ToString(), shrunk.replays,
+                faults::DescribeFindings(shrunk), shrunk.replays,
                 shrunk.replays_tried);
   std::fputs(faults::FormatPlan(shrunk.plan).c_str(), stdout);
   return kExitClean;
@@ -262,10 +387,12 @@ absl::StatusOr<int> RunShrink(const SweepFlags& flags, const Words& words) {
 
 Command SweepCommand() {
   const auto flags = std::make_shared<SweepFlags>();
-  return {
+  Command command = {
       {.name = "faultline sweep",
        .summary = "try each fault on a command, and report what breaks it",
-       .flags = {faults::DepthFlag(flags->depth),
+       .flags = {ServerFlag(flags->command),
+                 SettleFlag(flags->command),
+                 faults::DepthFlag(flags->depth),
                  faults::LeaksFlag(flags->command.leaks),
                  flags->plan.DeviceFlag(),
                  faults::JobsFlag(flags->jobs),
@@ -273,20 +400,29 @@ Command SweepCommand() {
                  flags->plan.PlanFlag("apply this plan in every run"),
                  flags->HandledExitFlag(),
                  faults::OutFlag(flags->out),
-                 {"max-cells", "N", "sample beyond this many at a depth (2000)",
-                  Into(flags->max_cells, 1, 1'000'000)},
+                 {"json", "FILE", "write the results there",
+                  faults::IntoPath(flags->json)},
+                 {"junit", "FILE", "the same, as JUnit XML",
+                  faults::IntoPath(flags->junit)},
+                 {"max-cells", "N",
+                  "sample beyond this many at a depth (2000, without a budget)",
+                  Into(flags->max_cells, 1, kMostCells)},
                  {"seeds", "N",
                   "runs in random orders (300, or --max-cells if less)",
                   Into(flags->seeds, 0, 100'000'000)},
                  flags->DeterministicFlag(),
-                 flags->RealTimeFlag(),
-                 {"all-faults", "",
-                  "add lost and corrupted completions, events and dead links",
-                  Into(flags->all_faults)}},
+                 flags->RealTimeFlag()},
        .operands = Operands::kCommand,
        .operand_name = "COMMAND",
        .example = "faultline sweep --leaks --out=plans -- ibv_devinfo"},
       [flags](const Words& words) { return RunSweep(*flags, words); }};
+  for (Flag& flag : flags->search.Flags()) {
+    command.usage.flags.push_back(std::move(flag));
+    if (command.usage.flags.back().name == "hosts") {
+      command.usage.flags.push_back(flags->search.ProgramsFlag());
+    }
+  }
+  return command;
 }
 
 Command ShrinkCommand() {
@@ -298,7 +434,8 @@ Command ShrinkCommand() {
                      flags->DeterministicFlag(), flags->RealTimeFlag(),
                      faults::LeaksFlag(flags->command.leaks),
                      flags->plan.DeviceFlag(), flags->TimeoutFlag(),
-                     flags->HandledExitFlag()},
+                     flags->HandledExitFlag(), ServerFlag(flags->command),
+                     SettleFlag(flags->command)},
            .operands = Operands::kCommand,
            .operand_name = "COMMAND",
            .example = "faultline shrink --plan=incident.plan -- ./my_test"},

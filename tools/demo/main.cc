@@ -41,8 +41,10 @@ void Say(absl::string_view text) {
 }
 
 faults::SearchOptions SinglesAndMore(uint64_t singles) {
-  return {
-      .max_singles = singles, .max_pairs = singles / 8, .seeds = singles / 8};
+  return {.max_singles = singles,
+          .max_pairs = singles / 8,
+          .seeds = singles / 8,
+          .all_faults = true};
 }
 
 // Prints the table and the failures.
@@ -52,6 +54,7 @@ absl::StatusOr<faults::SearchResult> ShowMatrix(absl::string_view name,
   auto subject = faults::MatrixSubject::Create(*faults::FindMatrix(name));
   if (!subject.ok()) return subject.status();
   options.base.device = flags.matrix.plan.device;
+  options.trace_failures = !flags.matrix.out.empty();
   options.progress = faults::ProgressPrinter();
   auto result = faults::Search(*subject, subject->Configure(options));
   if (!result.ok()) return result;

@@ -11,14 +11,17 @@ ONLY_LIBC = [
     "-nodefaultlibs",
     "-lc",
     "-lgcc",
+    "-lgcc_eh",
     "-Wl,-z,defs",
 ]
 
-# `faultline run` links these into a folder of its own, under their sonames.
+# `faultline run` links the libraries into a folder of its own, under their sonames.
 filegroup(
     name = "libraries",
     srcs = [
+        ":faultline-conductor",
         ":libfaultline_cm.so",
+        ":libfaultline_crashes.so",
         ":libfaultline_hardware.so",
         ":libfaultline_turns.so",
         ":libfaultline_verbs.so",
@@ -60,6 +63,7 @@ cc_library(
         "//faults/apply:cm_faults",
         "//faults/inject",
         "//faults/plan",
+        "//stacks:unwind",
         "//transport/platform",
         "//transport/platform:tsan",
         "//transport/verbs",
@@ -162,15 +166,42 @@ dropin_library(
     ],
 )
 
-# The same, for a deterministic run.
+SIGNALS = [
+    "crash_notices.cc",
+    "signals.cc",
+    "signals.h",
+    "view.h",
+]
+
+SIGNALS_DEPS = [
+    ":reports",
+    "//stacks:unwind",
+    "//verbs_sim/remote:layout",
+]
+
+# The same. A run in real time has this one,
+dropin_library(
+    name = "libfaultline_crashes.so",
+    srcs = SIGNALS + ["real_time_signals.cc"],
+    copts = [
+        "-O2",
+        "-fno-exceptions",
+        "-fno-sanitize=all",
+    ],
+    linkopts = ONLY_LIBC,
+    soname = "libfaultline_crashes.so",
+    version_script = "view.map",
+    deps = SIGNALS_DEPS,
+)
+
+# and a deterministic run this one.
 dropin_library(
     name = "libfaultline_turns.so",
-    srcs = [
+    srcs = SIGNALS + [
         "turns.h",
         "turns_signals.cc",
         "turns_sources.cc",
         "turns_spin.cc",
-        "view.h",
     ],
     copts = [
         "-O2",
@@ -183,5 +214,12 @@ dropin_library(
     ],
     soname = "libfaultline_turns.so",
     version_script = "turns.map",
-    deps = ["//verbs_sim/remote:layout"],
+    deps = SIGNALS_DEPS,
+)
+
+# It runs among a command's processes, so it lies beside their libraries.
+cc_binary(
+    name = "faultline-conductor",
+    linkopts = ["-Wl,--as-needed"],
+    deps = ["//tools/runner:conductor"],
 )

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "stacks/unwind.h"
 #include "tools/dropin/reports.h"
 #include "transport/platform/tsan.h"
 #include "transport/verbs/verb.h"
@@ -50,6 +51,9 @@ __attribute__((destructor)) void NoteExit() {
 
 void NoteSanitizerReport() {
   if (sim::remote::ClientMailbox* mailbox = own_mailbox) {
+    stacks::ProgramCounters stack;
+    stacks::Unwind(stack);
+    stacks::WriteAddresses(stack, 0, mailbox->reported_at);
     mailbox->sanitizer_reported = true;
   }
 }

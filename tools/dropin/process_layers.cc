@@ -19,6 +19,9 @@ namespace faultline::dropin {
 using sim::remote::RemoteCall;
 using sim::remote::Service;
 
+// More than a finding shows.
+constexpr size_t kFiringsWithStacks = 16;
+
 absl::Status ProcessLayers::Stack(const std::string& directory) {
   const int wants =
       RemoteCall(connection_).Send<int>(Service::kReports, ReportOp::kSettings);
@@ -47,6 +50,11 @@ absl::Status ProcessLayers::Stack(const std::string& directory) {
       options.suppress_leak = [this](const void* handle, bool suppressed) {
         SuppressLeak(handle, suppressed);
       };
+      options.on_refused_destroy = [this](const void* handle) {
+        RemoteCall(connection_)
+            .Send<int>(Service::kReports, ReportOp::kRefusedDestroy,
+                       nic_.mirrors->Remote(handle));
+      };
     }
     injecting_ = faults::InjectingVerbs::Create(
         *injector_, {top_, &RealPlatform()}, options);
@@ -72,7 +80,8 @@ absl::Status ProcessLayers::Stack(const std::string& directory) {
 }
 
 // The injector asks the time before it judges a moment, so this is where it
-// learns of those that passed in other processes.
+// learns of those that passed in other processes, and that the faults have
+// stopped.
 absl::Duration ProcessLayers::Clock() {
   const sim::remote::SharedState& shared = connection_.shared();
   const uint32_t count = shared.moment_count;
@@ -82,6 +91,7 @@ absl::Duration ProcessLayers::Clock() {
                             absl::Nanoseconds(shared.moments[i].time_ns));
     }
     moments_seen_ = count;
+    if (shared.faults_stopped && !injector_->stopped()) injector_->Stop();
   }
   return absl::Nanoseconds(connection_.NowNanos());
 }
@@ -109,14 +119,15 @@ void ProcessLayers::Write(const TraceEvent& event) {
 }
 
 void ProcessLayers::OnSite(const faults::Site& site) {
-  if (sites_++ >= kMaxSitesOfProcess) return;
   const SiteReport report(site);
   RemoteCall call(connection_);
+  if (site.stage == faults::FaultStage::kCall) call.AttachStack();
   call.Send<int>(Service::kReports, ReportOp::kSite, call.Lend(&report).there);
 }
 
 void ProcessLayers::OnFiring(const faults::Firing& firing) {
   RemoteCall call(connection_);
+  if (firings_++ < kFiringsWithStacks) call.AttachStack();
   call.Send<int>(Service::kReports, ReportOp::kFiring, firing.rule,
                  firing.match, absl::ToInt64Nanoseconds(firing.time),
                  call.Lend(firing.object.data(), firing.object.size()).there,

@@ -70,7 +70,7 @@ class ProcessLayers final : private TraceSink,
   std::unique_ptr<Verbs> tracing_;
   std::unique_ptr<Verbs> stepping_;
   std::atomic<uint32_t> moments_seen_ = 0;
-  std::atomic<size_t> sites_ = 0;
+  std::atomic<size_t> firings_ = 0;
 };
 
 }  // namespace faultline::dropin

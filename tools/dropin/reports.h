@@ -13,6 +13,8 @@ namespace faultline::dropin {
 
 inline constexpr const char* kPlanFile = "plan";
 inline constexpr const char* kNoticeFile = "notices";
+// Followed by PID.SIGNAL: the addresses of the stack that had that signal.
+inline constexpr const char* kCrashFilePrefix = "crash.";
 // Holds a folder for each host, with its /sys and /dev.
 inline constexpr const char* kViewFolder = "view";
 // Each program that a process of the run tries to start: one of the marks
@@ -26,25 +28,27 @@ inline constexpr const char* kVerbsSoname = "libibverbs.so.1";
 inline constexpr const char* kCmSoname = "librdmacm.so.1";
 inline constexpr const char* kViewLibrary = "libfaultline_view.so";
 inline constexpr const char* kTurnsLibrary = "libfaultline_turns.so";
+inline constexpr const char* kCrashesLibrary = "libfaultline_crashes.so";
 inline constexpr const char* kHardwareLibrary = "libfaultline_hardware.so";
 // Under --hardware, dlopen of this name gives the process's own libibverbs.
 inline constexpr const char* kRealLibrary = "libfaultline_real_verbs.so";
 
 // The calls of Service::kReports, with their arguments.
 enum class ReportOp : uint8_t {
-  kSettings,      // Returns a mask of the bits below.
-  kTrace,         // Text, and its length.
-  kSite,          // A SiteReport.
-  kFiring,        // Rule, match, time, an object's name, and its length.
-  kMet,           // Rule.
-  kSuppressLeak,  // A handle, and whether it is now no leak.
-  kPeerOf,        // An ibv_ah_attr, and a Name to fill in.
+  kSettings,        // Returns a mask of the bits below.
+  kTrace,           // Text, and its length.
+  kSite,            // A SiteReport.
+  kFiring,          // Rule, match, time, an object's name, and its length.
+  kMet,             // Rule.
+  kSuppressLeak,    // A handle, and whether it is now no leak.
+  kRefusedDestroy,  // A handle.
+  kPeerOf,          // An ibv_ah_attr, and a Name to fill in.
 };
 
 inline constexpr int kWantsTrace = 1;
 inline constexpr int kWantsSites = 2;
 
-// Each process reports no more, so that a long loop is not slowed throughout.
+// As InjectorOptions::max_sites, so that a long loop is not slowed throughout.
 inline constexpr size_t kMaxSitesOfProcess = 20'000;
 
 // An entry of the notice file, which any process of the run may append.
@@ -52,6 +56,7 @@ struct Notice {
   enum Kind : int {
     kDied,  // The writer learnt that `pid` (0 if unknown) died from `signal`.
     kSent,  // The writer is about to send `signal` to another process.
+    kCrashed,  // The writer, which is `pid`, is ending because of `signal`.
   };
   Kind kind;
   pid_t pid;

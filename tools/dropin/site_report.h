@@ -19,7 +19,10 @@ class SiteReport {
         stage_(site.stage),
         chain_length_(site.chain_length),
         failed_(site.failed),
-        peer_(sim::remote::ToName(site.peer)) {
+        circumstances_(site.circumstances),
+        port_(site.port),
+        peer_(sim::remote::ToName(site.peer)),
+        dev_(sim::remote::ToName(site.dev)) {
     for (size_t i = 0; i < kNumbers.size(); ++i) {
       numbers_[i] = site.rule.select.*kNumbers[i];
     }
@@ -33,7 +36,10 @@ class SiteReport {
                          .stage = stage_,
                          .chain_length = chain_length_,
                          .peer = peer_.data(),
-                         .failed = failed_};
+                         .failed = failed_,
+                         .circumstances = circumstances_,
+                         .dev = dev_.data(),
+                         .port = port_};
     for (size_t i = 0; i < kNumbers.size(); ++i) {
       site.rule.select.*kNumbers[i] = numbers_[i];
     }
@@ -56,7 +62,10 @@ class SiteReport {
   faults::FaultStage stage_;
   int chain_length_;
   bool failed_;
+  faults::Circumstances circumstances_;
+  int port_;
   sim::remote::Name peer_;
+  sim::remote::Name dev_;
   std::array<int, kNumbers.size()> numbers_ = {};
   std::array<sim::remote::Name, kWords.size()> words_ = {};
 };

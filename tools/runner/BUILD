@@ -29,17 +29,35 @@ cc_library(
 )
 
 cc_library(
+    name = "conductor_protocol",
+    hdrs = ["conductor_protocol.h"],
+)
+
+# The main of //tools/dropin:faultline-conductor. It loads no abseil.
+cc_library(
+    name = "conductor",
+    srcs = ["conductor.cc"],
+    deps = [
+        ":conductor_protocol",
+        "//verbs_sim/remote:layout",
+    ],
+)
+
+cc_library(
     name = "runner",
     srcs = [
         "clients.cc",
         "clients.h",
         "command_run.cc",
         "command_run.h",
+        "pile_up.cc",
         "process_tree.cc",
         "process_tree.h",
         "real_time.cc",
         "real_time.h",
         "run.cc",
+        "service_run.cc",
+        "service_run.h",
         "simulation.cc",
         "simulation.h",
         "stall_watch.cc",
@@ -53,14 +71,19 @@ cc_library(
         "virtual_time.h",
     ],
     hdrs = [
+        "pile_up.h",
         "run.h",
         "stall_watch.h",
     ],
     deps = [
+        ":conductor_protocol",
         ":libraries",
         "//faults/apply",
         "//faults/inject",
         "//faults/plan",
+        "//faults/search",
+        "//stacks:stack_table",
+        "//stacks:stopped_process",
         "//tools/dropin:reports",
         "//tools/dropin:site_report",
         "//transport/verbs",
@@ -68,7 +91,9 @@ cc_library(
         "//transport/verbs/recorder:trace_writer",
         "//verbs_sim:fabric",
         "//verbs_sim:internal",
+        "//verbs_sim/cm",
         "//verbs_sim/cm:protocol",
+        "//verbs_sim/objects:interfaces",
         "//verbs_sim/process",
         "//verbs_sim/remote:protocol",
         "//verbs_sim/remote:server",
@@ -90,6 +115,7 @@ cc_library(
     ],
     hdrs = ["command_subject.h"],
     deps = [
+        ":conductor_protocol",
         ":runner",
         "//faults/inject",
         "//faults/search",

@@ -1,7 +1,6 @@
 #include "tools/runner/clients.h"
 
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -92,10 +91,6 @@ std::optional<sim::Finding> CrashDetector::Classify(
                       .check = "signal",
                       .code = signal,
                       .location = program};
-}
-
-sim::remote::Fd OpenPidfd(pid_t pid) {
-  return sim::remote::Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
 }
 
 std::optional<int> WaitStatusOf(const sim::remote::Fd& pidfd) {

@@ -58,11 +58,19 @@ struct ClientProcess {
   size_t sites = 0;     // How many it has reported.
 };
 
+// One that the plan has killed, alone or with its host.
+struct KilledProcess {
+  faults::PartyName name;
+  std::string invocation;  // See InvocationOf.
+  bool restarted = false;
+};
+
 // Tells a crash from a death that somebody meant.
 class CrashDetector {
  public:
   // The plan has crashed the process's host, or it has been reported already.
   void ExpectDeath(pid_t pid) { expected_.insert(pid); }
+  bool IsExpected(pid_t pid) const { return expected_.contains(pid); }
   // A process of the run, or the runner on the user's behalf, sends `signal`.
   void NoteSent(int signal) { sent_.insert(signal); }
 
@@ -83,9 +91,7 @@ class CrashDetector {
 // `signal` is 0 for a sanitizer's report.
 sim::Finding CrashOf(const ClientProcess& client, int signal);
 
-// A descriptor for the process, which is readable once it has exited.
-sim::remote::Fd OpenPidfd(pid_t pid);
-// Its wait status, once it has been reaped, on Linux 6.15 and later.
+// A process's wait status, once it has been reaped, on Linux 6.15 and later.
 std::optional<int> WaitStatusOf(const sim::remote::Fd& pidfd);
 
 }  // namespace faultline::runner

@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tools/dropin/reports.h"
+#include "tools/runner/process_tree.h"
 #include "tools/runner/unreached.h"
 
 namespace faultline::runner {
@@ -79,13 +80,29 @@ absl::Status CommandRun::Start() {
     setrlimit(RLIMIT_NOFILE, &raised);
     return files;
   }();
+  absl::StatusOr<std::vector<std::string>> command = request_.command;
+  Fd conductors_end;
+  if (ServiceRun::IsNeededFor(request_)) {
+    service_.emplace(request_, simulation_,
+                     [this](pid_t pid) { return outer_pid(pid); });
+    command = service_->Prepare();
+    if (!command.ok()) return command.status();
+    conductors_end = service_->TakeConductorsEnd();
+    simulation_.on_restart = [this] {
+      if (const pid_t pid = outer_pid(subreaper_->command());
+          pid != 0 && !outcome_.exit_status) {
+        kill(pid, kRestartSignal);
+      }
+    };
+  }
   auto subreaper = Subreaper::Start(
-      {.command = request_.command,
+      {.command = *std::move(command),
        .environment = directory_.Environment(),
        .directory = directory_.path(),
        .output = request_.cell ? directory_.PathOf(kOutputFile) : "",
        .signal_mask = signal_mask_,
        .files = kFiles,
+       .inherited = conductors_end.get(),
        .deterministic = request_.deterministic});
   if (!subreaper.ok()) return subreaper.status();
   subreaper_ = *std::move(subreaper);
@@ -109,10 +126,16 @@ absl::StatusOr<RunOutcome> CommandRun::Finish() {
 
 void CommandRun::OnFinding(sim::Finding finding) {
   if (explain) explain(finding);
+  if (const std::string phase = service_ ? service_->DescribePhase() : "";
+      !phase.empty() && finding.kind != sim::FindingKind::kLeak &&
+      finding.kind != sim::FindingKind::kInvariant) {
+    absl::StrAppend(&finding.message, "\n  This was ", phase, ".");
+  }
   if (request_.on_finding) request_.on_finding(finding);
-  stopped_ = stopped_ || request_.cell ||
-             finding.kind == sim::FindingKind::kHang ||
-             finding.kind == sim::FindingKind::kUnackedEvent;
+  // Outside a cell, the peers of a process that has crashed go on.
+  stopped_ = stopped_ || (request_.cell && !request_.past_findings) ||
+             (finding.ends_the_run() &&
+              (request_.cell || finding.kind != sim::FindingKind::kCrash));
   outcome_.findings.push_back(std::move(finding));
   if (after_finding) after_finding();
 }
@@ -160,8 +183,11 @@ void CommandRun::NoteDeaths() {
     notice.writer.back() = '\0';
     if (notice.kind == dropin::Notice::kDied) {
       died.push_back(notice);
-    } else {
+    } else if (notice.kind == dropin::Notice::kSent) {
       crashes_.NoteSent(notice.signal);
+    } else {
+      Died(outer_pid(notice.pid), notice.signal, notice.writer.data(),
+           notice.writer.data());
     }
   }
   // For a parent that cannot tell, such as one that is linked statically.
@@ -183,6 +209,12 @@ void CommandRun::Died(pid_t pid, int signal, const std::string& who,
   const ClientProcess* client =
       known == simulation_.clients().end() ? nullptr : &known->second;
   if (auto crash = crashes_.Classify(pid, signal, client, who, program)) {
+    std::string addresses = sim::remote::ReadSmallFile(directory_.PathOf(
+        absl::StrCat(dropin::kCrashFilePrefix, inner_pid(pid), ".", signal)));
+    if (!addresses.empty()) {
+      crash->stacks = {
+          {"crashed at", std::move(addresses), sim::FindingStack::Use::kLines}};
+    }
     simulation_.world().Report(*std::move(crash));
   }
 }
@@ -198,8 +230,17 @@ bool CommandRun::OnlyPausesHaveFired() {
 void CommandRun::CheckExitStatus() {
   const int status = outcome_.exit_status.value_or(0);
   const std::set<int>& handled = request_.handled_exits;
-  if (status == 0 || handled.contains(status) || !outcome_.findings.empty())
+  if (status == 0 || handled.contains(status) ||
+      (request_.past_findings ? stopped_ : !outcome_.findings.empty())) {
     return;
+  }
+  if (status == 128 + SIGKILL &&
+      std::ranges::any_of(simulation_.applied().injector().FiredRules(),
+                          [](const faults::Rule* rule) {
+                            return rule->effect.action == faults::Action::kKill;
+                          })) {
+    return;
+  }
   const bool only_paused = request_.cell && OnlyPausesHaveFired();
   if (handled.empty() && !only_paused) return;
   simulation_.world().Report(
@@ -210,7 +251,9 @@ void CommandRun::CheckExitStatus() {
        .code = status});
 }
 
-bool CommandRun::OnlyServersAreLeft(const std::map<pid_t, bool>& accepts) {
+bool CommandRun::OnlyServersAreLeft(
+    const std::vector<StuckProcess>& processes) {
+  if (!request_.servers.empty()) return false;
   // A listener says nothing of its process's other threads, unless a fault has
   // driven its peer away.
   const bool peer_has_gone =
@@ -220,7 +263,7 @@ bool CommandRun::OnlyServersAreLeft(const std::map<pid_t, bool>& accepts) {
                          &faults::Rule::where) != 0;
   if (!peer_has_gone || OnlyPausesHaveFired()) return false;
   bool any = false;
-  for (const auto& [pid, on_tcp] : accepts) {
+  for (const auto& [pid, on_tcp, threads] : processes) {
     const ClientProcess* client = simulation_.LiveClient(pid);
     const bool awaits =
         on_tcp || (client != nullptr && simulation_.AwaitsFirstPeer(*client));
@@ -231,13 +274,63 @@ bool CommandRun::OnlyServersAreLeft(const std::map<pid_t, bool>& accepts) {
   return any;
 }
 
-void CommandRun::ReportHang(sim::Finding hang,
-                            const std::map<pid_t, bool>& accepts) {
-  if (request_.cell && OnlyServersAreLeft(accepts)) {
-    stopped_ = outcome_.only_servers_left = true;
-  } else {
-    simulation_.world().Report(std::move(hang));
+// Those whose stacks tell this hang from another: the one that got the fault,
+// and the newest that is no server, since a server waits by nature.
+std::vector<const StuckProcess*> CommandRun::Suspects(
+    const std::vector<StuckProcess>& processes) {
+  const std::optional<faults::Firing>& fault = simulation_.first_fault();
+  const StuckProcess* oldest = nullptr;
+  const StuckProcess* faulted = nullptr;
+  const StuckProcess* newest = nullptr;
+  for (const StuckProcess& process : processes) {
+    const ClientProcess* client = simulation_.LiveClient(process.pid);
+    if (client == nullptr) continue;
+    if (oldest == nullptr) oldest = &process;
+    if (fault && faulted == nullptr && fault->host == client->name.host &&
+        (fault->process == 0 || fault->process == client->name.process)) {
+      faulted = &process;
+    }
+    if (!simulation_.Listens(process.pid) && !ListensOnTcp(process.pid)) {
+      newest = &process;
+    }
   }
+  std::vector<const StuckProcess*> suspects = {faulted};
+  if (newest != faulted) suspects.push_back(newest);
+  std::erase(suspects, nullptr);
+  if (suspects.empty() && oldest != nullptr) suspects = {oldest};
+  return suspects;
+}
+
+void CommandRun::ReportHang(sim::Finding hang,
+                            const std::vector<StuckProcess>& processes) {
+  if (request_.cell && OnlyServersAreLeft(processes)) {
+    stopped_ = outcome_.only_servers_left = true;
+    return;
+  }
+  std::set<std::string> shown;  // A pool's threads all wait alike.
+  const auto show = [&](const StuckProcess& process,
+                        sim::FindingStack::Use use) {
+    for (const auto& [name, addresses] : process.threads) {
+      if (addresses.empty() || !shown.insert(addresses).second) continue;
+      hang.stacks.push_back({name + " waits at", addresses, use});
+    }
+  };
+  for (const StuckProcess* suspect : Suspects(processes)) {
+    show(*suspect, sim::FindingStack::Use::kLines);
+  }
+  for (const StuckProcess& process : processes) {
+    show(process, sim::FindingStack::Use::kShown);
+  }
+  simulation_.world().Report(std::move(hang));
+}
+
+double CommandRun::TimeUsed(absl::Duration now) {
+  if (service_ &&
+      std::exchange(service_steps_, service_->steps()) != service_->steps()) {
+    step_start_ = now;
+  }
+  return absl::FDivDuration(
+      now - step_start_, request_.timeout + ServiceRun::LongestWait(request_));
 }
 
 }  // namespace faultline::runner

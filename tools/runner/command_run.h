@@ -7,9 +7,10 @@
 
 #include <csignal>
 #include <functional>
-#include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -17,6 +18,7 @@
 #include "tools/runner/clients.h"
 #include "tools/runner/run.h"
 #include "tools/runner/run_directory.h"
+#include "tools/runner/service_run.h"
 #include "tools/runner/simulation.h"
 #include "tools/runner/subreaper.h"
 #include "verbs_sim/remote/system.h"
@@ -26,6 +28,18 @@ namespace faultline::runner {
 
 // For how long processes that the command leaves behind may still tear down.
 inline constexpr absl::Duration kGracePeriod = absl::Seconds(1);
+
+// A process that a hang has caught.
+struct StuckProcess {
+  struct Thread {
+    std::string name;
+    std::string addresses;
+  };
+
+  pid_t pid = 0;
+  bool accepts = false;              // It waits for its first TCP connection.
+  std::vector<Thread> threads = {};  // Only of one that has joined.
+};
 
 class CommandRun {
  public:
@@ -54,13 +68,23 @@ class CommandRun {
   void NoteDeaths();
   void Died(pid_t pid, int signal, const std::string& who,
             const std::string& program);
-  // `accepts` says whether a process waits for a TCP connection. A cell in
-  // which only servers are left, waiting for their first peer, ends without a
-  // finding.
-  void ReportHang(sim::Finding hang, const std::map<pid_t, bool>& accepts);
+  // `processes` are oldest first. A cell in which only servers are left,
+  // waiting for their first peer, ends without a finding.
+  void ReportHang(sim::Finding hang,
+                  const std::vector<StuckProcess>& processes);
+
+  // Null unless the command is the conductor.
+  ServiceRun* service() { return service_ ? &*service_ : nullptr; }
+  bool IsConductor(pid_t pid) {
+    return service_ && pid == outer_pid(subreaper_->command());
+  }
+  // The share of the time limit that has passed. Call again and again, with the
+  // real time since the start.
+  double TimeUsed(absl::Duration now);
 
   // For a run whose processes have ids of their own.
   std::function<pid_t(pid_t)> outer_pid = [](pid_t pid) { return pid; };
+  std::function<pid_t(pid_t)> inner_pid = outer_pid;
   // Adds to a finding, before anybody sees it; and afterwards, hears of it.
   std::function<void(sim::Finding&)> explain;
   std::function<void()> after_finding;
@@ -68,13 +92,18 @@ class CommandRun {
  private:
   void OnFinding(sim::Finding finding);
   bool OnlyPausesHaveFired();
-  bool OnlyServersAreLeft(const std::map<pid_t, bool>& accepts);
+  bool OnlyServersAreLeft(const std::vector<StuckProcess>& processes);
+  std::vector<const StuckProcess*> Suspects(
+      const std::vector<StuckProcess>& processes);
   void CheckExitStatus();
 
   const RunRequest& request_;
   const RunDirectory& directory_;
   CrashDetector crashes_;
   Simulation simulation_;
+  std::optional<ServiceRun> service_;
+  uint64_t service_steps_ = 0;
+  absl::Duration step_start_;
   std::unique_ptr<Subreaper> subreaper_;
   sigset_t signal_mask_ = {};
   sim::remote::Fd signals_;

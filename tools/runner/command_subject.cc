@@ -4,17 +4,26 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <map>
 #include <memory>
+#include <set>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "faults/search/cell_runner.h"
 #include "faults/search/failures.h"
 #include "faults/search/signature.h"
+#include "faults/search/stable_hash.h"
+#include "faults/search/workers.h"
+#include "tools/runner/conductor_protocol.h"
 #include "tools/runner/pause_sites.h"
 #include "verbs_sim/process/namespaces.h"
 #include "verbs_sim/remote/system.h"
@@ -36,7 +45,11 @@ std::string LikelySource(const std::set<std::string>& doubts) {
 }
 
 bool Passes(const faults::CellResult& run) {
-  return run.findings.empty() && run.clean_failure.empty();
+  // A leak says nothing of the namespace or the clock.
+  return run.clean_failure.empty() &&
+         std::ranges::none_of(run.findings, [](const sim::Finding& finding) {
+           return finding.kind != sim::FindingKind::kLeak;
+         });
 }
 
 // Runs `plan` so many times, side by side, each in a child process.
@@ -60,28 +73,85 @@ std::string Quoted(const std::string& output) {
   return text;
 }
 
+// A process can be killed if it talks to another, and started again if it is a
+// server.
+void MarkPeers(const RunRequest& command, std::vector<faults::Site>& sites) {
+  std::map<std::pair<std::string, std::string>, faults::Circumstances>
+      processes;
+  for (const faults::Site& site : sites) {
+    const faults::Selectors& select = site.rule.select;
+    if (select.process.empty()) continue;
+    faults::Circumstances& found = processes[{select.host, select.process}];
+    const bool listens = site.rule.where == CmCall::kListen;
+    if (listens || !site.peer.empty() || site.rule.where == CmCall::kConnect) {
+      found |= faults::kKillable;
+    }
+    if (command.servers.empty() ? listens : select.host != kClientHost) {
+      found |= faults::kRestartable;
+    }
+  }
+  if (processes.size() < 2) return;
+  for (faults::Site& site : sites) {
+    site.circumstances |=
+        processes[{site.rule.select.host, site.rule.select.process}];
+  }
+}
+
 }  // namespace
 
+struct CommandSubject::Stalls {
+  struct Kind {
+    std::atomic<uint64_t> signature;  // Its hash; 0 in a free slot.
+    std::atomic<bool> checked;
+  };
+
+  // Null if the table is full. `is_new` tells only one caller so.
+  Kind* Claim(uint64_t signature, bool& is_new) {
+    for (Kind& kind : kinds) {
+      uint64_t held = 0;
+      is_new = kind.signature.compare_exchange_strong(held, signature);
+      if (is_new || held == signature) return &kind;
+    }
+    return nullptr;
+  }
+
+  std::array<Kind, 1024> kinds;
+  std::atomic<bool> has_hidden_deadline;
+};
+
+CommandSubject::CommandSubject(RunRequest command, bool isolate)
+    : command_(std::move(command)),
+      isolate_(isolate),
+      stalls_(faults::MapShared<Stalls>()) {}
+
 // A stall is not proof of a hang: a loop may count its turns or read the cycle
-// counter, and a socket may have a time limit. So each new kind is run again
-// with more patience, and if it then goes on, so are all later cells.
+// counter. So one worker runs each new kind again with more patience, and if it
+// then goes on, so are all later cells run.
 absl::StatusOr<RunOutcome> CommandSubject::RunPatiently(RunRequest request) {
   if (request.deterministic) return RunCommand(request);
-  if (!has_hidden_deadline_) {
+  if (stalls_ == nullptr) return sim::remote::SystemError("share memory");
+  Stalls::Kind* kind = nullptr;
+  if (!stalls_->has_hidden_deadline) {
     request.patience = kShortPatience;
     absl::StatusOr<RunOutcome> outcome = RunCommand(request);
-    if (!outcome.ok() || !outcome->stalled ||
-        !confirmed_hangs_.insert(faults::SignatureOf(outcome->findings))
-             .second) {
+    if (!outcome.ok() || !outcome->stalled) return outcome;
+    bool is_new = false;
+    const auto hang = absl::MakeConstSpan(outcome->findings)
+                          .last(std::min<size_t>(outcome->findings.size(), 1));
+    kind = stalls_->Claim(faults::StableHash(faults::SignatureOf(hang)) | 1,
+                          is_new);
+    const absl::Time end = absl::Now() + request.timeout;
+    while (kind != nullptr && !is_new && !kind->checked && absl::Now() < end) {
+      absl::SleepFor(kShortPatience / 4);
+    }
+    if (kind != nullptr && kind->checked && !stalls_->has_hidden_deadline) {
       return outcome;
     }
   }
   request.patience = std::min(kLongPatience, request.timeout / 2);
   absl::StatusOr<RunOutcome> outcome = RunCommand(request);
-  // An exit status that is a finding also shows that it went on.
-  if (outcome.ok() && (outcome->findings.empty() || outcome->exit_status)) {
-    has_hidden_deadline_ = true;
-  }
+  if (outcome.ok() && outcome->exit_status) stalls_->has_hidden_deadline = true;
+  if (kind != nullptr) kind->checked = true;
   return outcome;
 }
 
@@ -95,6 +165,7 @@ absl::StatusOr<faults::RunResult> CommandSubject::Run(
   request.plan = plan;
   request.log_sites = options.log_sites;
   request.cell = true;
+  request.past_findings = options.past_findings;
   const Fd trace_file(options.trace ? memfd_create("trace", MFD_CLOEXEC) : -1);
   const std::string trace_path =
       absl::StrCat("/proc/self/fd/", trace_file.get());
@@ -109,6 +180,7 @@ absl::StatusOr<faults::RunResult> CommandSubject::Run(
   if (!outcome.ok()) return outcome.status();
 
   ExcludeIdleSteps(outcome->log.sites);
+  MarkPeers(command_, outcome->log.sites);
   faults::RunResult result = {.findings = std::move(outcome->findings),
                               .log = std::move(outcome->log)};
   if (options.trace) {
@@ -118,17 +190,20 @@ absl::StatusOr<faults::RunResult> CommandSubject::Run(
   const int status = outcome->exit_status.value_or(0);
   if (outcome->only_servers_left) {
     result.clean_failure = "a server was left waiting for its first peer";
-  } else if (status != 0 && result.findings.empty()) {
+  } else if (status != 0) {
     result.clean_failure =
         absl::StrCat("the command exited with status ", status);
   }
-  if (!result.findings.empty()) {
-    std::string& details = result.findings.front().details;
+  // Any of them may be the first that is not known.
+  for (sim::Finding& finding : result.findings) {
+    std::string& details = finding.details;
     details += Quoted(outcome->output)
                    .substr(details.empty() && !outcome->output.empty() ? 1 : 0);
-  } else if (!result.clean_failure.empty()) {
-    result.clean_failure += Quoted(outcome->output);
+    if (!options.past_findings && finding.kind != sim::FindingKind::kLeak)
+      break;
   }
+  if (!result.clean_failure.empty())
+    result.clean_failure += Quoted(outcome->output);
   return result;
 }
 

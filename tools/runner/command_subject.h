@@ -4,9 +4,8 @@
 
 #include <sys/types.h>
 
-#include <set>
+#include <memory>
 #include <string>
-#include <utility>
 
 #include "absl/status/statusor.h"
 #include "faults/search/subject.h"
@@ -19,20 +18,21 @@ class CommandSubject final : public faults::Subject {
   // Each cell is `command` with its own plan. With `isolate`, each worker gets
   // a network namespace, so that commands with fixed ports can run side by
   // side. A deterministic cell has its own.
-  CommandSubject(RunRequest command, bool isolate)
-      : command_(std::move(command)), isolate_(isolate) {}
+  CommandSubject(RunRequest command, bool isolate);
 
   absl::StatusOr<faults::RunResult> Run(
       const faults::Plan& plan, const faults::RunOptions& options) override;
+  bool runs_in_worker() const override { return false; }
 
  private:
+  struct Stalls;
+
   absl::StatusOr<RunOutcome> RunPatiently(RunRequest request);
 
   RunRequest command_;
   bool isolate_;
-  pid_t isolated_ = 0;  // The process that has its namespace.
-  std::set<std::string> confirmed_hangs_;
-  bool has_hidden_deadline_ = false;
+  pid_t isolated_ = 0;              // The process that has its namespace.
+  std::shared_ptr<Stalls> stalls_;  // Shared with the other workers; or null.
 };
 
 // Whether the command, under `plan`, ends as it should in a network namespace

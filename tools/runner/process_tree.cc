@@ -1,13 +1,17 @@
 #include "tools/runner/process_tree.h"
 
 #include <dirent.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
+#include <system_error>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -44,12 +48,12 @@ constexpr WaitingCall kWaitingCalls[] = {
     {SYS_rt_sigtimedwait, "sigwait", kOther, WaitingCall::kPointer, 3},
     {SYS_futex, "futex", kOther, WaitingCall::kPointer, 4},
     {SYS_ppoll, "poll", kPoll, WaitingCall::kPointer, 3},
-    {SYS_pselect6, "select", kOther, WaitingCall::kPointer, 5},
+    {SYS_pselect6, "select", kPoll, WaitingCall::kPointer, 5},
     {SYS_epoll_pwait, "epoll_wait", kPoll, WaitingCall::kMillis, 4},
 #ifdef SYS_poll
     {SYS_pause, "pause", kOther},
     {SYS_poll, "poll", kPoll, WaitingCall::kMillis, 3},
-    {SYS_select, "select", kOther, WaitingCall::kPointer, 5},
+    {SYS_select, "select", kPoll, WaitingCall::kPointer, 5},
     {SYS_epoll_wait, "epoll_wait", kPoll, WaitingCall::kMillis, 4},
 #endif
 };
@@ -93,7 +97,17 @@ pid_t ParentOf(pid_t pid) {
   return fields.size() < 2 ? 0 : static_cast<pid_t>(NumberIn(fields[1]));
 }
 
-void ReadWait(const std::string& folder, ThreadState& state) {
+bool HasReceiveTimeout(pid_t pid, int fd) {
+  const sim::remote::Fd process = sim::remote::OpenPidfd(pid);
+  const sim::remote::Fd socket(
+      static_cast<int>(syscall(SYS_pidfd_getfd, process.get(), fd, 0)));
+  timeval limit = {};
+  socklen_t size = sizeof limit;
+  getsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, &size);
+  return timerisset(&limit);
+}
+
+void ReadWait(pid_t pid, const std::string& folder, ThreadState& state) {
   // The call's number, its six arguments, and two more.
   const std::vector<std::string> words =
       WordsOf(ReadSmallFile(absl::StrCat(folder, "/syscall")));
@@ -103,6 +117,11 @@ void ReadWait(const std::string& folder, ThreadState& state) {
     const uint64_t limit = NumberIn(words[call.argument]);
     if (call.limit == WaitingCall::kPointer && limit != 0) return;
     if (call.limit == WaitingCall::kMillis && static_cast<int>(limit) >= 0) {
+      return;
+    }
+    if ((call.blocked_on == kFile || call.blocked_on == kSocket ||
+         call.blocked_on == kConnection) &&
+        HasReceiveTimeout(pid, static_cast<int>(NumberIn(words[1])))) {
       return;
     }
     const bool input = call.blocked_on == kFile && NumberIn(words[1]) == 0;
@@ -165,6 +184,24 @@ std::string ProgramOf(pid_t pid) {
       ReadSmallFile(absl::StrCat("/proc/", pid, "/comm"))));
 }
 
+std::string InvocationOf(pid_t pid) {
+  constexpr size_t kFlags = 6;
+  constexpr uint64_t kForkedButNotExeced = 0x40;
+  const std::string folder = absl::StrCat("/proc/", pid);
+  const std::vector<std::string> fields = StatFields(folder);
+  if (fields.size() <= kFlags ||
+      (NumberIn(fields[kFlags]) & kForkedButNotExeced) != 0) {
+    return "";
+  }
+  std::error_code error;
+  const std::string zero(1, '\0');
+  return absl::StrCat(
+      std::filesystem::read_symlink(folder + "/cwd", error).string(), zero,
+      std::filesystem::read_symlink(folder + "/exe", error).string(), zero,
+      ReadSmallFile(folder + "/cmdline"), zero,
+      ReadSmallFile(folder + "/environ"));
+}
+
 int StatusOfZombie(pid_t pid) {
   constexpr size_t kExitCode = 49;
   const std::vector<std::string> fields =
@@ -189,7 +226,7 @@ std::vector<ThreadState> ThreadsOf(pid_t pid) {
         .sleeps = StatusField(folder, "voluntary_ctxt_switches", 10),
         .cpu_ticks =
             NumberIn(fields[kUserTime]) + NumberIn(fields[kSystemTime])});
-    if (fields[0] == "S") ReadWait(folder, state);
+    if (fields[0] == "S") ReadWait(pid, folder, state);
   }
   return threads;
 }

@@ -16,6 +16,9 @@ bool IsDescendant(pid_t pid, pid_t ancestor);
 // Parents come before their children.
 std::vector<pid_t> DescendantsOf(pid_t ancestor);
 std::string ProgramOf(pid_t pid);
+// Its folder, its program, its words, an empty word and its environment, each
+// with a zero. Empty for a child of a fork that has started no program.
+std::string InvocationOf(pid_t pid);
 // Its wait status; 0 once its parent has taken that.
 int StatusOfZombie(pid_t pid);
 
@@ -26,7 +29,7 @@ enum class BlockedOn : uint8_t {
   kFile,
   kSocket,
   kConnection,
-  kPoll,  // poll or epoll_wait.
+  kPoll,  // poll, select or epoll_wait.
   kOther,
 };
 

@@ -1,11 +1,15 @@
 #include "tools/runner/real_time.h"
 
+#include <algorithm>
 #include <cstdint>
-#include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "stacks/stack_table.h"
+#include "stacks/stopped_process.h"
 #include "tools/runner/process_tree.h"
 #include "tools/runner/stall_watch.h"
 #include "verbs_sim/world/watchdog.h"
@@ -14,6 +18,8 @@ namespace faultline::runner {
 namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(20);
+constexpr int kLooksAtALoop = 24;
+constexpr absl::Duration kTimeBetweenLooks = absl::Microseconds(200);
 
 absl::Duration RealTime() {
   return absl::Nanoseconds(sim::remote::MonotonicNanos());
@@ -42,6 +48,29 @@ void AddWaits(const Activity& activity, sim::Finding& hang) {
   }
 }
 
+// Its main thread is first. One that runs is looked at several times.
+std::vector<StuckProcess::Thread> StacksOf(pid_t pid,
+                                           const ClientProcess& client) {
+  stacks::StoppedProcess process(pid);
+  std::vector<StuckProcess::Thread> threads;
+  for (const ThreadState& state : ThreadsOf(pid)) {
+    if (state.ended) continue;
+    std::string addresses;
+    const int looks =
+        state.blocked_on == BlockedOn::kNothing ? kLooksAtALoop : 1;
+    for (int look = 0; look < looks; ++look) {
+      if (look > 0) absl::SleepFor(kTimeBetweenLooks);
+      std::string seen = process.StackOf(state.thread);
+      if (stacks::IsEarlierInLoop(seen, addresses)) addresses = std::move(seen);
+    }
+    threads.push_back(
+        {absl::StrCat(state.thread == pid ? "the main" : "another",
+                      " thread of ", client.Describe()),
+         std::move(addresses)});
+  }
+  return threads;
+}
+
 class RealTimeDriver {
  public:
   explicit RealTimeDriver(CommandRun& run)
@@ -56,12 +85,24 @@ class RealTimeDriver {
       if (!ended()) ended_at_ = RealTime();
       run_.ReadChildExit();
     });
-    const absl::Duration deadline = RealTime() + request_.timeout;
+    if (ServiceRun* const service = run_.service()) {
+      server.Watch(service->fd(), [service] { service->Answer(); });
+    }
+    simulation_.stack_of = [](pid_t pid, pid_t thread) {
+      // In a namespace of the command's own, its id may be a stranger's.
+      return std::ranges::count(ThreadsOf(pid), thread, &ThreadState::thread) !=
+                     0
+                 ? stacks::StoppedProcess(pid).StackOf(thread)
+                 : "";
+    };
+    const absl::Duration start = RealTime();
     while (!Over()) {
       const absl::Duration tick = simulation_.Now() + kTick;
       while (!Over() && simulation_.Now() < tick) simulation_.Step(tick);
       run_.NoteDeaths();
-      if (!Over() && !ended()) LookForHang(RealTime() >= deadline);
+      if (!Over() && !ended()) {
+        LookForHang(run_.TimeUsed(RealTime() - start) >= 1);
+      }
     }
   }
 
@@ -108,14 +149,20 @@ class RealTimeDriver {
 
   void ReportHang(sim::HangCause cause) {
     sim::Finding hang = sim::HangFinding(cause, request_.timeout);
-    std::map<pid_t, bool> accepts;
+    std::vector<StuckProcess> processes;
     for (const bool joined : {true, false}) {
       for (const Activity& activity : watch_.activities()) {
-        if ((activity.client != nullptr) == joined) AddWaits(activity, hang);
-        accepts[activity.pid] = activity.accepts;
+        if ((activity.client != nullptr) != joined ||
+            run_.IsConductor(activity.pid)) {
+          continue;
+        }
+        AddWaits(activity, hang);
+        processes.push_back({activity.pid, activity.accepts});
+        if (joined)
+          processes.back().threads = StacksOf(activity.pid, *activity.client);
       }
     }
-    run_.ReportHang(std::move(hang), accepts);
+    run_.ReportHang(std::move(hang), processes);
   }
 
   CommandRun& run_;

@@ -19,6 +19,9 @@ namespace faultline::runner {
 
 struct RunRequest {
   std::vector<std::string> command = {};
+  // Shell commands. With any, `command` is their client; see docs/ci.md.
+  std::vector<std::string> servers = {};
+  std::optional<absl::Duration> settle = {};
   faults::Plan plan = {};
   bool hardware = false;
   bool leaks = false;
@@ -37,7 +40,9 @@ struct RunRequest {
   // outside, and stops at its first finding. Otherwise the command shares the
   // runner's.
   bool cell = false;
-  absl::Duration timeout = absl::InfiniteDuration();  // Of real time.
+  bool past_findings = false;  // As in faults::RunOptions.
+  // Of real time; with servers, for each step.
+  absl::Duration timeout = absl::InfiniteDuration();
   // In real time: for how long every process must be stalled before the
   // simulator's clock skips ahead, or if nothing is to come, before that is a
   // hang.

@@ -37,6 +37,11 @@ std::string Prefixed(const char* name, absl::string_view value) {
   return absl::StrCat(name, "=", value, has_old ? ":" : "", has_old ? old : "");
 }
 
+const char* SignalsLibrary(const RunDirectory::Options& options) {
+  return options.deterministic ? dropin::kTurnsLibrary
+                               : dropin::kCrashesLibrary;
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> FindLibraries() {
@@ -87,9 +92,7 @@ absl::Status RunDirectory::LinkLibraries() const {
     status.Update(Link(absl::StrCat("lib/", name), target));
   };
   link(kViewLibrary, absl::StrCat(*folder, "/", kViewLibrary));
-  if (options_.deterministic) {
-    link(dropin::kTurnsLibrary, *folder + "/" + dropin::kTurnsLibrary);
-  }
+  link(SignalsLibrary(options_), *folder + "/" + SignalsLibrary(options_));
   if (options_.hardware) {
     link(dropin::kHardwareLibrary, *folder + "/" + dropin::kHardwareLibrary);
   } else {
@@ -139,11 +142,9 @@ std::vector<std::string> RunDirectory::Environment() const {
   std::vector<std::string> environment = {
       absl::StrCat(sim::remote::kRunVariable, "=", path_),
       Prefixed("LD_LIBRARY_PATH", PathOf("lib")),
-      absl::StrCat(
-          "LD_PRELOAD=", preloaded == nullptr ? "" : preloaded,
-          preloaded == nullptr ? "" : ":", PathOf("lib/"), kViewLibrary,
-          options_.deterministic ? ":" + PathOf("lib/") + dropin::kTurnsLibrary
-                                 : ""),
+      absl::StrCat("LD_PRELOAD=", preloaded == nullptr ? "" : preloaded,
+                   preloaded == nullptr ? "" : ":", PathOf("lib/"),
+                   kViewLibrary, ":", PathOf("lib/"), SignalsLibrary(options_)),
       // LeakSanitizer can crash on the TLS of a library that dlopen loaded.
       Prefixed("ASAN_OPTIONS",
                "verify_asan_link_order=0:intercept_tls_get_addr=0")};

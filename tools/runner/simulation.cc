@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstring>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -45,6 +46,10 @@ bool ChangesSomething(const ClientMailbox& mailbox) {
          family != Verb::kReqNotifyCq && family != Verb::kPollCq;
 }
 
+std::string TextIn(const stacks::AddressText& text) {
+  return {text.data(), strnlen(text.data(), text.size())};
+}
+
 }  // namespace
 
 absl::Status Simulation::Start() {
@@ -52,20 +57,30 @@ absl::Status Simulation::Start() {
   if (!server.ok()) return server.status();
   server_ = *std::move(server);
   // On hardware the world stays empty, and only keeps the log and findings.
-  auto applied =
-      faults::AppliedPlan::Create(request_.plan,
-                                  {.time_limit = absl::InfiniteDuration(),
-                                   .check_leaks = request_.leaks,
-                                   .trace = request_.trace,
-                                   .real_descriptors = false,
-                                   .external_clock = !request_.deterministic},
-                                  {.target = faults::Target::kRunner,
-                                   .log_sites = request_.log_sites,
-                                   .observer = this});
+  auto applied = faults::AppliedPlan::Create(
+      request_.plan,
+      {.time_limit = absl::InfiniteDuration(),
+       .check_leaks = request_.leaks,
+       .trace = request_.trace,
+       .real_descriptors = false,
+       .capture_stacks = true,
+       .external_clock = !request_.deterministic},
+      {.target = faults::Target::kRunner,
+       .log_sites = request_.log_sites,
+       .observer = this,
+       .finds_process = [this](auto& rule, auto& host) {
+         return FindsProcess(rule, host);
+       }});
   if (!applied.ok()) return applied.status();
   applied_ = *std::move(applied);
   verbs_.emplace(world(), server_->shared());
   server_->shared().deterministic = request_.deterministic;
+  // Otherwise this may be a benchmark.
+  server_->shared().wants_stacks_of_posts =
+      request_.deterministic || request_.cell || !request_.plan.rules.empty();
+  CoreOf(world()).SetRemoteCaller(
+      [this](bool urgent) { return StackOfCaller(urgent); });
+  if (request_.cell) CoreOf(world()).DeferSymbols();
   absl::Status status =
       directory_.Write(dropin::kPlanFile, faults::FormatPlan(request_.plan));
   // Listing sites makes messages travel as packets, and the run that aims at
@@ -89,6 +104,12 @@ absl::Status Simulation::ShowHost(const std::string& name) {
 absl::Duration Simulation::Now() const {
   return absl::Nanoseconds(sim::remote::MonotonicNanos() -
                            server_->shared().epoch_ns);
+}
+
+void Simulation::CatchUp() {
+  if (request_.deterministic) return;
+  if (const absl::Duration now = Now(); now > world().now())
+    world().RunUntil(now);
 }
 
 uint64_t Simulation::progress() const { return calls_ + verbs_->deliveries(); }
@@ -155,7 +176,7 @@ void Simulation::OnJoin(Session& session) {
   ClientProcess& client = clients_[session.pid] = {
       .name = {session.host, session.process, session.program},
       .session = &session,
-      .pidfd = OpenPidfd(session.pid)};
+      .pidfd = sim::remote::OpenPidfd(session.pid)};
   client.party = applied_->AddProcess(client.Describe(), client.name);
   verbs_->Join(session, client.Describe());
   if (world().host(session.host).crashed()) {
@@ -174,10 +195,18 @@ void Simulation::OnLeave(Session& session) {
       CoreOf(world()).scheduler().InternName(client.Describe()));
   if (session.mailbox->sanitizer_reported) {
     crashes_.ExpectDeath(session.pid);
-    world().Report(CrashOf(client, /*signal=*/0));
+    sim::Finding crash = CrashOf(client, /*signal=*/0);
+    crash.stacks = {{"crashed at", TextIn(session.mailbox->reported_at),
+                     sim::FindingStack::Use::kLines}};
+    world().Report(std::move(crash));
   }
-  const bool report_leaks = request_.leaks && session.mailbox->exiting;
-  verbs_->Leave(session, report_leaks);
+  using enum sim::LeakCheck;
+  // A server need not handle TERM, but has had the time to try again by then.
+  const bool has_ended = session.mailbox->exiting ||
+                         (ends_servers && !crashes_.IsExpected(session.pid));
+  verbs_->Leave(session, request_.leaks && session.mailbox->exiting ? kAll
+                         : has_ended ? kRefusedDestroys
+                                     : kNone);
 }
 
 void Simulation::OnCall(Session& session) {
@@ -185,11 +214,8 @@ void Simulation::OnCall(Session& session) {
   ClientMailbox& mailbox = *session.mailbox;
   ClientProcess& client = clients_.at(session.pid);
   verbs_->NoteUnmapped(session);
-  if (!request_.deterministic) {
-    if (const absl::Duration now = Now(); now > world().now()) {
-      world().RunUntil(now);
-    }
-  }
+  CatchUp();
+  caller_ = &session;
   const sim::Scheduler::OnBehalfOf caller(CoreOf(world()).scheduler(),
                                           NameOfCaller(client));
   if (mailbox.service == Service::kReports) {
@@ -199,8 +225,18 @@ void Simulation::OnCall(Session& session) {
     if (error == 0 && mailbox.service == Service::kCm) NoteListener(mailbox);
     if (error != EAGAIN) client.calls.Add(mailbox.service, mailbox.code, error);
     if (error == 0 && ChangesSomething(mailbox)) ++changes_;
+    if (error == 0 && mailbox.caller[0] != 0 && on_success) on_success(client);
   }
+  caller_ = nullptr;
   CarryOutActions();
+}
+
+std::string Simulation::StackOfCaller(bool urgent) {
+  if (caller_ == nullptr) return "";
+  const std::string addresses = TextIn(caller_->mailbox->caller);
+  return addresses.empty() && urgent && stack_of
+             ? stack_of(caller_->pid, caller_->mailbox->thread)
+             : addresses;
 }
 
 // In real time, threads other than the main one are numbered as they first
@@ -241,10 +277,14 @@ void Simulation::ServeReport(ClientProcess& client, ClientMailbox& mailbox) {
     case dropin::ReportOp::kTrace:
       request_.trace->WriteLines(text(0));
       break;
-    case dropin::ReportOp::kSite:
-      injector.AddSite(FromWord<dropin::SiteReport*>(arguments[0])->ToSite(),
+    case dropin::ReportOp::kSite: {
+      faults::Site site = FromWord<dropin::SiteReport*>(arguments[0])->ToSite();
+      site.program = client.name.program;
+      site.stack = CoreOf(world()).CaptureStack();
+      injector.AddSite(std::move(site),
                        ++client.sites == dropin::kMaxSitesOfProcess);
       break;
+    }
     case dropin::ReportOp::kFiring:
       if (const faults::Rule& rule = request_.plan.rules.at(arguments[0]);
           rule.effect.action == faults::Action::kHang) {
@@ -265,6 +305,9 @@ void Simulation::ServeReport(ClientProcess& client, ClientMailbox& mailbox) {
       FabricOf(world()).SuppressLeak(FromWord<void*>(arguments[0]),
                                      arguments[1] != 0);
       break;
+    case dropin::ReportOp::kRefusedDestroy:
+      FabricOf(world()).NoteRefusedDestroy(FromWord<void*>(arguments[0]));
+      break;
     case dropin::ReportOp::kPeerOf:
       const sim::HostId peer =
           FabricOf(world()).HostAt(*FromWord<ibv_ah_attr*>(arguments[0]));
@@ -278,6 +321,9 @@ void Simulation::ServeReport(ClientProcess& client, ClientMailbox& mailbox) {
 
 void Simulation::OnFiring(const faults::Firing& firing) {
   const faults::Rule& rule = request_.plan.rules[firing.rule];
+  if (!first_fault_ && rule.effect.action != faults::Action::kPass) {
+    first_fault_ = firing;
+  }
   if (rule.where.noun == faults::Noun::kAt) {
     actions_.push_back(firing);
     if (request_.deterministic) {
@@ -294,19 +340,63 @@ void Simulation::OnFiring(const faults::Firing& firing) {
   ++shared.moment_count;
 }
 
+void Simulation::StopFaults() {
+  if (server_->shared().faults_stopped.exchange(true)) return;
+  applied_->StopFaults();
+  for (const std::string& host : std::exchange(shown_hosts_, {})) {
+    ShowHost(host).IgnoreError();
+  }
+  if (on_stop) on_stop();
+}
+
+bool Simulation::FindsProcess(const faults::Rule& rule, const sim::Host& host) {
+  const auto is_meant = [&](const faults::PartyName& name) {
+    return name.host == host.name() && SelectsParty(rule.select, name);
+  };
+  if (rule.effect.action == faults::Action::kRestart) {
+    return host.crashed() ||
+           std::ranges::any_of(killed_, is_meant, &KilledProcess::name);
+  }
+  return std::ranges::any_of(clients_, [&](const auto& entry) {
+    return entry.second.session != nullptr && is_meant(entry.second.name);
+  });
+}
+
+void Simulation::CarryOut(const faults::Rule& rule, const std::string& host) {
+  const faults::Action action = rule.effect.action;
+  const auto is_meant = [&](const faults::PartyName& name) {
+    return name.host == host && SelectsParty(rule.select, name);
+  };
+  if (action == faults::Action::kRestart) {
+    for (KilledProcess& killed : killed_)
+      killed.restarted |= is_meant(killed.name);
+    if (on_restart) on_restart();
+  }
+  if (action != faults::Action::kCrash && action != faults::Action::kKill)
+    return;
+  for (const auto& [pid, client] : clients_) {
+    if (client.session == nullptr || !is_meant(client.name)) continue;
+    killed_.push_back({client.name, InvocationOf(pid)});
+    crashes_.ExpectDeath(pid);
+    kill(pid, SIGKILL);
+  }
+}
+
+std::optional<KilledProcess> Simulation::TakeRestart() {
+  const auto found = std::ranges::find_if(killed_, &KilledProcess::restarted);
+  if (found == killed_.end()) return std::nullopt;
+  KilledProcess killed = std::move(*found);
+  killed_.erase(found);
+  return killed;
+}
+
 // The share of a timed action that lies outside the fabric.
 void Simulation::CarryOutActions() {
   if (actions_.empty()) return;
   for (const faults::Firing& firing : std::exchange(actions_, {})) {
     const faults::Rule& rule = request_.plan.rules[firing.rule];
     if (on_action) on_action(firing);
-    for (const auto& session : server_->sessions()) {
-      if (rule.effect.action == faults::Action::kCrash &&
-          session->host == firing.host) {
-        crashes_.ExpectDeath(session->pid);
-        kill(session->pid, SIGKILL);
-      }
-    }
+    CarryOut(rule, firing.host);
     // A view that cannot be written stays as it was; the verbs are still right.
     if (shown_hosts_.erase(firing.host) == 1)
       ShowHost(firing.host).IgnoreError();

@@ -45,6 +45,13 @@ class Simulation final : private sim::remote::Server::Handler,
   // left to happen. False if that changed nothing that they could see.
   bool SkipAhead();
 
+  // Brings the world's clock up to the real one, unless it is virtual.
+  void CatchUp();
+  // In the clients too; see AppliedPlan::StopFaults.
+  void StopFaults();
+  // One that the plan has restarted, and that has yet to be started again.
+  std::optional<KilledProcess> TakeRestart();
+
   // Since the start of the run, with the time that was skipped.
   absl::Duration Now() const;
   // Changes whenever a client calls, or is shown something.
@@ -58,6 +65,16 @@ class Simulation final : private sim::remote::Server::Handler,
     return verbs_->AwaitsFirstPeer(*client.session);
   }
 
+  // Through the connection manager.
+  bool Listens(pid_t pid) {
+    const ClientProcess* client = LiveClient(pid);
+    return client != nullptr && verbs_->Listens(*client->session);
+  }
+  // The first fault of the run, if any.
+  const std::optional<faults::Firing>& first_fault() const {
+    return first_fault_;
+  }
+
   sim::remote::Server& server() { return *server_; }
   sim::World& world() { return applied_->world(); }
   faults::AppliedPlan& applied() { return *applied_; }
@@ -69,6 +86,15 @@ class Simulation final : private sim::remote::Server::Handler,
 
   // Hears of each timed action, before a crash kills any process.
   std::function<void(const faults::Firing&)> on_action;
+  std::function<void()> on_stop;  // And that the faults have stopped.
+  bool ends_servers = false;      // They have been sent TERM.
+  // Hears that TakeRestart has something.
+  std::function<void()> on_restart;
+  // Hears of each call that makes an object, or may have.
+  std::function<void(const ClientProcess&)> on_success;
+  // The addresses of a thread that waits for its answer, by the id that its
+  // process knows.
+  std::function<std::string(pid_t pid, pid_t thread)> stack_of;
 
  private:
   absl::Status Admit(pid_t pid, const std::string& host) override;
@@ -81,7 +107,10 @@ class Simulation final : private sim::remote::Server::Handler,
   uint32_t NameOfCaller(ClientProcess& client);
   void NoteListener(const sim::remote::ClientMailbox& mailbox);
   void ServeReport(ClientProcess& client, sim::remote::ClientMailbox& mailbox);
+  std::string StackOfCaller(bool urgent);
+  bool FindsProcess(const faults::Rule& rule, const sim::Host& host);
   void CarryOutActions();
+  void CarryOut(const faults::Rule& rule, const std::string& host);
   absl::Status ShowHost(const std::string& name);
 
   const RunRequest& request_;
@@ -96,6 +125,9 @@ class Simulation final : private sim::remote::Server::Handler,
   std::set<std::string> shown_hosts_;
   std::set<size_t> moments_;             // The named rules that have fired.
   std::vector<faults::Firing> actions_;  // Of `at` rules, not yet followed up.
+  std::vector<KilledProcess> killed_;
+  std::optional<faults::Firing> first_fault_;
+  const sim::remote::Session* caller_ = nullptr;  // While it is being served.
   uint64_t calls_ = 0;
   uint64_t changes_ = 0;
 };

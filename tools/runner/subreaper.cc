@@ -87,6 +87,7 @@ void Exec(const Launch& launch, int socket) {
   words.push_back(nullptr);
   sigprocmask(SIG_SETMASK, &launch.signal_mask, nullptr);
   setrlimit(RLIMIT_NOFILE, &launch.files);
+  if (launch.inherited >= 0) fcntl(launch.inherited, F_SETFD, 0);
   AnnounceStart(launch, socket);
   execvp(words[0], words.data());
 }

@@ -30,6 +30,7 @@ struct Launch {
   std::string output;
   sigset_t signal_mask = {};
   rlimit files = {};
+  int inherited = -1;  // A descriptor that the command keeps, or -1.
   // The subreaper is then process 1 of new namespaces, and speaks of processes
   // by their ids there. The command's system calls wait for the listener.
   bool deterministic = false;

@@ -21,6 +21,7 @@
 #include "tools/runner/process_tree.h"
 #include "verbs_sim/internals.h"
 #include "verbs_sim/process/supervisor.h"
+#include "verbs_sim/process/thread_stacks.h"
 #include "verbs_sim/world/watchdog.h"
 
 namespace faultline::runner {
@@ -34,6 +35,7 @@ using End = sim::Supervisor::End;
 
 constexpr int kOutsideTickMillis = 20;
 constexpr int kTicksOfATcpTimer = 25;  // Enough for two probes of a window.
+constexpr double kNearTimeLimit = 0.9;
 
 class VirtualTimeDriver final : private sim::Supervisor::Owner {
  public:
@@ -52,6 +54,11 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
       Act(firing);
     };
     run.outer_pid = [this](pid_t inner) { return OuterPid(inner); };
+    run.inner_pid = [this](pid_t outer) { return InnerPid(outer); };
+    simulation_.on_stop = [this] { supervisor_.tcp().HealPartitions(); };
+    simulation_.stack_of = [this](pid_t, pid_t) {
+      return stacks_.Now(*requester_);
+    };
     run.explain = [this](sim::Finding& finding) { Explain(finding); };
     run.after_finding = [this] {
       if (request_.stop_at == 0) StopForDebugger("the finding");
@@ -59,7 +66,7 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     };
   }
   ~VirtualTimeDriver() {
-    run_.outer_pid = [](pid_t) { return 0; };
+    run_.outer_pid = run_.inner_pid = [](pid_t) { return 0; };
   }
 
   absl::StatusOr<RunOutcome> ToTheEnd() {
@@ -92,6 +99,16 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     return found == exited_.end() ? 0 : found->second;
   }
 
+  pid_t InnerPid(pid_t outer) {
+    for (const RealProcess* process : supervisor_.turns().processes()) {
+      if (process->pid == outer) return process->inner_pid;
+    }
+    for (const auto& [inner, known] : exited_) {
+      if (known == outer) return inner;
+    }
+    return 0;
+  }
+
   // ---- Calls.
 
   void OnJoin(RealProcess& process) override {
@@ -110,12 +127,20 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     ClientProcess* client = simulation_.LiveClient(thread.process.pid);
     if (client == nullptr) return;
     client->threads[thread.inner_tid].number = thread.number;
+    requester_ = &thread;
     simulation_.server().Serve(*client->session);
   }
 
   void OnTurnEnd(RealProcess& process) override {
     if (const ClientProcess* client = simulation_.LiveClient(process.pid)) {
       simulation_.NoteUnmapped(*client);
+      stacks_.AfterTurn(
+          supervisor_.current(),
+          near_limit_ || supervisor_.quiet_time() > sim::kStallTime / 2);
+    } else if (ServiceRun* const service = run_.service();
+               service != nullptr &&
+               process.inner_pid == run_.subreaper().command()) {
+      service->Answer();
     }
   }
 
@@ -151,6 +176,11 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
       supervisor_.tcp().Cut(firing.host, effect.peer, processes);
     } else if (effect.action == Action::kCrash) {
       supervisor_.tcp().Cut(firing.host, "", processes);
+      supervisor_.NoteSignal();
+    } else if (effect.action == Action::kRestart) {
+      supervisor_.tcp().Heal(firing.host, "");
+      supervisor_.NoteSignal();
+    } else if (effect.action == Action::kKill) {
       supervisor_.NoteSignal();
     }
   }
@@ -194,8 +224,9 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
 
   void OnTick(sim::Nanos real_time) override {
     if (run_.ForwardSignals() != 0) supervisor_.NoteSignal();
-    out_of_time_ =
-        !debugged_ && absl::Nanoseconds(real_time) >= request_.timeout;
+    const double used = run_.TimeUsed(absl::Nanoseconds(real_time));
+    near_limit_ = !debugged_ && used > kNearTimeLimit;
+    out_of_time_ = !debugged_ && used >= 1;
     if (out_of_time_) supervisor_.Stop();
   }
 
@@ -229,17 +260,25 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     std::ranges::sort(processes, {}, [](const RealProcess* process) {
       return std::pair(process->number == 0, process->inner_pid);
     });
-    std::map<pid_t, bool> accepts;
+    std::vector<StuckProcess> stuck;
     for (const RealProcess* process : processes) {
+      if (run_.IsConductor(process->pid)) continue;
       AddProcess(*process, hang);
-      accepts[process->pid] =
-          !process->has_accepted &&
-          std::ranges::any_of(process->threads, [](const RealThread* thread) {
-            return sim::FindSystemCall(thread->call.number)->family ==
-                   sim::CallFamily::kAccept;
-          });
+      stuck.push_back(
+          {process->pid,
+           !process->has_accepted &&
+               std::ranges::any_of(
+                   process->threads, [](const RealThread* thread) {
+                     return sim::FindSystemCall(thread->call.number)->family ==
+                            sim::CallFamily::kAccept;
+                   })});
+      if (process->number == 0) continue;
+      for (RealThread* thread : process->threads) {
+        stuck.back().threads.push_back(
+            {thread->Describe(), stacks_.OfWait(*thread)});
+      }
     }
-    run_.ReportHang(std::move(hang), accepts);
+    run_.ReportHang(std::move(hang), stuck);
   }
 
   // The first is taken to be the cause.
@@ -319,6 +358,9 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
   Simulation& simulation_;
   faults::Injector& injector_;
   sim::Supervisor supervisor_;
+  sim::ThreadStacks stacks_{supervisor_.turns()};
+  RealThread* requester_ = nullptr;  // Of the latest verb.
+  bool near_limit_ = false;
   std::map<pid_t, pid_t> exited_;        // From inner ids to outer.
   const RealThread* suspect_ = nullptr;  // Of a hang.
   uint64_t turns_seen_ = 0;

@@ -69,16 +69,16 @@ need_bazel() {
 }
 
 need_build_tools() {
-  need_packages g++ pkg-config libabsl-dev libbenchmark-dev libcli11-dev libgmock-dev libgtest-dev \
-    libibverbs-dev librdmacm-dev libre2-dev libssl-dev rapidjson-dev valgrind zlib1g-dev
+  need_packages g++ pkg-config libabsl-dev libbenchmark-dev libcli11-dev libdw-dev libgmock-dev \
+    libgtest-dev libibverbs-dev librdmacm-dev libre2-dev libssl-dev rapidjson-dev valgrind zlib1g-dev
   need_bazel
 }
 
 # conda-forge's newest compiler, libraries and RDMA programs, in $current.
 need_current_libraries() {
   [[ -d $current ]] || have micromamba || die "the current libraries come from conda-forge: put micromamba on PATH"
-  need_from_conda current ucx_perftest gcc_linux-64 gxx_linux-64 benchmark cli11 gmock gtest libabseil \
-    openssl rapidjson rdma-core re2 zlib libfabric ucx
+  need_from_conda current eu-readelf gcc_linux-64 gxx_linux-64 benchmark cli11 elfutils gmock gtest \
+    libabseil liblzma-devel openssl rapidjson rdma-core re2 zlib zstd libfabric ucx
 }
 
 # conda-forge's later packages of libfabric come without its programs.
@@ -86,7 +86,7 @@ need_libfabric_programs() { need_from_conda libfabric fi_pingpong libfabric=1.22
 
 # Debian's libraries for aarch64, unpacked in $arm64. The system's apt is left as it is.
 need_arm64_libraries() (
-  [[ -e $arm64/usr/lib/aarch64-linux-gnu/libibverbs.so.1 ]] && return
+  [[ -e $arm64/usr/lib/aarch64-linux-gnu/libdw.so.1 ]] && return
   local unpacked=$arm64.new package
   say "unpacking Debian's libraries for aarch64 into $arm64"
   mkdir -p "$unpacked"/{lists,archives}/partial
@@ -96,7 +96,8 @@ need_arm64_libraries() (
     -o Dir::Cache="$unpacked" -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)")
   "${apt[@]}" update
   "${apt[@]}" download libabsl-dev libabsl20220623 libgmock-dev libgtest-dev libibverbs-dev \
-    libibverbs1 libnl-3-{200,dev} libnl-route-3-{200,dev} librdmacm-dev libssl-dev libssl3 valgrind
+    libibverbs1 libnl-3-{200,dev} libnl-route-3-{200,dev} librdmacm-dev libssl-dev libssl3 valgrind \
+    libbz2-1.0 libdw-dev libdw1 libelf-dev libelf1 liblzma-dev liblzma5 zlib1g zlib1g-dev
   for package in *.deb; do dpkg-deb --extract "$package" root; done
   # OpenSSL keeps some of its headers in a folder for each architecture.
   cp -r root/usr/include/aarch64-linux-gnu/. root/usr/include

@@ -15,7 +15,6 @@
 #include <type_traits>
 
 #include "absl/strings/string_view.h"
-#include "absl/types/span.h"
 #include "transport/verbs/handle_kind.h"
 #include "transport/verbs/verb.h"
 #include "transport/verbs/verb_list.h"
@@ -61,7 +60,6 @@ struct VerbTraits {
   }
 
   VerbRole role;
-  absl::Span<const int> errnos;
   HandleKind makes;
   uint32_t kinds;   // Bit N: it takes or returns a handle of HandleKind N.
   bool has_device;  // It takes a device, or an object of one.
@@ -73,12 +71,8 @@ template <typename T, typename... Choices>
 inline constexpr bool kIsOneOf =
     std::disjunction_v<std::is_same<T, Choices>...>;
 
-template <int... kCodes>
-inline constexpr std::array<int, sizeof...(kCodes)> kCodeList = {kCodes...};
-
 template <VerbRole kRole, typename Result, typename... Args>
 constexpr VerbTraits TraitsFrom(Result (Verbs::* /*method*/)(Args...),
-                                absl::Span<const int> errnos,
                                 ArgumentNames names) {
   static_assert(kIsHandle<Result> == (kRole == VerbRole::kCreate),
                 "a verb returns a handle if, and only if, its role is kCreate");
@@ -88,7 +82,6 @@ constexpr VerbTraits TraitsFrom(Result (Verbs::* /*method*/)(Args...),
   }
   return {
       .role = kRole,
-      .errnos = errnos,
       .makes = kKindOf<Result>,
       .kinds = ((1U << static_cast<int>(kKindOf<Result>)) | ... |
                 (1U << static_cast<int>(kKindOf<Args>))),
@@ -98,14 +91,11 @@ constexpr VerbTraits TraitsFrom(Result (Verbs::* /*method*/)(Args...),
 }
 
 inline constexpr std::array kVerbTraits = {
-#define FAULTLINE_CODES(...) kCodeList<__VA_ARGS__>
 #define FAULTLINE_TRAITS(X, Method, name, family, convention, role, traced, \
-                         errnos, Result, params, args)                      \
-  TraitsFrom<VerbRole::role>(&Verbs::Method, FAULTLINE_CODES errnos,        \
-                             ArgumentNames(#args)),
+                         causes, Result, params, args)                      \
+  TraitsFrom<VerbRole::role>(&Verbs::Method, ArgumentNames(#args)),
     FAULTLINE_INTERNAL_VERBS(FAULTLINE_TRAITS, )
 #undef FAULTLINE_TRAITS
-#undef FAULTLINE_CODES
 };
 
 constexpr const VerbTraits& TraitsOf(Verb verb) {

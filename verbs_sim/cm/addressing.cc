@@ -157,16 +157,24 @@ int CmAddressing::ResolveAddress(CmId& id, const CmMessage& message) {
           .value_or(*own);
   id.route.destination_gid = far.gid;
   id.route.destination_lid = far.lid;
-  id.state = CmState::kAddressResolved;
-  ids_.Raise(id, {.type = RDMA_CM_EVENT_ADDR_RESOLVED});
+  if (ids_.Raise(id, {.type = RDMA_CM_EVENT_ADDR_RESOLVED}) ==
+      CmEventFate::kArrives) {
+    id.state = CmState::kAddressResolved;
+  } else {
+    ids_.Raise(id, {.type = RDMA_CM_EVENT_ADDR_ERROR, .status = -ETIMEDOUT});
+  }
   return 0;
 }
 
 int CmAddressing::ResolveRoute(CmId& id) {
   if (id.state != CmState::kAddressResolved) return EINVAL;
-  id.route.has_path = true;
-  id.state = CmState::kRouteResolved;
-  ids_.Raise(id, {.type = RDMA_CM_EVENT_ROUTE_RESOLVED});
+  if (ids_.Raise(id, {.type = RDMA_CM_EVENT_ROUTE_RESOLVED}) ==
+      CmEventFate::kArrives) {
+    id.route.has_path = true;
+    id.state = CmState::kRouteResolved;
+  } else {
+    ids_.Raise(id, {.type = RDMA_CM_EVENT_ROUTE_ERROR, .status = -ETIMEDOUT});
+  }
   return 0;
 }
 

@@ -14,9 +14,13 @@ namespace faultline::sim {
 
 // What happens to an event on its way to its channel.
 struct CmEventFate {
+  // Unless the message behind the event arrives, there is no such event.
+  enum Message : uint8_t { kArrives, kIsRefused, kIsLost };
+
   int copies = 1;
   int64_t delay_ns = 0;
   std::optional<rdma_cm_event_type> becomes;
+  Message message = kArrives;
 };
 
 class CmFaultPoints {
@@ -24,8 +28,9 @@ class CmFaultPoints {
   virtual ~CmFaultPoints() = default;
 
   // librdmacm asks before each call of the program. May wait. If there is an
-  // answer, the call does nothing and ends with that errno, or with 0.
-  virtual std::optional<int> BeforeCall(CmCall call) = 0;
+  // answer, the call does nothing and ends with that errno, or with 0. `fd` is
+  // the descriptor that it would read, or -1.
+  virtual std::optional<int> BeforeCall(CmCall call, int fd) = 0;
   // How a call that got no such answer has ended.
   virtual void AfterCall(CmCall call, int error) = 0;
   // Whether the plan has failed any call of `verb` so far.

@@ -190,7 +190,7 @@ void CmHandshake::OnRequest(CmId& listener, CmId& caller,
                             const CmParameters& parameters) {
   assert(listener.state == CmState::kListening);
   assert(caller.state == CmState::kRequestSent);
-  listener.had_request = true;
+  const bool had_request = std::exchange(listener.had_request, true);
   const bool full =
       std::ssize(ids_.UnreadRequests(listener.handle)) >= listener.backlog;
   CmId& id = ids_.NewId(*listener.owner, listener.channel);
@@ -218,10 +218,16 @@ void CmHandshake::OnRequest(CmId& listener, CmId& caller,
   id.route.mtu = caller.route.mtu = std::min(id.route.mtu, caller.route.mtu);
   caller.route.destination_gid = port->gid;
   caller.route.destination_lid = port->lid;
-  ids_.Raise(id, {.type = RDMA_CM_EVENT_CONNECT_REQUEST,
-                  .listener = listener.handle,
-                  .parameters = parameters});
+  const CmEventFate::Message fate =
+      ids_.Raise(id, {.type = RDMA_CM_EVENT_CONNECT_REQUEST,
+                      .listener = listener.handle,
+                      .parameters = parameters});
   id.mute = true;
+  if (fate == CmEventFate::kArrives) return;
+  listener.had_request = had_request;
+  if (fate == CmEventFate::kIsRefused) return Destroy(id);
+  caller.peer = 0;
+  ids_.Erase(id);
 }
 
 int CmHandshake::Accept(CmId& id, const CmParameters& parameters) {
@@ -244,13 +250,15 @@ int CmHandshake::Accept(CmId& id, const CmParameters& parameters) {
                           .address = addressing_.PathOf(caller)});
       return;
     }
+    if (ids_.Raise(caller, {.type = RDMA_CM_EVENT_CONNECT_RESPONSE,
+                            .parameters = reply}) != CmEventFate::kArrives) {
+      return;
+    }
     const uint8_t retry_count = caller.agreed.retry_count;
     caller.agreed = reply.conn;
     caller.agreed.retry_count = retry_count;
     caller.peer_psn = psn;
     Enter(caller, CmState::kReplyReceived);
-    ids_.Raise(caller,
-               {.type = RDMA_CM_EVENT_CONNECT_RESPONSE, .parameters = reply});
   });
   return 0;
 }
@@ -319,7 +327,9 @@ int CmHandshake::Disconnect(CmId& id) {
 
 void CmHandshake::Destroy(CmId& id) {
   id.mute = true;
-  if (id.state == CmState::kRequestSent) {
+  if (id.owner->crashed) {
+    // Nobody hears of it, even once its host is back.
+  } else if (id.state == CmState::kRequestSent) {
     if (!id.datagram()) Reject(id, kRejectTimeout, {});
   } else if (id.state < CmState::kEstablished) {
     Reject(id, kRejectByConsumer, {});

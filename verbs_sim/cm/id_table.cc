@@ -119,9 +119,9 @@ std::vector<CmId*> CmIdTable::UnreadRequests(uint64_t listener) {
   return requests;
 }
 
-void CmIdTable::Raise(const CmId& id, CmEvent event) {
+CmEventFate::Message CmIdTable::Raise(const CmId& id, CmEvent event) {
   const CmProcess& owner = *id.owner;
-  if (id.mute || owner.crashed) return;
+  if (id.mute || owner.crashed) return CmEventFate::kArrives;
   event.id = id.handle;
   if (core_.tracing()) {
     std::vector<TraceField> fields = {{"type", kCmEventNames.Find(event.type)}};
@@ -134,6 +134,7 @@ void CmIdTable::Raise(const CmId& id, CmEvent event) {
   const CmEventFate fate = owner.faults == nullptr
                                ? CmEventFate{}
                                : owner.faults->OnEvent(event.type, synchronous);
+  if (fate.message != CmEventFate::kArrives) return fate.message;
   if (fate.becomes) {
     event.type = *fate.becomes;
     event.status = StatusOfInjected(event.type);
@@ -150,6 +151,7 @@ void CmIdTable::Raise(const CmId& id, CmEvent event) {
                            [this, event] { Enqueue(event); });
     }
   }
+  return CmEventFate::kArrives;
 }
 
 void CmIdTable::Enqueue(const CmEvent& event) {

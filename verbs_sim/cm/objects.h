@@ -27,6 +27,7 @@ struct CmProcess {
   std::string program;
   int number = 0;
   bool crashed = false;
+  bool replaced = false;  // Linked code that was stopped; its host has another.
   std::unique_ptr<CmFaultPoints> faults;  // May be null.
   // For linked code: this host's own instance of librdmacm.
   std::shared_ptr<void> library;

@@ -1,5 +1,6 @@
 #include "verbs_sim/cm/rdma_cm.h"
 
+#include <algorithm>
 #include <cassert>
 #include <cerrno>
 #include <cstdint>
@@ -51,7 +52,9 @@ void RdmaCm::SetFaultPoints(FaultPointsMaker maker) {
 
 CmProcess& RdmaCm::LinkedProcess(HostId host) {
   for (CmProcess& process : processes_) {
-    if (process.host == host && process.number == 0) return process;
+    if (process.host == host && process.number == 0 && !process.replaced) {
+      return process;
+    }
   }
   return AddProcess({.host = host});
 }
@@ -64,6 +67,22 @@ CmProcess& RdmaCm::AddProcess(CmProcess process) {
 
 void RdmaCm::EndProcess(const CmProcess& process, bool report_leaks) {
   if (report_leaks) ReportLeaks(process);
+  DestroyAllOf(process);
+  processes_.remove_if(
+      [&](const CmProcess& other) { return &other == &process; });
+}
+
+// It stays, since its abandoned tasks and the scenario may point into its
+// library.
+void RdmaCm::ResetLinkedProcess(HostId host) {
+  for (CmProcess& process : processes_) {
+    if (process.host != host || process.number != 0) continue;
+    DestroyAllOf(process);
+    process.replaced = true;
+  }
+}
+
+void RdmaCm::DestroyAllOf(const CmProcess& process) {
   // Destroying a listener destroys other ids too.
   for (auto next = ids_.all().begin(); next != ids_.all().end();) {
     const uint64_t handle = next->first;
@@ -74,8 +93,6 @@ void RdmaCm::EndProcess(const CmProcess& process, bool report_leaks) {
     const uint64_t handle = next->first;
     if ((next++)->second.owner == &process) ids_.DestroyChannel(handle);
   }
-  processes_.remove_if(
-      [&](const CmProcess& other) { return &other == &process; });
 }
 
 int RdmaCm::Execute(const CmProcess& caller, CmOp op, CmMessage& message) {
@@ -170,19 +187,19 @@ int RdmaCm::CheckUse(const CmProcess& caller, const CmMessage& message) {
 int RdmaCm::RefuseDestroyed(const CmProcess& caller, const char* call,
                             CmObject object, absl::string_view through) {
   const Origin* ended = ids_.EndOf(object.handle);
-  std::string details = ended == nullptr ? "" : core_.StackOf(core_.Here());
-  if (!details.empty()) {
-    details = absl::StrCat("  used at:\n", details, "  destroyed at:\n",
-                           core_.StackOf(*ended));
+  Finding use = About(
+      caller, object,
+      {.kind = FindingKind::kUseAfterDestroy,
+       .check = "destroyed",
+       .operation = call},
+      absl::StrCat(call, " got ", through),
+      absl::StrCat(", which was destroyed ",
+                   ended == nullptr ? "long ago" : core_.Describe(*ended)));
+  core_.AddCallersStack(use, "used at", FindingStack::Use::kFunction);
+  if (ended != nullptr) {
+    core_.AddStack(use, "destroyed at", *ended, FindingStack::Use::kLines);
   }
-  Report(caller, object,
-         {.kind = FindingKind::kUseAfterDestroy,
-          .details = std::move(details),
-          .check = "destroyed",
-          .operation = call},
-         absl::StrCat(call, " got ", through),
-         absl::StrCat(", which was destroyed ",
-                      ended == nullptr ? "long ago" : core_.Describe(*ended)));
+  core_.Report(std::move(use));
   return EINVAL;
 }
 
@@ -190,22 +207,26 @@ void RdmaCm::ReportAcknowledgement(const CmProcess& caller, CmOp op,
                                    const CmMessage& message) {
   const absl::string_view type = kCmEventNames.Find(message.event.type);
   const CmObject id = CmObject::Id(message.id);
+  Finding finding;
   if (op == CmOp::kReportUnacked) {
-    Report(caller, id,
-           {.kind = FindingKind::kUnackedEvent,
-            .check = "cm-events",
-            .operation = message.call.data()},
-           absl::StrCat(message.call.data(), " would block for ever on "),
-           absl::StrCat(": events read ", message.number, ", acknowledged ",
-                        message.value, "; the oldest left is ", type));
+    finding =
+        About(caller, id,
+              {.kind = FindingKind::kUnackedEvent,
+               .check = "cm-events",
+               .operation = message.call.data()},
+              absl::StrCat(message.call.data(), " would block for ever on "),
+              absl::StrCat(": events read ", message.number, ", acknowledged ",
+                           message.value, "; the oldest left is ", type));
   } else {
-    Report(caller, id,
-           {.kind = FindingKind::kUseAfterDestroy,
-            .check = "cm-events",
-            .operation = NameOf(op)},
-           absl::StrCat(NameOf(op), " got the ", type, " event of "),
-           ", which had been acknowledged already");
+    finding = About(caller, id,
+                    {.kind = FindingKind::kUseAfterDestroy,
+                     .check = "cm-events",
+                     .operation = NameOf(op)},
+                    absl::StrCat(NameOf(op), " got the ", type, " event of "),
+                    ", which had been acknowledged already");
   }
+  core_.AddCallersStack(finding, "called at", FindingStack::Use::kLines);
+  core_.Report(std::move(finding));
 }
 
 int RdmaCm::CreateId(const CmProcess& owner, CmMessage& message) {
@@ -237,6 +258,13 @@ void RdmaCm::Crash(HostId host) {
   }
 }
 
+bool RdmaCm::Listens(const CmProcess& process) {
+  return std::ranges::any_of(ids_.all(), [&](const auto& entry) {
+    return entry.second.owner == &process &&
+           entry.second.state == CmState::kListening;
+  });
+}
+
 bool RdmaCm::AwaitsFirstPeer(const CmProcess& process) {
   bool listens = false;
   for (const auto& [handle, id] : ids_.all()) {
@@ -252,31 +280,47 @@ void RdmaCm::ReportLeaks() {
 }
 
 void RdmaCm::ReportLeaks(const CmProcess& process) {
-  if (process.crashed) return;
-  const auto report = [&](CmObject object, const Origin& made) {
-    std::string stack = core_.StackOf(made);
-    if (!stack.empty()) {
-      stack = absl::StrCat("  ", ids_.Name(process.host, object),
-                           " was made at:\n", stack);
-    }
-    Report(
-        process, object,
-        {.kind = FindingKind::kLeak, .details = stack, .check = "leak"}, "",
-        absl::StrCat(", made ", core_.Describe(made), ", was never destroyed"));
+  for (HeldObject& held : HeldBy(process)) {
+    held.leak.message += ", was never destroyed";
+    core_.Report(std::move(held.leak));
+  }
+}
+
+std::vector<HeldObject> RdmaCm::HeldOn(HostId host) {
+  std::vector<HeldObject> all;
+  for (const CmProcess& process : processes_) {
+    if (process.host != host) continue;
+    for (HeldObject& held : HeldBy(process)) all.push_back(std::move(held));
+  }
+  return all;
+}
+
+std::vector<HeldObject> RdmaCm::HeldBy(const CmProcess& process) {
+  std::vector<HeldObject> held;
+  if (process.crashed) return held;
+  const auto add = [&](CmObject object, const Origin& made) {
+    Finding leak =
+        About(process, object, {.kind = FindingKind::kLeak, .check = "leak"},
+              "", ", made " + core_.Describe(made));
+    core_.AddStack(leak, leak.object + " was made at", made,
+                   FindingStack::Use::kLines);
+    held.push_back({made, std::move(leak)});
   };
   for (const auto& [handle, id] : ids_.all()) {
     if (id.owner != &process || id.listener != 0 || id.leak_suppressed)
       continue;
-    report(CmObject::Id(handle), id.made);
+    add(CmObject::Id(handle), id.made);
   }
   for (const auto& [handle, channel] : ids_.channels()) {
     if (channel.owner != &process || channel.of_synchronous_id) continue;
-    report(CmObject::Channel(handle), channel.made);
+    add(CmObject::Channel(handle), channel.made);
   }
+  return held;
 }
 
-void RdmaCm::Report(const CmProcess& process, CmObject object, Finding finding,
-                    absl::string_view before, absl::string_view after) {
+Finding RdmaCm::About(const CmProcess& process, CmObject object,
+                      Finding finding, absl::string_view before,
+                      absl::string_view after) {
   finding.object = ids_.Name(process.host, object);
   finding.object_kind = object.kind;
   finding.location = process.program;
@@ -284,7 +328,7 @@ void RdmaCm::Report(const CmProcess& process, CmObject object, Finding finding,
   finding.message =
       absl::StrCat(before, finding.object, process.name.empty() ? "" : " of ",
                    process.name, after);
-  core_.Report(std::move(finding));
+  return finding;
 }
 
 }  // namespace faultline::sim

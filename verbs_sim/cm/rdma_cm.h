@@ -7,6 +7,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <vector>
 
 #include "absl/strings/string_view.h"
 #include "verbs_sim/cm/addressing.h"
@@ -45,6 +46,9 @@ class RdmaCm {
   // Destroys what it left, which its peers hear of. First reports that as
   // leaks, if asked.
   void EndProcess(const CmProcess& process, bool report_leaks);
+  // The same for the code that is linked to the simulator on `host`, with no
+  // leaks. LinkedProcess then gives a new one.
+  void ResetLinkedProcess(HostId host);
 
   // Carries out a command of librdmacm. Returns 0 or an errno.
   int Execute(const CmProcess& caller, CmOp op, CmMessage& message);
@@ -56,6 +60,9 @@ class RdmaCm {
 
   // Reports every id and channel that a program still holds.
   void ReportLeaks();
+  // The ids and channels that the host's processes hold.
+  std::vector<HeldObject> HeldOn(HostId host);
+  bool Listens(const CmProcess& process);
   // Whether the process listens, and has never had a connection or request.
   bool AwaitsFirstPeer(const CmProcess& process);
 
@@ -68,11 +75,13 @@ class RdmaCm {
                       CmObject object, absl::string_view through = "");
   void ReportAcknowledgement(const CmProcess& caller, CmOp op,
                              const CmMessage& message);
+  void DestroyAllOf(const CmProcess& process);
+  std::vector<HeldObject> HeldBy(const CmProcess& process);
   void ReportLeaks(const CmProcess& process);
   // Completes `finding`, whose message is to be "BEFORE OBJECT of PROCESS
   // AFTER".
-  void Report(const CmProcess& process, CmObject object, Finding finding,
-              absl::string_view before, absl::string_view after);
+  Finding About(const CmProcess& process, CmObject object, Finding finding,
+                absl::string_view before, absl::string_view after);
 
   Core& core_;
   FaultPointsMaker make_fault_points_;

@@ -90,15 +90,17 @@ void CheckBufferUnchanged(const Qp& qp, SendRequest& request,
     return;
   }
   request.has_fingerprint = false;
-  qp.Report(
-      {.kind = FindingKind::kBufferInFlight,
-       .message = absl::StrCat(
-           "the buffer of a ", kWrOpcodeNames.Name(request.opcode), " of ",
-           request.length, " bytes, posted ", qp.core.Describe(request.posted),
-           ", changed while it still had to be read by ", qp.Describe()),
-       .details = PostStack(qp.core, &request.posted),
-       .check = "changed-buffer",
-       .operation = kWrOpcodeNames.Name(request.opcode)});
+  Finding changed = {
+      .kind = FindingKind::kBufferInFlight,
+      .message = absl::StrCat(
+          "the buffer of a ", kWrOpcodeNames.Name(request.opcode), " of ",
+          request.length, " bytes, posted ", qp.core.Describe(request.posted),
+          ", changed while it still had to be read by ", qp.Describe()),
+      .check = "changed-buffer",
+      .operation = kWrOpcodeNames.Name(request.opcode)};
+  qp.core.AddStack(changed, "posted at", request.posted,
+                   FindingStack::Use::kLines);
+  qp.Report(changed);
 }
 
 }  // namespace faultline::sim::nic

@@ -26,15 +26,19 @@ void ReportFreed(const DmaRange& range, bool wrote, const DmaCause& cause) {
   if (peer != nullptr && peer->sends.requests().size() == 1) {
     posted = &peer->sends.requests().front().posted;
   }
-  region.Report(
-      {.kind = FindingKind::kDmaAfterFree,
-       .message = absl::StrCat(
-           cause.qp.name, wrote ? " wrote to" : " read",
-           " memory that was freed or unmapped, through ", region.Describe(),
-           ", for a request ", posted == nullptr ? "of its peer" : "posted ",
-           posted == nullptr ? "" : region.core.Describe(*posted)),
-       .details = freed + PostStack(region.core, posted),
-       .check = wrote ? "dma-write" : "dma-read"});
+  Finding finding = {
+      .kind = FindingKind::kDmaAfterFree,
+      .message = absl::StrCat(
+          cause.qp.name, wrote ? " wrote to" : " read",
+          " memory that was freed or unmapped, through ", region.Describe(),
+          ", for a request ", posted == nullptr ? "of its peer" : "posted ",
+          posted == nullptr ? "" : region.core.Describe(*posted)),
+      .details = freed,
+      .check = wrote ? "dma-write" : "dma-read"};
+  // Any request may be the one that finds the memory gone.
+  region.Identify(finding);
+  if (posted != nullptr) region.core.AddStack(finding, "posted at", *posted);
+  region.core.Report(std::move(finding));
 }
 
 // Every access starts here, with a range that a key has just granted.
@@ -80,11 +84,6 @@ void CopyRange(const DmaRange& to, const DmaCause& writer, const DmaRange& from,
 }
 
 }  // namespace
-
-std::string PostStack(const Core& core, const Origin* posted) {
-  const std::string stack = posted == nullptr ? "" : core.StackOf(*posted);
-  return stack.empty() ? "" : absl::StrCat("  posted at:\n", stack);
-}
 
 bool TryDmaRead(const DmaRange& from, void* to) {
   return IsStillMapped(from) &&

@@ -40,9 +40,6 @@ void DmaCopy(absl::Span<DmaRange> to, const DmaCause& writer,
 uint64_t DmaAtomic(const DmaRange& target, ibv_wr_opcode opcode,
                    uint64_t compare_add, uint64_t swap, const DmaCause& cause);
 
-// For Finding::details: where a request was posted, if that is known.
-std::string PostStack(const Core& core, const Origin* posted);
-
 }  // namespace faultline::sim::nic
 
 #endif  // FAULTLINE_VERBS_SIM_NIC_DMA_H_

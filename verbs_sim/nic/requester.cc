@@ -89,12 +89,17 @@ bool Requester::MayStart(SendRequest& request) {
 void Requester::OfferToFaults(SendRequest& request) {
   const Port* far_end =
       qp_.type == IBV_QPT_UD ? request.extras().path.destination : nullptr;
+  const bool reliable = qp_.type == IBV_QPT_RC;
   const std::optional<WorkFault> fault = qp_.cluster.faults->OnExecute(
       {.at = qp_.Site(far_end),
        .cq = qp_.send_cq->ordinal,
        .is_send = true,
        .opcode = CompletionOpcode(request.opcode),
-       .signaled = (request.flags & IBV_SEND_SIGNALED) != 0});
+       .signaled = (request.flags & IBV_SEND_SIGNALED) != 0,
+       .acknowledged = reliable,
+       .retries_end = reliable && qp_.attr.timeout != 0,
+       .rnr_retries_end = reliable && TakesReceive(request.opcode) &&
+                          qp_.attr.rnr_retry != kEndlessRetries});
   if (fault.has_value() && fault->status != IBV_WC_SUCCESS) {
     request.MarkFailed(fault->status, "a fault was injected");
     request.vendor_err = fault->vendor_err;

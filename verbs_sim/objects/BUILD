@@ -66,6 +66,7 @@ cc_library(
     deps = [
         "//transport/verbs:traits",
         "//verbs_sim/checks",
+        "//verbs_sim/world",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/time",
         "@rdma_core//:headers",

@@ -32,6 +32,10 @@ struct WorkSite {
   // The true opcode, even of a request that failed or was flushed.
   ibv_wc_opcode opcode = IBV_WC_SEND;
   bool signaled = true;  // Whether success gives a completion.
+  // For a send request that is about to execute: which failures it can have.
+  bool acknowledged = false;
+  bool retries_end = false;
+  bool rnr_retries_end = false;
 };
 
 struct WorkFault {

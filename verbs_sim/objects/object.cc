@@ -72,15 +72,19 @@ std::string Object::Describe() const {
                       ", made ", core.Describe(made));
 }
 
-void Object::Report(Finding finding) const {
+void Object::Identify(Finding& finding) const {
   assert(!finding.check.empty());
-  if (const std::string stack = core.StackOf(made); !stack.empty()) {
-    absl::StrAppend(&finding.details, "  ", name, " was made at:\n", stack);
-  }
+  core.AddStack(finding, name + " was made at", made,
+                finding.stacks.empty() ? FindingStack::Use::kLines
+                                       : FindingStack::Use::kShown);
   finding.host = process.node.name;
   finding.object = name;
   finding.object_kind = std::string(KindName(kind));
   finding.location = process.program;
+}
+
+void Object::Report(Finding finding) const {
+  Identify(finding);
   core.Report(std::move(finding));
 }
 

@@ -12,6 +12,7 @@
 #include <type_traits>
 
 #include "absl/container/inlined_vector.h"
+#include "transport/verbs/verb.h"
 #include "verbs_sim/fabric/topology.h"
 #include "verbs_sim/objects/cluster.h"
 #include "verbs_sim/objects/device_resources.h"
@@ -42,6 +43,16 @@ struct EventCount {
   uint32_t acknowledged = 0;
 };
 
+// The simulator's own EBUSY to a destroy.
+struct RefusedDestroy {
+  Verb verb{};
+  Origin origin;
+  std::string reason;
+  // The first object that was in the way, if any.
+  std::string blocker = {};
+  Origin blocker_made = {};
+};
+
 struct Object : std::enable_shared_from_this<Object> {
   // Names it and counts it against its device. HandleTable::Add comes next.
   Object(ObjectKind kind, Process& process, Hca& device);
@@ -67,7 +78,8 @@ struct Object : std::enable_shared_from_this<Object> {
   ObjectInfo Info() const;
   // "client/qp2, made by client/main at 12us".
   std::string Describe() const;
-  // Fills in what says which object it is.
+  // Fills in what says which object it is, and where it was made.
+  void Identify(Finding& finding) const;
   void Report(Finding finding) const;
 
   const ObjectKind kind;
@@ -85,6 +97,9 @@ struct Object : std::enable_shared_from_this<Object> {
   ObjectList::iterator position;     // Among its process's objects.
   Lifecycle life = Lifecycle::kAlive;
   bool leak_suppressed = false;
+  // The plan has refused a destroy of it, or of what was then in its way.
+  bool refused_by_plan = false;
+  std::unique_ptr<RefusedDestroy> refusal;  // The latest.
   Origin ended;
   uint64_t locked_bytes = 0;
   // Kept after the destroy, so that a stale handle leads to readable memory.

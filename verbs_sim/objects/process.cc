@@ -29,6 +29,19 @@ void Exempt(const Object& object, std::set<const Object*>& exempt) {
   }
 }
 
+void AddRefusal(const Core& core, const RefusedDestroy& refusal,
+                Finding& leak) {
+  leak.check = "refused-destroy";
+  leak.operation = std::string(InfoOf(refusal.verb).name);
+  absl::StrAppend(&leak.message, "\n  ", leak.operation, " ",
+                  core.Describe(refusal.origin),
+                  " gave EBUSY: ", refusal.reason);
+  core.AddStack(leak, leak.operation + " was refused at", refusal.origin,
+                FindingStack::Use::kLines);
+  core.AddStack(leak, refusal.blocker + ", in its way, was made at",
+                refusal.blocker_made, FindingStack::Use::kLines);
+}
+
 }  // namespace
 
 Process::Process(HostKernel& kernel, std::string name, Memory& memory)
@@ -52,23 +65,35 @@ void Process::Trace(absl::string_view kind,
   cluster.core.Trace(node.id, kind, fields);
 }
 
-void Process::ReportLeaks() const {
-  if (node.crashed) return;
+std::vector<const Object*> Process::Owed(bool forgiving) const {
+  std::vector<const Object*> owed;
+  if (node.crashed) return owed;
   std::set<const Object*> exempt;  // Never iterated.
   for (const std::shared_ptr<Object>& object : objects) {
-    if (object->leak_suppressed || CannotBeDestroyed(*object)) {
+    if (object->leak_suppressed || CannotBeDestroyed(*object) ||
+        (forgiving && object->refused_by_plan)) {
       Exempt(*object, exempt);
     }
   }
   // A child is usually why its parents are left, so it comes first.
   for (auto at = objects.rbegin(); at != objects.rend(); ++at) {
-    const Object& object = **at;
-    if (exempt.contains(&object)) continue;
-    object.Report({.kind = FindingKind::kLeak,
-                   .message = absl::StrCat(
-                       object.Describe(), ", was never destroyed",
-                       object.alive() ? "" : " before its context was closed"),
-                   .check = "leak"});
+    if (!exempt.contains(at->get())) owed.push_back(at->get());
+  }
+  return owed;
+}
+
+void Process::ReportLeaks(bool all) const {
+  for (const Object* object : Owed(/*forgiving=*/!all)) {
+    const RefusedDestroy* const refusal = object->refusal.get();
+    if (refusal == nullptr && !all) continue;
+    Finding leak = {
+        .kind = FindingKind::kLeak,
+        .message = absl::StrCat(
+            object->Describe(), ", was never destroyed",
+            object->alive() ? "" : " before its context was closed"),
+        .check = object->refused_by_plan ? "dropped-after-fault" : "leak"};
+    if (refusal != nullptr) AddRefusal(cluster.core, *refusal, leak);
+    object->Report(std::move(leak));
   }
 }
 

@@ -37,9 +37,13 @@ struct Process {
   std::string NextName(ObjectKind kind) const;
   // Writes a trace event of its host.
   void Trace(absl::string_view kind, std::vector<TraceField> fields) const;
-  // Reports each object that it should have destroyed, newest first. Closing a
-  // context does not exempt what was made through it.
-  void ReportLeaks() const;
+  // The objects that are its own to destroy, newest first. Closing a context
+  // does not exempt what was made through it. With `forgiving`, nor is anything
+  // that the plan has once refused to destroy, or that such an object holds.
+  std::vector<const Object*> Owed(bool forgiving) const;
+  // Reports those objects. Without `all`, only those whose destroy the
+  // simulator has refused by itself.
+  void ReportLeaks(bool all) const;
 
   HostKernel& kernel;
   Cluster& cluster;

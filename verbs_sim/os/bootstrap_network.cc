@@ -132,13 +132,16 @@ absl::StatusOr<int> BootstrapNetwork::Listen(HostId host,
   listener->host = host;
   listener->address = *local;
   listeners_[{host, local->port}] = listener.get();
-  return descriptors_.Open(host, "listener", std::move(listener));
+  const int fd = descriptors_.Open(host, "listener", std::move(listener));
+  sockets_[fd] = host;
+  return fd;
 }
 
 int BootstrapNetwork::OpenStream(const EndPtr& end) {
   auto stream = std::make_unique<Stream>();
   stream->end = end;
   end->fd = descriptors_.Open(end->host, "stream", std::move(stream));
+  sockets_[end->fd] = end->host;
   Refresh(*end);
   return end->fd;
 }
@@ -315,11 +318,19 @@ absl::StatusOr<std::string> BootstrapNetwork::PeerAddress(int stream) {
   return Format(socket->end->peer->address);
 }
 
+void BootstrapNetwork::CloseAll(HostId host) {
+  for (const auto& [fd, owner] : std::map(sockets_)) {
+    if (owner == host) Close(fd);
+  }
+}
+
 void BootstrapNetwork::Close(int fd) {
+  sockets_.erase(fd);
   if (const auto* listener = descriptors_.Get<Listener>(fd)) {
     listeners_.erase({listener->host, listener->address.port});
     for (const EndPtr& end : listener->backlog) {
       end->closed = true;
+      if (hosts_[end->host].crashed) continue;
       SendError(EndPtr(end, end->peer), ECONNRESET);
     }
   } else if (const auto* stream = descriptors_.Get<Stream>(fd)) {

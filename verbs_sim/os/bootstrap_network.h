@@ -28,6 +28,9 @@ class BootstrapNetwork {
   void SetFaults(BootstrapFaults* faults) { faults_ = faults; }
   // From now on the host answers nothing, not even with a reset.
   void Crash(HostId host) { hosts_[host].crashed = true; }
+  void Boot(HostId host) { hosts_[host].crashed = false; }
+  // Closes the host's sockets, as the kernel does for a process that has died.
+  void CloseAll(HostId host);
 
   absl::StatusOr<std::string> Resolve(absl::string_view address);
   absl::StatusOr<int> Listen(HostId host, absl::string_view address);
@@ -74,6 +77,7 @@ class BootstrapNetwork {
   Descriptors& descriptors_;
   BootstrapFaults* faults_ = nullptr;
   std::map<HostId, HostState> hosts_;
+  std::map<int, HostId> sockets_;  // The open ones.
   std::map<std::pair<HostId, uint16_t>, Listener*> listeners_;
 };
 

@@ -11,6 +11,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     linkopts = ["-ldl"],
     deps = [
+        "//stacks:stopped_process",
         "//verbs_sim/os",
         "//verbs_sim/remote:layout",
         "//verbs_sim/remote:protocol",

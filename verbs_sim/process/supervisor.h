@@ -77,8 +77,10 @@ class Supervisor final : private Turns::Observer {
   // What the run has met that may not repeat, in words.
   const std::set<std::string>& doubts() const { return doubts_; }
   // Whose call is being served; otherwise who ran last. Null before any has.
-  const RealThread* current() const { return current_; }
+  RealThread* current() const { return current_; }
   uint64_t turn_count() const { return turn_count_; }
+  // For how long, in virtual time, the run has not got further.
+  Nanos quiet_time() { return waits_.quiet_time(); }
   Turns& turns() { return turns_; }
   LoopbackTcp& tcp() { return tcp_; }
   const Steps& steps() const { return steps_; }

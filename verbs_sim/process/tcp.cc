@@ -260,6 +260,11 @@ void LoopbackTcp::Heal(const std::string& host, const std::string& peer) {
   Release();
 }
 
+void LoopbackTcp::HealPartitions() {
+  std::erase_if(cuts_, [](const auto& cut) { return !cut.second.empty(); });
+  Release();
+}
+
 // Sends on what need wait no longer.
 void LoopbackTcp::Release() {
   Nanos next = kNever;

@@ -57,6 +57,7 @@ class LoopbackTcp {
   void Cut(const std::string& host, const std::string& peer,
            const std::vector<RealProcess*>& processes);
   void Heal(const std::string& host, const std::string& peer);
+  void HealPartitions();
 
  private:
   // One end of a connection, by its own port and its peer's.

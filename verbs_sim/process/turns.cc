@@ -43,10 +43,6 @@ bool SharesMemory(const RealThread& parent) {
   }
 }
 
-remote::Fd OpenPidfd(pid_t pid, int flags) {
-  return remote::Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, flags)));
-}
-
 // A parked thread sleeps interruptibly until the kernel chooses it for a
 // signal, and from then on only a fatal one wakes it.
 bool IsChosenForSignal(pid_t tid, char state) {
@@ -120,6 +116,21 @@ void Turns::ServeDebugger() {
       thread->reissued = listener_.Reply(thread->call, kRestartAlways);
     }
   }
+}
+
+std::string Turns::StackOf(RealThread& thread,
+                           stacks::StoppedProcess& process) {
+  const auto await_reissue = [&] {
+    while (thread.reissued && Receive(kSecond)) {
+    }
+  };
+  await_reissue();
+  std::string addresses = process.StackOf(thread.tid, [&] {
+    if (thread.state != State::kParked) return;
+    thread.reissued = listener_.Reply(thread.call, kRestartAlways);
+  });
+  await_reissue();
+  return addresses;
 }
 
 // Each stage may set threads running, after which the earlier ones repeat.
@@ -203,7 +214,7 @@ RealThread& Turns::Adopt(pid_t tid) {
     process = live_.emplace_back(&all_processes_.emplace_back());
     process->pid = tid;
     process->inner_pid = status.inner_tid;
-    process->pidfd = OpenPidfd(tid, 0);
+    process->pidfd = remote::OpenPidfd(tid, 0);
     process->address_space = ++address_spaces_;
   }
   if (is_new && holder_ != nullptr) {
@@ -217,7 +228,7 @@ RealThread& Turns::Adopt(pid_t tid) {
   thread.tid = tid;
   thread.inner_tid = status.inner_tid;
   // PIDFD_THREAD, of Linux 6.9, still works when the main thread has ended.
-  if (!is_new) thread.pidfd = OpenPidfd(tid, O_EXCL);
+  if (!is_new) thread.pidfd = remote::OpenPidfd(tid, O_EXCL);
   // The leader, come back by another thread's exec, is no birth; see Arrive.
   if (passed_ != CallFamily::kExec) {
     thread.number = ++process->threads_made;

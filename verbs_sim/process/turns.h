@@ -9,8 +9,10 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
+#include "stacks/stopped_process.h"
 #include "verbs_sim/process/real_thread.h"
 #include "verbs_sim/process/seccomp.h"
 #include "verbs_sim/process/spin_prober.h"
@@ -52,6 +54,10 @@ class Turns {
   // From now on, a debugger may take threads. Call again and again while none
   // runs.
   void ServeDebugger();
+
+  // The addresses of its stack. One that is parked is none the wiser; any other
+  // must not run on afterwards.
+  std::string StackOf(RealThread& thread, stacks::StoppedProcess& process);
 
   // Those that live, oldest first.
   const std::vector<RealProcess*>& processes() const { return live_; }

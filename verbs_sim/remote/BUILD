@@ -12,7 +12,10 @@ cc_library(
         "hypercall.h",
         "protocol.h",
     ],
-    deps = ["@rdma_core//:headers"],
+    deps = [
+        "//stacks:unwind",
+        "@rdma_core//:headers",
+    ],
 )
 
 cc_library(
@@ -50,6 +53,7 @@ cc_library(
     ],
     deps = [
         ":protocol",
+        "//stacks:stack_table",
         "//transport/verbs",
         "//transport/verbs:events",
         "//transport/verbs:traits",

@@ -16,6 +16,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "transport/verbs/verb_traits.h"
 #include "verbs_sim/checks/valgrind_requests.h"
 #include "verbs_sim/remote/hypercall.h"
 
@@ -217,6 +218,25 @@ int RunnerConnection::AwaitEvent(int fd) {
   pollfd line = {.fd = socket_.get()};
   if (poll(&line, 1, -1) > 0) CheckRunner();
   return EINTR;
+}
+
+bool RemoteCall::NeedsStack() const {
+  if (mailbox_.service != Service::kVerbs) {
+    return mailbox_.service == Service::kCm;
+  }
+  const Verb family = InfoOf(static_cast<Verb>(mailbox_.code)).family;
+  if (internal::IsDataPath(family)) {
+    return connection_.shared_->wants_stacks_of_posts &&
+           family != Verb::kPollCq;
+  }
+  return internal::TraitsOf(family).role == internal::VerbRole::kCreate ||
+         internal::IsDestroy(family);
+}
+
+void RemoteCall::AttachStack() {
+  stacks::StackTable& stacks = connection_.stacks_;
+  const std::string& addresses = stacks.addresses(stacks.Capture());
+  std::memcpy(mailbox_.caller.data(), addresses.c_str(), addresses.size() + 1);
 }
 
 Fd RemoteCall::TakeDescriptor() {

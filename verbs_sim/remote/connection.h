@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "stacks/stack_table.h"
 #include "verbs_sim/checks/valgrind_requests.h"
 #include "verbs_sim/remote/protocol.h"
 #include "verbs_sim/remote/system.h"
@@ -56,6 +57,7 @@ class RunnerConnection {
   PollingThread& ThisThread();
 
   std::mutex mutex_;  // Held for the whole of a RemoteCall.
+  stacks::StackTable stacks_;
   Fd socket_;
   JoinReply joined_;
   SharedMemory<ClientMailbox> mailbox_;
@@ -77,7 +79,13 @@ class RemoteCall {
   explicit RemoteCall(RunnerConnection& connection)
       : lock_(connection.mutex_),
         connection_(connection),
-        mailbox_(connection.mailbox()) {}
+        mailbox_(connection.mailbox()) {
+    mailbox_.caller[0] = 0;
+  }
+
+  // Sends the caller's stack too. Send does so for whatever makes or ends an
+  // object.
+  void AttachStack();
 
   // Room for `count` values; null if the mailbox is full.
   template <typename T>
@@ -107,6 +115,7 @@ class RemoteCall {
     mailbox_.service = service;
     mailbox_.code = static_cast<uint8_t>(code);
     mailbox_.arguments = {ToWord(arguments)...};
+    if (NeedsStack()) AttachStack();
     connection_.Exchange();
     return FromWord<Result>(mailbox_.result);
   }
@@ -117,6 +126,8 @@ class RemoteCall {
   Fd TakeDescriptor();
 
  private:
+  bool NeedsStack() const;
+
   std::lock_guard<std::mutex> lock_;
   RunnerConnection& connection_;
   ClientMailbox& mailbox_;

@@ -18,9 +18,11 @@
 #include <string>
 #include <type_traits>
 
+#include "stacks/unwind.h"
+
 namespace faultline::sim::remote {
 
-inline constexpr uint32_t kProtocolVersion = 3;
+inline constexpr uint32_t kProtocolVersion = 4;
 
 // Names the run's private directory, which holds the socket.
 inline constexpr const char* kRunVariable = "FAULTLINE_RUN";
@@ -145,7 +147,8 @@ struct ClientMailbox {
   std::array<uint64_t, 6> arguments;
   uint64_t result;
   uint64_t extra;
-  AnyObject object;  // As the call made or changed it.
+  AnyObject object;            // As the call made or changed it.
+  stacks::AddressText caller;  // Empty if the client has not read its stack.
 
   // 1 while a thread naps between empty polls. A futex.
   alignas(64) std::atomic<uint32_t> napping;
@@ -153,6 +156,7 @@ struct ClientMailbox {
 
   alignas(64) std::atomic<bool> exiting;  // It has called exit.
   std::atomic<bool> sanitizer_reported;
+  stacks::AddressText reported_at;
   std::atomic<bool> read_clock;      // Since the runner last cleared this.
   std::atomic<int> blocked_threads;  // Waiting inside a verb or a CM call.
   std::array<PollingThread, 64> pollers;
@@ -190,6 +194,10 @@ struct SharedState {
   bool wants_steps_after;  // Otherwise nothing can happen after a verb.
   int64_t virtual_now_ns;
   uint32_t free_polls;  // So many empty polls need not be told of.
+
+  // Each post brings its stack, as every call of the control path does.
+  bool wants_stacks_of_posts;
+  std::atomic<bool> faults_stopped;
 
   // When each named rule of the plan first fired, in the order of firing.
   struct Moment {

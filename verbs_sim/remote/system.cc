@@ -225,4 +225,8 @@ int Readiness::Await(int fd) {
   return size < 0 ? errno : 0;
 }
 
+Fd OpenPidfd(pid_t pid, int flags) {
+  return Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, flags)));
+}
+
 }  // namespace faultline::sim::remote

@@ -117,6 +117,9 @@ class Readiness {
   Fd client_end_;
 };
 
+// A descriptor for the process, which is readable once it has exited.
+Fd OpenPidfd(pid_t pid, int flags = 0);
+
 }  // namespace faultline::sim::remote
 
 #endif  // FAULTLINE_VERBS_SIM_REMOTE_SYSTEM_H_

@@ -213,10 +213,10 @@ void VerbsService::Join(Session& session, absl::string_view name) {
           {host, std::string(name), session.program, session.process}));
 }
 
-void VerbsService::Leave(Session& session, bool report_leaks) {
+void VerbsService::Leave(Session& session, LeakCheck check) {
   const Process& process = *processes_.at(&session);
-  CmOf(world_).EndProcess(process.cm(), report_leaks);
-  FabricOf(world_).EndProcess(process.below(), report_leaks);
+  CmOf(world_).EndProcess(process.cm(), check == LeakCheck::kAll);
+  FabricOf(world_).EndProcess(process.below(), check);
   processes_.erase(&session);
   absl::erase_if(descriptors_, [&session](const auto& entry) {
     return entry.second.owner == &session;
@@ -250,6 +250,10 @@ int VerbsService::Serve(Session& session) {
   }
   mailbox.error = errno;
   return error;
+}
+
+bool VerbsService::Listens(const Session& session) const {
+  return CmOf(world_).Listens(processes_.at(&session)->cm());
 }
 
 bool VerbsService::AwaitsFirstPeer(const Session& session) const {

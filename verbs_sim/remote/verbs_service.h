@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/string_view.h"
 #include "transport/verbs/verbs.h"
+#include "verbs_sim/objects/object_info.h"
 #include "verbs_sim/remote/protocol.h"
 #include "verbs_sim/remote/server.h"
 #include "verbs_sim/remote/system.h"
@@ -27,7 +28,7 @@ class VerbsService {
 
   // Makes `session` the process that findings call `name`.
   void Join(Session& session, absl::string_view name);
-  void Leave(Session& session, bool report_leaks);
+  void Leave(Session& session, LeakCheck check);
 
   // Answers the verb or command in the session's mailbox. Returns its errno, or
   // 0.
@@ -36,6 +37,7 @@ class VerbsService {
   void NoteUnmapped(Session& session);
 
   // As RdmaCm's.
+  bool Listens(const Session& session) const;
   bool AwaitsFirstPeer(const Session& session) const;
   // Counts the completions and events that clients have been shown.
   uint64_t deliveries() const { return deliveries_; }

@@ -246,7 +246,7 @@ TEST(NicProcesses, HaveTheirOwnMemoryAndDieSilently) {
   rig.Connect();
   EXPECT_EQ(WriteOnce(rig), "1:SUCCESS");
   EXPECT_EQ(std::string(rig.b.buffer.data(), 10), "baaaaaaaab");
-  rig.fabric().EndProcess(*rig.b.verbs, false);
+  rig.fabric().EndProcess(*rig.b.verbs, LeakCheck::kNone);
   EXPECT_TRUE(rig.fabric().LiveObjects(rig.b.id).empty());
   EXPECT_EQ(rig.b.PostReceive(), EIO);
   EXPECT_EQ(WriteOnce(rig), "2:RETRY_EXC_ERR");

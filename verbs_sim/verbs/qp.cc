@@ -189,7 +189,7 @@ int DestroyQp(VerbCall& call, ibv_qp* qp) {
   if (found == nullptr || !call.MayDestroy(*found)) return call.failure();
   if (found->running()) {
     if (found->groups_joined != 0) {
-      return call.Refuse(EBUSY, "it is attached to a multicast group");
+      return call.RefuseAsBusy(*found, "it is attached to a multicast group");
     }
     if (found->profile().wcs_at_destroy == Profile::WcsAtDestroy::kFlush) {
       found->MoveTo(IBV_QPS_ERR, "it is being destroyed");

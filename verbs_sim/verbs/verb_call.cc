@@ -9,6 +9,7 @@
 
 #include "transport/verbs/names.h"
 #include "transport/verbs/trace_event.h"
+#include "transport/verbs/verb_traits.h"
 #include "verbs_sim/checks/guarded_access.h"
 
 namespace faultline::sim::nic {
@@ -90,18 +91,15 @@ void VerbCall::RefuseHandle(const Object* object, ObjectKind wanted) {
   const bool orphaned = object->life == Lifecycle::kOrphaned;
   const char* fate =
       orphaned ? "went when its context was closed " : "was destroyed ";
-  std::string details = core.StackOf(core.Here());
-  if (!details.empty()) {
-    details = absl::StrCat("  used at:\n", details, "  destroyed at:\n",
-                           core.StackOf(object->ended));
-  }
-  object->Report(
-      {.kind = FindingKind::kUseAfterDestroy,
-       .message = absl::StrCat(InfoOf(verb_).name, " got ", object->Describe(),
-                               ", which ", fate, core.Describe(object->ended)),
-       .details = std::move(details),
-       .check = orphaned ? "context-closed" : "destroyed",
-       .operation = std::string(InfoOf(verb_).name)});
+  Finding use = {
+      .kind = FindingKind::kUseAfterDestroy,
+      .message = absl::StrCat(InfoOf(verb_).name, " got ", object->Describe(),
+                              ", which ", fate, core.Describe(object->ended)),
+      .check = orphaned ? "context-closed" : "destroyed",
+      .operation = std::string(InfoOf(verb_).name)};
+  core.AddCallersStack(use, "used at", FindingStack::Use::kFunction);
+  core.AddStack(use, "destroyed at", object->ended, FindingStack::Use::kLines);
+  object->Report(std::move(use));
   Record(EINVAL, absl::StrCat(object->name, " no longer exists"));
 }
 
@@ -161,20 +159,38 @@ bool VerbCall::MayLock(const Hca& device, uint64_t bytes, uint64_t returned) {
                 " already held would pass the memlock budget of ", limit);
 }
 
-bool VerbCall::HasNoChildren(const Object& object) {
+bool VerbCall::HasNoChildren(Object& object) {
   constexpr int kMostListed = 8;
   if (object.children == 0) return true;
   std::string children;
   int count = 0;
+  const Object* first = nullptr;
   ForEachLive<Object>(process_.kernel, [&](const Object& other) {
-    if (IsChildOf(other, object) && ++count <= kMostListed) {
+    if (!IsChildOf(other, object)) return;
+    if (first == nullptr) first = &other;
+    object.refused_by_plan |= other.refused_by_plan;
+    if (++count <= kMostListed) {
       absl::StrAppend(&children, count == 1 ? "" : "; ", other.Describe());
     }
   });
   if (count > kMostListed) {
     absl::StrAppend(&children, "; and ", count - kMostListed, " more");
   }
-  return Refuse(EBUSY, "it is still used by ", children);
+  return RefuseAsBusy(object, "it is still used by " + children, first);
+}
+
+VerbCall::Failure VerbCall::RefuseAsBusy(Object& object,
+                                         const std::string& reason,
+                                         const Object* blocker) {
+  if (internal::IsDestroy(verb_)) {
+    object.refusal = std::make_unique<RefusedDestroy>(
+        RefusedDestroy{verb_, cluster_.core.Here(), reason});
+    if (blocker != nullptr) {
+      object.refusal->blocker = blocker->name;
+      object.refusal->blocker_made = blocker->made;
+    }
+  }
+  return Refuse(EBUSY, reason);
 }
 
 bool VerbCall::DeviceAllowsDestroy(const Object& object) {
@@ -183,7 +199,7 @@ bool VerbCall::DeviceAllowsDestroy(const Object& object) {
                 " is dead, and the kernel has already destroyed the object");
 }
 
-bool VerbCall::MayDestroy(const Object& object) {
+bool VerbCall::MayDestroy(Object& object) {
   return object.device.dead ? DeviceAllowsDestroy(object)
                             : HasNoChildren(object);
 }
@@ -211,13 +227,15 @@ void VerbCall::AwaitAcknowledgements(Object& object) {
        {std::tuple(object.cq_events, "cq-events", "completion"),
         std::tuple(object.async_events, "async-events", "asynchronous")}) {
     if (count.balanced()) continue;
-    object.Report({.kind = FindingKind::kUnackedEvent,
-                   .message = absl::StrCat(
-                       InfoOf(verb_).name, " would block for ever on ",
-                       object.Describe(), ": ", events, " events read ",
-                       count.read, ", acknowledged ", count.acknowledged),
-                   .check = check,
-                   .operation = std::string(InfoOf(verb_).name)});
+    Finding blocked = {.kind = FindingKind::kUnackedEvent,
+                       .message = absl::StrCat(
+                           InfoOf(verb_).name, " would block for ever on ",
+                           object.Describe(), ": ", events, " events read ",
+                           count.read, ", acknowledged ", count.acknowledged),
+                       .check = check,
+                       .operation = std::string(InfoOf(verb_).name)};
+    core.AddCallersStack(blocked, "called at", FindingStack::Use::kLines);
+    object.Report(std::move(blocked));
   }
 }
 

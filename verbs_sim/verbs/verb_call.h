@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <string>
 #include <type_traits>
 
 #include "absl/strings/str_cat.h"
@@ -157,8 +158,11 @@ class VerbCall {
   }
 
   // Whether the kernel would destroy it: no live children, and a live device.
-  bool MayDestroy(const Object& object);
-  bool HasNoChildren(const Object& object);
+  bool MayDestroy(Object& object);
+  bool HasNoChildren(Object& object);
+  // EBUSY. If this call is a destroy, and none succeeds later, that is a leak.
+  Failure RefuseAsBusy(Object& object, const std::string& reason,
+                       const Object* blocker = nullptr);
   bool DeviceAllowsDestroy(const Object& object);
   // Destroys it, and waits as libibverbs does for its events' acknowledgements.
   void Destroy(Object& object);

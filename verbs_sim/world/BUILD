@@ -32,6 +32,8 @@ cc_library(
     # Position-independent code may otherwise inline no external function.
     copts = ["-fno-semantic-interposition"],
     deps = [
+        "//stacks",
+        "//stacks:stack_table",
         "//transport/platform:tsan",
         "//transport/verbs",
         "//verbs_sim/checks:leak_checkers",
@@ -39,7 +41,6 @@ cc_library(
         "//verbs_sim/checks:valgrind_requests",
         "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/container:flat_hash_map",
-        "@com_google_absl//absl/debugging:symbolize",
         "@com_google_absl//absl/functional:any_invocable",
         "@com_google_absl//absl/functional:function_ref",
         "@com_google_absl//absl/strings",

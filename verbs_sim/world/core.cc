@@ -1,15 +1,13 @@
 #include "verbs_sim/world/core.h"
 
-#include <execinfo.h>
-
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/debugging/symbolize.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "stacks/call_stack.h"
 
 namespace faultline::sim {
 namespace {
@@ -18,22 +16,8 @@ namespace {
 constexpr size_t kFirstFaultsKept = 4;
 constexpr size_t kFaultsKept = 12;
 
-constexpr int kMaxFrames = 40;
-
-// Frames above the caller's that say nothing about the code under test.
-bool IsMachinery(absl::string_view function) {
-  for (const char* prefix :
-       {"faultline::sim::", "faultline::faults::", "faultline::abi::",
-        "faultline::ForwardingVerbs::", "faultline::internal::RecordingVerbs::",
-        "std::", "absl::", "__libc_start"}) {
-    if (absl::StartsWith(function, prefix)) return true;
-  }
-  // A lambda inside a function of librdmacm.
-  if (absl::StartsWith(function, "rdma_") &&
-      absl::StrContains(function, "::{lambda"))
-    return true;
-  return function == "_start" || function == "faultline_fiber_base";
-}
+// It has the stacks of a few, from among the first.
+constexpr size_t kFaultStacksKept = 3;
 
 }  // namespace
 
@@ -53,7 +37,7 @@ HostId Core::FindHost(absl::string_view name) const {
   return entry == host_ids_.end() ? kNoHost : entry->second;
 }
 
-void Core::Report(Finding finding) {
+void Core::AddCircumstances(Finding& finding) const {
   finding.time_ns = now();
   if (finding.faults.empty()) {
     finding.faults = faults_;
@@ -62,6 +46,13 @@ void Core::Report(Finding finding) {
                             absl::StrCat("(", faults_left_out_, " more)"));
     }
   }
+  finding.stacks.insert(finding.stacks.end(), fault_stacks_.begin(),
+                        fault_stacks_.end());
+}
+
+void Core::Report(Finding finding) {
+  AddCircumstances(finding);
+  if (!defers_symbols_) DescribeStacks(finding);
   if (tracing()) {
     const TraceField fields[] = {{"finding", FindingKindName(finding.kind)},
                                  {"object", finding.object},
@@ -76,7 +67,16 @@ void Core::OnFinding(std::function<void(const Finding&)> observer) {
   finding_observers_.push_back(std::move(observer));
 }
 
-void Core::NoteFault(std::string description) {
+void Core::NoteFault(std::string description, absl::string_view call) {
+  if (options_.capture_stacks && !call.empty() && faults_left_out_ == 0 &&
+      fault_stacks_.size() < kFaultStacksKept) {
+    const std::string& addresses = stacks_.addresses(CaptureStack());
+    if (std::ranges::count(fault_stacks_, addresses,
+                           &FindingStack::addresses) == 0) {
+      fault_stacks_.push_back({absl::StrCat(call, " got its fault at"),
+                               addresses, FindingStack::Use::kFault});
+    }
+  }
   if (faults_.size() == kFaultsKept) {
     faults_.erase(faults_.begin() + kFirstFaultsKept);
     ++faults_left_out_;
@@ -93,12 +93,8 @@ void Core::Trace(HostId host, absl::string_view kind,
 }
 
 uint32_t Core::CaptureStack() {
-  std::vector<void*> frames(kMaxFrames);
-  frames.resize(backtrace(frames.data(), kMaxFrames));
-  const auto [entry, is_new] = stack_numbers_.try_emplace(
-      std::move(frames), static_cast<uint32_t>(stacks_.size() + 1));
-  if (is_new) stacks_.push_back(&entry->first);
-  return entry->second;
+  return remote_caller_ ? stacks_.Add(remote_caller_(/*urgent=*/false))
+                        : stacks_.Capture();
 }
 
 std::string Core::Describe(const Origin& origin) const {
@@ -106,18 +102,34 @@ std::string Core::Describe(const Origin& origin) const {
                       FormatNanos(origin.time));
 }
 
-std::string Core::StackOf(const Origin& origin) const {
+void Core::AddStack(Finding& finding, std::string title, const Origin& origin,
+                    FindingStack::Use use) const {
+  if (origin.stack == 0) return;
+  finding.stacks.push_back(
+      {std::move(title), stacks_.addresses(origin.stack), use});
+}
+
+void Core::AddCallersStack(Finding& finding, std::string title,
+                           FindingStack::Use use) {
+  AddStack(finding, std::move(title),
+           remote_caller_
+               ? Origin{.stack = stacks_.Add(remote_caller_(/*urgent=*/true))}
+               : Here(),
+           use);
+}
+
+void DescribeStacks(Finding& finding) {
   std::string text;
-  if (origin.stack == 0) return text;
-  for (void* return_address : *stacks_[origin.stack - 1]) {
-    char function[512];
-    if (absl::Symbolize(static_cast<char*>(return_address) - 1, function,
-                        sizeof(function)) &&
-        !IsMachinery(function)) {
-      absl::StrAppend(&text, "    in ", function, "\n");
+  for (const FindingStack& each : finding.stacks) {
+    const stacks::CallStack stack = stacks::Symbolize(each.addresses);
+    if (stack.frames.empty()) continue;
+    absl::StrAppend(&text, "  ", each.title, ":\n", stack.ToString());
+    if (stack.inside && finding.kind == FindingKind::kCrash &&
+        each.use == FindingStack::Use::kLines) {
+      absl::StrAppend(&text, "    (inside ", stack.inside->ToString(), ")\n");
     }
   }
-  return text;
+  finding.details.insert(0, text);
 }
 
 }  // namespace faultline::sim

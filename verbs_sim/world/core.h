@@ -5,13 +5,14 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "stacks/stack_table.h"
 #include "transport/verbs/trace_event.h"
 #include "verbs_sim/world/choices.h"
 #include "verbs_sim/world/finding.h"
@@ -47,10 +48,13 @@ class Core {
 
   // Logs and traces a finding, with the time and the faults before it.
   void Report(Finding finding);
+  // Only adds those.
+  void AddCircumstances(Finding& finding) const;
   const std::vector<Finding>& findings() const { return findings_; }
   void OnFinding(std::function<void(const Finding&)> observer);
-  // Remembers an injected fault, for later findings to list.
-  void NoteFault(std::string description);
+  // Remembers an injected fault, for later findings to list. `call` names the
+  // caller's own call, if that is what got it.
+  void NoteFault(std::string description, absl::string_view call = {});
 
   // Ask before building the fields of an event.
   bool tracing() const { return options_.trace != nullptr; }
@@ -65,12 +69,30 @@ class Core {
   }
   // "by client/main at 12us". The same in every build.
   std::string Describe(const Origin& origin) const;
-  // Indented lines for Finding::details; empty if no stack was captured.
-  std::string StackOf(const Origin& origin) const;
+
+  // Numbers the caller's stack, whatever the options say.
+  uint32_t CaptureStack();
+  stacks::StackTable& stacks() { return stacks_; }
+  // Both do nothing if there is no such stack.
+  void AddStack(Finding& finding, std::string title, const Origin& origin,
+                FindingStack::Use use = FindingStack::Use::kShown) const;
+  void AddCallersStack(Finding& finding, std::string title,
+                       FindingStack::Use use);
+
+  // For a world whose callers are other processes. `addresses` gives those of
+  // the thread that is being served; without `urgent`, only if that is cheap.
+  void SetRemoteCaller(std::function<std::string(bool urgent)> addresses) {
+    remote_caller_ = std::move(addresses);
+  }
+  bool captures_tasks() const {
+    return options_.capture_stacks && !remote_caller_;
+  }
+  // Leaves DescribeStacks to whoever takes the findings. A search does it in
+  // the one process that lasts, which reads the debug information once.
+  void DeferSymbols() { defers_symbols_ = true; }
+  bool defers_symbols() const { return defers_symbols_; }
 
  private:
-  uint32_t CaptureStack();
-
   WorldOptions options_;
   Choices choices_;
   Scheduler scheduler_;
@@ -84,9 +106,14 @@ class Core {
   std::vector<std::string> faults_;
   int64_t faults_left_out_ = 0;
 
-  std::map<std::vector<void*>, uint32_t> stack_numbers_;
-  std::vector<const std::vector<void*>*> stacks_;
+  stacks::StackTable stacks_;
+  std::function<std::string(bool)> remote_caller_;
+  std::vector<FindingStack> fault_stacks_;  // The first few that differ.
+  bool defers_symbols_ = false;
 };
+
+// Puts the finding's stacks, in words, at the start of its details.
+void DescribeStacks(Finding& finding);
 
 }  // namespace faultline::sim
 

@@ -64,6 +64,21 @@ struct TaskWait {
   std::string objects = {};  // "client/channel1 or client/alarm".
 };
 
+// A call stack that belongs to a finding. Finding::details has it in words.
+struct FindingStack {
+  // How much of it tells one bug from another.
+  enum class Use : uint8_t {
+    kShown,     // None.
+    kFault,     // It got an injected fault: none, unless no other stack counts.
+    kFunction,  // The function of its first frame.
+    kLines,     // The lines of its first few frames.
+  };
+
+  std::string title;      // "client/qp1 was made at".
+  std::string addresses;  // A line "OFFSET MODULE" for each frame.
+  Use use = Use::kShown;
+};
+
 struct Finding {
   FindingKind kind = FindingKind::kInvariant;
   std::string host;     // Empty if it concerns no one host.
@@ -86,6 +101,14 @@ struct Finding {
   std::string label = {};
   // Of a hang. The task that holds up the run is first.
   std::vector<TaskWait> waits = {};
+  // Where it happened comes first.
+  std::vector<FindingStack> stacks = {};
+
+  // Whether the code under test could not have gone on after it.
+  bool ends_the_run() const {
+    return kind == FindingKind::kCrash || kind == FindingKind::kHang ||
+           kind == FindingKind::kUnackedEvent;
+  }
 
   // "faultline: KIND: ...", on several lines, with no final newline.
   std::string ToString() const;

@@ -33,8 +33,8 @@ struct WorldOptions {
   // Platform can turn this off, to save system calls and descriptors.
   bool real_descriptors = true;
 
-  // Whether findings show the stack that made an object. Costs microseconds an
-  // object.
+  // Whether findings have stacks. Costs microseconds for each object, request
+  // and wait.
   bool capture_stacks = false;
 
   // Of each task. Only the pages that it touches take memory.

@@ -8,7 +8,7 @@
 
 namespace faultline::sim {
 
-// From Core::Here; Core::Describe and Core::StackOf put it in words.
+// From Core::Here; Core::Describe and Core::AddStack put it in words.
 struct Origin {
   Nanos time = 0;
   uint32_t task = 0;   // 0 outside every task.

@@ -42,6 +42,10 @@ constexpr size_t kEndedTasksKept = 16;
 constexpr Nanos kTimeForArrivals = 200 * kMicrosecond;
 constexpr Nanos kTimeForThreads = 60 * kSecond;
 
+// A hang shows the waits that began this near to its limit.
+constexpr Nanos kLastWaitsTime = kSecond;
+constexpr int64_t kLastWaitsSteps = 4 * int64_t{kStepsInATurn};
+
 thread_local Scheduler* scheduler_of_thread = nullptr;
 
 }  // namespace
@@ -372,6 +376,7 @@ WaitResult Scheduler::Wait(Nanos deadline, const Purpose& purpose) {
   Task& task = *current_;
   assert(task.waiting() && can_wait());
   task.polls = 0;
+  if (core_.captures_tasks()) NoteWhereItWaits(task, deadline);
   const bool alone = first_runnable_ == runnable_.size() && awaiting_.empty();
   if (alone && deadline < events_.next_time() &&
       deadline <= overseen_until_.value_or(watchdog_.deadline()) &&
@@ -386,6 +391,21 @@ WaitResult Scheduler::Wait(Nanos deadline, const Purpose& purpose) {
   PassTurn();
   task.purpose = nullptr;
   return task.result;
+}
+
+void Scheduler::NoteWhereItWaits(Task& task, Nanos deadline) {
+  const bool near_limit = watchdog_.deadline() - now_ < kLastWaitsTime ||
+                          watchdog_.steps_left() < kLastWaitsSteps;
+  if (!near_limit && deadline <= watchdog_.deadline()) {
+    task.stack = 0;
+    return;
+  }
+  const uint32_t stack = core_.CaptureStack();
+  if (!near_limit ||
+      stacks::IsEarlierInLoop(core_.stacks().addresses(stack),
+                              core_.stacks().addresses(task.stack))) {
+    task.stack = stack;
+  }
 }
 
 void Scheduler::PassTurn() {
@@ -465,12 +485,20 @@ void Scheduler::Hang(HangCause cause) {
       }
     }
   }
-  std::vector<TaskWait> waits;
+  // The others mostly wait because this one does.
+  const auto blamed = std::ranges::find_if(waiting, [&](const Task* task) {
+    return task->role == TaskRole::kForeground && task->host == suspect_;
+  });
+  const Task* const cause_of_all =
+      blamed == waiting.end() ? waiting.at(0) : *blamed;
+  std::vector<Waiter> waiters;
   for (const Task* task : waiting) {
-    waits.push_back(task->purpose != nullptr ? (*task->purpose)() : TaskWait());
-    waits.back().task = TaskName(task->name);
+    waiters.push_back(
+        {task->purpose != nullptr ? (*task->purpose)() : TaskWait(),
+         task->stack, task == cause_of_all});
+    waiters.back().wait.task = TaskName(task->name);
   }
-  watchdog_.Trip(cause, waiting.at(0)->host, std::move(waits));
+  watchdog_.Trip(cause, waiting.at(0)->host, waiters);
   for (const auto& [number, task] : tasks_) AbandonTask(*task);
   outside_->result = WaitResult::kHang;
   Wake(*outside_);

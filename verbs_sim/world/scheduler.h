@@ -158,9 +158,15 @@ class Scheduler {
   // The task is called HOST/NAME; on kNoHost, only NAME.
   void Spawn(HostId host, absl::string_view name, TaskRole role,
              std::function<void()> body);
-  // Never resumes the tasks of `host`, nor starts any. Does not return to one
-  // of them.
+  // Never resumes the tasks of `host`, nor starts any until Revive. Does not
+  // return to one of them.
   void Abandon(HostId host);
+  void Revive(HostId host) { ActivityOf(host).abandoned = false; }
+  // For a hang: a task that waits on this host is the likeliest to be its
+  // cause.
+  void Suspect(HostId host) {
+    if (suspect_ == kNoHost) suspect_ = host;
+  }
   // Waits for the foreground tasks. False if the run has hung.
   bool Join();
   // Lets what is in flight arrive, and gives threads time to end.
@@ -188,6 +194,7 @@ class Scheduler {
   WaitResult AwaitAt(const void* address, Condition condition, Nanos deadline,
                      Purpose purpose);
   WaitResult Wait(Nanos deadline, const Purpose& purpose);
+  void NoteWhereItWaits(Task& task, Nanos deadline);
   void PassTurn();
   Task& ChooseNext();
   void FireDueEvents();
@@ -220,6 +227,7 @@ class Scheduler {
   Nanos last_news_ = 0;  // On any host.
   bool outside_may_poll_ = false;
   bool joining_ = false;
+  HostId suspect_ = kNoHost;
   std::optional<Nanos> overseen_until_;
 };
 

@@ -53,6 +53,7 @@ struct Task final : Timer {
   const Purpose* purpose = nullptr;
   const Condition* condition = nullptr;
   const void* address = nullptr;  // Of AwaitAt.
+  uint32_t stack = 0;             // Captured only if the wait may be its last.
 
   Nanos quiet_since = 0;  // When it last did something other than poll.
   int polls = 0;          // Since it last waited.

@@ -1,7 +1,9 @@
 #include "verbs_sim/world/watchdog.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <limits>
 #include <utility>
 
@@ -49,20 +51,29 @@ void Watchdog::Renew(Nanos now) {
                                        : std::numeric_limits<int64_t>::max();
 }
 
-void Watchdog::Trip(HangCause cause, HostId host, std::vector<TaskWait> waits) {
+void Watchdog::Trip(HangCause cause, HostId host,
+                    const std::vector<Waiter>& waiters) {
   if (!std::exchange(tripped_, true)) {
     Finding hang = HangFinding(cause, core_.options().time_limit,
                                core_.options().step_limit);
     if (host != kNoHost) hang.host = core_.HostName(host);
-    for (size_t i = 0; i < waits.size() && i < kMaxWaitsListed; ++i) {
-      absl::StrAppend(&hang.message, "\n  ", waits[i].task, " ",
-                      waits[i].ToString());
+    for (const auto& [wait, stack, is_cause] : waiters) {
+      const bool listed = hang.waits.size() < kMaxWaitsListed;
+      hang.waits.push_back(wait);
+      if (listed) {
+        absl::StrAppend(&hang.message, "\n  ", wait.task, " ", wait.ToString());
+      } else if (!is_cause) {
+        continue;
+      }
+      core_.AddStack(
+          hang, wait.task + " waits at", {.stack = stack},
+          is_cause ? FindingStack::Use::kLines : FindingStack::Use::kShown);
     }
-    if (waits.size() > kMaxWaitsListed) {
-      absl::StrAppend(&hang.message, "\n  and ", waits.size() - kMaxWaitsListed,
-                      " more");
+    std::ranges::stable_sort(hang.stacks, std::greater(), &FindingStack::use);
+    if (waiters.size() > kMaxWaitsListed) {
+      absl::StrAppend(&hang.message, "\n  and ",
+                      waiters.size() - kMaxWaitsListed, " more");
     }
-    hang.waits = std::move(waits);
     core_.Report(std::move(hang));
   }
   patience_used_ += cause == HangCause::kDeadlock ? 1 : kCostOfALimit;

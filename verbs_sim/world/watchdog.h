@@ -20,6 +20,12 @@ enum class HangCause : uint8_t { kDeadlock, kTimeLimit, kStepLimit };
 Finding HangFinding(HangCause cause, absl::Duration time_limit,
                     int64_t step_limit = 0);
 
+struct Waiter {
+  TaskWait wait;
+  uint32_t stack = 0;  // As in Origin.
+  bool is_cause = false;
+};
+
 class Watchdog {
  public:
   explicit Watchdog(Core& core) : core_(core) { Renew(0); }
@@ -32,7 +38,7 @@ class Watchdog {
 
   // Reports the first hang, and renews the limits for the code outside the
   // tasks. If that keeps hanging, ends the process.
-  void Trip(HangCause cause, HostId host, std::vector<TaskWait> waits);
+  void Trip(HangCause cause, HostId host, const std::vector<Waiter>& waiters);
 
  private:
   void Renew(Nanos now);

@@ -31,6 +31,7 @@ cc_library(
 
 fault_matrix_test(
     name = "situations_test",
+    all_faults = True,
     max_pairs = 1,
     max_singles = 4,
     seeds = 1,

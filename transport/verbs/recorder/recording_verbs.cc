@@ -86,7 +86,7 @@ struct RecordingVerbs::Call {
 };
 
 #define FAULTLINE_RECORD(X, Method, name, family, convention, role, traced, \
-                         errnos, Result, params, args)                      \
+                         causes, Result, params, args)                      \
   Result RecordingVerbs::Method params {                                    \
     auto kept = std::make_tuple traced;                                     \
     return Call<Verb::k##Method, &Verbs::Method, decltype(kept)>{           \

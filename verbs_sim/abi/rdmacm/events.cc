@@ -237,8 +237,9 @@ extern "C" {
 int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
   if (CheckChannel(__func__, channel) != 0) return MinusOneIf(EINVAL);
   CmaChannel& own = CmaChannel::Of(channel);
-  return PublicCall(CmCall::kGetCmEvent, own.library,
-                    [&] { return GetEvent(own, event); });
+  return PublicCall(
+      CmCall::kGetCmEvent, own.library, [&] { return GetEvent(own, event); },
+      own.fd);
 }
 
 int rdma_ack_cm_event(rdma_cm_event* event) {

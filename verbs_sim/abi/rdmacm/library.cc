@@ -50,10 +50,13 @@ int CheckChannel(absl::string_view call, rdma_event_channel* channel) {
 
 int VerbError(int result) { return result == -1 ? errno : std::abs(result); }
 
-int PublicCall(CmCall call, Librdmacm& library, absl::FunctionRef<int()> body) {
+int ErrnoOfNull() { return errno != 0 ? errno : ENOMEM; }
+
+int PublicCall(CmCall call, Librdmacm& library, absl::FunctionRef<int()> body,
+               int fd) {
   sim::CmFaultPoints* const faults = library.link.faults();
   const std::optional<int> injected =
-      faults == nullptr ? std::nullopt : faults->BeforeCall(call);
+      faults == nullptr ? std::nullopt : faults->BeforeCall(call, fd);
   if (injected == 0) return 0;
   const int error = injected ? *injected : body();
   if (faults != nullptr && !injected) faults->AfterCall(call, error);
@@ -74,7 +77,9 @@ int PublicCall(CmCall call, rdma_cm_id* id,
                                                : CheckIdAndChannel(name, id);
   if (error != 0) return MinusOneIf(error);
   CmaId& own = CmaId::Of(id);
-  return PublicCall(call, own.library, [&] { return body(own); });
+  return PublicCall(
+      call, own.library, [&] { return body(own); },
+      call == CmCall::kGetRequest ? id->channel->fd : -1);
 }
 
 int Ask(const CmaId& id, CmOp op, CmMessage& message) {

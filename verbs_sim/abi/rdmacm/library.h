@@ -118,8 +118,9 @@ struct CmaId : rdma_cm_id {
 // ---- library.cc
 
 // A public function: applies the plan, runs `body` unless that fails the call,
-// and turns an errno into -1.
-int PublicCall(CmCall call, Librdmacm& library, absl::FunctionRef<int()> body);
+// and turns an errno into -1. `fd` is the channel that it reads, if any.
+int PublicCall(CmCall call, Librdmacm& library, absl::FunctionRef<int()> body,
+               int fd = -1);
 int PublicCall(CmCall call, rdma_cm_id* id,
                absl::FunctionRef<int(CmaId&)> body);
 // If the program has destroyed it, these report that `call` got it, and return
@@ -131,6 +132,8 @@ int CheckIdAndChannel(absl::string_view call, rdma_cm_id* id);
 CmMessage MessageFrom(absl::string_view call);
 // The errno of a verb that should return one, however its provider reports it.
 int VerbError(int result);
+// Of one that has returned null, and need not have set errno. Never 0.
+int ErrnoOfNull();
 
 int Ask(const CmaId& id, CmOp op, CmMessage& message);
 int Ask(const CmaId& id, CmOp op, CmMessage&& message = {});

@@ -52,10 +52,10 @@ int ProvideCq(CmaId& id, uint32_t depth, ibv_comp_channel*& channel,
   if (wanted != nullptr) return own == nullptr || own == wanted ? 0 : EINVAL;
   if (own == nullptr && depth != 0) {
     channel = ibv_create_comp_channel(id.verbs);
-    if (channel == nullptr) return errno;
+    if (channel == nullptr) return ErrnoOfNull();
     own = ibv_create_cq(id.verbs, static_cast<int>(depth),
                         static_cast<rdma_cm_id*>(&id), channel, 0);
-    if (own == nullptr) return errno;
+    if (own == nullptr) return ErrnoOfNull();
   }
   wanted = own;
   return 0;
@@ -63,7 +63,7 @@ int ProvideCq(CmaId& id, uint32_t depth, ibv_comp_channel*& channel,
 
 int MakeAndStart(CmaId& id, ibv_qp_init_attr_ex& attr) {
   ibv_qp* qp = ibv_create_qp_ex(id.verbs, &attr);
-  if (qp == nullptr) return errno;
+  if (qp == nullptr) return ErrnoOfNull();
   int error = Move(id, qp, IBV_QPS_INIT);
   if (error == 0 && id.datagram()) error = MoveBare(qp, IBV_QPS_RTR);
   if (error == 0 && id.datagram()) {
@@ -106,7 +106,7 @@ int CreateSrq(CmaId& id, ibv_srq_init_attr_ex& attr) {
     attr.pd = id.pd;
   }
   id.srq = ibv_create_srq_ex(id.verbs, &attr);
-  return id.srq == nullptr ? errno : 0;
+  return id.srq == nullptr ? ErrnoOfNull() : 0;
 }
 
 }  // namespace
