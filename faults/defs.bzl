@@ -24,7 +24,6 @@ def fault_matrix_test(
         known = None,
         all_faults = False,
         copts = [],
-        features = [],
         **kwargs):
     """A GoogleTest binary that searches each FAULT_MATRIX in it for bugs.
 
@@ -45,8 +44,8 @@ def fault_matrix_test(
       data: Files that the test reads.
       known: A file of accepted findings.
       all_faults: Whether to add what only a misbehaving driver does.
-      copts: As for cc_test. Line tables are added, for the reports.
-      features: As for cc_test.
+      copts: As for cc_test. Line tables are added for the reports; Bazel keeps
+        them only with `--strip=never`.
       **kwargs: For cc_test: `shard_count`, `size`, `tags` and so on.
     """
     numbers = {
@@ -71,7 +70,6 @@ def fault_matrix_test(
         args = flags + args,
         data = data + plans + ([known] if known else []),
         copts = ["-g1"] + copts,
-        features = ["-strip_debug_symbols"] + features,
         **kwargs
     )
 

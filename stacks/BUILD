@@ -33,6 +33,7 @@ cc_library(
     ],
     deps = [
         ":stack_table",
+        ":unwind",
         "//text",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "stacks/debug_info.h"
 #include "stacks/stack_table.h"
+#include "stacks/unwind.h"
 
 namespace faultline::stacks {
 namespace {
@@ -93,6 +94,18 @@ Author AuthorOf(const Frame& frame) {
   return ours ? Author::kTransport : Author::kUser;
 }
 
+// The file that holds this code, if it has no symbols.
+const std::string& OwnModuleIfStripped() {
+  static const std::string& module = *new std::string([] {
+    AddressText text;
+    WriteAddresses(
+        {.count = 1, .at = {reinterpret_cast<uintptr_t>(&Symbolize)}}, 0, text);
+    const Frame& own = FramesAt(ParseAddresses(text.data()).at(0)).back();
+    return own.function.empty() ? own.module : "";
+  }());
+  return module;
+}
+
 }  // namespace
 
 std::string CallStack::ToString() const {
@@ -129,6 +142,9 @@ CallStack Symbolize(std::string_view addresses) {
   }
   if (stack.frames.empty()) {
     stack.frames = std::move(of_transport);
+  } else if (stack.frames.front().function.empty() &&
+             stack.frames.front().module == OwnModuleIfStripped()) {
+    stack.unfiltered = true;
   } else if (!of_transport.empty()) {
     stack.inside = of_transport.front();
   } else if (called) {

@@ -22,6 +22,9 @@ struct CallStack {
   // simulator: the library function that it called, such as abort, or the
   // innermost frame of the transport.
   std::optional<Frame> inside;
+  // The simulator is linked into a stripped program, so the first of `frames`
+  // may be its own.
+  bool unfiltered = false;
 };
 
 // `addresses` is as in unwind.h. Reads the modules' files.

@@ -2,11 +2,14 @@
 
 #include <cxxabi.h>
 
+#include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <memory>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
@@ -47,6 +50,25 @@ std::string WithoutTypes(absl::string_view rest) {
   return name;
 }
 
+// The C++ library cannot demangle a generic lambda that takes a parameter
+// pack. Its symbol starts with the names of the function around it, each after
+// its length.
+std::string LambdaName(absl::string_view rest) {
+  rest.remove_prefix(std::min(rest.size(), rest.find_first_of("123456789")));
+  std::string name;
+  while (true) {
+    size_t length = 0;
+    const auto [start, error] =
+        std::from_chars(rest.data(), rest.data() + rest.size(), length);
+    if (error != std::errc()) return name + "lambda";
+    rest.remove_prefix(start - rest.data());
+    const absl::string_view part = rest.substr(0, length);
+    rest.remove_prefix(part.size());
+    if (!absl::StartsWith(part, "_GLOBAL__N"))
+      absl::StrAppend(&name, part, "::");
+  }
+}
+
 }  // namespace
 
 std::string FunctionName(const std::string& symbol) {
@@ -56,7 +78,9 @@ std::string FunctionName(const std::string& symbol) {
   const std::unique_ptr<char, void (*)(void*)> demangled(
       ::abi::__cxa_demangle(bare.c_str(), nullptr, nullptr, nullptr),
       std::free);
-  if (demangled == nullptr) return bare;
+  if (demangled == nullptr) {
+    return absl::StartsWith(bare, "_ZZ") ? LambdaName(bare) : bare;
+  }
   return absl::StrReplaceAll(
       WithoutTypes(
           absl::StrReplaceAll(demangled.get(), {{"(anonymous namespace)::", ""},

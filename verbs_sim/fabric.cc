@@ -228,11 +228,13 @@ std::vector<HeldObject> Fabric::HeldOn(HostId host) const {
   std::vector<HeldObject> held;
   for (const auto& process : cluster_->hosts[host].processes) {
     for (const nic::Object* object : process->Owed(/*forgiving=*/true)) {
-      if (!object->alive()) continue;
+      // One whose destroy was refused is reported when its process ends.
+      if (!object->alive() || object->refusal != nullptr) continue;
       held.push_back({object->made,
                       {.kind = FindingKind::kLeak,
                        .message = object->Describe(),
-                       .check = "leak"}});
+                       .check = "leak"},
+                      object->Info().handle});
       object->Identify(held.back().leak);
     }
   }

@@ -14,6 +14,7 @@ fault_matrix_test(
 cc_library(
     name = "matrix",
     srcs = ["session_faults.cc"],
+    copts = ["-g1"],
     visibility = ["//:tools_and_tests"],
     deps = [
         "//faults:testing",

@@ -320,7 +320,7 @@ class Generator {
 TEST(PlanProperty, WhatIsPrintedIsReadBackEqual) {
   size_t rules = 0;
   std::set<Action> actions;
-  for (uint64_t seed = 1; seed <= 150; ++seed) {
+  for (uint64_t seed = 1; seed <= 600; ++seed) {
     Generator generator(seed);
     Plan plan = {.seed = ~seed, .device = generator.Text()};
     plan.comment = generator.Text();
@@ -336,7 +336,7 @@ TEST(PlanProperty, WhatIsPrintedIsReadBackEqual) {
     ASSERT_TRUE(read.ok()) << read.status() << "\n" << FormatPlan(plan);
     ASSERT_TRUE(*read == plan) << FormatPlan(plan) << FormatPlan(*read);
   }
-  EXPECT_GT(rules, 1500);
+  EXPECT_GT(rules, 6000);
   EXPECT_EQ(actions.size(), std::size(kActions));
 }
 

@@ -55,5 +55,6 @@ cc_test(
         "//transport/platform",
         "@com_google_absl//absl/strings",
         "@com_google_googletest//:gtest_main",
+        "@rdma_cm//:headers",
     ],
 )

@@ -65,10 +65,11 @@ void IndexSample(const std::vector<SiteTotal>& sites, sim::Generator& random,
 // would end each run before the mild ones could add up.
 void AddRandomFaults(const FaultsByKind& by_kind, uint32_t most,
                      sim::Generator& random, Plan& plan) {
-  std::vector<const std::vector<SiteFault>*> kinds(1 + random.Below(3));
+  std::vector<const FaultsBySite*> kinds(1 + random.Below(3));
   for (auto& kind : kinds) kind = &PickFrom(by_kind, random);
   for (uint32_t left = 1 + random.Below(most); left > 0; --left) {
-    SiteFault site_fault = PickFrom(*PickFrom(kinds, random), random);
+    SiteFault site_fault =
+        PickFrom(PickFrom(*PickFrom(kinds, random), random), random);
     site_fault.nth = 1 + random.Below(static_cast<uint32_t>(std::min<uint64_t>(
                              site_fault.group->last_nth, UINT32_MAX)));
     site_fault.AddTo(plan);
@@ -83,7 +84,10 @@ FaultsByKind SortByKind(const SiteIndex& index) {
   FaultsByKind by_kind(kFaultKindCount);
   for (const SiteGroup& group : index.groups()) {
     for (const Fault& fault : group.faults) {
-      by_kind[static_cast<size_t>(fault.kind)].push_back({&group, 0, &fault});
+      FaultsBySite& sites = by_kind[static_cast<size_t>(fault.kind)];
+      if (sites.empty() || sites.back()[0].group != &group)
+        sites.emplace_back();
+      sites.back().push_back({&group, 0, &fault});
     }
   }
   std::erase_if(by_kind, [](const auto& faults) { return faults.empty(); });

@@ -14,8 +14,10 @@
 
 namespace faultline::faults {
 
-// For each kind that has any, its faults at each group of sites.
-using FaultsByKind = std::vector<std::vector<SiteFault>>;
+// The faults of one kind, for each group of sites that has any. A site is drawn
+// first, so that a verb with many errnos is no likelier than one with few.
+using FaultsBySite = std::vector<std::vector<SiteFault>>;
+using FaultsByKind = std::vector<FaultsBySite>;  // Of those that have any.
 FaultsByKind SortByKind(const SiteIndex& index);
 
 // Always the same plan for `seed`, which also chooses its order. No rule that

@@ -1,5 +1,6 @@
 #include "faults/search/search.h"
 
+#include <rdma/rdma_cma.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -433,6 +434,9 @@ TEST(Catalog, EveryFaultIsAValidPlanThatReadsBack) {
         {{.where = Noun::kCompletion, .select = {.queue = kRecvQueue}}, stage});
   }
   sites.push_back({{.where = Noun::kEvent}, FaultStage::kEvent});
+  sites.push_back({{.where = Noun::kCmEvent,
+                    .select = {.type = RDMA_CM_EVENT_CONNECT_REQUEST}},
+                   FaultStage::kCmEvent});
   sites.push_back({{.where = Noun::kPacket}, FaultStage::kPacket});
   sites.push_back({{.where = Noun::kBootstrap}, FaultStage::kBootstrap});
   sites.push_back({{.where = Noun::kPoint}, FaultStage::kPoint});
@@ -442,6 +446,7 @@ TEST(Catalog, EveryFaultIsAValidPlanThatReadsBack) {
   for (Site& site : sites) {
     site.rule.select.host = "a";
     site.peer = "b";
+    site.circumstances = kKillable | kRestartable;
     for (const Fault& fault :
          FaultsAt(site, {.kinds = FaultKinds::All(), .all_faults = true})) {
       Plan plan;

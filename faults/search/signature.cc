@@ -97,10 +97,12 @@ std::vector<KeyStack> KeyStacksOf(const sim::Finding& finding) {
          (!keys.empty() || !IsKnownByItsFault(finding)))) {
       continue;
     }
-    KeyStack key = {stacks::Symbolize(stack.addresses).frames,
-                    stack.use != Use::kFunction};
-    key.frames.resize(
-        std::min(key.frames.size(), key.by_line ? kKeyFrames : 1));
+    stacks::CallStack found = stacks::Symbolize(stack.addresses);
+    KeyStack key = {std::move(found.frames), stack.use != Use::kFunction};
+    if (!found.unfiltered) {
+      key.frames.resize(
+          std::min(key.frames.size(), key.by_line ? kKeyFrames : 1));
+    }
     if (!key.frames.empty() && seen.insert(KeyOfStack(key)).second) {
       keys.push_back(std::move(key));
     }

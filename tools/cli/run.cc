@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,6 +16,7 @@
 #include "faults/flags/shared_flags.h"
 #include "faults/inject/fault_log.h"
 #include "faults/plan/placement.h"
+#include "faults/search/signature.h"
 #include "tools/cli/command.h"
 #include "tools/cli/service_flags.h"
 #include "transport/verbs/recorder/trace_writer.h"
@@ -74,10 +76,7 @@ absl::StatusOr<runner::RunRequest> RequestFromFlags(const RunFlags& flags,
       .leaks = flags.leaks,
       .deterministic = deterministic,
       .stop_at = flags.stop_at,
-      .timeout = flags.timeout.value_or(absl::InfiniteDuration()),
-      .on_finding = [](const sim::Finding& finding) {
-        std::fprintf(stderr, "%s\n", finding.ToString().c_str());
-      }};
+      .timeout = flags.timeout.value_or(absl::InfiniteDuration())};
 }
 
 absl::StatusOr<int> RunRun(const RunFlags& flags, const Words& command) {
@@ -90,10 +89,23 @@ absl::StatusOr<int> RunRun(const RunFlags& flags, const Words& command) {
     trace = *std::move(created);
     request->trace = trace.get();
   }
+  std::set<std::string> leaks;
+  int like_leaks = 0;
+  request->on_finding = [&](const sim::Finding& finding) {
+    if (finding.kind == sim::FindingKind::kLeak && faults::PlaceOf(finding) &&
+        !leaks.insert(faults::SignatureOf({finding})).second) {
+      ++like_leaks;
+    } else {
+      std::fprintf(stderr, "%s\n", finding.ToString().c_str());
+    }
+  };
   const absl::StatusOr<runner::RunOutcome> outcome =
       runner::RunCommand(*request);
   if (!outcome.ok()) return outcome.status();
 
+  if (like_leaks != 0) {
+    std::fprintf(stderr, "The same lines leaked %d more.\n", like_leaks);
+  }
   for (const std::string& note : outcome->unreached) {
     std::fprintf(stderr, "faultline: %s\n", note.c_str());
   }

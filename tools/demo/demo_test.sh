@@ -8,7 +8,8 @@ cd "$TEST_TMPDIR"
 
 "$faultline" demo --singles=24 --out=report 2>&1 | tee log
 grep -q '^The transport had 0 findings' log
-grep -q '^    destroy_qp host=client nth=1 -> EBUSY$' log
+grep -q '^    destroy_qp host=client nth=1 -> EIO$' log
+grep -q '^    in .* at .*teardown_bug/.*\.cc:[0-9]*$' log
 [[ -s report/Transport.ConnectTransferTeardown.html ]]
 [[ -s report/Transport.GeneratedWorkloads.html ]]
 

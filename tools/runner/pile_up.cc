@@ -12,8 +12,7 @@ void PileUp::OnCall(uint32_t stack) {
   if (!clients_.empty()) clients_.back().calls.insert(stack);
 }
 
-Census PileUp::Count(std::vector<sim::HeldObject> held, bool provoked,
-                     std::vector<sim::Finding>& leaks) {
+Census PileUp::Count(std::vector<sim::HeldObject>& held, bool provoked) {
   // From 1; 0 for what was made before the first.
   const auto client_of = [&](const sim::HeldObject& object) -> size_t {
     return std::ranges::upper_bound(clients_, object.made.time, {},
@@ -56,7 +55,6 @@ Census PileUp::Count(std::vector<sim::HeldObject> held, bool provoked,
             ? ", has outlived its client, and the like object of a later one"
             : absl::StrCat(", piles up: each of ", count - 1,
                            " clients in a row has left one"));
-    leaks.push_back(std::move(object.leak));
   }
   return Census::kDone;
 }

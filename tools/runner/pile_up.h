@@ -26,9 +26,9 @@ class PileUp {
   void OnCall(uint32_t stack);
 
   // `held` is what the servers have, after at least two clients. `provoked`
-  // says that the first of those met a fault. With kDone, adds the leaks.
-  Census Count(std::vector<sim::HeldObject> held, bool provoked,
-               std::vector<sim::Finding>& leaks);
+  // says that the first of those met a fault. With kDone, only the leaks are
+  // left in it.
+  Census Count(std::vector<sim::HeldObject>& held, bool provoked);
 
  private:
   struct Client {

@@ -205,15 +205,15 @@ Census ServiceRun::CountObjects() {
       held.insert(held.end(), some.begin(), some.end());
     }
   }
-  std::vector<sim::Finding> leaks;
-  const Census census = pile_up_.Count(
-      std::move(held), HasFired([](const Rule&) { return true; }), leaks);
-  // One of each kind says it all.
-  std::set<std::string> reported;
-  for (sim::Finding& leak : leaks) {
-    if (leak.stacks.empty() ||
-        reported.insert(leak.stacks[0].addresses).second) {
-      world.Report(std::move(leak));
+  const Census census =
+      pile_up_.Count(held, HasFired([](const Rule&) { return true; }));
+  if (census != Census::kDone) return census;
+  std::set<uint32_t> stacks;
+  for (sim::HeldObject& object : held) {
+    // What it keeps from being destroyed is the same bug.
+    FabricOf(world).SuppressLeak(object.handle, true);
+    if (stacks.insert(object.made.stack).second) {
+      world.Report(std::move(object.leak));
     }
   }
   return census;

@@ -29,6 +29,7 @@ struct HeldObject {
   Origin made;
   // Says which it is. Its message only describes it.
   Finding leak;
+  const void* handle = nullptr;  // Of a verbs object.
 };
 
 // Why a verb was refused, or a request failed, in words.

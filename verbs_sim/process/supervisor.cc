@@ -257,7 +257,12 @@ Answer Supervisor::ServeHypercall(RealThread& thread) {
   std::array<char, sizeof(remote::HypercallWords) + 1> text = {};
   std::memcpy(text.data(), &thread.call.arguments[2], text.size() - 1);
   const absl::string_view name = text.data();
-  switch (static_cast<HypercallOp>(thread.argument(1))) {
+  const auto op = static_cast<HypercallOp>(thread.argument(1));
+  if (op >= HypercallOp::kBeforeControl && op < HypercallOp::kAfter &&
+      std::exchange(faults_seen_, core_.fault_count()) != core_.fault_count()) {
+    waits_.Retry(thread);
+  }
+  switch (op) {
     case HypercallOp::kHello:
       thread.process.environment = thread.argument(2);
       break;

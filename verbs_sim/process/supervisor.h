@@ -100,6 +100,7 @@ class Supervisor final : private Turns::Observer {
   void Exit(RealThread& thread);
 
   Core& core_;
+  int64_t faults_seen_ = 0;  // At the start of the last verb.
   Scheduler& scheduler_;
   remote::SharedState& shared_;
   Owner& owner_;

@@ -18,6 +18,7 @@ constexpr Nanos kStretchShare = 64;
 
 // A loop that counts its sleeps or polls gets this many at their true length.
 constexpr int64_t kExactTicks = 100'000;
+constexpr int64_t kExactRetries = 1000;
 // A thread's deadline is waited for, however far, unless this many like it have
 // passed in vain.
 constexpr int64_t kWaitsOfATicker = 100;
@@ -101,6 +102,11 @@ void Waits::Idle(RealThread& thread, TaskWait wait, int share) {
   AwaitNews(thread, time, std::move(wait));
 }
 
+void Waits::Retry(RealThread& thread) {
+  const Nanos quiet = quiet_time();
+  if (++retries_ > kExactRetries) Spend(thread, quiet / kStretchShare);
+}
+
 void Waits::AwaitNews(RealThread& thread, Nanos time, TaskWait wait) {
   NoteTick();
   // A loop's clock says least about what it waits for.
@@ -121,7 +127,7 @@ Nanos Waits::quiet_time() {
   if (const uint64_t progress = progress_(); progress != progress_seen_) {
     progress_seen_ = progress;
     quiet_since_ = now();
-    ticks_ = 0;
+    retries_ = ticks_ = 0;
     timeouts_.clear();
   }
   return now() - quiet_since_;

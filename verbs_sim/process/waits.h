@@ -60,6 +60,10 @@ class Waits {
   // pass that it has waited so far: at first 1 in `share`, and later less.
   void Idle(RealThread& thread, TaskWait wait, int share);
 
+  // For a call that follows an injected fault. After very many with no progress
+  // each takes longer, or a loop that retries would never reach a deadline.
+  void Retry(RealThread& thread);
+
   // Counts a wake-up that brought nothing.
   void NoteTick();
   // `deadline`; or, after very many ticks with no progress, a later time, so
@@ -77,7 +81,8 @@ class Waits {
   int paused_ = 0;
   uint64_t progress_seen_ = 0;
   Nanos quiet_since_ = 0;
-  int64_t ticks_ = 0;  // Since then.
+  int64_t retries_ = 0;  // Since then.
+  int64_t ticks_ = 0;    // Likewise.
   // Of those, the timeouts: by thread, and by the power of two of their length.
   std::map<std::pair<const RealThread*, int>, int64_t> timeouts_;
 };

@@ -55,6 +55,7 @@ class Core {
   // Remembers an injected fault, for later findings to list. `call` names the
   // caller's own call, if that is what got it.
   void NoteFault(std::string description, absl::string_view call = {});
+  int64_t fault_count() const { return std::ssize(faults_) + faults_left_out_; }
 
   // Ask before building the fields of an event.
   bool tracing() const { return options_.trace != nullptr; }

@@ -93,7 +93,7 @@ for name in "${names[@]}"; do
     sweep_finds_race 20
     twin_passes_sweep
   elif [[ $name == lock-order ]]; then
-    sweep_finds_race 3 --max-cells=100 --seeds=0
+    sweep_finds_race 3 --kinds=pause --max-cells=100 --seeds=0
   fi
 done
 echo "${#names[@]} specimens, $failures failures"

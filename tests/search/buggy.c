@@ -1,0 +1,123 @@
+// Programs that mishandle faults, each at lines that a report must name.
+#include <pthread.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "tests/search/support.h"
+
+static char page[4096];
+static volatile uint32_t sink;
+
+static void die(void) { abort(); }
+
+// Two die from one signal in one function, and two in one helper.
+static void crashes(const char* unused) {
+  (void)unused;
+  struct ibv_context* context = open_first_device();
+  struct ibv_pd* pd = ibv_alloc_pd(context);
+  sink = pd->handle;  // @no-pd
+  struct ibv_mr* mr = ibv_reg_mr(pd, page, sizeof page, 0);
+  sink = mr->lkey;  // @no-mr
+  struct ibv_comp_channel* channel = ibv_create_comp_channel(context);
+  if (channel == NULL) die();  // @no-channel
+  if (ibv_create_cq(context, 1, NULL, channel, 0) == NULL) die();  // @no-cq
+}
+
+static void exit_quietly(int signal) { _exit(signal != 0); }
+static void raise_again(int number) {
+  signal(number, SIG_DFL);
+  raise(number);
+}
+
+static void handled_crashes(const char* how) {
+  signal(SIGSEGV, strcmp(how, "exit") == 0 ? exit_quietly : raise_again);
+  crashes("");
+}
+
+static void hangs(const char* unused) {
+  (void)unused;
+  struct ibv_context* context = open_first_device();
+  if (ibv_alloc_pd(context) == NULL) pause();  // @pauses
+  pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  pthread_mutex_lock(&lock);
+  if (ibv_create_cq(context, 1, NULL, NULL, 0) != NULL) return;
+  pthread_mutex_lock(&lock);  // @locks-twice
+}
+
+// One bug, which leaks more objects the later it strikes.
+static void leaks(const char* unused) {
+  (void)unused;
+  enum { REGIONS = 4 };
+  struct ibv_context* context = open_first_device();
+  struct ibv_pd* pd = ibv_alloc_pd(context);  // @leaked-pd
+  struct ibv_mr* regions[REGIONS];
+  for (int i = 0; i < REGIONS; ++i) {
+    regions[i] = ibv_reg_mr(pd, page, sizeof page, 0);  // @failed-mr
+    if (regions[i] == NULL) {
+      ibv_close_device(context);
+      return;
+    }
+  }
+  for (int i = 0; i < REGIONS; ++i) ibv_dereg_mr(regions[i]);
+  ibv_dealloc_pd(pd);
+  ibv_close_device(context);
+}
+
+static void frees_twice(const char* unused) {
+  (void)unused;
+  struct ibv_pd* pd = ibv_alloc_pd(open_first_device());  // @made
+  need(pd != NULL);
+  if (ibv_reg_mr(pd, page, sizeof page, 0) != NULL) return;
+  ibv_dealloc_pd(pd);  // @freed
+  ibv_dealloc_pd(pd);  // @freed-again
+}
+
+static void wrong_order(const char* then) {
+  struct ibv_pd* pd = ibv_alloc_pd(open_first_device());
+  need(pd != NULL);
+  struct ibv_mr* mr = ibv_reg_mr(pd, page, sizeof page, 0);
+  need(mr != NULL);
+  const int refused = ibv_dealloc_pd(pd);  // @refused
+  need(ibv_dereg_mr(mr) == 0);
+  if (refused && strcmp(then, "retry") == 0) need(ibv_dealloc_pd(pd) == 0);
+}
+
+static void wrong_order_and_crashes(const char* unused) {
+  wrong_order(unused);
+  crashes(unused);
+}
+
+static bool try_region(struct ibv_pd* pd) {
+  return ibv_reg_mr(pd, page, sizeof page, 0) != NULL;
+}
+
+// The last of many like calls has another caller.
+static void rare_caller(const char* unused) {
+  (void)unused;
+  struct ibv_pd* pd = ibv_alloc_pd(open_first_device());
+  need(pd != NULL);
+  for (int i = 0; i < 100; ++i) {
+    if (i == 37 && !try_region(pd)) die();  // @rare
+    need(try_region(pd));
+  }
+}
+
+// It uses close_device's result, which only a misbehaving driver makes nonzero.
+static void trusts_close(const char* unused) {
+  (void)unused;
+  if (ibv_close_device(open_first_device()) != 0) die();
+}
+
+int main(int argc, char** argv) {
+  const struct mode modes[] = {{"crashes", crashes},
+                               {"handled-crashes", handled_crashes},
+                               {"hangs", hangs},
+                               {"leaks", leaks},
+                               {"frees-twice", frees_twice},
+                               {"wrong-order", wrong_order},
+                               {"always", wrong_order_and_crashes},
+                               {"rare-caller", rare_caller},
+                               {"trusts-close", trusts_close},
+                               {NULL, NULL}};
+  return run_mode(modes, argc, argv);
+}
