@@ -59,6 +59,8 @@ bool IsEarlierInLoop(std::string_view addresses, std::string_view other) {
   const std::vector<Address> a = ParseAddresses(addresses);
   const std::vector<Address> b = ParseAddresses(other);
   if (a.empty() || b.empty()) return !a.empty();
+  // All of a thread's stacks end alike, unless one could not be unwound.
+  if (a.back().offset != b.back().offset) return a.size() > b.size();
   return std::lexicographical_compare(
       a.rbegin(), a.rend(), b.rbegin(), b.rend(),
       [](const Address& x, const Address& y) { return x.offset < y.offset; });

@@ -2,6 +2,7 @@
 
 #include <elfutils/libdwfl.h>
 #include <sys/ptrace.h>
+#include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -27,6 +28,38 @@ int NoDebugFile(Arguments... /*arguments*/) {
 
 const Dwfl_Callbacks kLiveCallbacks = {.find_elf = dwfl_linux_proc_find_elf,
                                        .find_debuginfo = NoDebugFile};
+
+// A deterministic run writes "mov $N, %eax; syscall; ret" over the vDSO's
+// functions, whose unwinding tables are then right only at their first
+// instruction. While this lives, a thread that is in such a stub is put there.
+class AtStartOfStub {
+ public:
+  explicit AtStartOfStub(pid_t thread) : thread_(thread) {
+#ifdef __x86_64__
+    constexpr uint64_t kStub = 0xc3'050f'0000'0000'b8;
+    constexpr uint64_t kNumber = 0x00'0000'ffff'ffff'00;
+    if (ptrace(PTRACE_GETREGS, thread, 0L, &registers_) != 0) return;
+    for (const int offset : {5, 7}) {
+      user_regs_struct moved = registers_;
+      moved.rip -= offset;
+      if ((ptrace(PTRACE_PEEKTEXT, thread, moved.rip, 0L) & ~kNumber) ==
+          kStub) {
+        moved_ = ptrace(PTRACE_SETREGS, thread, 0L, &moved) == 0;
+      }
+    }
+#endif
+  }
+  ~AtStartOfStub() {
+#ifdef __x86_64__
+    if (moved_) ptrace(PTRACE_SETREGS, thread_, 0L, &registers_);
+#endif
+  }
+
+ private:
+  [[maybe_unused]] const pid_t thread_;
+  [[maybe_unused]] user_regs_struct registers_ = {};
+  [[maybe_unused]] bool moved_ = false;
+};
 
 }  // namespace
 
@@ -62,6 +95,7 @@ std::string StoppedProcess::StackOf(pid_t thread,
 }
 
 std::string StoppedProcess::Unwind(pid_t thread) {
+  const AtStartOfStub unwindable(thread);
   std::vector<Dwarf_Addr> counters;
   dwfl_getthread_frames(
       session_.get(), thread,

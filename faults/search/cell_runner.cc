@@ -228,7 +228,7 @@ absl::Status CellRunner::RunInWorkers(const CellBatch& batch,
     };
     RunOptions options = batch.run;
     options.choice_log = batch.log_choices ? &logs[job] : nullptr;
-    options.past_findings = options_.known != nullptr;
+    options.past_findings = options_.known != nullptr || options_.handled_abort;
     options.salvage = &so_far;
     CellResult result = Summarize(plan, batch, subject_.Run(plan, options));
     salvage = nullptr;

@@ -1,10 +1,12 @@
 #include "faults/search/signature.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -17,6 +19,18 @@ namespace {
 // A helper that aborts or makes objects is told apart by its callers. Frames
 // further out would split a bug by the ways that lead to it.
 constexpr size_t kKeyFrames = 3;
+
+// How many of the innermost frames count. A library may take more than that to
+// word a fatal error, so those go on to the first caller that is none of them.
+size_t KeyFramesOf(const std::vector<stacks::Frame>& frames) {
+  const auto caller = std::ranges::find_if_not(frames, [](const auto& frame) {
+    const std::string name = absl::AsciiStrToLower(frame.function);
+    return std::ranges::any_of(
+        std::array{"abort", "assert", "check", "fail", "fatal", "log", "panic"},
+        [&](const char* word) { return absl::StrContains(name, word); });
+  });
+  return std::max<size_t>(kKeyFrames, caller - frames.begin() + 1);
+}
 
 // Text that is not ours has no fields. If it starts as "store.cc:12: ", that
 // place stands for it.
@@ -100,8 +114,8 @@ std::vector<KeyStack> KeyStacksOf(const sim::Finding& finding) {
     stacks::CallStack found = stacks::Symbolize(stack.addresses);
     KeyStack key = {std::move(found.frames), stack.use != Use::kFunction};
     if (!found.unfiltered) {
-      key.frames.resize(
-          std::min(key.frames.size(), key.by_line ? kKeyFrames : 1));
+      key.frames.resize(std::min(key.frames.size(),
+                                 key.by_line ? KeyFramesOf(key.frames) : 1));
     }
     if (!key.frames.empty() && seen.insert(KeyOfStack(key)).second) {
       keys.push_back(std::move(key));

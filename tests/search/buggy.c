@@ -1,6 +1,8 @@
 // Programs that mishandle faults, each at lines that a report must name.
 #include <pthread.h>
 #include <signal.h>
+#include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "tests/search/support.h"
@@ -23,6 +25,17 @@ static void crashes(const char* unused) {
   if (ibv_create_cq(context, 1, NULL, channel, 0) == NULL) die();  // @no-cq
 }
 
+static void fatal_message(void) { abort(); }
+static void log_handler(void) { fatal_message(); }
+static void log_dispatch(void) { log_handler(); }
+
+static void logs_and_aborts(const char* unused) {
+  (void)unused;
+  struct ibv_context* context = open_first_device();
+  if (ibv_alloc_pd(context) == NULL) log_dispatch();
+  if (ibv_create_comp_channel(context) == NULL) log_dispatch();
+}
+
 static void exit_quietly(int signal) { _exit(signal != 0); }
 static void raise_again(int number) {
   signal(number, SIG_DFL);
@@ -42,6 +55,18 @@ static void hangs(const char* unused) {
   pthread_mutex_lock(&lock);
   if (ibv_create_cq(context, 1, NULL, NULL, 0) != NULL) return;
   pthread_mutex_lock(&lock);  // @locks-twice
+}
+
+static void never_starts(const char* unused) {
+  (void)unused;
+  pause();  // @no-verb
+}
+
+static void watches_the_clock(const char* unused) {
+  (void)unused;
+  open_first_device();
+  struct timespec now;
+  while (clock_gettime(CLOCK_MONOTONIC, &now) == 0) continue;  // @clock
 }
 
 // One bug, which leaks more objects the later it strikes.
@@ -108,16 +133,27 @@ static void trusts_close(const char* unused) {
   if (ibv_close_device(open_first_device()) != 0) die();
 }
 
+static void aborts_unless(const char* program) {
+  const pid_t child = fork();
+  if (child == 0) _exit(execl(program, program, NULL));
+  int status;
+  if (waitpid(child, &status, 0) != child || status != 0) die();
+}
+
 int main(int argc, char** argv) {
   const struct mode modes[] = {{"crashes", crashes},
                                {"handled-crashes", handled_crashes},
+                               {"logs", logs_and_aborts},
                                {"hangs", hangs},
+                               {"never-starts", never_starts},
+                               {"clock", watches_the_clock},
                                {"leaks", leaks},
                                {"frees-twice", frees_twice},
                                {"wrong-order", wrong_order},
                                {"always", wrong_order_and_crashes},
                                {"rare-caller", rare_caller},
                                {"trusts-close", trusts_close},
+                               {"aborts-unless", aborts_unless},
                                {NULL, NULL}};
   return run_mode(modes, argc, argv);
 }

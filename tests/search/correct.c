@@ -82,6 +82,24 @@ static void open_and_close(const char* unused) {
   ibv_close_device(open_first_device());
 }
 
+// After a fault it retries, for as long as the real clock of /proc says, and so
+// stands for a program on a slow machine.
+static void gives_up_slowly(const char* seconds) {
+  struct ibv_context* context = open_first_device();
+  if (ibv_alloc_pd(context) != NULL) return;
+  double first = 0;
+  for (double now = 0; now - first < strtod(seconds, NULL); sleep(1)) {
+    FILE* uptime = fopen("/proc/uptime", "r");
+    char text[32];
+    need(uptime != NULL && fgets(text, sizeof text, uptime) != NULL);
+    fclose(uptime);
+    now = strtod(text, NULL);
+    if (first == 0) first = now;
+    struct ibv_comp_channel* progress = ibv_create_comp_channel(context);
+    need(progress != NULL && ibv_destroy_comp_channel(progress) == 0);
+  }
+}
+
 static void* tick(void* unused) {
   while (sleep(1) == 0) continue;
   return unused;
@@ -135,9 +153,12 @@ static void wait_in_select(const char* seconds) {
 }
 
 int main(int argc, char** argv) {
-  const struct mode modes[] = {
-      {"datagram", datagram},     {"close", open_and_close},
-      {"first-peer", first_peer}, {"recv", wait_in_recv},
-      {"select", wait_in_select}, {NULL, NULL}};
+  const struct mode modes[] = {{"datagram", datagram},
+                               {"close", open_and_close},
+                               {"slow", gives_up_slowly},
+                               {"first-peer", first_peer},
+                               {"recv", wait_in_recv},
+                               {"select", wait_in_select},
+                               {NULL, NULL}};
   return run_mode(modes, argc, argv);
 }

@@ -19,6 +19,10 @@ for verb in alloc_pd reg_mr create_comp_channel create_cq; do
   grep -q "^$verb " "$work"/crashes/*.plan || fail "no plan fails $verb"
 done
 
+echo "So are two that die deep in one library for logging."
+sweep 1 --verbs=alloc_pd,create_comp_channel --max-cells=4 -- $buggy logs
+reports crash 2
+
 echo "The page shows the source, and links to timelines that exist."
 page=$work/crashes/sweep.html
 holds "$page" 'sink = mr-&gt;lkey'
@@ -40,6 +44,14 @@ for clock in --deterministic --real-time; do
   follows 'waits at:' "$(at buggy.c pauses)"
   follows 'waits at:' "$(at buggy.c locks-twice)"
 done
+
+echo "A stack leads out of the virtual clock."
+gives 1 run --deterministic -- $buggy clock
+follows 'waits at:' "$(at buggy.c clock)"
+
+echo "A process that calls no verb has stacks if it hangs alone."
+gives 1 run --deterministic -- $buggy never-starts
+follows 'waits at:' "$(at buggy.c no-verb)"
 
 echo "A stripped program has modules and offsets, which tell its bugs apart."
 strip -o "$work/stripped" $buggy

@@ -31,6 +31,9 @@ echo "The connection manager's timeout ends an accept, beside a thread that tick
 sweep 0 --kinds=device --hosts=client --server="$correct first-peer server" -- $correct first-peer client
 says '^device +[1-9]'
 
+echo "The time limit is no proof while the virtual clock runs."
+sweep 0 --timeout=2s --verbs=alloc_pd --max-cells=1 -- $correct slow 3
+
 echo "In real time, a wait is a hang only if it has no limit."
 for call in recv select; do
   last="$call in real time"

@@ -17,6 +17,11 @@ follows 'crashed at:' 'in expire at .*server\.c:[0-9]+$'
 gives 1 run --settle=4500ms --fault='rdma_accept nth=1 -> ENOMEM' --server=examples/service/server -- $client
 reports crash 1
 
+echo "A client that aborts hides nothing of that."
+sweep 1 --handled-abort --verbs=rdma_accept --server=examples/service/server -- $here/buggy aborts-unless $client
+reports crash 1
+follows 'crashed at:' 'in expire at'
+
 echo "What a fault leaves behind is a leak, and the region stands for its PD."
 sweep 1 --hosts=server --verbs=rdma_create_qp --server=examples/service/server -- $client
 reports leak 1

@@ -152,7 +152,9 @@ absl::StatusOr<faults::SearchOptions> SearchFromFlags(
   plan->deterministic = command.deterministic = *deterministic;
   const uint64_t max_cells = flags.max_cells.value_or(
       flags.search.budget ? kMostCells : kDefaultMaxCells);
-  const int steps = command.servers.empty() ? 1 : kStepsOfAService;
+  // It may be run twice, and wait for another worker in between.
+  const int limits = (command.servers.empty() ? 1 : kStepsOfAService) *
+                     (1 + 2 * runner::CommandSubject::kTimeLimitsOfADoubt);
   faults::SearchOptions options = {
       .base = *std::move(plan),
       .move_base_rules = true,
@@ -167,7 +169,7 @@ absl::StatusOr<faults::SearchOptions> SearchFromFlags(
       .repeat_every = *deterministic ? kCellsForEachRepeat : 0,
       .workers = {.jobs = jobs,
                   .cell_timeout =
-                      2 * steps * command.timeout + absl::Seconds(10) +
+                      limits * command.timeout + absl::Seconds(10) +
                       command.settle.value_or(absl::ZeroDuration())},
       .progress = faults::ProgressPrinter(),
       .replays = *deterministic ? kDeterministicReplays : kRealTimeReplays};

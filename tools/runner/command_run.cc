@@ -132,10 +132,16 @@ void CommandRun::OnFinding(sim::Finding finding) {
     absl::StrAppend(&finding.message, "\n  This was ", phase, ".");
   }
   if (request_.on_finding) request_.on_finding(finding);
-  // Outside a cell, the peers of a process that has crashed go on.
+  // The peers of a process that has crashed go on, unless this is a cell. Even
+  // there a server does, or a client's known crash would hide what it does
+  // next.
+  const bool peers_go_on =
+      finding.kind == sim::FindingKind::kCrash &&
+      (!request_.cell ||
+       (!request_.servers.empty() &&
+        (finding.host == kClientHost || finding.host.empty())));
   stopped_ = stopped_ || (request_.cell && !request_.past_findings) ||
-             (finding.ends_the_run() &&
-              (request_.cell || finding.kind != sim::FindingKind::kCrash));
+             (finding.ends_the_run() && !peers_go_on);
   outcome_.findings.push_back(std::move(finding));
   if (after_finding) after_finding();
 }
@@ -297,7 +303,9 @@ std::vector<const StuckProcess*> CommandRun::Suspects(
   std::vector<const StuckProcess*> suspects = {faulted};
   if (newest != faulted) suspects.push_back(newest);
   std::erase(suspects, nullptr);
-  if (suspects.empty() && oldest != nullptr) suspects = {oldest};
+  if (suspects.empty() && !processes.empty()) {
+    suspects = {oldest != nullptr ? oldest : &processes.back()};
+  }
   return suspects;
 }
 
@@ -308,15 +316,18 @@ void CommandRun::ReportHang(sim::Finding hang,
     return;
   }
   std::set<std::string> shown;  // A pool's threads all wait alike.
-  const auto show = [&](const StuckProcess& process,
-                        sim::FindingStack::Use use) {
-    for (const auto& [name, addresses] : process.threads) {
-      if (addresses.empty() || !shown.insert(addresses).second) continue;
+  const auto show = [&](const StuckProcess& process, sim::FindingStack::Use use,
+                        bool only_busy = false) {
+    for (const auto& [name, addresses, busy] : process.threads) {
+      if (addresses.empty() || (only_busy && !busy)) continue;
+      if (!shown.insert(addresses).second) continue;
       hang.stacks.push_back({name + " waits at", addresses, use});
     }
   };
-  for (const StuckProcess* suspect : Suspects(processes)) {
-    show(*suspect, sim::FindingStack::Use::kLines);
+  for (const bool only_busy : {true, false}) {
+    for (const StuckProcess* suspect : Suspects(processes)) {
+      show(*suspect, sim::FindingStack::Use::kLines, only_busy);
+    }
   }
   for (const StuckProcess& process : processes) {
     show(process, sim::FindingStack::Use::kShown);

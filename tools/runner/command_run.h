@@ -34,11 +34,12 @@ struct StuckProcess {
   struct Thread {
     std::string name;
     std::string addresses;
+    bool busy = false;  // It polls or spins, where an idle one would sleep.
   };
 
   pid_t pid = 0;
   bool accepts = false;              // It waits for its first TCP connection.
-  std::vector<Thread> threads = {};  // Only of one that has joined.
+  std::vector<Thread> threads = {};  // Of one that has joined, if any has.
 };
 
 class CommandRun {

@@ -125,22 +125,27 @@ CommandSubject::CommandSubject(RunRequest command, bool isolate)
       stalls_(faults::MapShared<Stalls>()) {}
 
 // A stall is not proof of a hang: a loop may count its turns or read the cycle
-// counter. So one worker runs each new kind again with more patience, and if it
-// then goes on, so are all later cells run.
+// counter. Nor is the time limit, if the virtual clock was on its way to one of
+// the program's own. So one worker runs each new kind again with more patience,
+// and if it then goes on, so are all later cells run.
 absl::StatusOr<RunOutcome> CommandSubject::RunPatiently(RunRequest request) {
-  if (request.deterministic) return RunCommand(request);
   if (stalls_ == nullptr) return sim::remote::SystemError("share memory");
+  const absl::Duration longest =
+      request.timeout * (request.deterministic ? kTimeLimitsOfADoubt : 1);
   Stalls::Kind* kind = nullptr;
   if (!stalls_->has_hidden_deadline) {
     request.patience = kShortPatience;
     absl::StatusOr<RunOutcome> outcome = RunCommand(request);
-    if (!outcome.ok() || !outcome->stalled) return outcome;
+    // A trace has room for one run.
+    if (!outcome.ok() || !outcome->doubtful_hang || request.trace != nullptr) {
+      return outcome;
+    }
     bool is_new = false;
     const auto hang = absl::MakeConstSpan(outcome->findings)
                           .last(std::min<size_t>(outcome->findings.size(), 1));
     kind = stalls_->Claim(faults::StableHash(faults::SignatureOf(hang)) | 1,
                           is_new);
-    const absl::Time end = absl::Now() + request.timeout;
+    const absl::Time end = absl::Now() + longest;
     while (kind != nullptr && !is_new && !kind->checked && absl::Now() < end) {
       absl::SleepFor(kShortPatience / 4);
     }
@@ -149,8 +154,13 @@ absl::StatusOr<RunOutcome> CommandSubject::RunPatiently(RunRequest request) {
     }
   }
   request.patience = std::min(kLongPatience, request.timeout / 2);
+  request.timeout = longest;
   absl::StatusOr<RunOutcome> outcome = RunCommand(request);
-  if (outcome.ok() && outcome->exit_status) stalls_->has_hidden_deadline = true;
+  if (outcome.ok() &&
+      std::ranges::count(outcome->findings, sim::FindingKind::kHang,
+                         &sim::Finding::kind) == 0) {
+    stalls_->has_hidden_deadline = true;
+  }
   if (kind != nullptr) kind->checked = true;
   return outcome;
 }

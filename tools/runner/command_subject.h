@@ -24,6 +24,10 @@ class CommandSubject final : public faults::Subject {
       const faults::Plan& plan, const faults::RunOptions& options) override;
   bool runs_in_worker() const override { return false; }
 
+  // How many times its limit a deterministic cell gets, if its hang is in
+  // doubt.
+  static constexpr int kTimeLimitsOfADoubt = 4;
+
  private:
   struct Stalls;
 

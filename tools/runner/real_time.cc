@@ -66,7 +66,7 @@ std::vector<StuckProcess::Thread> StacksOf(pid_t pid,
     threads.push_back(
         {absl::StrCat(state.thread == pid ? "the main" : "another",
                       " thread of ", client.Describe()),
-         std::move(addresses)});
+         std::move(addresses), looks > 1});
   }
   return threads;
 }
@@ -130,7 +130,7 @@ class RealTimeDriver {
       if (MayBeWokenFromOutside() || simulation_.SkipAhead()) {
         watch_.Reset();
       } else {
-        run_.outcome().stalled = true;
+        run_.outcome().doubtful_hang = true;
         ReportHang(sim::HangCause::kDeadlock);
       }
     }

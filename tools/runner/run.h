@@ -56,7 +56,9 @@ struct RunOutcome {
   std::optional<int> exit_status;
   std::vector<sim::Finding> findings;
   faults::FaultLog log;
-  bool stalled = false;  // A hang was found before the time limit.
+  // It ended in a hang that more patience might disprove: a stall on the real
+  // clock, or the time limit while the virtual one was running.
+  bool doubtful_hang = false;
   // A cell was stopped because only servers were left, waiting for their first
   // peer. That is no hang of theirs.
   bool only_servers_left = false;

@@ -251,6 +251,13 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     sim::Finding hang = sim::HangFinding(
         out_of_time_ ? sim::HangCause::kTimeLimit : sim::HangCause::kDeadlock,
         request_.timeout);
+    const sim::Nanos now = CoreOf(simulation_.world()).now();
+    if (out_of_time_ && now >= sim::kSecond) {
+      run_.outcome().doubtful_hang = true;
+      absl::StrAppend(&hang.message, "\n  Its own clock had reached ",
+                      sim::FormatNanos(now - now % sim::kSecond),
+                      ". If it gives up only later, raise --timeout.");
+    }
     if (end == End::kStall) {
       absl::StrAppend(&hang.message,
                       ": threads have only ticked and polled for ",
@@ -272,10 +279,13 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
                      return sim::FindSystemCall(thread->call.number)->family ==
                             sim::CallFamily::kAccept;
                    })});
-      if (process->number == 0) continue;
+      if (process->number == 0 && processes.front()->number != 0) continue;
       for (RealThread* thread : process->threads) {
         stuck.back().threads.push_back(
-            {thread->Describe(), stacks_.OfWait(*thread)});
+            {thread->Describe(), stacks_.OfWait(*thread),
+             thread->wait.polls ||
+                 thread->wait.kind == sim::WaitKind::kEmptyCqs ||
+                 thread->state == RealThread::State::kRunning});
       }
     }
     run_.ReportHang(std::move(hang), stuck);
