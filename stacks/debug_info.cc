@@ -15,6 +15,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "stacks/function_name.h"
 
@@ -48,16 +49,22 @@ Dwarf_Word NumberIn(Dwarf_Die& die, unsigned name) {
   return number;
 }
 
+Dwarf_Die DeclarationOf(Dwarf_Die die) {
+  Dwarf_Attribute link;
+  for (const unsigned kind : {DW_AT_abstract_origin, DW_AT_specification}) {
+    if (dwarf_attr(&die, kind, &link) != nullptr) {
+      dwarf_formref_die(&link, &die);
+    }
+  }
+  return die;
+}
+
 // The same name as it would have had if it had not been inlined.
 std::string NameOfInlined(Dwarf_Die die) {
   if (const char* symbol = TextIn(die, DW_AT_linkage_name)) {
     return FunctionName(symbol);
   }
-  Dwarf_Attribute link;
-  for (const unsigned kind : {DW_AT_abstract_origin, DW_AT_specification}) {
-    if (dwarf_attr(&die, kind, &link) != nullptr)
-      dwarf_formref_die(&link, &die);
-  }
+  die = DeclarationOf(die);
   Dwarf_Die* found = nullptr;
   const int count = dwarf_getscopes_die(&die, &found);
   const Scopes scopes(found, std::free);
@@ -86,6 +93,26 @@ std::string PathIn(Dwarf_Die& unit, const char* file) {
   return std::string(absl::StripPrefix(path, "/proc/self/cwd/"));
 }
 
+// 0 if it is not known.
+int FirstLineOf(Dwarf_Die& unit, Dwarf_Die function) {
+  auto line = static_cast<int>(NumberIn(function, DW_AT_decl_line));
+  if (line != 0) return line;
+  // gcc gives a lambda none, but its type has one, and so has its own code.
+  Dwarf_Die* found = nullptr;
+  Dwarf_Die declaration = DeclarationOf(function);
+  const int count = dwarf_getscopes_die(&declaration, &found);
+  const Scopes scopes(found, std::free);
+  if (count > 1 && dwarf_tag(&scopes[1]) == DW_TAG_structure_type) {
+    line = static_cast<int>(NumberIn(scopes[1], DW_AT_decl_line));
+  }
+  Dwarf_Addr entry = 0;
+  if (line == 0 && dwarf_tag(&function) == DW_TAG_subprogram &&
+      dwarf_entrypc(&function, &entry) == 0) {
+    dwarf_lineno(dwarf_getsrc_die(&unit, entry), &line);
+  }
+  return line;
+}
+
 class Module {
  public:
   explicit Module(std::string path)
@@ -112,6 +139,11 @@ class Module {
     }
     if (const char* const* symbol = Find(symbols_, offset)) {
       frames.back().function = FunctionName(*symbol);
+      // gcc has split the function, and describes this part as inlined into it.
+      if (frames.size() > 1 && absl::StrContains(*symbol, ".part.") &&
+          frames.end()[-2].function == frames.back().function) {
+        frames.pop_back();
+      }
     }
     return frames;
   }
@@ -193,8 +225,7 @@ class Module {
     for (; !functions.empty(); functions.pop_back()) {
       Dwarf_Die& function = functions.back();
       Frame& frame = frames.back();
-      frame.function_line =
-          static_cast<int>(NumberIn(function, DW_AT_decl_line));
+      frame.function_line = FirstLineOf(unit, function);
       if (dwarf_tag(&function) != DW_TAG_inlined_subroutine) break;
       frame.function = NameOfInlined(function);
       const char* const file = dwarf_filesrc(

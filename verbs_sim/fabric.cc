@@ -224,17 +224,18 @@ void Fabric::ReportLeaks() {
   }
 }
 
-std::vector<HeldObject> Fabric::HeldOn(HostId host) const {
+std::vector<HeldObject> Fabric::HeldOn(HostId host, bool forgiving) const {
   std::vector<HeldObject> held;
   for (const auto& process : cluster_->hosts[host].processes) {
-    for (const nic::Object* object : process->Owed(/*forgiving=*/true)) {
+    for (const nic::Object* object : process->Owed(forgiving)) {
       // One whose destroy was refused is reported when its process ends.
       if (!object->alive() || object->refusal != nullptr) continue;
-      held.push_back({object->made,
-                      {.kind = FindingKind::kLeak,
-                       .message = object->Describe(),
-                       .check = "leak"},
-                      object->Info().handle});
+      held.push_back(
+          {object->made,
+           {.kind = FindingKind::kLeak,
+            .message = object->Describe(),
+            .check = object->refused_by_plan ? "dropped-after-fault" : "leak"},
+           object->Info().handle});
       object->Identify(held.back().leak);
     }
   }

@@ -131,8 +131,9 @@ class Fabric final : public SystemInfo {
   // Reports each live object, unless it is exempt (see FaultPoints), is on a
   // crashed host, or went with a dead device.
   void ReportLeaks();
-  // What the host's processes hold that no fault excuses, newest first.
-  std::vector<HeldObject> HeldOn(HostId host) const;
+  // What the host's processes hold that no fault excuses, newest first. If
+  // `forgiving`, a destroy that the plan refused only once is an excuse too.
+  std::vector<HeldObject> HeldOn(HostId host, bool forgiving) const;
   // In the order in which they were made; of every host for kNoHost.
   std::vector<ObjectInfo> LiveObjects(HostId host = kNoHost) const;
   // Also answers for a recently destroyed handle.

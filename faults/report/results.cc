@@ -129,7 +129,7 @@ class JsonResults {
     const sim::Finding& finding = failure.findings.front();
     Text("kind", sim::FindingKindName(finding.kind));
     Text("message", finding.message);
-    Text("signature", StableSignature::Of(finding).ToString());
+    Text("signature", StableSignature::Of(finding, failure.plan).ToString());
     Truth("fails_the_search", Counts(failure, options_));
     Truth("needs_misbehaving_driver", NeedsMisbehaviour(failure.plan));
     Number("cells", failure.cells);
@@ -178,7 +178,7 @@ std::string FormatJunit(const SearchResult& result,
         &cases,
         "<testcase classname=\"%1$s\" name=\"%2$s\"%3$s><%4$s "
         "message=\"%5$s\">%6$s</%4$s></testcase>\n",
-        suite, Xml(StableSignature::Of(finding).ToString()),
+        suite, Xml(StableSignature::Of(finding, failure.plan).ToString()),
         place && place->line != 0
             ? absl::StrFormat(" file=\"%s\" line=\"%d\"", Xml(place->file),
                               place->line)

@@ -70,7 +70,9 @@ std::string DescribeSampling(const SearchResult& result) {
                     " of these.");
   }
   if (result.journal_was_outdated) {
-    text += " Nothing was resumed: the programs or the flags have changed.";
+    text +=
+        " Nothing was resumed: the programs, the flags or the environment "
+        "have changed.";
   }
   if (result.out_of_time) text += " The budget ran out.";
   if (result.too_many_sites) {
@@ -164,6 +166,12 @@ std::string DescribeFindings(const Failure& failure) {
     absl::StrAppend(
         &text, "\n  and ",
         Counted(others.size() - kOtherFindingsShown, "other finding"));
+  }
+  // Each may be a bug of its own, or a way to one shared error path.
+  if (first.kind == sim::FindingKind::kLeak && failure.triggers.size() > 1) {
+    absl::StrAppend(&text,
+                    "\n  It is leaked after a fault at any of these:\n    in ",
+                    absl::StrJoin(failure.triggers, "\n    in "));
   }
   return text;
 }

@@ -235,7 +235,8 @@ void AddForms(const Site& site, const ActionUse& use, Fault fault,
     const absl::string_view word = InfoOf(*undo).word;
     absl::StrAppend(&fault.label, ", ", word.substr(word.rfind('_') + 1));
     fault.undo = undo;
-    faults.push_back(fault);
+    // A restart shows more than the death alone, so a budget tries it first.
+    faults.insert(faults.end() - (undo == Action::kRestart ? 1 : 0), fault);
   } else if (use.search == ActionUse::kLasting && effect.accept == 0) {
     fault.lasting = true;
     fault.misbehaves |= cause != nullptr && cause->habit == Cause::kPasses;

@@ -177,7 +177,7 @@ void CellRunner::Judge(const Plan& plan, CellResult& result,
     KnownFindings* const known = options_.known;
     if (known == nullptr) return false;
     const std::optional<size_t> entry =
-        for_good ? known->Accept(finding, plan) : known->Find(finding);
+        for_good ? known->Accept(finding, plan) : known->Find(finding, plan);
     if (!entry) return false;
     result.known.insert(*entry);
     if (finding.ends_the_run()) result.outcome = CellOutcome::kKnown;

@@ -76,6 +76,10 @@ size_t FailureGroups::Add(Plan plan, std::vector<sim::Finding> findings,
   assert(!findings.empty());
   Group& group = groups_[entry->second];
   Failure& failure = group.failure;
+  if (const auto place = PlaceOfFault(findings.front());
+      place && plan.rules.size() == 1) {
+    failure.triggers.insert(place->ToString());
+  }
   // Shrinking only takes away, so it starts from the simplest plan seen.
   const bool comparable = choices != 0 || plan.seed == failure.plan.seed;
   // A fault that can really happen makes the better report.
@@ -121,6 +125,7 @@ absl::Status FailureGroups::Finish(CellRunner& runner,
       result.failures.push_back(std::move(failure));
     } else {
       result.failures[entry->second].cells += failure.cells;
+      result.failures[entry->second].triggers.merge(failure.triggers);
     }
   }
   if (options.trace_failures) {

@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "text/input_file.h"
 
 namespace faultline::faults {
@@ -30,6 +31,16 @@ uint64_t QuickHash(std::string_view bytes) {
 
 uint64_t IdentityOf(const JournalOptions& options) {
   std::string hashes = options.settings;
+  std::set<absl::string_view> environment;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const absl::string_view text = *variable;
+    const absl::string_view name = text.substr(0, text.find('='));
+    // A shell changes these by itself.
+    if (name != "_" && name != "OLDPWD" && name != "SHLVL") {
+      environment.insert(text);
+    }
+  }
+  absl::StrAppend(&hashes, absl::StrJoin(environment, "\n"));
   std::set<std::string> files = options.files;
   files.insert("/proc/self/exe");
   for (const std::string& path : files) {

@@ -12,11 +12,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "faults/plan/format.h"
 #include "faults/plan/vocabulary.h"
 #include "faults/plan/words.h"
+#include "faults/search/catalog.h"
 #include "faults/search/signature.h"
 #include "faults/search/stable_hash.h"
 #include "stacks/source.h"
@@ -109,6 +111,36 @@ std::string CommentOn(const sim::Finding& finding, const Plan& plan) {
   return comment;
 }
 
+std::vector<std::string> TriggersOf(const sim::Finding& leak,
+                                    const Plan& plan) {
+  std::vector<std::string> triggers;
+  for (const sim::FindingStack& stack : leak.stacks) {
+    if (stack.use != sim::FindingStack::Use::kFault) continue;
+    const std::optional<stacks::Frame> place = PlaceOf({.stacks = {stack}});
+    if (!place) continue;
+    std::string trigger = absl::StrReplaceAll(
+        Plain(place->function.empty() ? place->Place() : place->function),
+        {{" ", ""}, {",", ""}});
+    if (const std::optional<std::string> line = SourceOf(*place)) {
+      absl::StrAppendFormat(&trigger, "@%04x", StableHash(*line) >> 48);
+    }
+    triggers.push_back(std::move(trigger));
+  }
+  const auto is_no_calls = [](const Rule& rule) {
+    return KindOf(rule).has_value() && !rule.where.is_call();
+  };
+  if (triggers.empty() || std::ranges::any_of(plan.rules, is_no_calls)) {
+    triggers.emplace_back("other");
+  }
+  return triggers;
+}
+
+// If either lacks its hash, the function decides.
+bool IsSameTrigger(absl::string_view a, absl::string_view b) {
+  return a == b || a == b.substr(0, b.find('@')) ||
+         b == a.substr(0, a.find('@'));
+}
+
 absl::StatusOr<StableSignature> ParseEntry(std::vector<std::string> words) {
   const auto kinds = KindsOf(Noun::kFinding);
   if (std::ranges::count(kinds, words[0]) == 0) {
@@ -117,6 +149,11 @@ absl::StatusOr<StableSignature> ParseEntry(std::vector<std::string> words) {
                      "; a comment starts with '#'"));
   }
   StableSignature signature;
+  if (absl::string_view list = words.back();
+      absl::ConsumePrefix(&list, "after=")) {
+    signature.after = absl::StrSplit(list, ',');
+    words.pop_back();
+  }
   for (const auto& [key, value] : {std::pair("lines=", &signature.lines),
                                    std::pair("source=", &signature.source)}) {
     if (!absl::StartsWith(words.back(), key)) continue;
@@ -129,7 +166,8 @@ absl::StatusOr<StableSignature> ParseEntry(std::vector<std::string> words) {
 
 }  // namespace
 
-StableSignature StableSignature::Of(const sim::Finding& finding) {
+StableSignature StableSignature::Of(const sim::Finding& finding,
+                                    const Plan& plan) {
   std::vector<stacks::Frame> places;
   std::vector<std::string> chains;
   std::vector<std::string> lines;
@@ -149,6 +187,9 @@ StableSignature StableSignature::Of(const sim::Finding& finding) {
                 (chains.empty() ? DescribeWithoutStacks(finding, places)
                                 : " in " + absl::StrJoin(chains, ", and "))),
       .lines = absl::StrJoin(lines, ",")};
+  if (finding.kind == sim::FindingKind::kLeak && !finding.faults.empty()) {
+    signature.after = TriggersOf(finding, plan);
+  }
   std::string source;
   for (const stacks::Frame& place : places) {
     const std::optional<std::string> line = SourceOf(place);
@@ -161,15 +202,24 @@ StableSignature StableSignature::Of(const sim::Finding& finding) {
   return signature;
 }
 
-bool StableSignature::Matches(const StableSignature& other) const {
+bool StableSignature::IsAtPlaceOf(const StableSignature& other) const {
   if (text != other.text) return false;
   if (!source.empty() && !other.source.empty()) return source == other.source;
   return lines.empty() || other.lines.empty() || lines == other.lines;
 }
 
+bool StableSignature::Covers(const StableSignature& found) const {
+  return IsAtPlaceOf(found) &&
+         (after.empty() ||
+          std::ranges::find_first_of(after, found.after, IsSameTrigger) !=
+              after.end());
+}
+
 std::string StableSignature::ToString() const {
-  return absl::StrCat(text, source.empty() ? "" : " source=", source,
-                      lines.empty() ? "" : " lines=", lines);
+  return absl::StrCat(
+      text, source.empty() ? "" : " source=", source,
+      lines.empty() ? "" : " lines=", lines,
+      after.empty() ? "" : " after=", absl::StrJoin(after, ","));
 }
 
 absl::StatusOr<KnownFindings> KnownFindings::Load(const std::string& path,
@@ -204,20 +254,30 @@ absl::StatusOr<KnownFindings> KnownFindings::Load(const std::string& path,
   return known;
 }
 
-std::optional<size_t> KnownFindings::Find(const sim::Finding& finding) const {
-  const StableSignature signature = StableSignature::Of(finding);
+std::optional<size_t> KnownFindings::Find(const sim::Finding& finding,
+                                          const Plan& plan) const {
+  const StableSignature signature = StableSignature::Of(finding, plan);
   for (size_t i = 0; i < entries_.size(); ++i) {
-    if (entries_[i].signature.Matches(signature)) return i;
+    if (entries_[i].signature.Covers(signature)) return i;
   }
   return std::nullopt;
 }
 
 std::optional<size_t> KnownFindings::Accept(const sim::Finding& finding,
                                             const Plan& plan) {
-  const std::optional<size_t> found = Find(finding);
+  const std::optional<size_t> found = Find(finding, plan);
   if (found || !learns_) return found;
-  entries_.push_back({.signature = StableSignature::Of(finding),
-                      .comment = CommentOn(finding, plan)});
+  StableSignature signature = StableSignature::Of(finding, plan);
+  signature.after.resize(std::min<size_t>(signature.after.size(), 1));
+  for (size_t i = 0; i < entries_.size() && !signature.after.empty(); ++i) {
+    StableSignature& learnt = entries_[i].signature;
+    if (entries_[i].line == 0 && learnt.IsAtPlaceOf(signature)) {
+      learnt.after.push_back(signature.after[0]);
+      return i;
+    }
+  }
+  entries_.push_back(
+      {.signature = std::move(signature), .comment = CommentOn(finding, plan)});
   return entries_.size() - 1;
 }
 

@@ -18,16 +18,22 @@ namespace faultline::faults {
 
 // What tells a finding from others, and outlasts edits elsewhere in the code.
 struct StableSignature {
-  static StableSignature Of(const sim::Finding& finding);
+  static StableSignature Of(const sim::Finding& finding, const Plan& plan);
 
   // Two places in one function differ by `source` if both have that, and
   // otherwise by `lines` if both have those.
-  bool Matches(const StableSignature& other) const;
+  bool IsAtPlaceOf(const StableSignature& other) const;
+  // As an entry: whether it accepts `found`.
+  bool Covers(const StableSignature& found) const;
   std::string ToString() const;
 
   std::string text;    // "crash SIGSEGV in KeyOf < main".
   std::string source;  // A hash of what its lines say.
   std::string lines;   // "+1,+9": from the start of each function.
+  // Most objects are made in one place and can be leaked in many, so a leak is
+  // also known by where a fault struck: "FUNCTION@HASH", or "other" for a fault
+  // that is no call's. An entry with none accepts it after any, or none.
+  std::vector<std::string> after;
 };
 
 class KnownFindings {
@@ -44,7 +50,8 @@ class KnownFindings {
                                             bool learns);
 
   // The index of its entry.
-  std::optional<size_t> Find(const sim::Finding& finding) const;
+  std::optional<size_t> Find(const sim::Finding& finding,
+                             const Plan& plan) const;
   // The same; but a list that learns makes an entry for it if there is none.
   std::optional<size_t> Accept(const sim::Finding& finding, const Plan& plan);
 

@@ -59,6 +59,8 @@ struct Failure {
   std::vector<sim::Finding>
       findings;  // Of a run of `plan`; see DescribeStacks.
   uint64_t cells = 0;
+  // The lines at which one failed call was enough: "Open at store.cc:12".
+  std::set<std::string> triggers = {};
   // False if the plan did not fail again in a fresh process; it is then as it
   // was first run.
   bool reproduced = true;

@@ -1,5 +1,7 @@
 // Programs that mishandle faults, each at lines that a report must name.
+#include <errno.h>
 #include <pthread.h>
+#include <rdma/rdma_cma.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -88,6 +90,21 @@ static void leaks(const char* unused) {
   ibv_close_device(context);
 }
 
+// It forgets the PD after the failure of the calls that `bugs` names.
+static void leaks_after(const char* bugs) {
+  struct ibv_context* context = open_first_device();
+  struct ibv_pd* pd = ibv_alloc_pd(context);
+  struct ibv_cq* cq = ibv_create_cq(context, 1, NULL, NULL, 0);  // @cq-failed
+  struct ibv_mr* mr = ibv_reg_mr(pd, page, sizeof page, 0);      // @mr-failed
+  const bool forgets = (cq == NULL && strstr(bugs, "cq") != NULL) ||
+                       (mr == NULL && strstr(bugs, "mr") != NULL) ||
+                       strstr(bugs, "always") != NULL;
+  if (mr != NULL) ibv_dereg_mr(mr);
+  if (cq != NULL) ibv_destroy_cq(cq);
+  if (!forgets) ibv_dealloc_pd(pd);
+  ibv_close_device(context);
+}
+
 static void frees_twice(const char* unused) {
   (void)unused;
   struct ibv_pd* pd = ibv_alloc_pd(open_first_device());  // @made
@@ -127,6 +144,23 @@ static void rare_caller(const char* unused) {
   }
 }
 
+static void ignore_signal(int signal) { (void)signal; }
+
+// It never expects EINTR, which is a bug only if it has a handler.
+static void reads_once(const char* habit) {
+  const struct sigaction action = {.sa_handler = ignore_signal};
+  if (strcmp(habit, "catches") == 0) sigaction(SIGUSR1, &action, NULL);
+  struct sockaddr_in self = {.sin_family = AF_INET,
+                             .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  struct rdma_event_channel* channel = rdma_create_event_channel();
+  struct rdma_cm_id* id;
+  struct rdma_cm_event* event;
+  need(channel != NULL &&
+       rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) == 0 &&
+       rdma_resolve_addr(id, NULL, (struct sockaddr*)&self, 1000) == 0);
+  if (rdma_get_cm_event(channel, &event) != 0 && errno == EINTR) die();
+}
+
 // It uses close_device's result, which only a misbehaving driver makes nonzero.
 static void trusts_close(const char* unused) {
   (void)unused;
@@ -148,6 +182,8 @@ int main(int argc, char** argv) {
                                {"never-starts", never_starts},
                                {"clock", watches_the_clock},
                                {"leaks", leaks},
+                               {"reads-once", reads_once},
+                               {"leaks-after", leaks_after},
                                {"frees-twice", frees_twice},
                                {"wrong-order", wrong_order},
                                {"always", wrong_order_and_crashes},

@@ -20,7 +20,7 @@ lacks SIGSEGV.\$
 
 echo "They outlast a move of the code, and an editor's habits."
 { echo '// A new line.' && cat $here/buggy.c; } >"$work/buggy.c"
-cc -g -I. -o "$work/moved" "$work/buggy.c" -libverbs
+cc -g -I. -o "$work/moved" "$work/buggy.c" -lrdmacm -libverbs
 { printf '\xef\xbb\xbf' && sed 's/^crash/  &/; /^[^#]/s/$/  # Ticket 12./; s/$/\r/' "$known"; } >"$work/edited"
 sweep 0 --known="$work/edited" "${two[@]}" -- "$work/moved" crashes
 
@@ -36,6 +36,21 @@ echo "One that needs no fault does not stop the search."
 sweep 0 --write-known="$work/always" --verbs=open_device --max-cells=1 -- $buggy always
 sweep 1 --known="$work/always" --verbs=create_cq -- $buggy always
 reports crash 1
+
+echo "A known leak excuses no other way to leak the same object."
+leaky=(--leaks "--verbs=create_cq,reg_mr" --max-cells=4 -- "$buggy" leaks-after)
+sweep 0 --write-known="$work/leaks" "${leaky[@]}" cq
+sweep 0 --known="$work/leaks" "${leaky[@]}" cq
+sweep 1 --known="$work/leaks" "${leaky[@]}" cq,mr
+follows 'got its fault at' "$(at buggy.c mr-failed)"
+sweep 1 --known="$work/leaks" "${leaky[@]}" always
+sweep 0 --write-known="$work/both" "${leaky[@]}" cq,mr
+holds "$work/both" '^leak pd .* after=leaks_after@[0-9a-f]+,leaks_after@[0-9a-f]+$'
+sed -i 's/ after=.*//' "$work/leaks"
+sweep 0 --known="$work/leaks" "${leaky[@]}" cq,mr
+sweep 1 "${leaky[@]}" cq,mr
+follows 'after a fault at any of these' "$(at buggy.c cq-failed)"
+says "$(at buggy.c mr-failed)"
 
 echo "A file that is wrong is refused, and left alone."
 echo 'this was a comment' >"$work/bad"
@@ -79,6 +94,8 @@ again=$(($(wc -l <"$work/runs") - first))
 rm "$work/program" && cp "$work/moved" "$work/program"
 sweep 0 --resume "${counted[@]}"
 (($(wc -l <"$work/runs") >= first + again + whole)) || fail "it used the cells of another program"
+MODE=other sweep 0 --resume "${counted[@]}"
+says 'environment'
 
 echo "A budget ends a search that would go on for hours."
 gives 0 sweep --budget=4s --seeds=1000000 -- $here/correct close

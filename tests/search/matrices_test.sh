@@ -13,6 +13,7 @@ lacks 'in faultline::'
 
 echo "They can be known, or out of scope."
 gives 0 --gtest_filter=Bugs.TwoCrashes --verbs=alloc_pd --write-known="$work/known"
+holds "$work/known" 'lambda.* lines=\+3(,|$)'
 gives 1 --gtest_filter=Bugs.TwoCrashes --known="$work/known"
 reports crash 1
 says "$(at matrices.cc no-cq)"

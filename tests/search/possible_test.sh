@@ -21,6 +21,11 @@ says '^completion +[1-9]'
 sweep 1 --all-faults --kinds=completion-error -- $correct datagram
 says 'misbehaving driver'
 
+echo "Only a process that catches a signal is interrupted."
+sweep 0 --verbs=rdma_get_cm_event -- $here/buggy reads-once
+sweep 1 --verbs=rdma_get_cm_event -- $here/buggy reads-once catches
+says EINTR
+
 echo "Closing a device frees it."
 sweep 0 --leaks -- $correct close
 sweep 0 -- $here/buggy trusts-close

@@ -14,6 +14,8 @@ enum habit {
   FORGETS_REGIONS,
   KEEPS_A_FEW,       // The regions of its last few clients.
   SERVES_ONE,        // And exits.
+  IGNORES_REFUSALS,  // Of dereg_mr.
+  STUCK_AFTER_FAULT,
   DEAF_AFTER_FAULT,  // A failed reg_mr makes it reject everybody.
 };
 
@@ -26,7 +28,8 @@ static void accept_client(struct rdma_cm_id* id, enum habit habit) {
   static struct ibv_pd* pd;
   if (pd == NULL) pd = ibv_alloc_pd(id->verbs);
   need(pd != NULL);
-  id->context = ibv_reg_mr(pd, page, sizeof page, 0);  // @region
+  id->context = ibv_reg_mr(pd, page, sizeof page, 0);                 // @region
+  while (id->context == NULL && habit == STUCK_AFTER_FAULT) pause();  // @stuck
   deaf |= id->context == NULL && habit == DEAF_AFTER_FAULT;
   struct ibv_qp_init_attr init = {.qp_type = IBV_QPT_RC, .cap = {1, 1, 1, 1}};
   if (!deaf && id->context != NULL && rdma_create_qp(id, NULL, &init) == 0 &&
@@ -47,7 +50,7 @@ static void see_client_out(struct rdma_cm_id* id, enum habit habit) {
     pool[clients++ % POOL] = id->context;
   }
   if (region != NULL && habit != FORGETS_REGIONS) {
-    need(ibv_dereg_mr(region) == 0);
+    need(ibv_dereg_mr(region) == 0 || habit == IGNORES_REFUSALS);
   }
   rdma_destroy_qp(id);
   need(rdma_destroy_id(id) == 0);
@@ -83,6 +86,11 @@ int main(int argc, char** argv) {
   if (strcmp(habit, "forgets") == 0) serve(FORGETS_REGIONS, PORT);
   if (strcmp(habit, "pools") == 0) serve(KEEPS_A_FEW, PORT);
   if (strcmp(habit, "one") == 0) serve(SERVES_ONE, PORT);
+  if (strcmp(habit, "ignores") == 0) serve(IGNORES_REFUSALS, PORT);
+  if (strcmp(habit, "stuck") == 0) {
+    signal(SIGTERM, SIG_IGN);
+    serve(STUCK_AFTER_FAULT, PORT);
+  }
   if (strcmp(habit, "deaf") == 0) serve(DEAF_AFTER_FAULT, PORT);
   if (strcmp(habit, "elsewhere") == 0) serve(CORRECT, PORT + 1);
   if (strcmp(habit, "crashes-at-term") == 0) signal(SIGTERM, crash);

@@ -50,6 +50,26 @@ reports invariant 1
 says 'no longer serves'
 follows 'reg_mr got its fault at:' "$(at servers.c region)"
 
+for clock in --deterministic --settle=100ms; do
+  gives 1 run $clock --fault='reg_mr nth=1 -> ENOMEM' --server="$servers stuck" -- $client
+  reports invariant 1
+  follows 'is now at:' "$(at servers.c stuck)"
+done
+
+echo "A server's status counts, whatever the client's."
+sweep 0 --hosts=server --verbs=alloc_pd --handled-exit=1,3 --server=$servers -- $client
+sweep 1 --hosts=server --verbs=alloc_pd --handled-exit=1 --server=$servers -- $client
+says 'a server exited with status 3'
+sweep 1 --hosts=server --verbs=alloc_pd --servers-stay --server=$servers -- $client
+says 'after it had listened'
+sweep 0 --hosts=server --verbs=rdma_listen --kinds=call-error,kill,device --max-cells=12 --servers-stay --server=$servers -- $client
+
+echo "An injected refusal that is ignored is a leak with --leaks."
+ignored=(--fault='dereg_mr nth=1 -> EIO' --server="$servers ignores" -- $client)
+gives 0 run --deterministic "${ignored[@]}"
+gives 1 run --deterministic --leaks "${ignored[@]}"
+follows 'server/mr1 was made at:' "$(at servers.c region)"
+
 echo "TERM."
 serve 1 crashes-at-term
 reports crash 1

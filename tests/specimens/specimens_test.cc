@@ -158,12 +158,13 @@ TEST(Findings, RewordingThemChangesNoGroupAndNoShrunkPlan) {
   }
 }
 
-// With no delay among the faults, only a seed can give the order.
+// With no delay among the faults, only a seed can give the order. The rarest of
+// these shows in about one run of 400.
 TEST(Races, RandomOrdersFindThemToo) {
   for (const Specimen& race : RaceSpecimens()) {
     const faults::SearchResult result =
         SearchIn(race, false,
-                 {.kinds = {FaultKind::kCallError}, .depth = 1, .seeds = 600});
+                 {.kinds = {FaultKind::kCallError}, .depth = 1, .seeds = 2000});
     ASSERT_EQ(result.failures.size(), 1) << race.name;
     EXPECT_TRUE(result.failures[0].plan.seed.has_value()) << race.name;
     EXPECT_EQ(result.failures[0].plan.rules.size(), 1) << race.name;

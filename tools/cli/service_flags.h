@@ -13,6 +13,11 @@ inline faults::Flag ServerFlag(runner::RunRequest& request) {
           faults::Into(request.servers), true};
 }
 
+inline faults::Flag ServersStayFlag(runner::RunRequest& request) {
+  return {"servers-stay", "", "a server that has listened may not exit",
+          faults::Into(request.servers_stay)};
+}
+
 inline faults::Flag SettleFlag(runner::RunRequest& request) {
   return {"settle", "DURATION",
           "for the servers' timers (70s; in real time 5s)",

@@ -189,9 +189,10 @@ faults::ReportOptions ReportFor(const runner::RunRequest& command, int stream) {
       command.settle ? " --settle=" + faults::FormatTime(*command.settle) : "";
   return {
       .title = servers.empty() ? words : absl::StrCat(servers, "-- ", words),
-      .replay = absl::StrCat("faultline run",
-                             command.deterministic ? " --deterministic" : "",
-                             command.leaks ? " --leaks" : "", settle),
+      .replay = absl::StrCat(
+          "faultline run", command.deterministic ? " --deterministic" : "",
+          command.leaks ? " --leaks" : "",
+          command.servers_stay ? " --servers-stay" : "", settle),
       .replay_operands = absl::StrCat(servers, "-- ", words),
       .color = faults::WantsColor(stream),
       .may_not_repeat = true};
@@ -394,6 +395,7 @@ Command SweepCommand() {
        .summary = "try each fault on a command, and report what breaks it",
        .flags = {ServerFlag(flags->command),
                  SettleFlag(flags->command),
+                 ServersStayFlag(flags->command),
                  faults::DepthFlag(flags->depth),
                  faults::LeaksFlag(flags->command.leaks),
                  flags->plan.DeviceFlag(),
@@ -429,19 +431,20 @@ Command SweepCommand() {
 
 Command ShrinkCommand() {
   const auto flags = std::make_shared<SweepFlags>();
-  return {{.name = "faultline shrink",
-           .summary = "print the smallest plan that fails the same way",
-           .flags = {flags->plan.PlanFlag("the plan that fails"),
-                     flags->plan.FaultFlag(), flags->plan.SeedFlag(),
-                     flags->DeterministicFlag(), flags->RealTimeFlag(),
-                     faults::LeaksFlag(flags->command.leaks),
-                     flags->plan.DeviceFlag(), flags->TimeoutFlag(),
-                     flags->HandledExitFlag(), ServerFlag(flags->command),
-                     SettleFlag(flags->command)},
-           .operands = Operands::kCommand,
-           .operand_name = "COMMAND",
-           .example = "faultline shrink --plan=incident.plan -- ./my_test"},
-          [flags](const Words& words) { return RunShrink(*flags, words); }};
+  return {
+      {.name = "faultline shrink",
+       .summary = "print the smallest plan that fails the same way",
+       .flags = {flags->plan.PlanFlag("the plan that fails"),
+                 flags->plan.FaultFlag(), flags->plan.SeedFlag(),
+                 flags->DeterministicFlag(), flags->RealTimeFlag(),
+                 faults::LeaksFlag(flags->command.leaks),
+                 flags->plan.DeviceFlag(), flags->TimeoutFlag(),
+                 flags->HandledExitFlag(), ServerFlag(flags->command),
+                 SettleFlag(flags->command), ServersStayFlag(flags->command)},
+       .operands = Operands::kCommand,
+       .operand_name = "COMMAND",
+       .example = "faultline shrink --plan=incident.plan -- ./my_test"},
+      [flags](const Words& words) { return RunShrink(*flags, words); }};
 }
 
 }  // namespace faultline::cli

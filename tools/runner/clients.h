@@ -56,6 +56,7 @@ struct ClientProcess {
   CallHistory calls;
   std::string hung_by;  // The rule that holds one of its threads for ever.
   size_t sites = 0;     // How many it has reported.
+  bool catches_signals = false;  // Looked at only while sites are logged.
 };
 
 // One that the plan has killed, alone or with its host.

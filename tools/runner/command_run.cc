@@ -113,7 +113,14 @@ absl::Status CommandRun::Start() {
 absl::StatusOr<RunOutcome> CommandRun::Finish() {
   NoteDeaths();
   if (!subreaper_->status().ok()) return subreaper_->status();
-  CheckExitStatus();
+  const std::vector<int> of_servers =
+      service_ ? service_->server_exits() : std::vector<int>();
+  for (const int status : of_servers) CheckExitStatus("a server", status);
+  // If the client's was 0, this is a server's.
+  const int status = outcome_.exit_status.value_or(0);
+  if (std::ranges::count(of_servers, status) == 0) {
+    CheckExitStatus("the command", status);
+  }
   outcome_.log = simulation_.log();
   if (request_.cell) {
     outcome_.output = EndOfFile(directory_.PathOf(kOutputFile));
@@ -233,8 +240,7 @@ bool CommandRun::OnlyPausesHaveFired() {
                                                &faults::Rule::where);
 }
 
-void CommandRun::CheckExitStatus() {
-  const int status = outcome_.exit_status.value_or(0);
+void CommandRun::CheckExitStatus(absl::string_view who, int status) {
   const std::set<int>& handled = request_.handled_exits;
   if (status == 0 || handled.contains(status) ||
       (request_.past_findings ? stopped_ : !outcome_.findings.empty())) {
@@ -250,7 +256,7 @@ void CommandRun::CheckExitStatus() {
   const bool only_paused = request_.cell && OnlyPausesHaveFired();
   if (handled.empty() && !only_paused) return;
   simulation_.world().Report(
-      {.message = absl::StrCat("the command exited with status ", status,
+      {.message = absl::StrCat(who, " exited with status ", status,
                                only_paused ? " after no fault but a pause"
                                            : ", which is not handled"),
        .check = "exit",

@@ -31,15 +31,9 @@ inline constexpr absl::Duration kGracePeriod = absl::Seconds(1);
 
 // A process that a hang has caught.
 struct StuckProcess {
-  struct Thread {
-    std::string name;
-    std::string addresses;
-    bool busy = false;  // It polls or spins, where an idle one would sleep.
-  };
-
   pid_t pid = 0;
-  bool accepts = false;              // It waits for its first TCP connection.
-  std::vector<Thread> threads = {};  // Of one that has joined, if any has.
+  bool accepts = false;  // It waits for its first TCP connection.
+  std::vector<ThreadStack> threads = {};  // Of one that has joined, if any has.
 };
 
 class CommandRun {
@@ -96,7 +90,7 @@ class CommandRun {
   bool OnlyServersAreLeft(const std::vector<StuckProcess>& processes);
   std::vector<const StuckProcess*> Suspects(
       const std::vector<StuckProcess>& processes);
-  void CheckExitStatus();
+  void CheckExitStatus(absl::string_view who, int status);
 
   const RunRequest& request_;
   const RunDirectory& directory_;

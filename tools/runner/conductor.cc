@@ -104,11 +104,12 @@ class Conductor {
     if (started) {
       Enter(ServicePhase::kFirstClient);
       status = RunClient();
+      Enter(ServicePhase::kSettling);
+      Sleep(kMoment);  // The servers' teardown is to get faults, too.
     }
     AwaitRestarts();
     const bool provoked = Ask(Question::kStopFaults) != 0;
     if (started) {
-      Enter(ServicePhase::kSettling);
       Sleep(settle_);
       if (status == 0 || provoked) CheckHealth();
     }
@@ -128,7 +129,8 @@ class Conductor {
         Enter(ServicePhase::kSettling);
         Sleep(kMoment);
         if (status != 0) {
-          if (AllListen()) Ask(Question::kUnhealthy, status);
+          unhealthy_ = AllListen();
+          if (unhealthy_) Ask(Question::kUnhealthy, status);
           return;
         }
       } else {
@@ -146,10 +148,15 @@ class Conductor {
     for (auto server = servers_.rbegin(); server != servers_.rend(); ++server) {
       if (server->pid == 0) continue;
       const bool ran = server->runs();
-      kill(-server->pid, SIGTERM);
+      // One that is stuck would only be reported again, for ignoring TERM.
+      kill(-server->pid, unhealthy_ ? SIGKILL : SIGTERM);
       // The shell goes at once, and what it had started comes to us.
       while (server->runs() || HasChildrenIn(server->pid)) Wait(std::nullopt);
-      if (!ran && status == 0) status = ShellStatus(*server->wait_status);
+      if (ran) continue;
+      const int own = ShellStatus(*server->wait_status);
+      Ask(Question::kServerExited, own);
+      if (server->listens && own < 128) Ask(Question::kServerLeft, own);
+      if (status == 0) status = own;
     }
     return status;
   }
@@ -309,6 +316,7 @@ class Conductor {
   Child client_;
   pid_t restarted_ = 0;  // While it runs.
   bool interrupted_ = false;
+  bool unhealthy_ = false;
   sigset_t signals_ = {};
   sigset_t first_mask_ = {};
   std::string rest_of_answer_;

@@ -42,10 +42,12 @@ struct Question {
     // folder, its program, its words, an empty word and its environment, each
     // with a zero; or kNobody.
     kTakeRestart,
-    kStopFaults,   // Has any fired?
-    kMustServe,    // Can the servers be expected to, after those faults?
-    kUnhealthy,    // A health check has exited with this status.
-    kCountObjects  // Gives a Census.
+    kStopFaults,    // Has any fired?
+    kMustServe,     // Can the servers be expected to, after those faults?
+    kUnhealthy,     // A health check has exited with this status.
+    kServerExited,  // With this status, by itself.
+    kServerLeft,    // The same, for one that had listened.
+    kCountObjects   // Gives a Census.
   };
   static constexpr int32_t kNobody = -1;
   static constexpr int32_t kOtherProcess = -2;

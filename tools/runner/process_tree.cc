@@ -231,6 +231,16 @@ std::vector<ThreadState> ThreadsOf(pid_t pid) {
   return threads;
 }
 
+bool CatchesSignals(pid_t pid) {
+  uint64_t caught = StatusField(absl::StrCat("/proc/", pid), "SigCgt", 16);
+  // We catch these in every process, and the C library the last two.
+  for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP,
+                           SIGURG, __SIGRTMIN, __SIGRTMIN + 1}) {
+    caught &= ~(uint64_t{1} << (signal - 1));
+  }
+  return caught != 0;
+}
+
 bool MayHaveTimer(pid_t pid) {
   const std::string folder = absl::StrCat("/proc/", pid);
   if ((StatusField(folder, "SigCgt", 16) >> (SIGALRM - 1) & 1) != 0 ||

@@ -46,6 +46,8 @@ std::vector<ThreadState> ThreadsOf(pid_t pid);
 
 // Whether an alarm, a POSIX timer or a timerfd may yet wake the process.
 bool MayHaveTimer(pid_t pid);
+// Whether it has a handler for a signal that may come from outside.
+bool CatchesSignals(pid_t pid);
 bool ListensOnTcp(pid_t pid);
 
 }  // namespace faultline::runner

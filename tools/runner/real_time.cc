@@ -49,10 +49,9 @@ void AddWaits(const Activity& activity, sim::Finding& hang) {
 }
 
 // Its main thread is first. One that runs is looked at several times.
-std::vector<StuckProcess::Thread> StacksOf(pid_t pid,
-                                           const ClientProcess& client) {
+std::vector<ThreadStack> StacksOf(pid_t pid, const ClientProcess& client) {
   stacks::StoppedProcess process(pid);
-  std::vector<StuckProcess::Thread> threads;
+  std::vector<ThreadStack> threads;
   for (const ThreadState& state : ThreadsOf(pid)) {
     if (state.ended) continue;
     std::string addresses;
@@ -94,6 +93,9 @@ class RealTimeDriver {
                      0
                  ? stacks::StoppedProcess(pid).StackOf(thread)
                  : "";
+    };
+    simulation_.threads_of = [this](pid_t pid) {
+      return StacksOf(pid, simulation_.clients().at(pid));
     };
     const absl::Duration start = RealTime();
     while (!Over()) {

@@ -22,6 +22,7 @@ struct RunRequest {
   // Shell commands. With any, `command` is their client; see docs/ci.md.
   std::vector<std::string> servers = {};
   std::optional<absl::Duration> settle = {};
+  bool servers_stay = false;  // One that has listened may not exit.
   faults::Plan plan = {};
   bool hardware = false;
   bool leaks = false;

@@ -117,30 +117,59 @@ int32_t ServiceRun::AnswerTo(const Question& question, std::string& rest) {
       simulation_.StopFaults();
       return HasFired([](const Rule&) { return true; }) ? 1 : 0;
     case Question::kMustServe:
-      // Few servers outlive their own NIC, and none is asked to. Nor does the
-      // end of the faults bring back a GID, or a host.
-      return HasFired([&](const Rule& rule) {
-               const Action action = rule.effect.action;
-               return action == Action::kGidChange ||
-                      (action == Action::kDeviceFatal &&
-                       rule.select.host != kClientHost);
-             }) || std::ranges::any_of(simulation_.world().hosts(),
-                                       &sim::Host::crashed)
-                 ? 0
-                 : 1;
+      return MustServe() ? 1 : 0;
     case Question::kUnhealthy:
-      simulation_.world().Report(
-          {.message = absl::StrCat(
-               "the server no longer serves: with no fault left, the client "
-               "exited with status ",
-               question.value),
-           .check = "health-check"});
+      ReportUnhealthy(question.value);
+      break;
+    case Question::kServerExited:
+      server_exits_.push_back(question.value);
+      break;
+    case Question::kServerLeft:
+      if (request_.servers_stay && MustServe() &&
+          !HasFired([](const Rule& rule) {
+            return rule.effect.action == Action::kKill;
+          })) {
+        simulation_.world().Report(
+            {.message = absl::StrCat("a server exited with status ",
+                                     question.value, " after it had listened"),
+             .check = "exit",
+             .code = question.value});
+      }
       break;
     case Question::kCountObjects:
       ++steps_;
       return static_cast<int32_t>(CountObjects());
   }
   return 0;
+}
+
+// Few servers outlive their own NIC, and none is asked to. Nor does the end of
+// the faults bring back a GID, or a host.
+bool ServiceRun::MustServe() {
+  return !HasFired([](const Rule& rule) {
+    const Action action = rule.effect.action;
+    return action == Action::kGidChange ||
+           (action == Action::kDeviceFatal && rule.select.host != kClientHost);
+  }) && std::ranges::none_of(simulation_.world().hosts(), &sim::Host::crashed);
+}
+
+void ServiceRun::ReportUnhealthy(int status) {
+  sim::Finding finding = {
+      .message =
+          absl::StrCat("the server no longer serves: with no fault left, "
+                       "the client exited with status ",
+                       status),
+      .check = "health-check"};
+  std::set<std::string> shown;
+  for (const auto& [pid, client] : simulation_.clients()) {
+    if (client.session == nullptr || !IsServer(client.name.host)) continue;
+    for (const auto& [name, addresses, busy] : simulation_.threads_of(pid)) {
+      if (!shown.insert(addresses).second) continue;
+      finding.stacks.push_back(
+          {name + " is now at", addresses, sim::FindingStack::Use::kShown});
+    }
+  }
+  simulation_.world().Report(std::move(finding));
 }
 
 bool ServiceRun::Listens(size_t server, pid_t pid) {
@@ -201,7 +230,8 @@ Census ServiceRun::CountObjects() {
   for (const sim::Host* host : world.hosts()) {
     if (!IsServer(host->name())) continue;
     for (const auto& some :
-         {CmOf(world).HeldOn(host->id()), FabricOf(world).HeldOn(host->id())}) {
+         {CmOf(world).HeldOn(host->id()),
+          FabricOf(world).HeldOn(host->id(), /*forgiving=*/!request_.leaks)}) {
       held.insert(held.end(), some.begin(), some.end());
     }
   }

@@ -41,11 +41,15 @@ class ServiceRun {
 
   // Counts the phases that it has entered.
   uint64_t steps() const { return steps_; }
+  // The statuses of the servers that ended before they were told to.
+  const std::vector<int>& server_exits() const { return server_exits_; }
   // "in the health check"; empty while the first client runs.
   std::string DescribePhase() const;
 
  private:
   int32_t AnswerTo(const Question& question, std::string& rest);
+  bool MustServe();
+  void ReportUnhealthy(int status);
   bool Listens(size_t server, pid_t pid);
   int32_t TakeRestart(std::string& rest);
   bool IsServer(const std::string& host) const;
@@ -59,6 +63,7 @@ class ServiceRun {
   sim::remote::Fd conductors_end_;
   ServicePhase phase_ = ServicePhase::kStarting;
   uint64_t steps_ = 0;
+  std::vector<int> server_exits_;
   PileUp pile_up_;
 };
 

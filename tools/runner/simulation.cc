@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <set>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -215,6 +216,9 @@ void Simulation::OnCall(Session& session) {
   ClientProcess& client = clients_.at(session.pid);
   verbs_->NoteUnmapped(session);
   CatchUp();
+  if (request_.log_sites && !client.catches_signals) {
+    client.catches_signals = CatchesSignals(session.pid);
+  }
   caller_ = &session;
   const sim::Scheduler::OnBehalfOf caller(CoreOf(world()).scheduler(),
                                           NameOfCaller(client));
@@ -318,6 +322,23 @@ void Simulation::ServeReport(ClientProcess& client, ClientMailbox& mailbox) {
 }
 
 // ---- The plan.
+
+faults::FaultLog Simulation::log() {
+  faults::FaultLog log = applied_->log();
+  // Only a signal that has a handler interrupts a read.
+  std::set<std::pair<std::string, std::string>> interruptible;
+  for (const auto& [pid, client] : clients_) {
+    if (!client.catches_signals) continue;
+    interruptible.emplace(client.name.host, absl::StrCat(client.name.process));
+  }
+  for (faults::Site& site : log.sites) {
+    const faults::Selectors& select = site.rule.select;
+    if (!interruptible.contains({select.host, select.process})) {
+      site.circumstances &= ~faults::kMayBlock;
+    }
+  }
+  return log;
+}
 
 void Simulation::OnFiring(const faults::Firing& firing) {
   const faults::Rule& rule = request_.plan.rules[firing.rule];

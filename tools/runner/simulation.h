@@ -26,6 +26,12 @@
 
 namespace faultline::runner {
 
+struct ThreadStack {
+  std::string name;
+  std::string addresses;
+  bool busy = false;  // It polls or spins, where an idle one would sleep.
+};
+
 // One thread uses it. Its arguments must outlive it.
 class Simulation final : private sim::remote::Server::Handler,
                          private faults::InjectorObserver {
@@ -78,7 +84,7 @@ class Simulation final : private sim::remote::Server::Handler,
   sim::remote::Server& server() { return *server_; }
   sim::World& world() { return applied_->world(); }
   faults::AppliedPlan& applied() { return *applied_; }
-  faults::FaultLog log() { return applied_->log(); }
+  faults::FaultLog log();
   // By process id; those that have left too.
   std::map<pid_t, ClientProcess>& clients() { return clients_; }
   // Null unless it is in the run now.
@@ -95,6 +101,8 @@ class Simulation final : private sim::remote::Server::Handler,
   // The addresses of a thread that waits for its answer, by the id that its
   // process knows.
   std::function<std::string(pid_t pid, pid_t thread)> stack_of;
+  // Of a process that has joined.
+  std::function<std::vector<ThreadStack>(pid_t pid)> threads_of;
 
  private:
   absl::Status Admit(pid_t pid, const std::string& host) override;

@@ -59,6 +59,14 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     simulation_.stack_of = [this](pid_t, pid_t) {
       return stacks_.Now(*requester_);
     };
+    simulation_.threads_of = [this](pid_t pid) {
+      std::vector<ThreadStack> threads;
+      for (RealThread* thread : supervisor_.turns().threads()) {
+        if (thread->process.pid != pid) continue;
+        threads.push_back({thread->Describe(), stacks_.Now(*thread)});
+      }
+      return threads;
+    };
     run.explain = [this](sim::Finding& finding) { Explain(finding); };
     run.after_finding = [this] {
       if (request_.stop_at == 0) StopForDebugger("the finding");

@@ -17,7 +17,7 @@ constexpr size_t kFirstFaultsKept = 4;
 constexpr size_t kFaultsKept = 12;
 
 // It has the stacks of a few, from among the first.
-constexpr size_t kFaultStacksKept = 3;
+constexpr size_t kFaultStacksKept = 5;
 
 }  // namespace
 
