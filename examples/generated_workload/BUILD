@@ -5,6 +5,7 @@ load("//faults:defs.bzl", "fault_matrix_test")
 cc_library(
     name = "matrix",
     srcs = ["cache_faults.cc"],
+    copts = ["-g1"],
     deps = [
         "//faults:testing",
         "//transport/verbs",

@@ -5,6 +5,7 @@ cc_library(
     name = "with_bug",
     srcs = ["dialer.cc"],
     hdrs = ["dialer.h"],
+    copts = ["-g1"],
     local_defines = ["WITH_BUG"],
     deps = ["//transport/verbs"],
 )

@@ -19,7 +19,7 @@ using enum Cause::Habit;
 // the driver's interface to its firmware.
 // clang-format off
 constexpr Cause kMalloc = {ENOMEM, "an allocation in the library or the kernel fails"};
-constexpr Cause kDeviceGone = {EIO, "Linux core/uverbs_main.c refuses every command once the device is being removed"};
+constexpr Cause kDeviceGone = {EIO, "the firmware reports an internal error (Linux mlx5 cmd.c), or the device is being removed (Linux core/uverbs_main.c)"};
 constexpr Cause kEventsGone = {EIO, "Linux core/uverbs_main.c, ib_uverbs_event_read, once the device is being removed"};
 constexpr Cause kSignal = {EINTR, "it is a read(2), which each signal interrupts once", kMayBlock, kPasses};
 constexpr Cause kNoDescriptor = {EMFILE, "it needs a descriptor, and the process has none left"};
