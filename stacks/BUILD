@@ -52,3 +52,18 @@ cc_library(
         "@elfutils//:dw",
     ],
 )
+
+cc_test(
+    name = "stacks_test",
+    size = "small",
+    srcs = ["stacks_test.cc"],
+    copts = [
+        "-g",
+        "-O0",
+    ],
+    deps = [
+        ":stack_table",
+        ":stacks",
+        "@com_google_googletest//:gtest_main",
+    ],
+)

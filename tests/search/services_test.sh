@@ -65,7 +65,7 @@ says 'after it had listened'
 sweep 0 --hosts=server --verbs=rdma_listen --kinds=call-error,kill,device --max-cells=12 --servers-stay --server=$servers -- $client
 
 echo "An injected refusal that is ignored is a leak with --leaks."
-ignored=(--fault='dereg_mr nth=1 -> EIO' --server="$servers ignores" -- $client)
+ignored=(--fault='dereg_mr nth=1 -> EIO' --server="$servers ignores" -- "$client")
 gives 0 run --deterministic "${ignored[@]}"
 gives 1 run --deterministic --leaks "${ignored[@]}"
 follows 'server/mr1 was made at:' "$(at servers.c region)"

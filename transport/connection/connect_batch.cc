@@ -17,7 +17,7 @@ constexpr size_t kCausesNamed = 8;
 // Lets an endpoint with the same deadline give its own, better, reason first.
 constexpr absl::Duration kBatchGrace = absl::Milliseconds(1);
 
-struct Cause {
+struct LikeFailures {
   std::string kind;
   std::string example;
   std::vector<absl::string_view> peers;
@@ -34,7 +34,7 @@ std::string WithoutPeer(const PeerResult& result) {
 }  // namespace
 
 absl::Status Summarize(absl::Span<const PeerResult> results) {
-  std::vector<Cause> causes;
+  std::vector<LikeFailures> causes;
   absl::Status first;
   size_t failed = 0;
   for (const PeerResult& result : results) {
@@ -45,7 +45,7 @@ absl::Status Summarize(absl::Span<const PeerResult> results) {
     const std::string message = WithoutPeer(result);
     std::string kind = message;
     std::erase_if(kind, absl::ascii_isdigit);
-    auto cause = std::ranges::find(causes, kind, &Cause::kind);
+    auto cause = std::ranges::find(causes, kind, &LikeFailures::kind);
     if (cause == causes.end()) {
       if (causes.size() == kCausesNamed) continue;
       cause = causes.insert(cause, {std::move(kind), message, {}});
@@ -56,7 +56,7 @@ absl::Status Summarize(absl::Span<const PeerResult> results) {
 
   std::string summary =
       absl::StrCat(failed, " of ", results.size(), " peers failed to connect");
-  for (const Cause& cause : causes) {
+  for (const LikeFailures& cause : causes) {
     absl::StrAppend(
         &summary, "; ", cause.peers.size(), " (",
         absl::StrJoin(

@@ -491,7 +491,7 @@ void Scheduler::Hang(HangCause cause) {
   });
   const Task* const cause_of_all =
       blamed == waiting.end() ? waiting.at(0) : *blamed;
-  std::vector<Waiter> waiters;
+  std::vector<HungTask> waiters;
   for (const Task* task : waiting) {
     waiters.push_back(
         {task->purpose != nullptr ? (*task->purpose)() : TaskWait(),

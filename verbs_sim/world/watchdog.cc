@@ -52,7 +52,7 @@ void Watchdog::Renew(Nanos now) {
 }
 
 void Watchdog::Trip(HangCause cause, HostId host,
-                    const std::vector<Waiter>& waiters) {
+                    const std::vector<HungTask>& waiters) {
   if (!std::exchange(tripped_, true)) {
     Finding hang = HangFinding(cause, core_.options().time_limit,
                                core_.options().step_limit);

@@ -20,7 +20,7 @@ enum class HangCause : uint8_t { kDeadlock, kTimeLimit, kStepLimit };
 Finding HangFinding(HangCause cause, absl::Duration time_limit,
                     int64_t step_limit = 0);
 
-struct Waiter {
+struct HungTask {
   TaskWait wait;
   uint32_t stack = 0;  // As in Origin.
   bool is_cause = false;
@@ -38,7 +38,7 @@ class Watchdog {
 
   // Reports the first hang, and renews the limits for the code outside the
   // tasks. If that keeps hanging, ends the process.
-  void Trip(HangCause cause, HostId host, const std::vector<Waiter>& waiters);
+  void Trip(HangCause cause, HostId host, const std::vector<HungTask>& waiters);
 
  private:
   void Renew(Nanos now);
