@@ -100,7 +100,8 @@ const std::string& OwnModuleIfStripped() {
     AddressText text;
     WriteAddresses(
         {.count = 1, .at = {reinterpret_cast<uintptr_t>(&Symbolize)}}, 0, text);
-    const Frame& own = FramesAt(ParseAddresses(text.data()).at(0)).back();
+    const Address address = ParseAddresses(text.data()).at(0);
+    const Frame& own = FramesAt(address).back();
     return own.function.empty() ? own.module : "";
   }());
   return module;

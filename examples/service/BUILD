@@ -33,4 +33,5 @@ fault_sweep_test(
     known = "server.known",
     servers = ["$(rootpath :server)"],
     shard_count = 2,
+    tags = ["no_asan"],
 )

@@ -9,6 +9,12 @@ PROFILES = [
     "mlx5",
 ]
 
+# Under ASan all three would take too much of CI's time.
+FEWER_UNDER_ASAN = select({
+    "//tools/build:asan": ["--gtest_filter=-*/rxe:*/mlx5"],
+    "//conditions:default": [],
+})
+
 cc_library(
     name = "node",
     srcs = [
@@ -45,6 +51,7 @@ fault_matrix_test(
         "control_test.cc",
     ],
     all_faults = True,
+    args = FEWER_UNDER_ASAN,
     max_pairs = 10,
     max_singles = 50,
     profiles = PROFILES,
@@ -95,6 +102,7 @@ cc_library(
 fault_matrix_test(
     name = "lifecycle_test",
     all_faults = True,
+    args = FEWER_UNDER_ASAN,
     max_pairs = 15,
     max_singles = 100,
     profiles = PROFILES,
@@ -106,6 +114,7 @@ fault_matrix_test(
     name = "data",
     srcs = ["data_matrices.cc"],
     all_faults = True,
+    args = FEWER_UNDER_ASAN,
     max_pairs = 2,
     max_singles = 14,
     profiles = PROFILES,

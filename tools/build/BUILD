@@ -3,3 +3,9 @@ config_setting(
     define_values = {"unity": "off"},
     visibility = ["//:project"],
 )
+
+config_setting(
+    name = "asan",
+    define_values = {"sanitizer": "asan"},
+    visibility = ["//:project"],
+)
