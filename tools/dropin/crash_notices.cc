@@ -25,12 +25,12 @@ namespace {
 constinit std::array<char, PATH_MAX> run_directory = {};
 constinit std::atomic<pid_t> noted_by = 0;  // A child of a fork has its own.
 
-struct FatalSignal {
+struct CaughtFault {
   int signal = 0;
   stacks::ProgramCounters stack;
 };
 // The latest that this thread's own handler was given, unless that was nested.
-constinit thread_local FatalSignal handled
+constinit thread_local CaughtFault handled
     __attribute__((tls_model("initial-exec")));
 // The stack may be so damaged that reading it faults again.
 constinit thread_local bool unwinding
@@ -61,14 +61,14 @@ void WriteFile(const char* path, int flags, const void* bytes, size_t size) {
 constinit std::array<char, PATH_MAX + 64> path = {};
 constinit stacks::AddressText addresses = {};
 
-void WriteStack(const FatalSignal& fault) {
+void WriteStack(const CaughtFault& fault) {
   std::snprintf(path.data(), path.size(), "%s/%s%d.%d", run_directory.data(),
                 kCrashFilePrefix, getpid(), fault.signal);
   WriteFile(path.data(), O_CREAT | O_TRUNC, addresses.data(),
             stacks::WriteAddresses(fault.stack, 0, addresses));
 }
 
-void NoteCrash(const FatalSignal& fault) {
+void NoteCrash(const CaughtFault& fault) {
   if (run_directory[0] == 0 || noted_by.exchange(getpid()) == getpid()) return;
   WriteStack(fault);
   Notice notice = {Notice::kCrashed, getpid(), fault.signal, {}};
@@ -103,7 +103,7 @@ void PrepareCrashNotices(char** environment) {
                                        int signal, siginfo_t* info,
                                        void* context) {
   const int saved_errno = errno;
-  FatalSignal fault = {signal};
+  CaughtFault fault = {signal};
   const bool nested = unwinding || ReadStack(fault.stack, 1);
   if (!nested) handled = fault;
   errno = saved_errno;
@@ -115,10 +115,10 @@ void PrepareCrashNotices(char** environment) {
 }
 
 void NoteFatalSignal(int signal) {
-  static constinit thread_local FatalSignal fault
+  static constinit thread_local CaughtFault fault
       __attribute__((tls_model("initial-exec")));
   if (unwinding)
-    return NoteCrash(fault.signal != 0 ? fault : FatalSignal{signal});
+    return NoteCrash(fault.signal != 0 ? fault : CaughtFault{signal});
   fault.signal = signal;
   const bool nested = ReadStack(fault.stack, 0) && handled.signal != 0;
   NoteCrash(nested ? handled : fault);
