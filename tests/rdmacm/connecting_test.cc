@@ -171,6 +171,7 @@ TEST_F(LinkedCm, ACrashedServerIsUnreachableAndLeaksNothing) {
   world.Run("server", [](Host& host) {
     const CmEnd end;
     end.Listen();
+    host.platform().Sleep(absl::Milliseconds(1));
     host.Crash();
   });
   world.Run("client", [&](Host&) {
@@ -226,6 +227,69 @@ TEST_F(LinkedCm, RulesHitTheCallsAndEventsOfTheHostThatTheyName) {
   EXPECT_THAT(Finish(), IsEmpty());
   EXPECT_THAT(trace(),
               HasSubstr(R"("function":"rdma_resolve_addr","errno":"ENODEV")"));
+}
+
+TEST_F(LinkedCm, ARequestBeyondTheBacklogComesAgain) {
+  sim::World& world = Start();
+  world.Run("server", [&](Host& host) {
+    CmEnd end;
+    end.Listen();
+    host.platform().Sleep(absl::Seconds(1));
+    ASSERT_EQ(end.Next(), RDMA_CM_EVENT_CONNECT_REQUEST);
+    rdma_destroy_id(end.request);
+    ASSERT_EQ(end.Next(), RDMA_CM_EVENT_CONNECT_REQUEST);
+    EXPECT_GE(world.now(), absl::Seconds(4));
+  });
+  for (const char* name : {"first", "second"}) {
+    world.Run(name, [&](Host&) {
+      CmEnd end;
+      end.Dial();
+      EXPECT_EQ(end.Next(), RDMA_CM_EVENT_REJECTED);
+      EXPECT_GE(world.now(), absl::Seconds(1)) << "only the server refuses it";
+    });
+  }
+  EXPECT_THAT(Finish(), IsEmpty());
+}
+
+TEST_F(LinkedCm, ANeighbourThatDoesNotAnswerTimesOut) {
+  for (const auto& [plan, address] :
+       {std::pair("", "10.0.0.77"),
+        std::pair("at 0s host=a -> port_down", "10.0.0.1"),
+        std::pair("at 0s host=b -> port_down", "10.0.0.1")}) {
+    sim::World& world = Start(plan);
+    world.host("a");
+    world.Run("b", [&](Host& host) {
+      host.platform().Sleep(absl::Seconds(1));
+      const CmEnd end;
+      ASSERT_EQ(end.Resolve(address), 0);
+      EXPECT_EQ(end.Resolve(address), -1) << "while it is being resolved";
+      rdma_cm_event* event = nullptr;
+      ASSERT_EQ(rdma_get_cm_event(end.channel, &event), 0);
+      EXPECT_EQ(event->event, RDMA_CM_EVENT_ADDR_ERROR);
+      EXPECT_EQ(event->status, -ETIMEDOUT);
+      EXPECT_GE(world.now(), absl::Seconds(2));
+      rdma_ack_cm_event(event);
+    });
+    EXPECT_THAT(Finish(), IsEmpty());
+  }
+}
+
+TEST_F(LinkedCm, ConnectsOnADeviceWithNoAtomics) {
+  sim::World& world = Start("set atomics=off");
+  const auto end = [](const char* host) {
+    rdma_cm_id* const first = NewEndpoint(host);
+    rdma_cm_id* id = first;
+    if (host == nullptr) {
+      ASSERT_EQ(rdma_listen(first, 1), 0);
+      ASSERT_EQ(rdma_get_request(first, &id), 0);
+    }
+    EXPECT_EQ((host == nullptr ? rdma_accept : rdma_connect)(id, nullptr), 0);
+    if (id != first) rdma_destroy_ep(id);
+    rdma_destroy_ep(first);
+  };
+  world.Run("server", [&](Host&) { end(nullptr); });
+  world.Run("client", [&](Host&) { end("server"); });
+  EXPECT_THAT(Finish(), IsEmpty());
 }
 
 TEST_F(LinkedCm, ADeadDeviceIsRemovedFromItsIds) {

@@ -69,6 +69,9 @@ void InlineVerbs() {
   MUST(ibv_query_port(context, 1, &port) == 0 && port.state == IBV_PORT_ACTIVE);
   ibv_pd* pd = ibv_alloc_pd(context);
   MUST(ibv_dealloc_mw(ibv_alloc_mw(pd, IBV_MW_TYPE_2)) == 0);
+  ibv_comp_channel corrupt = {};
+  MUST(ibv_create_cq(context, 4, nullptr, &corrupt, 0) == nullptr &&
+       errno == EINVAL);
   ibv_cq_init_attr_ex cq_attr = {.cqe = 4};
   ibv_cq_ex* cq = ibv_create_cq_ex(context, &cq_attr);
   MUST(cq != nullptr);

@@ -11,6 +11,7 @@ namespace {
 constexpr uint16_t kFirstEphemeralPort = 32768;
 constexpr uint16_t kEphemeralPorts = 28232;
 constexpr int kMaxBacklog = 1024;
+constexpr Nanos kArpInterval = kSecond;
 constexpr uint8_t kHopLimit = 64;
 constexpr uint16_t kMulticastLid = 0xc001;
 constexpr uint32_t kMulticastQpn = 0xffffff;
@@ -127,43 +128,69 @@ int CmAddressing::ResolveAddress(CmId& id, const CmMessage& message) {
     if (source.empty()) source.ip.any.sa_family = destination.family();
     if (const int error = Bind(id, source); error != 0) return error;
   }
-  CmAddress& source = id.route.source;
-  if (id.state != CmState::kBound || source.family() != destination.family()) {
+  if (id.state != CmState::kBound ||
+      id.route.source.family() != destination.family()) {
     return EINVAL;
   }
-  const std::optional<PortInfo> own = PortOf(id.host(), source);
-  const std::optional<PortInfo> named = PortWith(destination);
-  const bool on_machine = destination.on_machine || destination.IsWildcard();
   id.route.destination = destination;
-  if (!own || !(named || on_machine || destination.IsMulticast())) {
-    ids_.Raise(id, {.type = RDMA_CM_EVENT_ADDR_ERROR,
-                    .status = own ? -EHOSTUNREACH : -ENODEV});
-    return 0;
+  id.state = CmState::kResolvingAddress;
+  AskForNeighbour(id.handle,
+                  core_.now() + std::max(message.number, 0) * kMillisecond);
+  return 0;
+}
+
+void CmAddressing::AskForNeighbour(uint64_t handle, Nanos deadline) {
+  CmId* id = ids_.Find(handle);
+  if (id == nullptr || id->state != CmState::kResolvingAddress) return;
+  const CmAddress& destination = id->route.destination;
+  const std::optional<PortInfo> own = PortOf(id->host(), id->route.source);
+  const std::optional<PortInfo> named = PortWith(destination);
+  const bool is_answered =
+      named ? named->host == id->host() ||
+                  (fabric_.Connected(id->host(), named->host) &&
+                   fabric_.Connected(named->host, id->host()))
+            : destination.on_machine || destination.IsWildcard() ||
+                  destination.IsMulticast();
+  if (own && is_answered) {
+    OnAddressResolved(*id, *own, named);
+  } else if (own && core_.now() < deadline) {
+    core_.scheduler().At(std::min(core_.now() + kArpInterval, deadline),
+                         [=, this] { AskForNeighbour(handle, deadline); });
+  } else {
+    id->state = CmState::kBound;
+    ids_.Raise(*id, {.type = RDMA_CM_EVENT_ADDR_ERROR,
+                     .status = own ? -ETIMEDOUT : -ENODEV});
   }
+}
+
+void CmAddressing::OnAddressResolved(CmId& id, const PortInfo& own,
+                                     const std::optional<PortInfo>& named) {
+  CmAddress& source = id.route.source;
+  const CmAddress& destination = id.route.destination;
   if (source.IsWildcard()) {
     const uint16_t port = source.port();
     if (!named && !destination.IsMulticast()) {
       source = destination;
     } else if (source.family() == AF_INET) {
-      source = CmAddress::Ipv4(own->ipv4);
+      source = CmAddress::Ipv4(own.ipv4);
     }
     source.set_port(port);
   }
-  id.UsePort(*own);
+  id.UsePort(own);
   // The request finds its listener afresh, so this is only a forecast.
   const CmId* listener = FindListener(id);
   const PortInfo far =
       (listener != nullptr ? PortOf(listener->host(), destination) : named)
-          .value_or(*own);
+          .value_or(own);
   id.route.destination_gid = far.gid;
   id.route.destination_lid = far.lid;
   if (ids_.Raise(id, {.type = RDMA_CM_EVENT_ADDR_RESOLVED}) ==
       CmEventFate::kArrives) {
     id.state = CmState::kAddressResolved;
   } else {
+    id.state = CmState::kBound;
     ids_.Raise(id, {.type = RDMA_CM_EVENT_ADDR_ERROR, .status = -ETIMEDOUT});
   }
-  return 0;
 }
 
 int CmAddressing::ResolveRoute(CmId& id) {

@@ -40,6 +40,10 @@ class CmAddressing {
   ibv_ah_attr PathOf(const CmId& id) const;
 
  private:
+  // Goes on asking until `deadline`.
+  void AskForNeighbour(uint64_t handle, Nanos deadline);
+  void OnAddressResolved(CmId& id, const PortInfo& own,
+                         const std::optional<PortInfo>& named);
   bool PortIsTaken(const CmId& id, const CmAddress& address, bool listen) const;
 
   Core& core_;

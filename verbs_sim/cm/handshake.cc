@@ -169,7 +169,11 @@ void CmHandshake::SendRequest(uint64_t handle, const CmParameters& parameters) {
       addressing_.PortWith(id->route.destination);
   HostId far = named ? named->host : id->host();
   if (listener != nullptr) far = listener->host();
-  if (!fabric_.Connected(id->host(), far)) {
+  // Linux drops a request that the backlog has no room for.
+  const bool full =
+      listener != nullptr &&
+      std::ssize(ids_.UnreadRequests(listener->handle)) >= listener->backlog;
+  if (full || !fabric_.Connected(id->host(), far)) {
     core_.scheduler().At(core_.now() + kResendInterval,
                          [=, this] { SendRequest(handle, parameters); });
   } else if (listener != nullptr) {
@@ -191,8 +195,6 @@ void CmHandshake::OnRequest(CmId& listener, CmId& caller,
   assert(listener.state == CmState::kListening);
   assert(caller.state == CmState::kRequestSent);
   const bool had_request = std::exchange(listener.had_request, true);
-  const bool full =
-      std::ssize(ids_.UnreadRequests(listener.handle)) >= listener.backlog;
   CmId& id = ids_.NewId(*listener.owner, listener.channel);
   id.port_space = listener.port_space;
   id.qp_type = caller.qp_type;
@@ -210,7 +212,7 @@ void CmHandshake::OnRequest(CmId& listener, CmId& caller,
   Enter(id, CmState::kRequestReceived);
   const std::optional<PortInfo> port =
       addressing_.PortOf(id.host(), id.route.source);
-  if (!port || full) {
+  if (!port) {
     Destroy(id);
     return;
   }

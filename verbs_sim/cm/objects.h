@@ -46,6 +46,7 @@ enum class CmState : uint8_t {
   kIdle,
   kBound,
   kListening,
+  kResolvingAddress,
   kAddressResolved,
   kRouteResolved,
   kRequestSent,

@@ -156,8 +156,9 @@ void ExecuteLocally(Qp& qp, SendRequest& request) {
   if (request.opcode == IBV_WR_BIND_MW) {
     Bind(qp, request);
   } else if (!Invalidate(qp, request.immediate)) {
-    request.MarkFailed(IBV_WC_MW_BIND_ERR,
-                       "its key is not that of a type 2 window in this PD");
+    request.MarkFailed(
+        IBV_WC_MW_BIND_ERR,
+        "its key is not that of a type 2 window that this QP may invalidate");
   }
 }
 
@@ -169,6 +170,10 @@ bool Invalidate(Qp& qp, uint32_t rkey) {
   }
   auto& window = static_cast<Mw&>(*owner);
   if (window.type != IBV_MW_TYPE_2) return false;
+  if (qp.profile().invalidate_checks_qp && window.region != nullptr &&
+      window.qp_ordinal != qp.ordinal) {
+    return false;
+  }
   window.Unbind();
   return true;
 }

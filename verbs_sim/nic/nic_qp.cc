@@ -85,10 +85,12 @@ void NicQp::MoveTo(ibv_qp_state next, absl::string_view reason) {
   cluster.NoteChange();
   switch (next) {
     case IBV_QPS_RESET:
+      has_reached_rts = false;
       return Reset(profile().wcs_at_reset == Profile::WcsAtReset::kRemove);
     case IBV_QPS_RTR:
       return PairWithPeer();
     case IBV_QPS_RTS:
+      has_reached_rts = true;
       if (previous == IBV_QPS_SQE) FlushEverything();
       if (profile().rts_resumes_sends) requester.RingDoorbell();
       return;

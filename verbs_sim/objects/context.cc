@@ -65,7 +65,8 @@ void DeviceContext::Offer(const Event& event, int port) {
     assert(alive());  // A live subject has a live context.
     events.Append() = event;
     if (fate.duplicate) events.Append() = event;
-    UpdateDescriptor();
+    cluster.descriptors.SetReadable(fd, true);
+    core.scheduler().Notify(process.node.id);
   };
   if (fate.delay <= absl::ZeroDuration()) return deliver();
   core.scheduler().At(TimeAfter(core.now(), fate.delay), std::move(deliver));
@@ -74,12 +75,15 @@ void DeviceContext::Offer(const Event& event, int port) {
 void DeviceContext::Forget(const Object& about) {
   if (events.empty()) return;
   events.RemoveIf([&](const Event& event) { return event.about == &about; });
-  UpdateDescriptor();
+  OnEventsTaken();
 }
 
-void DeviceContext::UpdateDescriptor() {
-  cluster.descriptors.SetReadable(fd, !events.empty());
-  if (!events.empty()) core.scheduler().Notify(process.node.id);
+void DeviceContext::OnEventsTaken() {
+  if (events.empty()) {
+    cluster.descriptors.SetReadable(fd, false);
+  } else {
+    core.scheduler().Notify(process.node.id);
+  }
 }
 
 }  // namespace faultline::sim::nic

@@ -26,7 +26,7 @@ struct DeviceContext final : Object {
   void RaiseForPort(ibv_event_type type, int port);
   // Discards unread events, as the kernel does at a destroy.
   void Forget(const Object& about);
-  void UpdateDescriptor();
+  void OnEventsTaken();
 
   verbs_context extended = {};
   ibv_context& abi = extended.context;

@@ -86,8 +86,8 @@ void CompChannel::Release() {
   cluster.descriptors.Close(std::exchange(fd, -1));
 }
 
-void CompChannel::UpdateDescriptor() {
-  if (alive()) cluster.descriptors.SetReadable(fd, !events.empty());
+void CompChannel::OnEventsTaken() {
+  if (alive() && events.empty()) cluster.descriptors.SetReadable(fd, false);
 }
 
 void Cq::Release() {
@@ -98,7 +98,7 @@ void Cq::Release() {
   if (channel == nullptr) return;
   --channel->abi.refcnt;
   channel->events.RemoveIf([this](const Cq* cq) { return cq == this; });
-  channel->UpdateDescriptor();
+  channel->OnEventsTaken();
 }
 
 void Cq::Add(Cqe&& cqe) {
@@ -152,7 +152,7 @@ void Cq::Land(Cqe&& cqe) {
     armed = Armed::kNo;
     if (channel != nullptr) {
       channel->events.Append() = this;
-      channel->UpdateDescriptor();
+      if (channel->alive()) cluster.descriptors.SetReadable(channel->fd, true);
     }
   }
   core.scheduler().Notify(process.node.id);

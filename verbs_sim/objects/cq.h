@@ -26,7 +26,7 @@ struct CompChannel final : Object {
   static constexpr ObjectKind kKind = ObjectKind::kChannel;
   using Object::Object;
   void Release() override;
-  void UpdateDescriptor();
+  void OnEventsTaken();
 
   int fd = -1;
   Ring<Cq*> events;

@@ -85,6 +85,7 @@ struct Qp : Object {
   ibv_qp_state state = IBV_QPS_RESET;
   uint32_t number = 0;
   bool signals_all = false;
+  bool has_reached_rts = false;     // Since it was last in RESET.
   uint32_t completions_queued = 0;  // In its CQs, landed or not.
   uint32_t groups_joined = 0;
   ibv_qp_cap cap = {};  // As query_qp reports it.

@@ -61,6 +61,8 @@ class Descriptors {
   }
 
   // Both wake whoever waits. `events` is a mask of POLLIN, POLLOUT and so on.
+  // Each SetReadable(fd, true) is an edge to EPOLLET, so call it for a new
+  // event, and never for one that a read has left behind.
   void SetReadable(int fd, bool readable) {
     SetReady(fd, readable ? POLLIN : 0);
   }

@@ -15,6 +15,7 @@ cc_library(
     deps = [
         "//text",
         "//transport/platform:tsan",
+        "@com_google_absl//absl/numeric:int128",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

@@ -2,11 +2,14 @@
 
 #include <bit>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
+#include "absl/numeric/int128.h"
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -50,13 +53,24 @@ std::optional<uint64_t> ParseNumber(absl::string_view text, Unit unit) {
     if (!absl::SimpleHexAtoi(text, &number)) return std::nullopt;
     return number;
   }
-  const absl::string_view digits =
-      text.substr(0, text.find_first_not_of("0123456789"));
-  if (!absl::SimpleAtoi(digits, &number)) return std::nullopt;
+  const absl::string_view decimal =
+      text.substr(0, text.find_first_not_of("0123456789."));
+  // "1.5" is 15 over 10.
+  const std::pair<absl::string_view, absl::string_view> parts =
+      absl::StrSplit(decimal, absl::MaxSplits('.', 1));
+  if (!absl::SimpleAtoi(absl::StrCat(parts.first, parts.second), &number) ||
+      parts.second.size() > std::numeric_limits<uint64_t>::digits10) {
+    return std::nullopt;
+  }
+  absl::uint128 divisor = 1;
+  for (size_t i = 0; i < parts.second.size(); ++i) divisor *= 10;
   for (const Suffix& suffix : SuffixesOf(unit)) {
-    if (absl::EqualsIgnoreCase(text.substr(digits.size()), suffix.text) &&
-        number <= kUnlimited / suffix.scale) {
-      return number * suffix.scale;
+    const absl::uint128 scaled = absl::uint128(number) * suffix.scale;
+    // Without a unit, "1.000" may be meant as a thousand.
+    if (absl::EqualsIgnoreCase(text.substr(decimal.size()), suffix.text) &&
+        (suffix.scale > 1 || divisor == 1) && scaled % divisor == 0 &&
+        scaled / divisor <= kUnlimited) {
+      return static_cast<uint64_t>(scaled / divisor);
     }
   }
   return std::nullopt;
@@ -153,7 +167,10 @@ std::string ValidValues(const SettingRow& setting) {
   if (!setting.info.words.empty()) {
     return absl::StrCat("one of ", absl::StrJoin(setting.info.words, ", "));
   }
-  return absl::StrCat(setting.unit == Unit::kMtu ? "a power of two " : "",
+  return absl::StrCat(setting.unit == Unit::kMtu ? "a power of two "
+                      : setting.unit == Unit::kNanoseconds
+                          ? "a whole number of nanoseconds "
+                          : "",
                       "from ", FormatNumber(setting.least, setting.unit),
                       " to ", FormatNumber(setting.most, setting.unit));
 }

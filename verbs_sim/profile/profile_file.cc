@@ -30,6 +30,7 @@ rereg_mr=off timestamps=off device_memory=off
 
 stale_errno=off check_attributes=off reuse_qp_numbers=off same_keys=on
 queue_depth=hidden_slack round_cq_size=on inline_shares_sges=on
+empty_regions=on invalidate_checks_qp=off
 
 send_before_rts=refuse_but_queue rts_resumes_sends=off recv_in_error=defer
 bad_wr_on_state_error=off bad_opcode=complete bad_atomic=refuse
@@ -56,10 +57,9 @@ max_ah=2147483647 max_srq=8388608 max_mcast_grp=2097152 max_mcast_qp_attach=240
 resize_srq=off
 
 stale_errno=off reuse_qp_numbers=off same_keys=on
-queue_depth=power_of_two round_cq_size=on
+queue_depth=power_of_two send_queue_in_blocks=on round_cq_size=on
 
-# The provider posts without looking at the QP's state or type.
-send_before_rts=accept recv_in_reset=accept bad_opcode=refuse_unknown
+send_before_rts=enomem bad_opcode=refuse_unknown
 oversized_post=enomem read_depth_zero=one vendor_errors=on
 first_sge_always=off retry_fatal_event=off
 )";

@@ -41,6 +41,19 @@ TEST(Profile, AFileChangesItsBase) {
   EXPECT_EQ(profile.vendor_id, 0x2c9U);
 }
 
+TEST(Profile, ANumberWithAUnitMayHaveAFraction) {
+  const Profile profile =
+      ParseProfile("latency=1.5us memlock=0.25GiB", "my.profile").value();
+  EXPECT_EQ(profile.latency, 1500U);
+  EXPECT_EQ(profile.memlock, 256U << 20);
+  EXPECT_EQ(ErrorIn("latency=1.0005us"),
+            "my.profile:1: latency must be a whole number of nanoseconds from "
+            "1ns to 60s, not '1.0005us'");
+  for (const char* text : {"max_qp=1.000", "latency=1.2.3us", "latency=.us"}) {
+    EXPECT_NE(ErrorIn(text), "") << text;
+  }
+}
+
 TEST(Profile, AMistakeGetsItsLineAndCause) {
   EXPECT_EQ(ErrorIn("\nflush=later"),
             "my.profile:2: flush must be one of at_once, chunks, never, not "

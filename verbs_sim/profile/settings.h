@@ -72,13 +72,15 @@
   FLAG(reuse_qp_numbers, true, "a new QP takes the number most recently freed") \
   FLAG(same_keys, false, "a region's lkey and rkey are equal") \
   CHOICE(queue_depth, QueueDepth, (kExact, kPowerOfTwo, kHiddenSlack), "a queue's depth: as asked; rounded up and reported; or 2^n-1 and not reported") \
+  FLAG(send_queue_in_blocks, false, "a send queue has up to max_qp_wr blocks of 64 bytes, and a request takes several") \
+  FLAG(empty_regions, false, "reg_mr takes a length of 0, but not at the start of a page") \
   FLAG(round_cq_size, false, "a CQ holds 2^n-1 entries") \
   FLAG(inline_shares_sges, false, "inline room and gather entries are granted as one space") \
   CHOICE(destroy_srq_in_use, DestroySrqInUse, (kBusy, kSucceeds), "destroy_srq with QPs attached") \
   NUMBER(dealloc_pd_einval_every, kCount, 0, 0, kUnlimited, "every Nth dealloc_pd gives EINVAL; 0 for never") \
   FLAG(allow_disassoc_destroy, false, "destroys succeed on a dead device, as with RDMAV_ALLOW_DISASSOC_DESTROY") \
   /* Posting. */ \
-  CHOICE(send_before_rts, SendBeforeRts, (kRefuse, kRefuseButQueue, kAccept), "post_send in RESET, INIT or RTR") \
+  CHOICE(send_before_rts, SendBeforeRts, (kRefuse, kRefuseButQueue, kAccept, kEnomem), "post_send in RESET, INIT or RTR; enomem also in an ERR that came before RTS") \
   CHOICE(recv_in_reset, RecvInReset, (kRefuse, kAccept), "post_recv in RESET") \
   FLAG(rts_resumes_sends, true, "queued sends start at the move to RTS, not at the next post") \
   CHOICE(send_in_error, SendInError, (kFlush, kLose, kRefuse), "post_send in ERR") \
@@ -90,6 +92,8 @@
   CHOICE(send_slots, SendSlots, (kPolled, kFinished), "when a send queue's slot is free again") \
   FLAG(first_sge_always, true, "a plain write, a read or a receive uses sg_list[0] even if num_sge is 0, unless sg_list is null") \
   FLAG(ignore_inline, false, "create_qp grants any max_inline_data, and posts ignore IBV_SEND_INLINE") \
+  FLAG(inline_fetches_fail, true, "a read or an atomic with IBV_SEND_INLINE ends in LOC_PROT_ERR; otherwise the flag is ignored") \
+  FLAG(invalidate_checks_qp, true, "only the QP that bound a type 2 window can invalidate it") \
   /* The wire. */ \
   FLAG(retry_7_is_endless, false, "a retry_cnt of 7 never gives up") \
   FLAG(check_packet_length, true, "a responder refuses packets cut for another path MTU") \

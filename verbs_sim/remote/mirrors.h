@@ -59,12 +59,19 @@ class Mirrors {
   // still reaches the simulator and is reported.
   void Retire(Mirror& mirror);
 
-  // Each gives null for what it does not know.
+  // Each gives null, or no valid handle, for what it does not know.
   Mirror* Find(const void* handle) const;
   template <typename T>
   T* Remote(T* handle) const {
     const Mirror* mirror = Find(handle);
-    return mirror == nullptr ? nullptr : static_cast<T*>(mirror->remote);
+    if (mirror != nullptr) return static_cast<T*>(mirror->remote);
+    // Where null would mean none, a corrupt handle must stay one.
+    if constexpr (std::is_same_v<T, ibv_comp_channel> ||
+                  std::is_same_v<T, ibv_srq>) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      if (handle != nullptr) return reinterpret_cast<T*>(alignof(T));
+    }
+    return nullptr;
   }
   template <typename T>
   T* Local(T* remote) const {

@@ -69,7 +69,10 @@ void PostRandomRequest(Generator& random, int index, End& from, End& to,
   wr.imm_data = static_cast<uint32_t>(random.Next());
   if (random.Below(3) == 0) wr.send_flags = 0;
   if (random.Below(8) == 0) wr.send_flags |= IBV_SEND_FENCE;
-  if (length <= 64 && random.Below(2) == 0) wr.send_flags |= IBV_SEND_INLINE;
+  if (length <= 64 && random.Below(2) == 0 && !atomic &&
+      wr.opcode != IBV_WR_RDMA_READ) {
+    wr.send_flags |= IBV_SEND_INLINE;
+  }
   if (atomic) {
     wr.wr.atomic.remote_addr = AddressIn(to, kWordsAt + 8 * random.Below(2));
     wr.wr.atomic.compare_add = random.Below(3);

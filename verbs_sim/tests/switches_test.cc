@@ -154,7 +154,7 @@ TEST(NicSwitches, FeaturesCanBeMissing) {
   EXPECT_EQ(rig.a.verbs->CreateSrq(rig.a.pd, &attr), nullptr);
   EXPECT_EQ(errno, EOPNOTSUPP);
   rig.a.Create();
-  EXPECT_EQ(rig.a.Move(IBV_QPS_INIT), EINVAL);
+  EXPECT_EQ(rig.a.Move(IBV_QPS_INIT), 0);  // Though it allows remote atomics.
   rig.a.init.qp_type = IBV_QPT_RAW_PACKET;
   EXPECT_EQ(rig.a.Create(), nullptr);
   EXPECT_EQ(errno, EOPNOTSUPP);

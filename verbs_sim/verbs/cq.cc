@@ -172,7 +172,7 @@ int GetCqEvent(VerbCall& call, ibv_comp_channel* channel, ibv_cq** cq,
   }
   Cq& signalled = *found->events.front();
   found->events.PopFront();
-  found->UpdateDescriptor();
+  found->OnEventsTaken();
   ++signalled.cq_events.read;
   *cq = ibv_cq_ex_to_cq(&signalled.abi);
   *cq_context = signalled.abi.cq_context;

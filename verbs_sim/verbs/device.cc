@@ -328,7 +328,7 @@ int GetAsyncEvent(VerbCall& call, ibv_context* context,
   *event = next.event;
   if (next.about != nullptr) ++next.about->async_events.read;
   found->events.PopFront();
-  found->UpdateDescriptor();
+  found->OnEventsTaken();
   return 0;
 }
 

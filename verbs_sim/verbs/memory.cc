@@ -53,7 +53,10 @@ bool CheckMapping(VerbCall& call, const Process& owner, const Hca& device,
                   Mapping& mapping) {
   const auto address = reinterpret_cast<uintptr_t>(mapping.address);
   if (!CheckAccess(call, mapping.access)) return false;
-  if (mapping.length == 0) return call.Refuse(EINVAL, "length is 0");
+  if (mapping.length == 0 &&
+      (!device.profile.empty_regions || address % kPageBytes == 0)) {
+    return call.Refuse(EINVAL, "length is 0");
+  }
   if (mapping.length > device.profile.max_mr_size ||
       mapping.length > INT64_MAX || address + mapping.length < address) {
     return call.Refuse(EINVAL, "length ", mapping.length, " is too large");

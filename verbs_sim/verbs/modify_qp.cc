@@ -160,14 +160,8 @@ class AttributeReader {
   bool ReadNumbers() {
     const Profile& profile = qp_.profile();
     if (Has(IBV_QP_QKEY)) next_.qkey = given_.qkey;
-    if (Has(IBV_QP_ACCESS_FLAGS)) {
-      next_.access = given_.qp_access_flags;
-      if ((next_.access & IBV_ACCESS_REMOTE_ATOMIC) != 0 && !profile.atomics) {
-        return call_.Refuse(EINVAL,
-                            "qp_access_flags asks for atomics, which the "
-                            "device lacks");
-      }
-    }
+    // Linux's connection manager asks for atomics even of a device with none.
+    if (Has(IBV_QP_ACCESS_FLAGS)) next_.access = given_.qp_access_flags;
     const int last_pkey =
         next_.port == nullptr ? 0 : next_.port->PkeyTableLength() - 1;
     return Take(IBV_QP_PKEY_INDEX, "pkey_index", given_.pkey_index, last_pkey,

@@ -134,6 +134,10 @@ class SendPoster {
   // Refuses the call if the QP's state forbids a post.
   bool CheckState() {
     const Profile& profile = qp_.profile();
+    if (profile.send_before_rts == Profile::SendBeforeRts::kEnomem &&
+        !qp_.has_reached_rts) {
+      return RefuseState(call_.verb() == Verb::kWrComplete ? EINVAL : ENOMEM);
+    }
     const bool refused =
         qp_.state == IBV_QPS_ERR
             ? profile.send_in_error == Profile::SendInError::kRefuse
@@ -182,8 +186,8 @@ class SendPoster {
  private:
   bool IsEarly() const { return qp_.state < IBV_QPS_RTS; }
 
-  bool RefuseState() {
-    return call_.Refuse(EINVAL, "the QP is in ", kQpStateNames.Name(qp_.state));
+  bool RefuseState(int error = EINVAL) {
+    return call_.Refuse(error, "the QP is in ", kQpStateNames.Name(qp_.state));
   }
 
   bool RefuseFull() {
@@ -233,6 +237,11 @@ class SendPoster {
     request.remote_address = wr.wr.rdma.remote_addr;
     request.key = wr.wr.rdma.rkey;
     if (!IsWrite(wr.opcode) && !IsSend(wr.opcode)) {
+      if (request.is_inline() && request.length != 0 &&
+          qp_.profile().inline_fetches_fail) {
+        request.MarkFailed(IBV_WC_LOC_PROT_ERR,
+                           "it is inline, and so has nowhere to put its data");
+      }
       request.flags &= ~IBV_SEND_INLINE;
     }
     if (request.length > qp_.profile().max_msg_sz) {

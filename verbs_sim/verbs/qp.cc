@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "verbs_sim/nic/nic_qp.h"
 #include "verbs_sim/verbs/entry_points.h"
@@ -31,6 +32,49 @@ void ShareInlineSpace(const Profile& profile, ibv_qp_cap& cap) {
       std::max(cap.max_inline_data, cap.max_send_sge * kEntryBytes);
   cap.max_send_sge = std::min(cap.max_inline_data / kEntryBytes,
                               static_cast<uint32_t>(profile.max_sge));
+}
+
+// What mlx5 puts in a request before its entries or its inline data.
+uint32_t HeaderBytes(ibv_qp_type type, std::optional<uint64_t> operations) {
+  constexpr uint32_t kControl = 16;
+  if (type == IBV_QPT_UD) return kControl + 48;
+  const auto has = [&](uint64_t flags) {
+    return (operations.value_or(flags) & flags) != 0;
+  };
+  if (has(IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV)) {
+    return kControl + 176;
+  }
+  if (has(IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+          IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD)) {
+    return kControl + 32;
+  }
+  return has(IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
+             IBV_QP_EX_WITH_RDMA_READ)
+             ? kControl + 16
+             : kControl;
+}
+
+// Each request has room for the largest, in whole blocks, and the queue has a
+// power of two of those. `cap` gets all that fits.
+bool GrantBlocks(VerbCall& call, const Profile& profile, uint32_t header,
+                 ibv_qp_cap& cap) {
+  constexpr uint64_t kBlock = 64;
+  constexpr uint64_t kInlineLength = 4;
+  if (cap.max_send_wr == 0) return true;
+  const uint64_t body = std::max(
+      cap.max_send_sge * sizeof(ibv_sge),
+      cap.max_inline_data == 0 ? 0 : kInlineLength + cap.max_inline_data);
+  const uint64_t each = (header + body + kBlock - 1) / kBlock;
+  const uint64_t blocks = std::bit_ceil(each * cap.max_send_wr);
+  if (blocks > profile.max_qp_wr) {
+    return call.Refuse(EINVAL, cap.max_send_wr, " requests of ", each,
+                       " blocks need a send queue of ", blocks,
+                       ", and the most is ", profile.max_qp_wr);
+  }
+  cap.max_send_wr = static_cast<uint32_t>(blocks / each);
+  cap.max_inline_data = static_cast<uint32_t>(
+      std::max(each * kBlock - header, kInlineLength) - kInlineLength);
+  return true;
 }
 
 bool CheckCaps(VerbCall& call, const Profile& profile, const ibv_qp_cap& cap) {
@@ -75,7 +119,8 @@ bool CheckSendOps(VerbCall& call, ibv_qp_type type, uint64_t flags) {
 
 // `Attr` is ibv_qp_init_attr or its extended form. The type has been checked.
 template <typename Attr>
-ibv_qp* MakeQp(VerbCall& call, Pd& pd, Attr& attr) {
+ibv_qp* MakeQp(VerbCall& call, Pd& pd, Attr& attr,
+               std::optional<uint64_t> operations = std::nullopt) {
   DeviceContext& context = *pd.context;
   const Profile& profile = pd.profile();
   if (attr.qp_type == IBV_QPT_RC && !profile.rc_qps) {
@@ -92,12 +137,17 @@ ibv_qp* MakeQp(VerbCall& call, Pd& pd, Attr& attr) {
     if (srq == nullptr) return call.failure();
     cap.max_recv_wr = cap.max_recv_sge = 0;
   }
-  if (!CheckCaps(call, profile, cap)) {
+  if (!CheckCaps(call, profile, cap) ||
+      (profile.send_queue_in_blocks &&
+       !GrantBlocks(call, profile, HeaderBytes(attr.qp_type, operations),
+                    cap))) {
     if (!profile.qp_caps_set_errno) return nullptr;
     return call.failure();
   }
   if (!HasRoomForQp(call, pd)) return call.failure();
-  const uint32_t send_depth = GrantDepth(profile, cap.max_send_wr);
+  const uint32_t send_depth = profile.send_queue_in_blocks
+                                  ? cap.max_send_wr
+                                  : GrantDepth(profile, cap.max_send_wr);
   const uint32_t recv_depth = GrantDepth(profile, cap.max_recv_wr);
   if (profile.inline_shares_sges) ShareInlineSpace(profile, cap);
   const uint64_t bytes = QueueBytes(send_depth + recv_depth);
@@ -176,12 +226,14 @@ ibv_qp* CreateQpEx(VerbCall& call, ibv_context* context,
     return call.Refuse(EINVAL, "comp_mask lacks IBV_QP_INIT_ATTR_PD");
   }
   Pd* domain = call.FindIn<Pd>(*owner, attr->pd);
-  if (domain == nullptr ||
-      ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 &&
-       !CheckSendOps(call, attr->qp_type, attr->send_ops_flags))) {
+  if (domain == nullptr) return call.failure();
+  if ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) == 0) {
+    return MakeQp(call, *domain, *attr);
+  }
+  if (!CheckSendOps(call, attr->qp_type, attr->send_ops_flags)) {
     return call.failure();
   }
-  return MakeQp(call, *domain, *attr);
+  return MakeQp(call, *domain, *attr, attr->send_ops_flags);
 }
 
 int DestroyQp(VerbCall& call, ibv_qp* qp) {

@@ -109,8 +109,8 @@ int BindAddress(CmaId& id, const sockaddr* address) {
 }
 
 int ResolveAddress(CmaId& id, const sockaddr* source,
-                   const sockaddr* destination) {
-  CmMessage message;
+                   const sockaddr* destination, int timeout_ms) {
+  CmMessage message = {.number = timeout_ms};
   int error = ReadAddress(id, source, message.source);
   if (error == 0) error = ReadAddress(id, destination, message.destination);
   if (error != 0) return error;
@@ -139,9 +139,9 @@ int rdma_bind_addr(rdma_cm_id* id, sockaddr* addr) {
 }
 
 int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockaddr* dst_addr,
-                      int /*timeout_ms*/) {
+                      int timeout_ms) {
   return PublicCall(CmCall::kResolveAddr, id, [&](CmaId& own) {
-    return ResolveAddress(own, src_addr, dst_addr);
+    return ResolveAddress(own, src_addr, dst_addr, timeout_ms);
   });
 }
 

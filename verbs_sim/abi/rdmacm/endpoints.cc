@@ -59,7 +59,9 @@ int SetUpEndpoint(CmaId& id, const rdma_addrinfo& info, ibv_pd* pd,
     }
     return 0;
   }
-  int error = ResolveAddress(id, info.ai_src_addr, info.ai_dst_addr);
+  constexpr int kTimeoutMs = 2000;  // As in librdmacm.
+  int error =
+      ResolveAddress(id, info.ai_src_addr, info.ai_dst_addr, kTimeoutMs);
   if (error == 0) error = ResolveRoute(id);
   if (error != 0 || attr == nullptr) return error;
   attr->qp_type = id.qp_type;

@@ -160,7 +160,7 @@ int Complete(CmaId& id);
 
 int BindAddress(CmaId& id, const sockaddr* address);
 int ResolveAddress(CmaId& id, const sockaddr* source,
-                   const sockaddr* destination);
+                   const sockaddr* destination, int timeout_ms);
 int ResolveRoute(CmaId& id);
 // Answers a reply: readies the QP, if the id has one, and tells the peer.
 int Establish(CmaId& id);
