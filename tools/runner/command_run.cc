@@ -330,8 +330,9 @@ void CommandRun::ReportHang(sim::Finding hang,
       hang.stacks.push_back({name + " waits at", addresses, use});
     }
   };
+  const std::vector<const StuckProcess*> suspects = Suspects(processes);
   for (const bool only_busy : {true, false}) {
-    for (const StuckProcess* suspect : Suspects(processes)) {
+    for (const StuckProcess* suspect : suspects) {
       show(*suspect, sim::FindingStack::Use::kLines, only_busy);
     }
   }

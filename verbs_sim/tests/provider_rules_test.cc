@@ -38,12 +38,19 @@ void ExpectAnEdgeOnlyForEachNewEvent(int fd, const std::function<void()>& raise,
   close(epoll);
 }
 
-TEST(Edges, OfACompletionChannel) {
+// A Rig's descriptors are not the process's, so epoll cannot watch them.
+struct Edges : testing::Test {
+  void SetUp() override {
+    a.Open();
+    a.Create();
+    ASSERT_EQ(a.Connect(a), 0);
+  }
+
   World world;
-  End a(world, "a", 'a');
-  a.Open();
-  a.Create();
-  ASSERT_EQ(a.Connect(a), 0);
+  End a{world, "a", 'a'};
+};
+
+TEST_F(Edges, OfACompletionChannel) {
   ExpectAnEdgeOnlyForEachNewEvent(
       a.channel->fd,
       [&] {
@@ -58,12 +65,7 @@ TEST(Edges, OfACompletionChannel) {
       });
 }
 
-TEST(Edges, OfAsynchronousEvents) {
-  World world;
-  End a(world, "a", 'a');
-  a.Open();
-  a.Create();
-  ASSERT_EQ(a.Connect(a), 0);
+TEST_F(Edges, OfAsynchronousEvents) {
   ExpectAnEdgeOnlyForEachNewEvent(
       a.context->async_fd,
       [&] {
