@@ -70,6 +70,7 @@ void FailureReader::ReadMessage(absl::string_view text,
   const bool has_keyword = HasKeyword(text);
   std::vector<Recognized> all;
   if (has_keyword) all = Recognize(absl::AsciiStrToLower(text));
+  if (has_keyword && caveat_.empty()) caveat_ = CaveatOfLog(text);
 
   for (Message& earlier : open_) {
     // The rest of a wrapped line has lost its prefix.

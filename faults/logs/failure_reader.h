@@ -27,6 +27,8 @@ class FailureReader {
 
   void Read(absl::string_view line, uint64_t number);
   void Finish();
+  // As CaveatOfLog gave it for any line.
+  absl::string_view caveat() const { return caveat_; }
 
  private:
   // A message that its writer's next lines may add to: a terminal may have
@@ -56,6 +58,7 @@ class FailureReader {
 
   Sink sink_;
   std::deque<Message> open_;
+  absl::string_view caveat_;
 };
 
 }  // namespace faultline::faults

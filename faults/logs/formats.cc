@@ -23,7 +23,7 @@ constexpr LoggedFailure kDeadDevice = {.event = IBV_EVENT_DEVICE_FATAL,
 // clang-format off
 constinit const LogFormat kFormats[] = {
     // NCCL. On an error, its opcode, length and "(Recv)" are junk.
-    {"call to {verb} failed"},
+    {"call to {verb} failed", {}, {.by_wrapper = true}},
     {"got completion ...with (error|status=) {status}", {"vendor( |_)err(=|) {vendor}"}},
     {"got (non-fatal|) async (error|) event : {event}"},
     {"async fatal event...: {event}"},
@@ -71,6 +71,7 @@ constinit const LogFormat kFormats[] = {
 
     // perftest. Its "syndrom" is the vendor error.
     {"failed status(-|) {status}", {"syndrom {vendor_hex}", "scnt={count}, ccnt={sends_done}", "rcnt={receives_done}"}},
+    {"couldn't create a receiver cq", {}, {.call = Verb::kCreateCq, .caveat = "perftest makes its other CQ first"}},
     {"rdma_get_cm_events failed", {}, {.call = CmCall::kGetCmEvent}},
     {"unexpected cm event bl blka {cm_event_number}"},
 
@@ -100,12 +101,15 @@ constinit const LogFormat kFormats[] = {
     {"expect(ed|ing) rdma_cm_event_{cm_event_due},? (but|) (received|got) rdma_cm_event_{cm_event}"},
     {"rdma_cm_event_{cm_event}"},
 
+    // librdmacm and perftest, when they find no device.
+    {"no rdma devices were detected|did not detect devices", {}, {.call = Verb::kGetDeviceList, .guess = "the list may as well have been empty"}},
+
     // Calls in prose, as Mooncake, brpc, SPDK, UCX and perftest print them.
     {"fail(ed|) to {action}"},
     {"could(n't| not) {action}"},
     {"can(not|'t) {action}"},
     {"unable to {action}"},
-    {"error (in|while|) {prose}"},
+    {"error (in|while|when trying to|) {prose}"},
     {"fail(ed|ure) (in|trying to|) {prose}"},
     {"{prose} (failed|error)"},
     {.pattern = "(fail(ed|ure|)|could(n't| not)|can(not|'t)|unable|error) (trying|) (to|) {cm_prose}", .needs_rdma = true},
@@ -116,7 +120,7 @@ constinit const LogFormat kFormats[] = {
 constinit LazyRE2 kKeywords = {
     "(?i)err|fail|could|cannot|can't|unable|event|exceed|status|synd|timeout|"
     "health|link (down|up)|00000000 |refused|rejected|unavailable|no "
-    "done|unre[as]|"
+    "done|unre[as]|detect|"
     // For a line that has only a verb and an errno.
     "ibv_|rdma_|post_|query_|wr_|fork_|"
     "_(qp|cq|mr|pd|srq|ah|mw|device|channel|mcast|poll)|"
@@ -126,7 +130,7 @@ constinit LazyRE2 kKeywords = {
 
 constinit LazyRE2 kRdmaWords = {
     R"((?i)rdma|ibv_|verbs|infiniband|roce|mlx[45]|devx|ibgda|ibrc|net/ib|)"
-    R"(queue pair|completion queue|protection domain|work request|)"
+    R"(queue pair|completion queue|protection domain|work request|cmatose|udaddy|)"
     R"((\b|_)(efa|qpn?|cqe?|srq|wqe|gid|[lr]key|hca|cma|ib)(\b|_))",
     RE2::Latin1};
 
@@ -136,6 +140,11 @@ constinit LazyRE2 kTroubleWords = {
 
 constinit LazyRE2 kAnnouncements = {
     R"((?i)error cqe on|(completion with error( at \w+)?|cm event error):?\s*$)",
+    RE2::Latin1};
+
+// Its own header, and the words of the connections that it makes second.
+constinit LazyRE2 kPerftestOverCm = {
+    R"(Data ex\. method *: rdma_cm|Failed to \w+ RDMA CM |RDMA CM event error)",
     RE2::Latin1};
 
 bool HasMatch(absl::string_view line, const LazyRE2& words) {
@@ -149,6 +158,12 @@ absl::Span<const LogFormat> LogFormats() { return kFormats; }
 bool HasKeyword(absl::string_view line) { return HasMatch(line, kKeywords); }
 
 bool SpeaksOfRdma(absl::string_view line) { return HasMatch(line, kRdmaWords); }
+
+absl::string_view CaveatOfLog(absl::string_view line) {
+  return HasMatch(line, kPerftestOverCm)
+             ? "perftest first exchanges its parameters over another connection"
+             : "";
+}
 
 bool LooksLikeTrouble(absl::string_view line) {
   return HasMatch(line, kTroubleWords) && !HasMatch(line, kAnnouncements);

@@ -33,6 +33,9 @@ bool SpeaksOfRdma(absl::string_view line);
 // line.
 bool LooksLikeTrouble(absl::string_view line);
 
+// As LoggedFailure::caveat, if the line shows one that holds for its whole log.
+absl::string_view CaveatOfLog(absl::string_view line);
+
 }  // namespace faultline::faults
 
 #endif  // FAULTLINE_FAULTS_LOGS_FORMATS_H_

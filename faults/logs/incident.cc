@@ -51,7 +51,7 @@ absl::Status Incident::ReadFile(const std::string& path,
       });
   status.Update(fed);
   status.Update(lines.Finish());
-  failures.Finish();
+  FinishLog(failures);
   return status;
 }
 
@@ -63,7 +63,15 @@ void Incident::ReadText(absl::string_view name, absl::string_view text) {
   for (const absl::string_view line : absl::StrSplit(text, '\n')) {
     failures.Read(line, ++number);
   }
+  FinishLog(failures);
+}
+
+void Incident::FinishLog(FailureReader& failures) {
   failures.Finish();
+  for (Symptom& symptom : symptoms_) {
+    if (symptom.log == logs_ && symptom.failure.caveat.empty())
+      symptom.failure.caveat = failures.caveat();
+  }
 }
 
 void Incident::Add(absl::string_view name, const LoggedFailure* failure,

@@ -15,6 +15,8 @@
 
 namespace faultline::faults {
 
+class FailureReader;
+
 // A failure, and its repeats.
 struct Symptom {
   // "FILE:LINE: words", and the number of repeats.
@@ -52,6 +54,7 @@ class Incident {
   uint64_t unread_omitted() const { return unread_omitted_; }
 
  private:
+  void FinishLog(FailureReader& failures);
   void Add(absl::string_view name, const LoggedFailure* failure, uint64_t line,
            absl::string_view words);
 

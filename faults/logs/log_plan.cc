@@ -198,12 +198,30 @@ class LogPlanWriter {
       doubt = absl::StrCat("the cause may as well be at ",
                            symptoms_[rivals_[0]].place);
     }
-    if (doubt.empty()) return;
+    if (doubt.empty()) return WeighPlace();
     rivals_.insert(rivals_.begin(), roots_[0]);
     Offer(LogPlan::Verdict::kCannotTell,
           absl::StrCat("cannot tell the cause from ", first.place, ": ", doubt,
                        "; the plan has the likeliest"),
           rivals_);
+  }
+
+  // The kind of fault is clear, but perhaps not where it came.
+  void WeighPlace() {
+    const Symptom& first = symptoms_[roots_[0]];
+    const Suspects suspects = SuspectsFor(first.failure);
+    absl::string_view caveat = suspects.caveat;
+    if (suspects.rules.front().where == Noun::kAt &&
+        symptoms_[0].failure.call && symptoms_[0].log == first.log) {
+      caveat = "a call had failed before it was reported";
+    }
+    if (caveat.empty()) return;
+    result_.verdict = LogPlan::Verdict::kCannotTell;
+    result_.warning = absl::StrCat(
+        "cannot tell where in the run the failure of ", first.place,
+        " came: ", caveat,
+        "; the plan has the first place, and --try looks for the true one");
+    AddParagraph(absl::StrCat("Beware: ", result_.warning, "."));
   }
 
   const Incident& incident_;

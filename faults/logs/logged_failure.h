@@ -48,6 +48,7 @@ struct LoggedFailure {
   uint32_t vendor_err = 0;
   int queue = kAny;
   int opcode = kAny;
+  int qp = kAny;  // As a plan counts them, if the words suggest which.
   std::optional<uint64_t> completed = {};  // Completions before this one.
 
   int event = kAny;
@@ -56,6 +57,10 @@ struct LoggedFailure {
   int reason = 0;           // As Effect::reason.
 
   absl::string_view guess = {};  // What the format can only assume.
+  // Why the first such call of a program may well not be this one.
+  absl::string_view caveat = {};
+  // The program has these words for every such call, wherever it is made.
+  bool by_wrapper = false;
   bool by_prober = false;  // UCX or libfabric, which first try each device out.
   bool by_kernel = false;  // So no program prints it.
 };

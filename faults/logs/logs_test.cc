@@ -162,6 +162,12 @@ constexpr Case kCases[] = {
     {"ib_md.c:9 UCX ERROR ibv_exp_reg_mr(address=0x10, length=64) failed: Resource temporarily unavailable", "reg_mr nth=1 -> EAGAIN"},
     {"rdma.c:9: *ERROR*: RDMA CQ resize failed: errno 11: Resource temporarily unavailable", "resize_cq nth=1 -> EAGAIN"},
     {"got error event RDMA_CM_EVENT_UNREACHABLE, event status Connection timed out (-110)", "cm_event type=CONNECT_REQUEST nth=1 -> time_out"},
+    {"cmatose: failure connecting: Invalid argument", "rdma_connect nth=1 -> EINVAL"},
+    {"udaddy: failure getting addr: No such device", "rdma_resolve_addr nth=1 -> ENODEV"},
+    {"cmatose: listen request failed: Cannot allocate memory", "rdma_create_id nth=1 -> ENOMEM"},
+    {"udaddy: failed to create reply AH", "create_ah nth=1 -> EINVAL"},
+    {"No RDMA devices were detected", "get_device_list nth=1 -> ENOSYS"},
+    {"Error when trying to query port", "query_port nth=1 -> EIO"},
 };
 // clang-format on
 
@@ -176,10 +182,10 @@ TEST(Logs, OurOwnMessagesAreRead) {
             "modify_qp to=RTR nth=1 -> ETIMEDOUT");
   EXPECT_EQ(RulesOf(VerbStatus(Verb::kQueryGidTable, ENOTTY).ToString()),
             "query_gid nth=1 -> ENOTTY");
-  EXPECT_EQ(
-      RulesOf("a completion failed with IBV_WC_LOC_PROT_ERR (vendor_err "
-              "0x52) on the receive queue of the lane large (QP 9 of a)"),
-      "completion queue=recv nth=1 -> status=LOC_PROT_ERR vendor_err=0x52");
+  EXPECT_EQ(RulesOf("a completion failed with IBV_WC_LOC_PROT_ERR (vendor_err "
+                    "0x52) on the receive queue of the lane large (QP 9 of a)"),
+            "completion qp=5 queue=recv nth=1 -> status=LOC_PROT_ERR "
+            "vendor_err=0x52");
   EXPECT_EQ(RulesOf("sim0 port 1: async event IBV_EVENT_GID_CHANGE"),
             "traffic: post_send nth=1 -> pass optional; "
             "at traffic -> gid_change");
@@ -288,6 +294,24 @@ TEST(Logs, WhatCannotBeToldIsSaidWithTheCandidates) {
   Incident two_hosts = IncidentOf("ibv_reg_mr failed: ENOMEM");
   two_hosts.ReadText("other.log", "ibv_create_cq failed: EINVAL");
   EXPECT_EQ(PlanFor(two_hosts).verdict, LogPlan::Verdict::kCannotTell);
+}
+
+TEST(Logs, SaysWhenTheFirstSuchCallMayNotBeTheOne) {
+  for (const char* log :
+       {"start_buf reg_mr failed", "Couldn't get port info",
+        "Failed to accept RDMA CM connection.",
+        "Couldn't post send: qp 0 scnt=0\n Data ex. method : rdma_cm",
+        "rc_verbs_ep.c:9 Fatal: ibv_post_send() returned 12",
+        "connecting to b:1: the peer refused: ibv_create_qp failed with EIO"}) {
+    EXPECT_TRUE(
+        absl::StartsWith(PlanFor(IncidentOf(log)).warning, "cannot tell where"))
+        << log;
+  }
+  for (const char* log :
+       {"NCCL WARN Call to ibv_reg_mr failed with error Bad address",
+        "Couldn't post send: qp 0 scnt=0\n Data ex. method : Ethernet"}) {
+    EXPECT_EQ(VerdictOn(log), LogPlan::Verdict::kCauseFound) << log;
+  }
 }
 
 TEST(Logs, TroubleThatIsNotUnderstoodIsListedOnce) {

@@ -161,6 +161,17 @@ std::optional<TextRange> FindStatus(absl::string_view text,
   return of_completion ? FindAny(kLabelled, text, failure) : std::nullopt;
 }
 
+// The transport makes a connection's QPs in the order of its lanes.
+void FindLane(absl::string_view text, LoggedFailure& failure) {
+  static const LogPattern kDefaultLanes[] = {
+      "the lane barrier \\(", "the lane regular \\(", "the lane sync \\(",
+      "the lane credit \\(", "the lane large \\("};
+  for (const LogPattern& lane : kDefaultLanes) {
+    if (lane.Find(text, failure))
+      failure.qp = static_cast<int>(&lane - kDefaultLanes) + 1;
+  }
+}
+
 // Before errnos, since some programs print status 12 as "out of memory".
 std::optional<Recognized> FindAnyStatus(absl::string_view text) {
   static const LogPattern kVendor =
@@ -171,6 +182,7 @@ std::optional<Recognized> FindAnyStatus(absl::string_view text) {
   if (!status) return std::nullopt;
   kVendor.Find(text, failure);
   kQueue.Find(text, failure);
+  FindLane(text, failure);
   return Recognized{failure, status->begin};
 }
 
@@ -256,9 +268,19 @@ std::vector<Recognized> Recognize(absl::string_view text) {
     if (!found) found = FindAnyCall(text);
     if (found) all.push_back(*found);
   }
-  for (Recognized& each : all)
-    each.failure.by_prober = absl::StrContains(text, "libfabric:") ||
-                             absl::StrContains(text, " ucx ");
+  for (Recognized& each : all) {
+    LoggedFailure& failure = each.failure;
+    failure.by_prober = absl::StrContains(text, "libfabric:") ||
+                        absl::StrContains(text, " ucx ");
+    if (!failure.call) continue;
+    if (absl::StrContains(text, "_verbs.c:") ||
+        absl::StrContains(text, "_verbs_ep.c:")) {
+      failure.caveat = "UCX sets a connection up over other QPs first";
+    } else if (absl::StrContains(text, "connecting to ") ||
+               absl::StrContains(text, "handshake from ")) {
+      failure.caveat = "both ends of a connection make this call";
+    }
+  }
   return all;
 }
 

@@ -164,6 +164,11 @@ Suspects OfCompletion(const LoggedFailure& failure) {
                                                 : failure.queue);
   rule.effect.vendor_err = failure.vendor_err;
   rule.select.opcode = failure.opcode;
+  rule.select.qp = failure.qp;
+  if (failure.qp != kAny) {
+    Guess(rule, "qp=", failure.qp,
+          ", which that lane is in a first connection with the default lanes");
+  }
   if (failure.completed) {
     rule.schedule = Schedule::Nth(*failure.completed + 1);
     Guess(rule, "nth=", *failure.completed + 1, ", as ", *failure.completed,
@@ -239,6 +244,15 @@ Suspects OfCmEvent(const LoggedFailure& failure) {
   return suspects;
 }
 
+absl::string_view CaveatOf(const LoggedFailure& failure) {
+  if (!failure.caveat.empty()) return failure.caveat;
+  if (failure.by_wrapper || failure.by_kernel) return "";
+  if (failure.IsCall({Verb::kRegMr})) return "programs register many regions";
+  if (failure.IsCall({Verb::kGetDeviceList, Verb::kQueryPort, Verb::kQueryGid}))
+    return "programs ask this more than once";
+  return "";
+}
+
 }  // namespace
 
 bool IsAddressError(int error) {
@@ -293,6 +307,7 @@ Suspects SuspectsFor(const LoggedFailure& failure) {
   } else {
     suspects = OfCmEvent(failure);
   }
+  suspects.caveat = CaveatOf(failure);
   for (Rule& rule : suspects.rules) {
     if (!failure.guess.empty()) Guess(rule, failure.guess);
   }

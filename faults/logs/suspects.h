@@ -23,6 +23,8 @@ struct Suspects {
   // If the failure is never a cause: what it follows from. The rules are then
   // only worth trying.
   absl::string_view follows = {};
+  // Why that rule, at the first place where it can, may bring other words.
+  absl::string_view caveat = {};
 };
 
 // Whether the line reports nothing that went wrong.

@@ -20,6 +20,7 @@
 #include "faults/plan/parse.h"
 #include "faults/plan/placement.h"
 #include "faults/search/catalog.h"
+#include "faults/search/random_plans.h"
 #include "faults/search/signature.h"
 #include "faults/search/sweep.h"
 #include "gtest/gtest.h"
@@ -33,6 +34,10 @@ struct Steps {
   bool Fails(absl::string_view point) {
     absl::StrAppend(&result.trace, point, "\n");
     return injector.Point(party, RealPlatform(), point);
+  }
+  bool FailsToRegister(int64_t bytes) {
+    return injector.Match(party, {.where = Verb::kRegMr, .bytes = bytes}) !=
+           nullptr;
   }
   void Break(std::string message) {
     result.findings.push_back({.message = std::move(message)});
@@ -357,6 +362,37 @@ TEST(Shrink, KeepsARuleThatMustLast) {
                      steps.Break("gave out");
                    }),
             "point nth=1+ -> fail");
+}
+
+// It gets over any number of refusals but that of every try at a large region.
+void RegisterSmallAndLarge(Steps& steps) {
+  steps.FailsToRegister(64);
+  for (int tries = 0; tries < 100; ++tries) {
+    if (!steps.FailsToRegister(1 << 20)) return;
+  }
+  steps.Break("gave up");
+}
+
+TEST(Shrink, TiesALastingFaultToTheSizeThatItHit) {
+  EXPECT_EQ(Shrunk("reg_mr nth=2+ -> ENOMEM", RegisterSmallAndLarge),
+            "reg_mr bytes=1048576+ -> ENOMEM");
+}
+
+TEST(Search, RandomRunsTieFaultsToThingsAndLetThemPass) {
+  const auto run = [](const Plan& plan) {
+    Program program([](Steps& steps) { steps.FailsToRegister(1 << 20); });
+    return program.Run(plan, {.log_sites = true}).value();
+  };
+  std::vector<SiteTotal> sites;
+  for (const Site& site : run({}).log.sites) sites.push_back({site, 1});
+  std::string drawn;
+  for (uint64_t seed = 1; seed <= 200; ++seed) {
+    Plan plan = {.seed = seed};
+    plan.rules = RandomFaultsFor(plan, sites, {});
+    drawn += Lines(plan);
+  }
+  EXPECT_TRUE(absl::StrContains(drawn, " bytes=1048576+ "));
+  EXPECT_TRUE(absl::StrContains(drawn, " until="));
 }
 
 TEST(Shrink, DoesNotSlipToAnotherFailure) {

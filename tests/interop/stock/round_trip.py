@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 """round_trip.py COMMAND...: sweeps the command, gives each different output to
 `faultline from-log`, and runs the plan that results. Fails if from-log was sure
-of a plan under which the command does not report the same failure."""
+of a plan under which the command does not print the same message."""
 
 import collections
 import pathlib
@@ -18,7 +18,11 @@ KEEP = 'exec >"$0/$(cksum <"$FAULTLINE_RUN/plan")" 2>&1; exec "$@"'
 
 def wording(line: str) -> str:
     """The line without what differs from run to run, or from host to host."""
-    words = re.split(r"[\s:,=()\[\]]+", re.sub(r"\b(client|server)\b", "", line))
+    if line.startswith("./pair: "):  # The shell's, when a process is killed.
+        return ""
+    # UCX calls its second thread "a".
+    line = re.sub(r"\b(client|server)\b|(?<=\d:)a(?=[:\]])", "", line)
+    words = re.split(r"[\s:,=()\[\]]+", line)
     return " ".join(word for word in words if not re.search(r"\d", word)).strip()
 
 
@@ -46,34 +50,22 @@ def wordings(text: str) -> list[str]:
     return [wording(line) for line in text.splitlines()]
 
 
-def first_cause(plan: str) -> str:
-    """Its first fault, without the name, and without what only some messages give."""
-    for line in plan.splitlines():
-        if "->" in line and not re.match(r"#|expect |.*-> pass", line):
-            return re.sub(r"^\w+: | (nth|reason)=\d+", "", line)
-    return ""
-
-
 def judge(log: pathlib.Path, complaint: str, command: list[str]) -> str:
     plan = log.with_name("plan")
     written = faultline("from-log", str(log))
-    if written.returncode != 0:
-        return "nothing found"
+    if written.returncode == 1:
+        return "could not tell, and wrote no plan"
     plan.write_text(written.stdout)
     if complaint in wordings(output_under(plan, command)):
         return "same message"
-    verdict = "could not tell"
-    if not written.stderr:
-        again = faultline("from-log", str(plan.with_name("output")))
-        if first_cause(again.stdout) != first_cause(written.stdout):
-            print(f"wrong for '{complaint}':\n{written.stdout}")
-            return "wrong"
-        verdict = "same failure in other words"
+    if "cannot tell" not in written.stderr and "is missing" not in written.stderr:
+        print(f"wrong for '{complaint}':\n{written.stdout}")
+        return "wrong"
     tried = faultline("from-log", "--try", "--timeout=1s", str(log), "--", *command)
     plan.write_text(tried.stdout)
     if tried.stdout and complaint in wordings(output_under(plan, command)):
-        return f"{verdict}, but same message after --try"
-    return verdict
+        return "could not tell, but same message after --try"
+    return "could not tell"
 
 
 def main(command: list[str]) -> int:
