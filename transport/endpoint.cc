@@ -53,6 +53,11 @@ bool Endpoint::TryInject(uint64_t tag, const ConstBuffer& data,
   return peer_ != nullptr && TryInjectTagged(*peer_, tag, data, options);
 }
 
+bool Endpoint::TrySend(uint64_t tag, const ConstBuffer& data, Callback& done,
+                       const OperationOptions& options) {
+  return peer_ != nullptr && TrySendTagged(*peer_, tag, data, done, options);
+}
+
 absl::Status Endpoint::StartSend(uint64_t tag, const ConstBuffer& data,
                                  Callback&& done,
                                  const OperationOptions& options) {
@@ -124,6 +129,13 @@ bool Endpoint::TryInjectPut(const ConstBuffer& data, const RemoteKey& key,
                             uint64_t offset, const OperationOptions& options) {
   return peer_ != nullptr &&
          internal::TryInjectPut(*peer_, data, {key, offset}, options);
+}
+
+bool Endpoint::TryPut(const ConstBuffer& data, const RemoteKey& key,
+                      uint64_t offset, Callback& done,
+                      const OperationOptions& options) {
+  return peer_ != nullptr &&
+         internal::TryPutInPlace(*peer_, data, {key, offset}, done, options);
 }
 
 absl::Status Endpoint::StartPut(const ConstBuffer& data, const RemoteKey& key,

@@ -152,6 +152,10 @@ class Endpoint {
                  const OperationOptions& options);
   bool TryInjectPut(const ConstBuffer& data, const RemoteKey& key,
                     uint64_t offset, const OperationOptions& options);
+  bool TrySend(uint64_t tag, const ConstBuffer& data, Callback& done,
+               const OperationOptions& options);
+  bool TryPut(const ConstBuffer& data, const RemoteKey& key, uint64_t offset,
+              Callback& done, const OperationOptions& options);
   absl::Status StartSend(uint64_t tag, const ConstBuffer& data, Callback&& done,
                          const OperationOptions& options);
   absl::Status StartPut(const ConstBuffer& data, const RemoteKey& key,
@@ -171,6 +175,7 @@ inline absl::Status Endpoint::Send(uint64_t tag, const ConstBuffer& data,
                                    Callback&& done,
                                    const OperationOptions& options) {
   if (!done) return Send(tag, data, nullptr, options);
+  if (TrySend(tag, data, done, options)) return absl::OkStatus();
   return StartSend(tag, data, std::move(done), options);
 }
 
@@ -185,6 +190,7 @@ inline absl::Status Endpoint::Put(const ConstBuffer& data, const RemoteKey& key,
                                   uint64_t offset, Callback&& done,
                                   const OperationOptions& options) {
   if (!done) return Put(data, key, offset, nullptr, options);
+  if (TryPut(data, key, offset, done, options)) return absl::OkStatus();
   return StartPut(data, key, offset, std::move(done), options);
 }
 

@@ -9,3 +9,9 @@ config_setting(
     define_values = {"sanitizer": "asan"},
     visibility = ["//:project"],
 )
+
+config_setting(
+    name = "opt",
+    values = {"compilation_mode": "opt"},
+    visibility = ["//:project"],
+)

@@ -22,7 +22,12 @@ _unit = rule(
     },
 )
 
-def _define(cc_rule, name, srcs = [], deps = [], unity = True, **kwargs):
+def _define(cc_rule, name, srcs = [], deps = [], copts = [], unity = True, **kwargs):
+    # Otherwise position-independent code inlines no function that it exports.
+    kwargs["copts"] = copts + select({
+        "//tools/build:opt": ["-fno-semantic-interposition"],
+        "//conditions:default": [],
+    })
     sources = [source for source in srcs if source.endswith(".cc") and ":" not in source]
     if not unity or len(sources) < 2:
         cc_rule(name = name, srcs = srcs, deps = deps, **kwargs)

@@ -15,6 +15,7 @@
 #include "transport/channel/layout.h"
 #include "transport/channel/operations.h"
 #include "transport/channel/peer.h"
+#include "transport/channel/request_chain.h"
 #include "transport/channel/wire.h"
 #include "transport/channel/work_id.h"
 #include "transport/lanes.h"
@@ -124,6 +125,7 @@ struct ContextCore {
   LaneDirectory lanes;
   InlineMessage inline_message;
   InlineRequest inline_write{IBV_WR_RDMA_WRITE};
+  RequestChain chain;
   Inbox* inbox = nullptr;
   RailListener* rails = nullptr;
 

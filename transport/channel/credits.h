@@ -51,10 +51,12 @@ class Credits {
   }
   // False, with nothing changed, if that is more than the peer has receives.
   [[nodiscard]] bool Refill(const uint16_t (&counts)[kCreditedFlows]) {
+#pragma GCC unroll 4
     for (int flow = 0; flow < kCreditedFlows; ++flow) {
       const Account& account = flows_[flow];
       if (counts[flow] > account.peer_window - account.available) return false;
     }
+#pragma GCC unroll 4
     for (int flow = 0; flow < kCreditedFlows; ++flow) {
       flows_[flow].available += counts[flow];
     }

@@ -31,14 +31,13 @@ struct InlineMessage : InlineRequest {
     piece.addr = reinterpret_cast<uintptr_t>(&header);
   }
 
-  Header header = {.kind = WireKind::kEager};
+  Header header = {};
   // A trailer is always written, whether or not it is sent.
   char payload[kInlineBytes - sizeof(Header) + sizeof(Trailer)] = {};
 };
 
-// Whether an operation with no callback needs nothing kept for it once it is
-// posted.
-inline bool IsFireAndForget(const OperationOptions& options) {
+// Whether an operation is posted at once, and needs no extras.
+inline bool ArePlain(const OperationOptions& options) {
   return &options == &kDefaultOptions ||
          !(options.more || options.synchronous || options.timeout ||
            options.on_release);

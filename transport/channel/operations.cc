@@ -164,14 +164,9 @@ void Operations::RunWithExtras(Operation& operation) {
   Free(&operation);
 }
 
-absl::Time Operations::next_deadline() const {
-  return timers_.empty() ? absl::InfiniteFuture()
-                         : timers_.front()->extras->deadline;
-}
-
 void Operations::Expire(absl::Time now,
                         absl::FunctionRef<void(Operation&)> timed_out) {
-  while (!timers_.empty() && next_deadline() <= now) {
+  while (IsDue(now)) {
     Operation& operation = *timers_.front();
     ClearTimer(operation);
     if (operation.stage == Stage::kConcluded) {

@@ -17,6 +17,7 @@
 #include "absl/time/time.h"
 #include "transport/channel/losses.h"
 #include "transport/channel/send_buffers.h"
+#include "transport/channel/wire.h"
 #include "transport/counters.h"
 #include "transport/memory/block_pool.h"
 #include "transport/memory/list.h"
@@ -65,6 +66,15 @@ struct Operation : ibv_send_wr {
     // Lets the peer write `data`; it holds the operation until it is gone.
     Registration* window = nullptr;
   };
+
+  // A NIC is to read or write `buffer` itself.
+  void UseInPlace(const ConstBuffer& buffer) {
+    data = static_cast<char*>(const_cast<void*>(buffer.data()));
+    size = buffer.size();
+    zero_copy = true;
+    registration = MemoryRegistry::Of(buffer);
+    if (registration != nullptr) registration->Use();
+  }
 
   Stage stage = Stage::kOther;
   bool ready = false;  // Waits for RunReady.
@@ -120,7 +130,8 @@ struct Operation : ibv_send_wr {
   std::unique_ptr<Extras> extras;
   ibv_sge piece;
   union {
-    char staging[kInlineBytes];          // An inline payload.
+    // An inline payload. A trailer may be written that is not sent.
+    char staging[kInlineBytes + sizeof(Trailer)];
     ibv_sge piece_list[kMaxPieces + 1];  // And a pad.
   };
 };
@@ -193,6 +204,10 @@ class Operations {
       return ReportWithExtras(operation);
     }
     operation->counters->operations_done.Add();
+    ReportUncounted(operation);
+  }
+  // The same for one with no extras, which the caller counts.
+  void ReportUncounted(Operation* operation) {
     operation->stage = Operation::Stage::kConcluded;
     MakeReady(operation);
   }
@@ -210,7 +225,13 @@ class Operations {
   // how many there were.
   int RunReady();
 
-  absl::Time next_deadline() const;
+  absl::Time next_deadline() const {
+    return timers_.empty() ? absl::InfiniteFuture()
+                           : timers_.front()->extras->deadline;
+  }
+  bool IsDue(absl::Time now) const {
+    return !timers_.empty() && next_deadline() <= now;
+  }
   // Passes on each operation whose timeout has passed, to be concluded.
   void Expire(absl::Time now, absl::FunctionRef<void(Operation&)> timed_out);
 

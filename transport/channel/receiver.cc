@@ -46,9 +46,10 @@ constexpr uint64_t FirstWord(uint32_t epoch, uint16_t sequence, WireKind kind) {
 }
 
 // How many of `completions`, from the first on, are the next eager messages of
-// `lane`, with nothing wrong. Out of line, so that it has every register.
-[[gnu::noinline]] uint32_t CountEager(const Lane& lane, const Terms& terms,
-                                      absl::Span<const ibv_wc> completions) {
+// `lane`, with nothing wrong.
+[[gnu::always_inline]] inline uint32_t CountEager(
+    const Lane& lane, const Terms& terms,
+    absl::Span<const ibv_wc> completions) {
   const uint32_t least_bytes = sizeof(Header) + terms.trailer_bytes;
   const size_t buffer_bytes = lane.shape.buffer_bytes;
   const char* buffer = lane.receives.oldest_buffer();
@@ -83,17 +84,21 @@ bool Receiver::StartLate(Flow flow) {
   return false;
 }
 
+size_t Receiver::OnCompletions(Lane& lane,
+                               absl::Span<const ibv_wc> completions) {
+  if (shared_.lane_of[kMessages] == &lane && state_ == State::kOpen &&
+      lane.trusts_receives && !shared_.watches_completions) {
+    if (const size_t count = TakeEagerRun(lane, completions)) return count;
+  }
+  OnCompletion(lane, completions.front());
+  return 1;
+}
+
 // A completion for a receive that has already completed is a duplicate, and is
 // ignored. If it stood in for another, that one is missed at the next
 // completion, or as a stall. Any other wrong field fails the connection.
-size_t Receiver::OnCompletions(Lane& lane,
-                               absl::Span<const ibv_wc> completions) {
+void Receiver::OnCompletion(Lane& lane, const ibv_wc& completion) {
   if (shared_.watches_completions) shared_.channel.Wake();
-  if (shared_.lane_of[kMessages] == &lane && state_ == State::kOpen &&
-      lane.trusts_receives) {
-    if (const size_t count = TakeEagerRun(lane, completions)) return count;
-  }
-  const ibv_wc& completion = completions.front();
   const WorkId id(completion.wr_id);
   if (!lane.receives.IsOutstanding(id)) [[unlikely]] {
     shared_.counters.bad_completions.Add();
@@ -106,7 +111,6 @@ size_t Receiver::OnCompletions(Lane& lane,
     lane.trusts_receives = false;
     shared_.channel.BadCompletion(lane, completion, field);
   }
-  return 1;
 }
 
 // Takes the leading completions that are faultless eager messages, and does
@@ -294,10 +298,10 @@ void Receiver::OnControl(const Header& header, absl::string_view body) {
   if (!shared_.credits.Refill(control.credits)) {
     return channel.Reject("more credits than it has receives");
   }
-  for (size_t i = 0; i < shared_.lanes.size(); ++i) {
-    Lane& lane = *shared_.lanes[i];
-    const auto ahead = static_cast<int16_t>(control.sent[i] - lane.arrived);
-    if (ahead > 0) lane.promised = lane.arrived + ahead;
+  const uint16_t* sent = control.sent;
+  for (const std::unique_ptr<Lane>& lane : shared_.lanes) {
+    const auto ahead = static_cast<int16_t>(*sent++ - lane->arrived);
+    if (ahead > 0) lane->promised = lane->arrived + ahead;
   }
   channel.ReturnCredit(kControl);
   if (channel.sender().has_controls()) channel.Wake();

@@ -44,6 +44,7 @@ class Receiver {
   bool ended() const { return state_ == State::kEnded; }
   [[gnu::cold]] bool StartLate(Flow flow);
   size_t TakeEagerRun(Lane& lane, absl::Span<const ibv_wc> completions);
+  [[gnu::noinline]] void OnCompletion(Lane& lane, const ibv_wc& completion);
   // These return the field that is wrong, or null.
   const char* OnSuccess(Lane& lane, const ibv_wc& completion);
   const char* OnMessage(Lane& lane, const ibv_wc& completion,

@@ -52,16 +52,64 @@ int SendQueue::Post() {
 
   ibv_send_wr* const rest = std::exchange(last->next, nullptr);
   ibv_send_wr* refused = nullptr;
-  int error = verbs_.PostSend(qp_, queue_, &refused);
+  const int result = verbs_.PostSend(qp_, queue_, &refused);
   last->next = rest;
-  if (error == 0) [[likely]] {
+  return TakeAccepted(result, refused, rest);
+}
+
+int SendQueue::PostChain(absl::Span<ChainedRequest> before, Operation* last) {
+  assert(CanPostChain(before.size() + 1) && last->done);
+  uint32_t count = added_;
+#pragma GCC unroll 4
+  for (ChainedRequest& request : before) request.wr_id = IdOf(count++);
+  last->wr_id = IdOf(count);
+  last->next = nullptr;
+  last->send_flags |= IBV_SEND_SIGNALED;
+  ibv_send_wr* first = last;
+  if (!before.empty()) {
+    first = before.data();
+    before.back().next = last;
+  }
+  ibv_send_wr* refused = nullptr;
+  const int result = verbs_.PostSend(qp_, first, &refused);
+  if (!before.empty()) before.back().next = before.end();
+  if (result != 0) return AddRefused(before, last, result, refused);
+  added_ = count;
+  NoteSignalled(last);
+  AllowInjections();
+  return 0;
+}
+
+void SendQueue::AddCopies(absl::Span<const ChainedRequest> requests) {
+  for (const ChainedRequest& request : requests) {
+    Operation* copy = operations_.New();
+    request.CopyTo(*copy);
+    Add(copy);
+  }
+}
+
+int SendQueue::AddRefused(absl::Span<const ChainedRequest> before,
+                          Operation* last, int result, ibv_send_wr* refused) {
+  for (const ChainedRequest& request : before) {
+    ibv_send_wr* const* const place = queue_end_;
+    AddCopies({&request, 1});
+    if (refused == &request) refused = *place;
+  }
+  Add(last);
+  return TakeAccepted(result, refused, /*rest=*/nullptr);
+}
+
+inline int SendQueue::TakeAccepted(int result, ibv_send_wr* refused,
+                                   ibv_send_wr* rest) {
+  int error = 0;
+  if (result == 0) [[likely]] {
     refused = rest;
   } else if (refused == nullptr) {
     // Nobody knows how much went in, so all of it may have.
     refused = rest;
     error = EIO;
   } else {
-    error = ErrnoOf(Verb::kPostSend, error);
+    error = ErrnoOf(Verb::kPostSend, result);
   }
   while (queue_ != refused && queue_ != rest) {
     NotePosted(AsOperation(std::exchange(queue_, queue_->next)));
@@ -73,13 +121,12 @@ int SendQueue::Post() {
   return error;
 }
 
-// Nothing is queued.
 void SendQueue::AllowInjections() {
-  const uint32_t room = depth_ - outstanding();
-  const uint32_t most_unsignalled = (depth_ - 1) / 2;
+  assert(!has_queued());
   const uint32_t unsignalled =
-      std::min(posted() - signalled_, most_unsignalled);
-  inject_limit_ = posted() + std::min(room, most_unsignalled - unsignalled);
+      std::min(added_ - signalled_, most_unsignalled());
+  inject_limit_ = added_ + std::min(depth_ - unconfirmed(),
+                                    most_unsignalled() - unsignalled);
 }
 
 void SendQueue::NoteFlushed(WorkId id) {

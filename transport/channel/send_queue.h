@@ -4,9 +4,12 @@
 
 #include <infiniband/verbs.h>
 
+#include <cassert>
 #include <cstdint>
 
+#include "absl/types/span.h"
 #include "transport/channel/operations.h"
+#include "transport/channel/request_chain.h"
 #include "transport/channel/work_id.h"
 #include "transport/verbs/verbs.h"
 
@@ -42,7 +45,7 @@ class SendQueue {
   // Takes over a request, whatever the room. One with no callback and no block
   // is freed once it is posted, unless it is signalled.
   void Add(Operation* operation) {
-    operation->wr_id = first_id_ | static_cast<uint16_t>(added_++);
+    operation->wr_id = IdOf(added_++);
     ++queued_;
     inject_limit_ = added_;
     operation->next = nullptr;
@@ -62,10 +65,12 @@ class SendQueue {
   // An inline request that nobody waits for needs no Operation, unless it is
   // its turn to be signalled, or others are queued.
   bool CanInject() const { return added_ != inject_limit_; }
+  // Makes that true for as many as it may be. Nothing may be queued.
+  void AllowInjections();
   // Posts such a request, and returns what the verb did. After an error nothing
   // has changed.
   [[gnu::always_inline]] int Inject(ibv_send_wr& request) {
-    request.wr_id = first_id_ | static_cast<uint16_t>(added_);
+    request.wr_id = IdOf(added_);
     ibv_send_wr* refused;
     const int result = verbs_.PostSend(qp_, &request, &refused);
     if (result == 0) [[likely]] {
@@ -73,6 +78,29 @@ class SendQueue {
     }
     return result;
   }
+
+  // Add and Post in one, after CanInject, for a request that has a callback.
+  [[gnu::always_inline]] int PostAwaited(Operation* operation) {
+    assert(CanInject() && operation->done);
+    operation->wr_id = IdOf(added_);
+    operation->next = nullptr;
+    operation->send_flags |= IBV_SEND_SIGNALED;
+    ibv_send_wr* refused = nullptr;
+    if (const int result = verbs_.PostSend(qp_, operation, &refused))
+        [[unlikely]] {
+      return AddRefused({}, operation, result, refused);
+    }
+    NoteSignalled(operation);
+    return 0;
+  }
+  bool CanPostChain(size_t requests) const {
+    return !has_queued() && unconfirmed() + requests <= depth_;
+  }
+  // The same after CanPostChain, with `before` in front of it. Those need no
+  // Operation, unless they are refused.
+  int PostChain(absl::Span<ChainedRequest> before, Operation* last);
+  // Add, for a copy of each.
+  void AddCopies(absl::Span<const ChainedRequest> requests);
 
   // Whether `id` is of a request that is posted and not known to be complete.
   bool IsOutstanding(WorkId id) const {
@@ -94,14 +122,31 @@ class SendQueue {
   // The same for a failed request, which need not have been signalled.
   void NoteFlushed(WorkId id);
 
+  // Null if none that is posted needs a completion.
+  Operation* oldest_posted() const { return in_flight_.front(); }
   // The oldest requests that are posted and not posted; null if there is none.
   Operation* TakePosted() { return in_flight_.PopFront(); }
   Operation* TakeQueued();
 
  private:
   uint32_t posted() const { return added_ - queued_; }
+  uint64_t IdOf(uint32_t count) const {
+    return first_id_ | static_cast<uint16_t>(count);
+  }
   void NotePosted(Operation* operation);
-  void AllowInjections();
+  // For one that was posted without being added.
+  void NoteSignalled(Operation* operation) {
+    signalled_ = ++added_;
+    in_flight_.PushBack(operation);
+  }
+  // Takes from the queue what a post of those before `rest` has accepted.
+  // Returns 0 or an errno.
+  int TakeAccepted(int result, ibv_send_wr* refused, ibv_send_wr* rest);
+  // The same for a failed post of requests that were not added.
+  [[gnu::cold]] int AddRefused(absl::Span<const ChainedRequest> before,
+                               Operation* last, int result,
+                               ibv_send_wr* refused);
+  uint32_t most_unsignalled() const { return (depth_ - 1) / 2; }
 
   Verbs& verbs_;
   Operations& operations_;
@@ -115,8 +160,8 @@ class SendQueue {
   uint32_t queued_ = 0;
   uint32_t completed_ = 0;
   uint32_t injected_until_ = 0;
-  // What `added_` may reach by injections. Completions do not raise it: a limit
-  // that is too low only sends one request through Post, which does.
+  // What `added_` may reach by injections. A limit that is too low only sends
+  // one request through Post, which raises it.
   uint32_t inject_limit_ = 0;
   ibv_send_wr* queue_ = nullptr;
   ibv_send_wr** queue_end_ = &queue_;

@@ -12,6 +12,15 @@
 #include "transport/verbs/verb.h"
 
 namespace faultline::internal {
+namespace {
+
+// Whether Finish would do no more than that.
+bool OnlyNeedsReporting(const Operation& operation) {
+  return operation.block.data == nullptr && !operation.holds_up_flushes &&
+         operation.stage == Operation::Stage::kOther;
+}
+
+}  // namespace
 
 Sender::Sender(ChannelState& shared, DeviceQueues& queues)
     : shared_(shared),
@@ -28,6 +37,7 @@ void Sender::Start() {
   }
   if (terms.peer.windows[kOneSided] != 0) {
     inline_write_limit_ = shared_.lane(kOneSided).inline_bytes;
+    write_limit_ = terms.max_message_bytes;
   }
   for (int flow = 0; flow < kMatchedFlows; ++flow) {
     sent_at_start_[flow] = shared_.peer.sent.sent(static_cast<Flow>(flow));
@@ -173,11 +183,24 @@ void Sender::SendImmediate(Flow flow, Operation* operation, uint32_t cookie,
 
 void Sender::Submit(Lane& lane, Operation* operation, bool more) {
   assert(shared_.state != ChannelState::State::kConcluded);
+  if (operation->done && !more && lane.sends.CanInject() && shared_.may_post())
+    return PostAwaited(lane, operation);
   operation->channel = &shared_.channel;
   lane.sends.Add(operation);
   if (operation->injected) lane.sends.NoteInjected();
   if (more) return shared_.channel.Wake();
   Post(lane);
+}
+
+void Sender::SubmitChain(Lane& lane, absl::Span<ChainedRequest> before,
+                         Operation* last) {
+  if (!shared_.may_post() || !lane.sends.CanPostChain(before.size() + 1)) {
+    lane.sends.AddCopies(before);
+    return Submit(lane, last, /*more=*/false);
+  }
+  last->channel = &shared_.channel;
+  if (const int error = lane.sends.PostChain(before, last))
+    PostFailed(lane, error);
 }
 
 void Sender::SubmitMarker(Lane& lane, Operation* operation) {
@@ -193,8 +216,12 @@ inline void Sender::Post(Lane& lane) {
     return;
   }
   if (const int error = lane.sends.Post()) [[unlikely]] {
-    shared_.channel.PostFailed(lane, Verb::kPostSend, error);
+    PostFailed(lane, error);
   }
+}
+
+void Sender::PostFailed(Lane& lane, int error) {
+  lane.channel.PostFailed(lane, Verb::kPostSend, error);
 }
 
 void Sender::PostQueued() {
@@ -206,16 +233,17 @@ void Sender::PostQueued() {
 void Sender::QueueRefused(Lane& lane, const InlineRequest& request,
                           int result) {
   const int error = ErrnoOf(Verb::kPostSend, result);
-  Operation* copy = shared_.core.operations.New();
+  Sender& sender = lane.channel.sender();
+  Operation* copy = lane.channel.core().operations.New();
   copy->opcode = request.opcode;
   copy->wr = request.wr;
   copy->injected = true;
-  std::memcpy(Stage(lane, *copy, request.piece.length),
+  std::memcpy(sender.Stage(lane, *copy, request.piece.length),
               // NOLINTNEXTLINE(performance-no-int-to-ptr)
               reinterpret_cast<const void*>(request.piece.addr),
               request.piece.length);
-  Submit(lane, copy, /*more=*/true);
-  shared_.channel.PostFailed(lane, Verb::kPostSend, error);
+  sender.Submit(lane, copy, /*more=*/true);
+  PostFailed(lane, error);
 }
 
 // The message waits in the carrier's staging area until it has a credit.
@@ -321,6 +349,38 @@ void Sender::ReleaseBarriers(Operation* send, const absl::Status& status) {
   }
 }
 
+// Takes the leading completions that are faultless, each for the oldest request
+// and with nothing to do but report it. Whatever ends the run is
+// OnCompletion's.
+size_t Sender::OnCompletions(Lane& lane, absl::Span<const ibv_wc> completions) {
+  SendQueue& sends = lane.sends;
+  Operations& operations = shared_.core.operations;
+  const uint32_t qp_number = lane.qp_number;
+  const ibv_wc* next = completions.begin();
+  for (const ibv_wc* const end = lane.trusts_sends ? completions.end() : next;
+       next != end; ++next) {
+    Operation* const oldest = sends.oldest_posted();
+    if (oldest == nullptr || next->wr_id != oldest->wr_id ||
+        (oldest->send_flags & IBV_SEND_SIGNALED) == 0 ||
+        next->status != IBV_WC_SUCCESS || next->qp_num != qp_number ||
+        next->opcode != CompletionOpcode(oldest->opcode) ||
+        !OnlyNeedsReporting(*oldest)) [[unlikely]] {
+      break;
+    }
+    operations.Succeed(sends.TakePosted());
+  }
+  const auto count = static_cast<size_t>(next - completions.begin());
+  if (count == 0) {
+    OnCompletion(lane, *next);
+    return 1;
+  }
+  shared_.activity += count;
+  sends.FreeSlots(WorkId(next[-1].wr_id));
+  if (!sends.has_queued()) sends.AllowInjections();
+  WakeIfWaiting(sends);
+  return count;
+}
+
 // A completion for work that has already completed is a duplicate, and is
 // ignored. If it stood in for another, that one is missed at the next
 // completion, or as a stall. Any other wrong field fails the connection.
@@ -353,13 +413,12 @@ void Sender::OnCompletion(Lane& lane, const ibv_wc& completion) {
   for (bool last = false; !last;) {
     Operation* operation = sends.TakePosted();
     last = operation == signalled;
-    if (operation->block.data == nullptr && !operation->holds_up_flushes &&
-        operation->stage == Operation::Stage::kOther) [[likely]] {
-      shared_.core.operations.Succeed(operation);
-    } else {
-      Finish(operation);
-    }
+    Finish(operation);
   }
+  WakeIfWaiting(sends);
+}
+
+inline void Sender::WakeIfWaiting(const SendQueue& sends) {
   if (sends.has_queued() || !controls_.empty() || shared_.watches_completions) {
     shared_.channel.Wake();
   }

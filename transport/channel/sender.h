@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "transport/channel/channel_state.h"
 #include "transport/channel/injection.h"
 #include "transport/channel/operations.h"
@@ -80,10 +81,10 @@ class Sender {
     request.send_flags = 0;
   }
 
-  // The fast path, for a payload of 1 byte or more that fits inline and that
-  // nobody waits for.
+  // The fast paths. Each is for a payload of 1 byte or more, and for plain
+  // options. An injection fits inline, and nobody waits for it.
 
-  bool CanInjectMessage(size_t size) const {
+  bool CanSendInline(size_t size) const {
     return size - 1 < inline_message_limit_ && shared_.credits.Has(kMessages) &&
            shared_.lane(kMessages).sends.CanInject();
   }
@@ -91,22 +92,43 @@ class Sender {
                                             uint32_t matching_context,
                                             uint64_t tag, const void* data,
                                             size_t size) {
-    ChannelState& shared = shared_;
-    Lane& carrier = shared.lane(kMessages);
-    const Trailer trailer = {carrier.sent++, shared.terms.send_epoch};
-    shared.counters.bytes_sent.Add(static_cast<int64_t>(size));
-    shared.peer.sent.NoteMessage(tag, matching_context);
-    shared.credits.Spend(kMessages);
-    Header& header = request.header;
-    header.epoch = trailer.epoch;
-    header.sequence = static_cast<uint16_t>(trailer.count);
-    header.length = request.piece.length =
-        sizeof header + size + shared.terms.trailer_bytes;
-    header.matching_context = matching_context;
-    header.tag = tag;
-    std::memcpy(request.payload + size, &trailer, sizeof trailer);
-    CopyShort(request.payload, static_cast<const char*>(data), size);
+    Lane& carrier = shared_.lane(kMessages);
+    request.piece.length =
+        WriteEager(carrier, reinterpret_cast<char*>(&request.header),
+                   matching_context, tag, data, size);
     Inject(carrier, request);
+  }
+  // After CanSendInline too. `send` has a callback.
+  [[gnu::always_inline]] void SendInline(Operation* send,
+                                         uint32_t matching_context,
+                                         uint64_t tag, const void* data,
+                                         size_t size) {
+    Lane& carrier = shared_.lane(kMessages);
+    const uint32_t length =
+        WriteEager(carrier, send->staging, matching_context, tag, data, size);
+    Carry(*send, send->staging, length, {});
+    send->opcode = IBV_WR_SEND;
+    send->send_flags = IBV_SEND_INLINE;
+    PostAwaited(carrier, send);
+  }
+  // The MR from which `size` bytes of `source` can go as one write, now; or
+  // null. What fits inline is better off so.
+  const ibv_mr* RegionToWriteFrom(const Registration& source,
+                                  size_t size) const {
+    return size > inline_write_limit_ && size <= write_limit_ &&
+                   shared_.lane(kOneSided).sends.CanInject()
+               ? MemoryRegistry::Existing(source, device_index_)
+               : nullptr;
+  }
+  // `put` has a callback, and holds its buffer.
+  [[gnu::always_inline]] void WriteInPlace(Operation* put, LocalKey key,
+                                           uint64_t address, uint32_t rkey) {
+    shared_.counters.bytes_sent.Add(static_cast<int64_t>(put->size));
+    Carry(*put, put->data, put->size, key);
+    put->opcode = IBV_WR_RDMA_WRITE;
+    put->send_flags = 0;
+    put->wr.rdma = {address, rkey};
+    PostAwaited(shared_.lane(kOneSided), put);
   }
   bool CanInjectWrite(size_t size) const {
     return size - 1 < inline_write_limit_ &&
@@ -139,6 +161,9 @@ class Sender {
   void SendImmediate(Flow flow, Operation* operation, uint32_t cookie,
                      bool more);
   void Submit(Lane& lane, Operation* operation, bool more);
+  // Submits `before`, and then `last`, which has a callback.
+  void SubmitChain(Lane& lane, absl::Span<ChainedRequest> before,
+                   Operation* last);
   // A write of no bytes, which completes after all that is before it.
   void SubmitMarker(Lane& lane, Operation* operation);
   // Posts what waits in the lanes.
@@ -163,7 +188,9 @@ class Sender {
 
   // Results.
 
-  void OnCompletion(Lane& lane, const ibv_wc& completion);
+  // The first of `completions` names a send of `lane`. Handles it, and perhaps
+  // some after it; returns how many.
+  size_t OnCompletions(Lane& lane, absl::Span<const ibv_wc> completions);
   // The peer's NIC has all of it, or the peer wants nothing of it.
   void Finish(Operation* operation);
   void Abort(Operation* operation, const absl::Status& cause);
@@ -185,18 +212,54 @@ class Sender {
     operation.sg_list = &operation.piece;
     operation.num_sge = 1;
   }
+  // Makes the lane's next message at `message`, with a credit. Returns its
+  // length.
+  [[gnu::always_inline]] uint32_t WriteEager(Lane& carrier, char* message,
+                                             uint32_t matching_context,
+                                             uint64_t tag, const void* data,
+                                             size_t size) {
+    ChannelState& shared = shared_;
+    shared.credits.Spend(kMessages);
+    shared.counters.bytes_sent.Add(static_cast<int64_t>(size));
+    shared.peer.sent.NoteMessage(tag, matching_context);
+    SetField(message, offsetof(Header, matching_context), matching_context);
+    SetField(message, offsetof(Header, tag), tag);
+    CopyShort(message + sizeof(Header), static_cast<const char*>(data), size);
+    const Trailer trailer = {carrier.sent++, shared.terms.send_epoch};
+    SetField(message, offsetof(Header, epoch), trailer.epoch);
+    SetField(message, offsetof(Header, sequence),
+             static_cast<uint16_t>(trailer.count));
+    // With the unused byte after it.
+    SetField(message, offsetof(Header, kind),
+             static_cast<uint16_t>(WireKind::kEager));
+    SetField(message, sizeof(Header) + size, trailer);
+    const auto length = static_cast<uint32_t>(sizeof(Header) + size +
+                                              shared.terms.trailer_bytes);
+    SetField(message, offsetof(Header, length), length);
+    return length;
+  }
+  [[gnu::always_inline]] void PostAwaited(Lane& lane, Operation* operation) {
+    operation->channel = &shared_.channel;
+    if (const int error = lane.sends.PostAwaited(operation)) [[unlikely]] {
+      PostFailed(lane, error);
+    }
+  }
+  [[gnu::cold]] static void PostFailed(Lane& lane, int error);
   [[gnu::always_inline]] void Inject(Lane& lane, InlineRequest& request) {
     if (const int result = lane.sends.Inject(request)) [[unlikely]] {
       QueueRefused(lane, request, result);
     }
   }
   // An injection that the device has refused goes on as any other operation.
-  [[gnu::cold]] void QueueRefused(Lane& lane, const InlineRequest& request,
-                                  int result);
+  [[gnu::cold]] static void QueueRefused(Lane& lane,
+                                         const InlineRequest& request,
+                                         int result);
   absl::Status PinSlowly(Operation& operation, bool writing);
   void Post(Lane& lane);
   bool MaySendControl() const;
   bool SendControl(Operation* carrier);
+  [[gnu::noinline]] void OnCompletion(Lane& lane, const ibv_wc& completion);
+  void WakeIfWaiting(const SendQueue& sends);
   [[gnu::cold]] void StopTrustingCompletions(Lane& lane);
   void ReleaseBarriers(Operation* send, const absl::Status& status);
   // An injected operation may not have arrived.
@@ -205,6 +268,7 @@ class Sender {
   ChannelState& shared_;
   size_t inline_message_limit_ = 0;
   size_t inline_write_limit_ = 0;
+  size_t write_limit_ = 0;
   const uint32_t device_index_;
   SendBuffers buffers_;
   OperationList controls_;

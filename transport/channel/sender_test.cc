@@ -74,7 +74,7 @@ TEST(Sender, StopsAtThePeersWindowUntilCreditsReturn) {
   Rig rig({.data = {.lanes = {{.receive_depth = 4}}}});
   for (int i = 0; i < 4; ++i) rig.Inject("x");
   EXPECT_FALSE(rig.sender().CanSend(kMessages));
-  EXPECT_FALSE(rig.sender().CanInjectMessage(1));
+  EXPECT_FALSE(rig.sender().CanSendInline(1));
   EXPECT_TRUE(rig.sender().CanSend(kSignals));
   rig.PeerSends(WireKind::kCredits, 0, {.credits = {0, 1, 0, 0}});
   EXPECT_TRUE(rig.sender().CanSend(kMessages));
@@ -155,6 +155,26 @@ TEST(Sender, KeepsARequestThatMeetsBackPressureAndItsPlaceInLine) {
   ASSERT_EQ(rig.qp(kMessages).sends.size(), 2u);
   EXPECT_EQ(rig.qp(kMessages).sends[0].bytes.substr(sizeof(Header), 3), "one");
   EXPECT_EQ(rig.failure, absl::OkStatus());
+}
+
+TEST(Sender, PostsEachRequestOfAChainOnceWhereverItIsRefused) {
+  for (int accepted = 0; accepted <= 4; ++accepted) {
+    Rig rig;
+    rig.verbs.send_errno = ENOMEM;
+    rig.verbs.sends_before_errno = accepted;
+    const Tracked& first = rig.WriteChain("abcd");
+    rig.verbs.send_errno = 0;
+    const Tracked& second = rig.WriteChain("efg");
+    std::string posted;
+    for (const PostedSend& send : rig.qp(kOneSided).sends) {
+      EXPECT_EQ(WorkId(send.wr_id).sequence(), posted.size());
+      posted += send.bytes;
+    }
+    EXPECT_EQ(posted, "abcdefg") << accepted;
+    EXPECT_FALSE(first.result.has_value());
+    rig.AckAll(kOneSided);
+    EXPECT_TRUE(first.done() && second.done()) << accepted;
+  }
 }
 
 TEST(Sender, ReportsAnInjectionAsLostUnlessSomethingAfterItWasAcknowledged) {

@@ -94,6 +94,11 @@ Field FieldAt(const char* message, size_t offset) {
   return field;
 }
 
+template <typename Field>
+void SetField(char* message, size_t offset, const Field& field) {
+  std::memcpy(message + offset, &field, sizeof field);
+}
+
 // A message whose sender waits for kCts.
 struct RtsBody {
   uint64_t length;

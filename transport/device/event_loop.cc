@@ -69,10 +69,6 @@ EventLoop::~EventLoop() {
   if (poller_ >= 0) platform_.Close(poller_);
 }
 
-absl::Time EventLoop::next_deadline() const {
-  return pool_->has_finished() ? absl::InfinitePast() : timer_set_to_;
-}
-
 absl::Status EventLoop::Watch(int fd, int events, EventHandler& handler) {
   absl::Status watched = platform_.Watch(poller_, fd, events);
   if (watched.ok()) watchers_[fd] = &handler;

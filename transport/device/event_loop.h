@@ -68,7 +68,9 @@ class EventLoop {
 
   // Readable while Run has work.
   int fd() const { return poller_; }
-  absl::Time next_deadline() const;
+  absl::Time next_deadline() const {
+    return pool_->has_finished() ? absl::InfinitePast() : timer_set_to_;
+  }
   void Run();
   // For a caller that may block: does the work for which no thread could start.
   void RunStrandedWork() { pool_->ServeHere(); }

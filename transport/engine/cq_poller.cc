@@ -46,33 +46,6 @@ void CqPoller::ListCqs() {
   }
 }
 
-inline size_t CqPoller::DispatchFirst(DeviceQueues& device,
-                                      absl::Span<const ibv_wc> completions) {
-  const ibv_wc& first = completions.front();
-  const WorkId id(first.wr_id);
-  if (id.queue() == WorkId::kShared) {
-    DispatchShared(device, first);
-    return 1;
-  }
-  Lane* lane = core_.lanes.Find(id);
-  if (lane != nullptr && id.queue() == WorkId::kReceive) {
-    return lane->channel.receiver().OnCompletions(*lane, completions);
-  }
-  if (lane != nullptr && id.queue() == WorkId::kSend) {
-    lane->channel.sender().OnCompletion(*lane, first);
-  } else {
-    CountStray();
-  }
-  return 1;
-}
-
-void CqPoller::Dispatch(DeviceQueues& device,
-                        absl::Span<const ibv_wc> completions) {
-  while (!completions.empty()) {
-    completions.remove_prefix(DispatchFirst(device, completions));
-  }
-}
-
 void CqPoller::DispatchShared(DeviceQueues& device, const ibv_wc& completion) {
   const WorkId id(completion.wr_id);
   SharedReceives* srq = device.srq(SharedReceives::LaneOf(id));

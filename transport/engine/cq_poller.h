@@ -74,9 +74,14 @@ class CqPoller {
       completions[0] = *std::exchange(queue.early, std::nullopt);
     } else {
       count = Take(polled, completions, kPollBatch);
+      if (count <= 0) [[likely]] {
+        return 0;
+      }
     }
-    if (count <= 0) return 0;
-    Dispatch(*polled.device, {completions, static_cast<size_t>(count)});
+    const ibv_wc* const end = completions + count;
+    for (const ibv_wc* next = completions; next != end;) {
+      next += Dispatch(polled, {next, static_cast<size_t>(end - next)});
+    }
     return count;
   }
   void Drain(const Polled& polled);
@@ -92,11 +97,23 @@ class CqPoller {
     return count;
   }
   [[gnu::cold]] void PollFailed(const Polled& polled, int result);
-  [[gnu::noinline]] void Dispatch(DeviceQueues& device,
-                                  absl::Span<const ibv_wc> completions);
   // Handles the first of `completions`, or more. Returns how many.
-  size_t DispatchFirst(DeviceQueues& device,
-                       absl::Span<const ibv_wc> completions);
+  [[gnu::always_inline]] size_t Dispatch(const Polled& polled,
+                                         absl::Span<const ibv_wc> completions) {
+    const WorkId id(completions.front().wr_id);
+    if (Lane* const lane = core_.lanes.Find(id)) [[likely]] {
+      if (id.queue() == WorkId::kReceive)
+        return lane->channel.receiver().OnCompletions(*lane, completions);
+      if (id.queue() == WorkId::kSend)
+        return lane->channel.sender().OnCompletions(*lane, completions);
+    }
+    if (id.queue() == WorkId::kShared) {
+      DispatchShared(*polled.device, completions.front());
+    } else {
+      CountStray();
+    }
+    return 1;
+  }
   [[gnu::noinline]] void DispatchShared(DeviceQueues& device,
                                         const ibv_wc& completion);
   void ForEachSrq(absl::FunctionRef<void(Device&, SharedReceives&)> visit);

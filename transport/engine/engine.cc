@@ -295,6 +295,13 @@ void Engine::Defer(std::function<void()> function) {
   deferred_.push_back(std::move(function));
 }
 
+// Whether DoHousekeeping may have anything to do.
+inline bool Engine::NeedsHousekeeping(absl::Time now) const {
+  return core_.manager_has_news || core_.blocked || now >= next_control_poll_ ||
+         now >= next_stall_check_ || now >= manager_->next_deadline() ||
+         core_.operations.IsDue(now) || rails_.IsDue(now) || timers_.IsDue(now);
+}
+
 int Engine::Progress() {
   if (in_progress_ || inherited()) [[unlikely]] {
     return 0;
@@ -304,7 +311,11 @@ int Engine::Progress() {
   if (!core_.awake.empty()) ServiceChannels();
   if (handled == 0 || --calls_until_housekeeping_ == 0 ||
       core_.manager_has_news) {
-    handled += DoHousekeeping();
+    calls_until_housekeeping_ = kCallsPerHousekeeping;
+    const absl::Time now = core_.backend.platform->Now();
+    if (NeedsHousekeeping(now)) [[unlikely]] {
+      handled += DoHousekeeping(now);
+    }
   }
   if (!deferred_.empty()) handled += RunDeferred();
   if (core_.operations.has_ready()) handled += core_.operations.RunReady();
@@ -343,10 +354,8 @@ int Engine::RunDeferred() {
   return static_cast<int>(due.size());
 }
 
-int Engine::DoHousekeeping() {
-  calls_until_housekeeping_ = kCallsPerHousekeeping;
-  const absl::Time now = core_.backend.platform->Now();
-  if (core_.operations.next_deadline() <= now) {
+int Engine::DoHousekeeping(absl::Time now) {
+  if (core_.operations.IsDue(now)) {
     core_.operations.Expire(now, [this](Operation& late) { TimeOut(late); });
   }
   if (now >= next_stall_check_) CheckForStalls(now);
@@ -357,7 +366,7 @@ int Engine::DoHousekeeping() {
     next_control_poll_ = now + kControlPollInterval;
     manager_->Poll();
   }
-  if (now >= rails_.next_deadline()) rails_.Expire(now);
+  if (rails_.IsDue(now)) rails_.Expire(now);
   return timers_.RunDue(now);
 }
 

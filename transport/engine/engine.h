@@ -113,11 +113,12 @@ class Engine final : public DataPlane {
   void ReportHealth(HealthEvent event);
   void GiveLastResults();
 
-  void ServiceChannels();
-  int RunDeferred();
+  [[gnu::noinline]] void ServiceChannels();
+  [[gnu::noinline]] int RunDeferred();
+  bool NeedsHousekeeping(absl::Time now) const;
   // Returns how many timers ran.
-  int DoHousekeeping();
-  int ServeWaiters();
+  [[gnu::noinline]] int DoHousekeeping(absl::Time now);
+  [[gnu::noinline]] int ServeWaiters();
   void TimeOut(Operation& operation);
   void RetryBlocked(absl::Time now);
   void CheckForStalls(absl::Time now);

@@ -36,13 +36,15 @@ class Timers {
     return in_order_.empty() ? absl::InfiniteFuture()
                              : in_order_.begin()->first.first;
   }
+  bool IsDue(absl::Time now) const {
+    return !in_order_.empty() && next_deadline() <= now;
+  }
 
   // Those that they add wait for the next call. Returns how many ran.
   int RunDue(absl::Time now) {
     const TimerId newest{last_id_};
     int count = 0;
-    for (; next_deadline() <= now && in_order_.begin()->first.second <= newest;
-         ++count) {
+    for (; IsDue(now) && in_order_.begin()->first.second <= newest; ++count) {
       auto timer = in_order_.extract(in_order_.begin());
       due_.erase(timer.key().second);
       timer.mapped()();

@@ -13,6 +13,7 @@ cc_library(
         "//transport:types",
         "//transport/channel",
         "//transport/memory",
+        "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

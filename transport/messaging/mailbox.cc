@@ -42,6 +42,23 @@ inline void NoteMatch(Operation* receive, const Peer& source, uint64_t tag,
   receive->result.length = length;
 }
 
+// What its header says, read once.
+struct EagerMessage {
+  EagerMessage(const char* message, size_t stride, size_t overhead)
+      : tag(FieldAt<uint64_t>(message, offsetof(Header, tag))),
+        context(FieldAt<uint32_t>(message, offsetof(Header, matching_context))),
+        // Bounded again, since this reads the buffer again.
+        length(std::min(
+            FieldAt<uint32_t>(message, offsetof(Header, length)) - overhead,
+            stride - overhead)),
+        payload(message + sizeof(Header)) {}
+
+  uint64_t tag;
+  uint32_t context;
+  size_t length;
+  const char* payload;
+};
+
 absl::Status NeedsCallback() {
   return absl::InvalidArgumentError("a receive needs a callback");
 }
@@ -257,14 +274,12 @@ void Mailbox::Close(const absl::Status& cause) {
   backlog_.ForgetOrphans();
 }
 
-inline Operation* Mailbox::TakeReceive(const MatchKey& key) {
-  Operation* receive = matcher_.TakeReceive(key);
-  if (receive != nullptr) LeavePeer(receive);
-  return receive;
-}
-
 Operation* Mailbox::TakeReceiveFor(Peer& source, const MatchKey& key) {
-  if (source.matches_plainly()) return TakeReceive(key);
+  if (source.matches_plainly()) {
+    Operation* receive = matcher_.TakeReceive(key);
+    if (receive != nullptr) LeavePeer(receive);
+    return receive;
+  }
   while (Operation* receive = matcher_.FindReceive(key)) {
     if (source.closed_here && receive->order > source.last_receive) break;
     matcher_.RemoveReceive(receive);
@@ -412,34 +427,69 @@ inline bool Mailbox::Takes(Channel& channel, uint32_t matching_context,
   return false;
 }
 
+// Delivers the leading messages that each have a receive with room and with no
+// extras. A context that takes eager payloads has none into GPU memory.
+template <typename Table>
+inline size_t Mailbox::DeliverRun(Table& receives, Channel& channel,
+                                  const char* messages, size_t stride,
+                                  size_t count) {
+  Operations& operations = core_.operations;
+  const EndpointId source = channel.peer().id;
+  const size_t overhead = sizeof(Header) + channel.terms().trailer_bytes;
+  size_t bytes = 0;
+  size_t left = count;
+  for (; left > 0; --left, messages += stride) {
+    const EagerMessage message(messages, stride, overhead);
+    if (message.context > UINT16_MAX) [[unlikely]] {
+      break;
+    }
+    Operation* const receive =
+        receives.TakeFirst({message.tag, source, message.context},
+                           [length = message.length](const Operation& first) {
+                             return first.size >= length && !first.uses_extras;
+                           });
+    if (receive == nullptr) break;
+    LeavePeer(receive);
+    receive->result.source = source;
+    receive->result.tag = message.tag;
+    receive->result.length = message.length;
+    bytes += message.length;
+    // Its callback runs later.
+    operations.ReportUncounted(receive);
+    Copy(receive->data, message.payload, message.length);
+  }
+  const size_t taken = count - left;
+  channel.counters().bytes_received.Add(static_cast<int64_t>(bytes));
+  channel.counters().operations_done.Add(static_cast<int64_t>(taken));
+  return taken;
+}
+
 void Mailbox::OnEager(Channel& channel, const char* messages, size_t stride,
                       size_t count) {
+  assert(count <= UINT16_MAX);
   Peer& source = channel.peer();
-  const bool plain = source.matches_plainly();
-  const size_t overhead = sizeof(Header) + channel.terms().trailer_bytes;
   source.received.seen[kMessages] += count;
-  size_t slow = 0;
-  for (size_t left = count; left > 0; --left, messages += stride) {
-    const auto tag = FieldAt<uint64_t>(messages, offsetof(Header, tag));
-    const auto context =
-        FieldAt<uint32_t>(messages, offsetof(Header, matching_context));
-    // Bounded again, since this reads the buffer again.
-    const size_t length = std::min(
-        FieldAt<uint32_t>(messages, offsetof(Header, length)) - overhead,
-        stride - overhead);
-    const char* payload = messages + sizeof(Header);
-    if (!Takes(channel, context, length)) return;
-    if (Operation* receive = plain ? TakeReceive({tag, source.id, context})
-                                   : nullptr) [[likely]] {
-      NoteMatch(receive, source, tag, length);
-      DeliverPayload(receive, payload, length);
-    } else {
-      Arrive(source, context, {tag, length, payload, 0, &channel});
-      ++slow;
-    }
+  size_t taken = 0;
+  if (source.matches_plainly() && longest_eager_payload_ != 0) [[likely]] {
+    taken = matcher_.WithSoleTable([&](auto& receives) {
+      return DeliverRun(receives, channel, messages, stride, count);
+    });
   }
-  assert(slow <= count && count <= UINT16_MAX);
-  channel.ReturnCredit(kMessages, static_cast<uint16_t>(count - slow));
+  channel.ReturnCredit(kMessages, static_cast<uint16_t>(taken));
+  if (taken != count) [[unlikely]] {
+    ArriveEach(channel, messages + taken * stride, stride, count - taken);
+  }
+}
+
+void Mailbox::ArriveEach(Channel& channel, const char* messages, size_t stride,
+                         size_t count) {
+  const size_t overhead = sizeof(Header) + channel.terms().trailer_bytes;
+  for (; count > 0; --count, messages += stride) {
+    const EagerMessage message(messages, stride, overhead);
+    if (!Takes(channel, message.context, message.length)) return;
+    Arrive(channel.peer(), message.context,
+           {message.tag, message.length, message.payload, 0, &channel});
+  }
 }
 
 void Mailbox::OnMessage(Channel& channel, const Header& header,

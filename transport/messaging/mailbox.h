@@ -104,7 +104,14 @@ class Mailbox final : public Inbox {
   Operation* TakeReceiveFor(Peer& source, const MatchKey& key);
   void TellOfLoss(Operation* receive, const Backlog::Notice& notice);
   void AddLoss(Peer& source, Loss loss);
-  [[gnu::always_inline]] inline Operation* TakeReceive(const MatchKey& key);
+  // These two are for OnEager.
+  template <typename Table>
+  [[gnu::always_inline]] inline size_t DeliverRun(Table& receives,
+                                                  Channel& channel,
+                                                  const char* messages,
+                                                  size_t stride, size_t count);
+  [[gnu::noinline]] void ArriveEach(Channel& channel, const char* messages,
+                                    size_t stride, size_t count);
   void Deliver(Operation* receive, Peer& source, const Arrival& arrival);
   [[gnu::always_inline]] inline void DeliverPayload(Operation* receive,
                                                     const char* payload,

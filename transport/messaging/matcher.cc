@@ -1,15 +1,6 @@
 #include "transport/messaging/matcher.h"
 
 namespace faultline::internal {
-namespace {
-
-bool Fits(const MatchKey& wanted, uint64_t ignore, const MatchKey& message) {
-  return ((wanted.tag ^ message.tag) & ~ignore) == 0 &&
-         wanted.context == message.context &&
-         (wanted.source == EndpointId{} || wanted.source == message.source);
-}
-
-}  // namespace
 
 void Matcher::RemoveReceive(Operation* receive) {
   if (receive->ignore != 0) return masked_.Remove(receive);
@@ -18,21 +9,16 @@ void Matcher::RemoveReceive(Operation* receive) {
 }
 
 Operation* Matcher::FindReceive(const MatchKey& message) const {
-  Operation* best = named_.First(message);
-  Operation* any = any_source_.First(message);
-  if (best == nullptr || (any != nullptr && any->order < best->order)) {
-    best = any;
+  Operation* oldest = masked_.empty() ? nullptr : masked_.Find(message);
+  for (Operation* exact : {named_.First(message), any_source_.First(message)}) {
+    if (exact != nullptr && (oldest == nullptr || exact->order < oldest->order))
+      oldest = exact;
   }
-  for (Operation* receive : masked_) {
-    if (best != nullptr && receive->order >= best->order) break;
-    if (Fits(receive->key, receive->ignore, message)) return receive;
-  }
-  return best;
+  return oldest;
 }
 
-Operation* Matcher::TakeOldest(uint64_t tag, EndpointId source,
-                               uint32_t context) {
-  Operation* receive = FindReceive({tag, source, context});
+Operation* Matcher::TakeReceive(const MatchKey& message) {
+  Operation* receive = FindReceive(message);
   if (receive != nullptr) RemoveReceive(receive);
   return receive;
 }

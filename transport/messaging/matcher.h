@@ -10,6 +10,7 @@
 #include "transport/channel/operations.h"
 #include "transport/channel/peer.h"
 #include "transport/memory/list.h"
+#include "transport/messaging/masked_receives.h"
 
 namespace faultline::internal {
 
@@ -36,11 +37,15 @@ class MatchTable {
   Item* First(const MatchKey& key) const {
     return FirstIn(buckets_[IndexOf(key)], key);
   }
-  // Removes that one.
-  [[gnu::always_inline]] Item* TakeFirst(const MatchKey& key) {
+  // Removes that one, if `wanted` says so. Otherwise returns null.
+  template <typename Predicate>
+  [[gnu::always_inline]] Item* TakeFirst(const MatchKey& key,
+                                         Predicate wanted) {
     Bucket& bucket = buckets_[IndexOf(key)];
     Item* item = FirstIn(bucket, key);
-    if (item == nullptr) return nullptr;
+    if (item == nullptr || !wanted(*item)) [[unlikely]] {
+      return nullptr;
+    }
     bucket.Remove(item);
     ++room_;
     return item;
@@ -88,8 +93,8 @@ class MatchTable {
 };
 
 // A message goes to the oldest receive that fits it, and a receive takes the
-// oldest message. With exact tags both take constant time; a receive with an
-// ignore mask is searched for, and searches. Owns nothing.
+// oldest message. With exact tags both take constant time. A receive with an
+// ignore mask searches the messages that came before it. Owns nothing.
 class Matcher {
  public:
   // Whether a receive with no mask can be added without MakeRoom.
@@ -104,7 +109,7 @@ class Matcher {
   [[gnu::always_inline]] void AddReceive(Operation* receive) {
     const bool is_masked = receive->ignore != 0;
     receive->order = ++last_order_;
-    if (is_masked) return masked_.PushBack(receive);
+    if (is_masked) return masked_.Add(receive);
     if (receive->key.source != EndpointId{}) return named_.Add(receive);
     any_source_.Add(receive);
   }
@@ -114,12 +119,13 @@ class Matcher {
   // Null if there is none.
   Operation* FindReceive(const MatchKey& message) const;
   // The same, and removes it.
-  [[gnu::always_inline]] Operation* TakeReceive(const MatchKey& message) {
-    if (masked_.empty()) [[likely]] {
-      if (named_.empty()) return any_source_.TakeFirst(message);
-      if (any_source_.empty()) return named_.TakeFirst(message);
-    }
-    return TakeOldest(message.tag, message.source, message.context);
+  Operation* TakeReceive(const MatchKey& message);
+  // If one MatchTable holds every receive, what `use` makes of it; otherwise 0.
+  template <typename Use>
+  [[gnu::always_inline]] size_t WithSoleTable(Use use) {
+    if (!masked_.empty()) return 0;
+    if (named_.empty()) return use(any_source_);
+    return any_source_.empty() ? use(named_) : 0;
   }
 
   bool has_messages() const { return !messages_.empty(); }
@@ -129,14 +135,10 @@ class Matcher {
   Unexpected* FindMessage(const MatchKey& wanted, uint64_t ignore) const;
 
  private:
-  // With scalars, so that the caller need not keep the key in memory.
-  [[gnu::noinline]] Operation* TakeOldest(uint64_t tag, EndpointId source,
-                                          uint32_t context);
-
   uint64_t last_order_ = 0;
   MatchTable<Operation, &Operation::links, true> named_;
   MatchTable<Operation, &Operation::links, false> any_source_;
-  OperationList masked_;
+  mutable MaskedReceives masked_;  // A search only rearranges it.
 
   List<Unexpected, &Unexpected::in_order> messages_;
   MatchTable<Unexpected, &Unexpected::by_tag, false> by_tag_;

@@ -108,6 +108,8 @@ absl::Status HoldPayload(Channel& channel, Operation& send,
     // Not from the cache, which would outlive the copy.
     send.registration =
         channel.core().memory.Create(send.data, send.size, {.read_only = true});
+  } else if (message.pieces.size() == 1) {
+    send.UseInPlace(message.pieces[0]);
   } else {
     for (const ConstBuffer& piece : message.pieces) {
       if (piece.size() == 0) continue;

@@ -3,6 +3,7 @@
 #define FAULTLINE_TRANSPORT_MESSAGING_SEND_H_
 
 #include <cstdint>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
@@ -13,19 +14,40 @@
 
 namespace faultline::internal {
 
-// Sends a small message that nobody waits for by the fast path, if it can.
+// The connection on which `data` can go by the fast path, or null.
+[[gnu::always_inline]] inline Channel* ChannelForInline(
+    Peer& peer, const ConstBuffer& data, const OperationOptions& options) {
+  Channel* channel = peer.sending;
+  if (channel == nullptr || !ArePlain(options)) return nullptr;
+  const ContextCore& core = channel->core();
+  if (core.inherited() || !core.memory.AllowsCopyFrom(data) ||
+      !channel->sender().CanSendInline(data.size())) [[unlikely]] {
+    return nullptr;
+  }
+  return channel;
+}
+
+// These send a small message by that path, if they can.
 [[gnu::always_inline]] inline bool TryInjectTagged(
     Peer& peer, uint64_t tag, const ConstBuffer& data,
     const OperationOptions& options) {
-  Channel* channel = peer.sending;
-  if (channel == nullptr || !IsFireAndForget(options)) return false;
-  ContextCore& core = channel->core();
-  if (core.inherited() || !core.memory.AllowsCopyFrom(data) ||
-      !channel->sender().CanInjectMessage(data.size())) [[unlikely]] {
+  Channel* channel = ChannelForInline(peer, data, options);
+  if (channel == nullptr) return false;
+  channel->sender().InjectMessage(channel->core().inline_message,
+                                  options.matching_context, tag, data.data(),
+                                  data.size());
+  return true;
+}
+[[gnu::always_inline]] inline bool TrySendTagged(
+    Peer& peer, uint64_t tag, const ConstBuffer& data, Callback& done,
+    const OperationOptions& options) {
+  Channel* channel = ChannelForInline(peer, data, options);
+  if (channel == nullptr || !done || !channel->core().operations.has_free())
     return false;
-  }
-  channel->sender().InjectMessage(core.inline_message, options.matching_context,
-                                  tag, data.data(), data.size());
+  Operation* send = channel->core().operations.New();
+  Operations::Accept(*send, std::move(done), channel->counters());
+  channel->sender().SendInline(send, options.matching_context, tag, data.data(),
+                               data.size());
   return true;
 }
 

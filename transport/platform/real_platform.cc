@@ -91,7 +91,8 @@ class LinuxPlatform final : public Platform {
   absl::Time Now() override {
     timespec now{};
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return absl::TimeFromTimespec(now);
+    // Unlike TimeFromTimespec, this is inline.
+    return absl::FromUnixNanos(now.tv_sec * 1'000'000'000 + now.tv_nsec);
   }
 
   uint64_t Random() override {

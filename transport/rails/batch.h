@@ -79,7 +79,7 @@ struct Batch {
   bool reads = false;
   bool is_flush = false;  // It only waits for those before it.
   std::vector<Binding> bindings;
-  std::vector<Segment> segments;
+  std::unique_ptr<Segment[]> segments;  // As many as make up `bytes`.
   uint64_t bytes = 0;
   Notification notification = {};
   bool owes_notification = false;

@@ -167,7 +167,9 @@ void BatchQueue::Post(Chunk cut) {
   route.bytes += chunk->stretch.bytes;
   route.port.bytes += chunk->stretch.bytes;
 
-  Operation& last = *chunk->last;
+  const absl::Span<ChainedRequest> chain = core_.chain.First(chunk->requests);
+  Operation& last = *core_.operations.New();
+  chain.back().CopyTo(last);
   // The requests before it may be at the NIC even while it is not.
   last.zero_copy = last.touched = true;
   core_.operations.Accept(
@@ -175,7 +177,8 @@ void BatchQueue::Post(Chunk cut) {
       [this, chunk](const Completion& result) { OnResult(chunk, result); },
       {.on_release = [this, chunk] { OnRelease(chunk); }}, core_.own_counters);
   Channel& channel = *route.channel();
-  channel.sender().Submit(channel.lane(kOneSided), &last, /*more=*/false);
+  channel.sender().SubmitChain(channel.lane(kOneSided),
+                               chain.first(chain.size() - 1), &last);
 }
 
 void BatchQueue::OnResult(ChunkRef chunk, const Completion& result) {

@@ -139,7 +139,8 @@ void Rails::Expire(absl::Time now) {
 }
 
 void Rails::Advance() {
-  for (const EndpointId id : std::exchange(awake_, {})) {
+  awake_.swap(advancing_);
+  for (const EndpointId id : advancing_) {
     Entry& entry = sets_.at(id);
     entry.awake = false;
     absl::Time deadline = entry.set->Advance();
@@ -151,6 +152,7 @@ void Rails::Advance() {
     }
     if (is_done) sets_.erase(id);
   }
+  advancing_.clear();
 }
 
 }  // namespace faultline::internal

@@ -45,6 +45,9 @@ class Rails final : public RailListener {
     return deadlines_.empty() ? absl::InfiniteFuture()
                               : deadlines_.begin()->first;
   }
+  bool IsDue(absl::Time now) const {
+    return !deadlines_.empty() && next_deadline() <= now;
+  }
   void Expire(absl::Time now);
   void Advance();
 
@@ -68,6 +71,7 @@ class Rails final : public RailListener {
   FenceService fence_service_;
   std::map<EndpointId, Entry> sets_;
   std::vector<EndpointId> awake_;
+  std::vector<EndpointId> advancing_;  // Saves an allocation.
   std::set<std::pair<absl::Time, EndpointId>> deadlines_;
 };
 

@@ -118,7 +118,6 @@ RouteChoice ChooseRoute(ContextCore& core, Batch& batch,
 Chunk CutChunk(ContextCore& core, Batch& batch, std::shared_ptr<Route> route,
                size_t routes) {
   Channel& channel = *route->channel();
-  SendQueue& sends = channel.lane(kOneSided).sends;
   Stretch& next = batch.to_do.back();
   const uint64_t stripe =
       routes == 1 ? kLargestChunk
@@ -128,39 +127,49 @@ Chunk CutChunk(ContextCore& core, Batch& batch, std::shared_ptr<Route> route,
   const size_t most_requests = std::max<size_t>(RequestWindow(channel) / 2, 1);
   const uint64_t largest = channel.terms().max_message_bytes;
 
+  const absl::Span<ChainedRequest> chain = core.chain.First(most_requests);
+  const ibv_wr_opcode opcode =
+      batch.reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+  ChainedRequest* request = chain.begin();
+  const Segment* segment = &batch.segments[next.segment];
+  const Locality& locality =
+      batch.bindings[segment->binding].registration->locality;
+  size_t skipped = next.skipped;
+  uint64_t left = most_bytes;
+  while (left > 0 && request != chain.end()) {
+    const size_t binding = segment->binding;
+    // Memory that lies elsewhere may be nearer to another rail.
+    if (request != chain.begin() &&
+        batch.bindings[binding].registration->locality != locality)
+      break;
+    const std::optional<Aim> found =
+        AimAt(batch, batch.bindings[binding], channel);
+    if (!found) break;
+    const Aim aim = *found;
+    do {
+      const size_t rest = segment->size - skipped;
+      const size_t bytes = std::min(rest, std::min(left, largest));
+      request->opcode = opcode;
+      request->piece = aim.local.Entry(segment->data + skipped, bytes);
+      request->wr.rdma.remote_addr = aim.address + segment->offset + skipped;
+      request->wr.rdma.rkey = aim.rkey;
+      ++request;
+      left -= bytes;
+      if (bytes == rest) [[likely]] {
+        ++segment;
+        skipped = 0;
+      } else {
+        skipped += bytes;
+      }
+    } while (left > 0 && request != chain.end() && segment->binding == binding);
+  }
+  assert(request != chain.begin());
   Chunk chunk = {.batch = &batch,
                  .route = std::move(route),
-                 .stretch = {next.segment, next.skipped}};
-  std::optional<Aim> aim;
-  size_t aimed_at = SIZE_MAX;
-  while (chunk.stretch.bytes < most_bytes && chunk.requests < most_requests) {
-    const Segment& segment = batch.segments[next.segment];
-    if (segment.binding != aimed_at) {
-      const Binding& binding = batch.bindings[segment.binding];
-      // Memory that lies elsewhere may be nearer to another rail.
-      if (aim && binding.registration->locality !=
-                     batch.bindings[aimed_at].registration->locality)
-        break;
-      aim = AimAt(batch, binding, channel);
-      if (!aim) break;
-      aimed_at = segment.binding;
-    }
-    const size_t bytes = std::min({segment.size - next.skipped,
-                                   most_bytes - chunk.stretch.bytes, largest});
-    if (chunk.last != nullptr) sends.Add(chunk.last);
-    Operation& request = *(chunk.last = core.operations.New());
-    request.opcode = batch.reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
-    request.send_flags = 0;
-    request.piece = aim->local.Entry(segment.data + next.skipped, bytes);
-    request.sg_list = &request.piece;
-    request.num_sge = 1;
-    request.wr.rdma = {aim->address + segment.offset + next.skipped, aim->rkey};
-    ++chunk.requests;
-    chunk.stretch.bytes += bytes;
-    if ((next.skipped += bytes) == segment.size)
-      next = {next.segment + 1, 0, next.bytes};
-  }
-  assert(chunk.last != nullptr);
+                 .stretch = {next.segment, next.skipped, most_bytes - left},
+                 .requests = static_cast<size_t>(request - chain.begin())};
+  next.segment = static_cast<size_t>(segment - batch.segments.get());
+  next.skipped = skipped;
   if ((next.bytes -= chunk.stretch.bytes) == 0) batch.to_do.pop_back();
   return chunk;
 }

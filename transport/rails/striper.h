@@ -1,4 +1,4 @@
-// Chooses a route for the next part of a batch, and posts that as one chain.
+// Chooses a route for the next part of a batch, and makes that one chain.
 #ifndef FAULTLINE_TRANSPORT_RAILS_STRIPER_H_
 #define FAULTLINE_TRANSPORT_RAILS_STRIPER_H_
 
@@ -19,8 +19,6 @@ struct Chunk {
   std::shared_ptr<Route> route;
   Stretch stretch = {};
   size_t requests = 0;
-  // It is in the lane, but for this request, which its owner must submit.
-  Operation* last = nullptr;
   bool is_released = false;
   bool awaits_fence = false;
 };
@@ -40,7 +38,8 @@ RouteChoice ChooseRoute(ContextCore& core, Batch& batch,
 // Whether ChooseRoute could give it.
 bool HasRoom(const Route& route);
 
-// Takes the next part from `batch.to_do`. `routes` is how many share the batch.
+// Takes the next part from `batch.to_do`, and leaves its requests in
+// `core.chain`. `routes` is how many share the batch.
 Chunk CutChunk(ContextCore& core, Batch& batch, std::shared_ptr<Route> route,
                size_t routes);
 

@@ -48,11 +48,7 @@ absl::Status Unreachable(const ContextCore& core, Peer& peer,
 
 absl::Status UseInPlace(Channel& channel, Operation& operation,
                         const ConstBuffer& buffer, bool writing) {
-  operation.data = static_cast<char*>(const_cast<void*>(buffer.data()));
-  operation.size = buffer.size();
-  operation.zero_copy = true;
-  operation.registration = MemoryRegistry::Of(buffer);
-  if (operation.registration != nullptr) operation.registration->Use();
+  operation.UseInPlace(buffer);
   return channel.sender().Pin(operation, writing);
 }
 

@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "transport/channel/core.h"
@@ -29,7 +30,7 @@ struct AtomicRequest {
     Peer& peer, const ConstBuffer& data, RemoteTarget target,
     const OperationOptions& options) {
   Channel* channel = peer.sending;
-  if (channel == nullptr || !IsFireAndForget(options)) return false;
+  if (channel == nullptr || !ArePlain(options)) return false;
   ContextCore& core = channel->core();
   uint64_t address;
   uint32_t rkey;
@@ -42,6 +43,34 @@ struct AtomicRequest {
   }
   channel->sender().InjectWrite(core.inline_write, data.data(), data.size(),
                                 address, rkey);
+  return true;
+}
+
+// The same for a slice of a Region, which goes from where it is.
+[[gnu::always_inline]] inline bool TryPutInPlace(
+    Peer& peer, const ConstBuffer& data, RemoteTarget target, Callback& done,
+    const OperationOptions& options) {
+  Channel* channel = peer.sending;
+  const Registration* source = MemoryRegistry::Of(data);
+  if (channel == nullptr || source == nullptr || !ArePlain(options))
+    return false;
+  ContextCore& core = channel->core();
+  const ibv_mr* region =
+      channel->sender().RegionToWriteFrom(*source, data.size());
+  uint64_t address;
+  uint32_t rkey;
+  if (region == nullptr || core.inherited() || !done ||
+      !core.operations.has_free() ||
+      !core.memory.Allows(data, /*writing=*/false) ||
+      !MemoryRegistry::Locate(
+          target.key, channel->terms().peer.domain, target.offset, data.size(),
+          IBV_ACCESS_REMOTE_WRITE, address, rkey)) [[unlikely]] {
+    return false;
+  }
+  Operation* put = core.operations.New();
+  put->UseInPlace(data);
+  Operations::Accept(*put, std::move(done), channel->counters());
+  channel->sender().WriteInPlace(put, source->KeyIn(*region), address, rkey);
   return true;
 }
 

@@ -24,8 +24,9 @@ ibv_mr* FakeVerbs::RegMrIova2(ibv_pd* pd, void* address, size_t length,
 
 int FakeVerbs::PostSend(ibv_qp* qp, ibv_send_wr* request,
                         ibv_send_wr** refused) {
-  *refused = request;
-  for (; send_errno == 0 && request != nullptr; request = request->next) {
+  for (; request != nullptr; request = request->next) {
+    *refused = request;
+    if (send_errno != 0 && sends_before_errno-- <= 0) return send_errno;
     PostedSend& send =
         static_cast<FakeQp*>(qp)->sends.emplace_back(PostedSend{*request, {}});
     for (int i = 0; i < request->num_sge; ++i) {
@@ -33,7 +34,7 @@ int FakeVerbs::PostSend(ibv_qp* qp, ibv_send_wr* request,
                         request->sg_list[i].length);
     }
   }
-  return send_errno;
+  return 0;
 }
 
 int FakeVerbs::Post(std::deque<PostedReceive>& queue, ibv_recv_wr* request,

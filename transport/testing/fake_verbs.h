@@ -100,6 +100,8 @@ class FakeVerbs final : public UnimplementedVerbs {
   int send_errno = 0;
   int receive_errno = 0;
   int register_errno = 0;
+  // So many requests are taken before `send_errno` counts.
+  int sends_before_errno = 0;
 
  private:
   static int Destroy(auto* object) {

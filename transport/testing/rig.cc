@@ -119,8 +119,22 @@ Tracked& Rig::Send(absl::string_view payload, bool more) {
   return tracked;
 }
 
+Tracked& Rig::WriteChain(absl::string_view bytes) {
+  const absl::Span<ChainedRequest> chain = core_->chain.First(bytes.size());
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    chain[i].opcode = IBV_WR_RDMA_WRITE;
+    chain[i].piece = LocalKey().Entry(&bytes[i], 1);
+  }
+  Operation* last = core_->operations.New();
+  chain.back().CopyTo(*last);
+  Tracked& tracked = Track(*last);
+  sender().SubmitChain(channel().lane(kOneSided), chain.first(chain.size() - 1),
+                       last);
+  return tracked;
+}
+
 void Rig::Inject(absl::string_view payload) {
-  if (sender().CanInjectMessage(payload.size())) {
+  if (sender().CanSendInline(payload.size())) {
     return sender().InjectMessage(core_->inline_message, 0, 0, payload.data(),
                                   payload.size());
   }
@@ -278,7 +292,7 @@ void Rig::Complete(const std::vector<ibv_wc>& completions) {
     } else if (Lane* lane = core_->lanes.Find(id); lane == nullptr) {
       ADD_FAILURE() << "the completion is for no lane";
     } else if (id.queue() == WorkId::kSend) {
-      sender().OnCompletion(*lane, left.front());
+      taken = sender().OnCompletions(*lane, left);
     } else {
       taken = channel().receiver().OnCompletions(*lane, left);
     }

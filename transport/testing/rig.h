@@ -66,6 +66,8 @@ class Rig final : private Link, private Inbox {
   Tracked& Send(absl::string_view payload, bool more = false);
   // By the fast path if it can.
   void Inject(absl::string_view payload);
+  // As a batch does: a chain of writes, each of one of `bytes`.
+  Tracked& WriteChain(absl::string_view bytes);
   // Sends an RTS. An injected message gets no result.
   Tracked& SendLarge(absl::string_view payload);
   uint64_t InjectLarge(absl::string_view payload);
