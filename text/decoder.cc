@@ -11,11 +11,6 @@
 #include "absl/strings/string_view.h"
 
 namespace faultline {
-namespace {
-
-constexpr size_t kLongestMark = 4;
-
-}  // namespace
 
 struct TextDecoder::Encoding {
   absl::string_view mark;
@@ -23,18 +18,19 @@ struct TextDecoder::Encoding {
   size_t unit_bytes;
 };
 
-absl::StatusOr<std::string> DecodeText(std::string bytes, bool* cut_off) {
+absl::StatusOr<std::string> DecodeText(std::string bytes) {
   TextDecoder decoder;
-  const bool last = cut_off == nullptr || bytes.size() < kLongestMark;
-  std::string text = decoder.Decode(std::move(bytes), last);
-  if (!last && decoder.has_pending()) *cut_off = true;
+  std::string text = decoder.Decode(std::move(bytes), /*last=*/true);
   if (!decoder.status().ok()) return decoder.status();
-  if (absl::StrContains(text.substr(0, 2), '\0')) {
-    return absl::InvalidArgumentError(
-        "there is a zero byte at its start, as in UTF-16 without a byte-order "
-        "mark; save it as UTF-8");
-  }
+  if (absl::Status status = CheckStartOfText(text); !status.ok()) return status;
   return text;
+}
+
+absl::Status CheckStartOfText(absl::string_view text) {
+  if (!absl::StrContains(text.substr(0, 2), '\0')) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "there is a zero byte at its start, as in UTF-16 without a byte-order "
+      "mark; save it as UTF-8");
 }
 
 std::string TextDecoder::Decode(std::string bytes, bool last) {

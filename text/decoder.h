@@ -6,19 +6,24 @@
 
 #include <iconv.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 
 namespace faultline {
 
-// For a whole file. An error is kInvalidArgument, and names the cause. With
-// `cut_off`, part of a character at the end is no error, but sets that.
-absl::StatusOr<std::string> DecodeText(std::string bytes,
-                                       bool* cut_off = nullptr);
+inline constexpr size_t kLongestMark = 4;
+
+// For a whole file. An error is kInvalidArgument, and names the cause.
+absl::StatusOr<std::string> DecodeText(std::string bytes);
+
+// Refuses text that was in another encoding, with no mark to say so.
+absl::Status CheckStartOfText(absl::string_view text);
 
 // For a stream. It skips what is not valid, and goes on.
 class TextDecoder {

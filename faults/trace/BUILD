@@ -7,16 +7,21 @@ cc_library(
     srcs = [
         "recording.cc",
         "trace.cc",
+        "trace_decoder.cc",
+        "trace_decoder.h",
+        "trace_line.cc",
     ],
     hdrs = [
         "recording.h",
         "trace.h",
+        "trace_line.h",
     ],
     deps = [
         "//text",
         "//transport/verbs",
         "//transport/verbs/recorder:record",
         "//transport/verbs/recorder:trace_writer",
+        "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",

@@ -90,7 +90,7 @@ class CallPlayer::OneCall {
 
   bool HasTwins() {
     if (call_.subject == nullptr) return false;
-    for (const TraceField& field : call_.begin->fields) {
+    for (const TraceField& field : call_.begin->fields()) {
       const RecordedObject* object =
           player_.recording_.ObjectIn(*call_.begin, field.key);
       if (object != nullptr && player_.twins_[object->index] == nullptr)

@@ -88,29 +88,29 @@ class StepFinder {
   void Add(const TraceLine& line) {
     if (const RecordedCall* call = recording_.CallEndingAt(line)) {
       AddCall(*call);
-    } else if (line.kind == "completion") {
+    } else if (line.kind() == "completion") {
       AddCompletion(line);
-    } else if (line.kind == "event") {
+    } else if (line.kind() == "event") {
       AddEvent(line);
-    } else if (line.kind == "fault") {
+    } else if (line.kind() == "fault") {
       AddFault(line);
-    } else if (line.kind == "finding") {
+    } else if (line.kind() == "finding") {
       Keep({.line = &line,
             .object = recording_.ObjectIn(line, "object"),
             .blame = Step::Blame::kProgram,
             .text = absl::StrCat("finding: ", line.Text("finding"),
                                  line.Text("at").empty() ? "" : " at ",
                                  line.Text("at"), ": ", line.Text("message"))});
-    } else if (line.kind == "cm_call" && line.Has("errno") &&
+    } else if (line.kind() == "cm_call" && line.Has("errno") &&
                line.Text("errno") != "EAGAIN") {
       const bool is_probe = line.Text("function") == "rdma_set_option";
       Keep({.line = &line,
             .blame = is_probe ? Step::Blame::kHarmless : Step::Blame::kNone,
             .text = absl::StrCat(line.Text("function"), " got ",
                                  line.Text("errno"))});
-    } else if (line.kind == "cm_event") {
+    } else if (line.kind() == "cm_event") {
       AddCmEvent(line);
-    } else if (line.kind == "qp_state" && line.Has("reason")) {
+    } else if (line.kind() == "qp_state" && line.Has("reason")) {
       AddStateChange(line);
     }
     traffic_.Add(line);
@@ -126,10 +126,10 @@ class StepFinder {
       step.kind = kConsequence;
     }
     const std::string key =
-        absl::StrCat(step.line->host, "\n", step.line->Number("process"), "\n",
-                     step.object == nullptr ? "" : step.object->name, "\n",
-                     static_cast<int>(step.kind), static_cast<int>(step.blame),
-                     alike.value_or(step.text));
+        absl::StrCat(step.line->host(), "\n", step.line->Number("process"),
+                     "\n", step.object == nullptr ? "" : step.object->name,
+                     "\n", static_cast<int>(step.kind),
+                     static_cast<int>(step.blame), alike.value_or(step.text));
     const auto [it, is_new] = known_.emplace(key, diagnosis_.steps.size());
     if (is_new) return diagnosis_.steps.push_back(std::move(step));
     Step& first = diagnosis_.steps[it->second];

@@ -157,7 +157,7 @@ class Capture {
         kMaxCaptureBytes) {
       return false;
     }
-    from_ = Address(line.Text("sgid"), line.host);
+    from_ = Address(line.Text("sgid"), line.host());
     to_ = Address(line.Text("dgid"), line.Text("to"));
     const uint32_t psn = Field(line, "psn");
     if (!is_long) {
@@ -242,7 +242,7 @@ absl::StatusOr<std::string> PacketCapture(const Trace& trace) {
   }
   Capture capture;
   for (const TraceLine& line : trace.lines) {
-    if (line.kind == "packet" && !capture.Add(line)) {
+    if (line.kind() == "packet" && !capture.Add(line)) {
       return absl::InvalidArgumentError(absl::StrCat(
           trace.source, ":", line.number, ": a capture may be at most ",
           kMaxCaptureBytes >> 20, " MiB; the lines before this one fit"));

@@ -46,13 +46,13 @@ class Recording::Builder {
   explicit Builder(Recording& recording) : out_(recording) {}
 
   absl::Status Add(const TraceLine& line) {
-    if (line.kind == "call") return AddCall(line);
-    if (line.kind == "return") return AddReturn(line);
-    if (line.kind == "run") {
+    if (line.kind() == "call") return AddCall(line);
+    if (line.kind() == "return") return AddReturn(line);
+    if (line.kind() == "run") {
       if (line.Has("seed")) out_.simulation_ = &line;
       if (line.Has("reason")) out_.reason_ = line.Text("reason");
       out_.has_gaps_ |= line.Number("dropped") > 0;
-    } else if (line.kind == "fault" || line.kind == "refusal") {
+    } else if (line.kind() == "fault" || line.kind() == "refusal") {
       Attach(line);
     } else {
       NoteFailedQp(line);
@@ -88,7 +88,7 @@ class Recording::Builder {
 
   void Index(const RecordedCall& call) {
     const auto at = &call.last_line() - out_.trace_.lines.data();
-    out_.call_by_line_[static_cast<size_t>(at)] = &call;
+    out_.call_by_line_[static_cast<size_t>(at)] = call.index + 1;
   }
 
   absl::Status AddCall(const TraceLine& line) {
@@ -96,17 +96,18 @@ class Recording::Builder {
     const std::optional<int> verb = kVerbNames.Parse(line.Text("verb"));
     if (!verb) return absl::OkStatus();
     RecordedProcess*& process =
-        out_.process_by_name_[{line.host, ProcessNumber(line)}];
+        out_.process_by_name_[{line.host(), ProcessNumber(line)}];
     if (process == nullptr) {
       if (out_.processes_.size() == kMaxTraceProcesses) {
         return absl::InvalidArgumentError(absl::StrCat(
             "a trace may have at most ", kMaxTraceProcesses, " processes"));
       }
       process = &out_.processes_.emplace_back(RecordedProcess{
-          out_.processes_.size(), line.host, ProcessNumber(line)});
+          out_.processes_.size(), line.host(), ProcessNumber(line)});
     }
-    RecordedCall& call = out_.calls_.emplace_back(RecordedCall{
-        out_.calls_.size(), static_cast<Verb>(*verb), process, &line});
+    RecordedCall& call = out_.calls_.emplace_back(
+        RecordedCall{static_cast<uint32_t>(out_.calls_.size()),
+                     static_cast<Verb>(*verb), process, &line});
     for (const absl::string_view key : kObjectKeys) {
       if (call.subject == nullptr) call.subject = out_.ObjectIn(line, key);
     }
@@ -117,8 +118,8 @@ class Recording::Builder {
       return absl::InvalidArgumentError(
           "this call has the number of one that is still in progress");
     }
-    latest_[{line.host, call.family()}] = &call;
-    latest_[{line.host, call.verb}] = &call;
+    latest_[{line.host(), call.family()}] = &call;
+    latest_[{line.host(), call.verb}] = &call;
     return absl::OkStatus();
   }
 
@@ -187,21 +188,22 @@ class Recording::Builder {
   void Attach(const TraceLine& line) {
     const std::optional<int> verb = kVerbNames.Parse(line.Text("verb"));
     if (!verb) return;
-    const auto it = latest_.find({line.host, static_cast<Verb>(*verb)});
+    const auto it = latest_.find({line.host(), static_cast<Verb>(*verb)});
     if (it == latest_.end() || it->second->end != nullptr) return;
-    (line.kind == "fault" ? it->second->fault : it->second->refusal) = &line;
+    (line.kind() == "fault" ? it->second->fault : it->second->refusal) = &line;
   }
 
   void NoteFailedQp(const TraceLine& line) {
-    if (line.kind == "packet") return;
+    if (line.kind() == "packet") return;
     const RecordedObject* qp = out_.ObjectIn(line, "qp");
     if (qp == nullptr || qp->destroyed_by != nullptr) return;
     const absl::string_view type = line.Text("type");
-    if (line.kind == "qp_state" && line.Has("reason")) {
+    if (line.kind() == "qp_state" && line.Has("reason")) {
       SetState(Edit(*qp), line, line.Named("to", kQpStateNames));
     } else if (type == "QP_FATAL" || type == "QP_REQ_ERR" ||
                type == "QP_ACCESS_ERR" ||
-               (line.kind == "completion" && line.Text("status") != "SUCCESS" &&
+               (line.kind() == "completion" &&
+                line.Text("status") != "SUCCESS" &&
                 qp->made_by->begin->Text("type") == "RC")) {
       // What is read after a RESET belongs to the connection before it.
       if (qp->StateAt(line) != IBV_QPS_RESET) {
@@ -251,8 +253,8 @@ absl::StatusOr<Recording> Recording::From(absl::StatusOr<Trace> trace) {
 
 const RecordedProcess* Recording::ProcessOf(const TraceLine& line) const {
   const auto it =
-      process_by_name_.lower_bound({line.host, ProcessNumber(line)});
-  if (it == process_by_name_.end() || it->first.first != line.host)
+      process_by_name_.lower_bound({line.host(), ProcessNumber(line)});
+  if (it == process_by_name_.end() || it->first.first != line.host())
     return nullptr;
   return !line.Has("process") || it->first.second == ProcessNumber(line)
              ? it->second
@@ -270,7 +272,9 @@ const RecordedObject* Recording::ObjectIn(const TraceLine& line,
 
 const RecordedCall* Recording::CallEndingAt(const TraceLine& line) const {
   assert(&line >= trace_.lines.data() && &line <= &trace_.lines.back());
-  return call_by_line_[static_cast<size_t>(&line - trace_.lines.data())];
+  const uint32_t place =
+      call_by_line_[static_cast<size_t>(&line - trace_.lines.data())];
+  return place == 0 ? nullptr : &calls_[place - 1];
 }
 
 }  // namespace faultline::faults

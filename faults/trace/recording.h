@@ -74,7 +74,7 @@ struct RecordedCall {
   int64_t posted() const { return end != nullptr ? end->Number("posted") : 0; }
   const TraceLine& last_line() const { return end != nullptr ? *end : *begin; }
 
-  size_t index = 0;
+  uint32_t index = 0;
   Verb verb = Verb::kPollCq;
   const RecordedProcess* process = nullptr;
   const TraceLine* begin = nullptr;
@@ -123,7 +123,7 @@ class Recording {
   std::map<std::pair<absl::string_view, int64_t>, RecordedProcess*>
       process_by_name_;
   std::map<std::pair<size_t, absl::string_view>, RecordedObject*> by_name_;
-  std::vector<const RecordedCall*> call_by_line_;
+  std::vector<uint32_t> call_by_line_;  // One more than its index, or 0.
   const TraceLine* simulation_ = nullptr;
   absl::string_view reason_;
   bool has_gaps_ = false;

@@ -150,7 +150,8 @@ class ReplayPass {
   bool JudgeFailure(const RecordedCall& call, std::optional<int> error,
                     Verdict& verdict) {
     if (error == call.error) {
-      verdict = {kConsequence, LastRefusal(call)};
+      verdict = {kConsequence,
+                 replay_.reasons.insert(LastRefusal(call)).first->c_str()};
     } else if (!error && call.error == EIO && OnDeadDevice(call)) {
       verdict = {kConsequence, "its device had died"};
     } else if (error != 0) {
@@ -194,11 +195,11 @@ class ReplayPass {
 
   // Applies what happened to the NIC between calls.
   void ApplyEvent(const TraceLine& line) {
-    if (line.kind == "call" || line.kind == "packet") return;
+    if (line.kind() == "call" || line.kind() == "packet") return;
     const RecordedProcess* process = recording_.ProcessOf(line);
     if (process == nullptr) return;
     sim::Host& host = HostOf(*process);
-    if (line.kind == "fault") {
+    if (line.kind() == "fault") {
       const std::optional<Rule> rule = RuleOf(&line);
       if (rule && rule->effect.action == Action::kDeviceFatal) {
         Kill(host, rule->select.dev);

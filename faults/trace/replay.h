@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -30,7 +31,8 @@ struct Verdict {
   };
 
   Kind kind = Kind::kFine;
-  std::string reason;  // The simulator's words for a consequence, if any.
+  // The simulator's words for a consequence, if any; see Replay::reasons.
+  const char* reason = "";
 };
 
 // A call that succeeded in the trace, and that the simulator refuses.
@@ -42,7 +44,8 @@ struct Difference {
 
 struct Replay {
   ReplayDevice device;
-  std::vector<Verdict> verdicts;  // By RecordedCall::index.
+  std::vector<Verdict> verdicts;       // By RecordedCall::index.
+  std::set<std::string> reasons = {};  // Those point into it.
   size_t calls_played = 0;
   std::optional<Difference> first_difference;
   std::vector<sim::Finding> findings;

@@ -63,7 +63,7 @@ std::map<size_t, int> NumberDevices(const Recording& recording) {
 std::vector<Setting> RecordedSettings(const Recording& recording) {
   std::vector<Setting> settings;
   for (const TraceLine& line : recording.trace().lines) {
-    if (line.kind != "setting") continue;
+    if (line.kind() != "setting") continue;
     const absl::StatusOr<Plan> plan = ParsePlan(line.Text("line"));
     if (!plan.ok()) continue;
     settings.insert(settings.end(), plan->settings.begin(),
@@ -181,7 +181,7 @@ absl::StatusOr<ReplayDevice> ChooseReplayDevice(const Recording& recording,
   for (const TraceLine& line : recording.trace().lines) {
     if (const RecordedCall* call = recording.CallEndingAt(line)) {
       if (!internal::IsDataPath(call->verb)) facts.Add(*call);
-    } else if (line.kind == "event" && line.Text("type") == "DEVICE_FATAL") {
+    } else if (line.kind() == "event" && line.Text("type") == "DEVICE_FATAL") {
       facts.NoteDeath(recording.ObjectIn(line, "context"));
     }
   }

@@ -34,7 +34,7 @@ void AddSection(absl::string_view title, const std::vector<std::string>& lines,
 
 std::string StepLine(const Step& step) {
   const std::string who(step.process != nullptr ? step.process->label
-                                                : step.line->host);
+                                                : step.line->host());
   return absl::StrFormat("%10s  %s%s", TimeText(step.line->time_ns),
                          who.empty() ? "" : who + ": ", StepText(step));
 }
@@ -74,7 +74,7 @@ std::vector<std::string> Waits(const Recording& recording) {
 size_t ContextsOfRdmaCm(const Recording& recording) {
   std::set<absl::string_view> hosts;
   for (const TraceLine& line : recording.trace().lines) {
-    if (line.kind == "cm_call") hosts.insert(line.host);
+    if (line.kind() == "cm_call") hosts.insert(line.host());
   }
   std::set<std::pair<size_t, absl::string_view>> devices;
   for (const RecordedCall& call : recording.calls()) {
@@ -95,7 +95,7 @@ std::vector<std::string> Summary(const Recording& recording) {
   size_t completions = 0;
   for (const TraceLine& line : trace.lines) {
     end_ns = std::max(end_ns, line.time_ns);
-    if (line.kind == "completion") ++completions;
+    if (line.kind() == "completion") ++completions;
   }
   const size_t alive = std::ranges::count(recording.objects(), nullptr,
                                           &RecordedObject::destroyed_by);

@@ -84,7 +84,7 @@ class Timeline {
     }
     if (const Step* first = diagnosis_.first_cause()) {
       absl::StrAppend(&out_, "<p class=\"first\"><b>First cause</b><br>",
-                      EscapeHtml(first->line->host), ": ",
+                      EscapeHtml(first->line->host()), ": ",
                       EscapeHtml(StepText(*first)), "</p>\n");
     }
     absl::StrAppend(&out_, kTimelineLegend);
@@ -209,7 +209,7 @@ class Timeline {
           "<td>%s</td><td>%d</td><td>%s</td><td>%s</td></tr>\n",
           i + 1, step.is_cause() ? " cause" : "", i + 1,
           TimeText(step.line->time_ns), step.line->number,
-          EscapeHtml(step.line->host), EscapeHtml(StepText(step)));
+          EscapeHtml(step.line->host()), EscapeHtml(StepText(step)));
     }
     out_ += "</table>\n";
     AddRemainder(diagnosis_.steps.size() - steps_, "later step");

@@ -126,7 +126,7 @@ class PlanWriter {
   void AddFiredRules() {
     std::set<absl::string_view> seen;
     for (const TraceLine& line : recording_.trace().lines) {
-      if (line.kind != "fault" || !seen.insert(line.Text("rule")).second)
+      if (line.kind() != "fault" || !seen.insert(line.Text("rule")).second)
         continue;
       if (std::optional<Rule> rule = RuleOf(&line)) {
         Add(*std::move(rule), line, "this rule fired in the recorded run");
@@ -140,17 +140,17 @@ class PlanWriter {
     if (step.kind == Verdict::Kind::kInjected) return;
     if (!step.calls.empty()) {
       step.is_cause() ? InjectCalls(step) : ExpectCall(step);
-    } else if (step.line->kind == "completion") {
+    } else if (step.line->kind() == "completion") {
       AddCompletion(step);
-    } else if (step.line->kind == "event") {
+    } else if (step.line->kind() == "event") {
       step.is_cause() ? InjectEvent(step) : ExpectEvent(step);
-    } else if (step.line->kind == "cm_event") {
+    } else if (step.line->kind() == "cm_event") {
       Rule rule{.expect = true,
                 .where = Noun::kCmEvent,
                 .select = SelectProcess(step.process)};
       rule.select.type = step.line->Named("type", kCmEventNames).value_or(kAny);
       Add(std::move(rule), *step.line, step.text);
-    } else if (step.line->kind == "finding") {
+    } else if (step.line->kind() == "finding") {
       ExpectFinding(step, step.line->Text("finding"));
     }
   }

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cassert>
 #include <charconv>
-#include <climits>
-#include <set>
 #include <system_error>
 #include <utility>
 #include <variant>
@@ -15,9 +13,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/types/span.h"
+#include "faults/trace/trace_decoder.h"
 #include "rapidjson/error/en.h"
 #include "rapidjson/reader.h"
-#include "text/decoder.h"
 #include "text/input_file.h"
 #include "transport/verbs/recorder/trace_writer.h"
 #include "transport/verbs/verb_status.h"
@@ -27,8 +25,6 @@ namespace {
 
 // A century, so that sums and differences of times cannot overflow.
 constexpr int64_t kMaxTimeNs = int64_t{100} * 365 * 86400 * 1'000'000'000;
-
-constexpr absl::string_view kHeaderStart = "{\"faultline_trace\"";
 
 // The fields of each kind of line, beside "host" and "process".
 constexpr std::pair<absl::string_view, absl::string_view> kKnownFields[] = {
@@ -128,9 +124,19 @@ absl::Status ParseFields(absl::Span<char> text,
                        : "a zero byte"));
 }
 
+using Fields = std::vector<TraceField>;
+
+template <typename Value>
+Value ValueOf(const Fields& fields, absl::string_view key, Value otherwise) {
+  const auto field = std::ranges::find(fields, key, &TraceField::key);
+  const Value* value =
+      field == fields.end() ? nullptr : std::get_if<Value>(&field->value);
+  return value == nullptr ? otherwise : *value;
+}
+
 // A later version may put anything after the version itself.
-absl::Status CheckHeader(const absl::Status& parsed, const TraceLine& line) {
-  const int64_t version = line.Number("faultline_trace");
+absl::Status CheckHeader(const absl::Status& parsed, const Fields& fields) {
+  const auto version = ValueOf<int64_t>(fields, "faultline_trace", 0);
   if (version > kTraceVersion) {
     return absl::InvalidArgumentError(
         absl::StrCat("this trace has format version ", version,
@@ -155,11 +161,12 @@ bool IsKnownField(absl::string_view kind, absl::string_view key) {
   return false;
 }
 
-absl::Status CheckTypes(const TraceLine& line) {
-  for (const TraceField& field : line.fields) {
+absl::Status CheckTypes(const Fields& fields) {
+  for (const TraceField& field : fields) {
     const auto* text = std::get_if<absl::string_view>(&field.value);
     if (text != nullptr && text->data() == nullptr &&
-        IsKnownField(line.Text("kind"), field.key)) {
+        IsKnownField(ValueOf<absl::string_view>(fields, "kind", ""),
+                     field.key)) {
       return absl::InvalidArgumentError(absl::StrCat(
           "\"", field.key, "\" is neither a 64-bit integer nor a string"));
     }
@@ -167,39 +174,83 @@ absl::Status CheckTypes(const TraceLine& line) {
   return absl::OkStatus();
 }
 
-absl::Status TakeCommonFields(TraceLine& line) {
-  line.time_ns = line.Number("t", -1);
-  line.host = line.Text("host");
-  line.kind = line.Text("kind");
-  if (line.kind.empty()) return absl::InvalidArgumentError("no \"kind\"");
-  if (line.time_ns < 0 || line.time_ns > kMaxTimeNs) {
-    return absl::InvalidArgumentError(
-        "\"t\" must be the nanoseconds since the start of the run");
-  }
-  std::erase_if(line.fields, [](const TraceField& field) {
-    return field.key == "t" || field.key == "host" || field.key == "kind";
-  });
-  return absl::OkStatus();
+absl::Status CheckSize(uint64_t bytes) {
+  if (bytes <= kMaxTraceBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("a trace may be at most ", kMaxTraceBytes >> 20,
+                   " MiB; its beginning (head -c) is a trace too"));
 }
 
+// It holds no more of the text than one line.
 class TraceParser {
  public:
-  explicit TraceParser(Trace& trace) : trace_(trace) {}
+  explicit TraceParser(absl::string_view source)
+      : trace_{.source = std::string(source)} {}
 
-  absl::Status Add(absl::Span<char> text, int number, bool is_whole) {
-    const absl::string_view view(text.data(), text.size());
+  // `size` is the whole trace's, if that is known. False after an error.
+  bool Feed(absl::string_view bytes, uint64_t size, bool last = false) {
+    bytes_ += bytes.size();
+    const absl::Status fits = CheckSize(std::max(size, bytes_));
+    const absl::StatusOr<std::string> text =
+        fits.ok() ? decoder_.Decode(bytes, last) : fits;
+    status_ = text.ok() ? AtLine(Split(*text))
+                        : Annotate(text.status(), trace_.source);
+    return status_.ok();
+  }
+
+  absl::StatusOr<Trace> Finish() && {
+    if (!status_.ok() || !Feed("", 0, /*last=*/true)) return status_;
+    absl::Status status = EndLine(/*is_whole=*/false);
+    if (status.ok() && !has_header_)
+      status = absl::InvalidArgumentError("the trace is empty");
+    if (!status.ok()) return AtLine(status);
+    trace_.cut_off |= decoder_.cut_off();
+    return std::move(trace_);
+  }
+
+ private:
+  // Some editors end a line with a carriage return alone.
+  int line_number() const { return 1 + (newlines_ > 0 ? newlines_ : returns_); }
+
+  absl::Status AtLine(const absl::Status& status) const {
+    if (status.ok()) return status;
+    return Annotate(status, absl::StrCat(trace_.source, ":", line_number()));
+  }
+
+  absl::Status Split(absl::string_view text) {
+    while (true) {
+      const absl::string_view most = text.substr(0, text.find('\n'));
+      const size_t length = std::min(most.find('\r'), most.size());
+      line_.append(text.data(), length);
+      if (length == text.size()) return absl::OkStatus();
+      if (absl::Status status = EndLine(/*is_whole=*/true); !status.ok())
+        return status;
+      ++(text[length] == '\n' ? newlines_ : returns_);
+      text.remove_prefix(length + 1);
+    }
+  }
+
+  absl::Status EndLine(bool is_whole) {
+    absl::Status status = ParseLine(is_whole);
+    line_.clear();
+    return status;
+  }
+
+  absl::Status ParseLine(bool is_whole) {
+    const absl::string_view view = line_;
     if (view.size() > kMaxTraceLineBytes && has_header_ && is_whole) {
       return absl::InvalidArgumentError(absl::StrCat(
           "a line may be at most ", kMaxTraceLineBytes >> 20, " MiB"));
     }
     if (absl::StripAsciiWhitespace(view).empty()) return absl::OkStatus();
-    line_.number = number;
     const bool holds_header = absl::StrContains(view.substr(1), kHeaderStart);
-    absl::Status status = ParseFields(text, line_.fields);
+    absl::Status status = ParseFields(absl::MakeSpan(line_), fields_);
     // A later header is where the traces of two hosts were joined.
-    if (!has_header_ || (status.ok() && line_.Has("faultline_trace"))) {
+    if (!has_header_ ||
+        (status.ok() && std::ranges::count(fields_, "faultline_trace",
+                                           &TraceField::key) > 0)) {
       has_header_ = true;
-      return CheckHeader(status, line_);
+      return CheckHeader(status, fields_);
     }
     if (!status.ok() && holds_header) {
       return absl::InvalidArgumentError(
@@ -210,140 +261,61 @@ class TraceParser {
       trace_.cut_off = true;
       return absl::OkStatus();
     }
-    if (status.ok()) status = CheckTypes(line_);
-    if (status.ok()) status = TakeCommonFields(line_);
-    if (status.ok()) trace_.lines.push_back(line_);
-    return status;
+    if (status.ok()) status = CheckTypes(fields_);
+    return status.ok() ? Keep() : status;
   }
 
-  bool has_header() const { return has_header_; }
+  absl::Status Keep() {
+    TraceEvent event = {
+        .time_ns = ValueOf<int64_t>(fields_, "t", -1),
+        .host = ValueOf<absl::string_view>(fields_, "host", ""),
+        .kind = ValueOf<absl::string_view>(fields_, "kind", "")};
+    if (event.kind.empty()) return absl::InvalidArgumentError("no \"kind\"");
+    if (event.time_ns < 0 || event.time_ns > kMaxTimeNs) {
+      return absl::InvalidArgumentError(
+          "\"t\" must be the nanoseconds since the start of the run");
+    }
+    std::erase_if(fields_, [](const TraceField& field) {
+      return field.key == "t" || field.key == "host" || field.key == "kind";
+    });
+    event.fields = fields_;
+    trace_.lines.push_back(trace_.store->Add(event, line_number()));
+    return absl::OkStatus();
+  }
 
- private:
-  Trace& trace_;
-  TraceLine line_;
+  Trace trace_;
+  TraceDecoder decoder_;
+  absl::Status status_;
+  uint64_t bytes_ = 0;
+  int newlines_ = 0;
+  int returns_ = 0;
+  std::string line_;
+  Fields fields_;  // These point into that.
   bool has_header_ = false;
 };
 
-absl::Status CheckSize(uint64_t bytes) {
-  if (bytes <= kMaxTraceBytes) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("a trace may be at most ", kMaxTraceBytes >> 20,
-                   " MiB; its beginning (head -c) is a trace too"));
-}
-
-// Where each of the traces that were joined ends. Each has its own encoding.
-std::set<size_t> EndsOfTraces(absl::string_view bytes) {
-  constexpr absl::string_view kUtf8Mark = "\xef\xbb\xbf";
-  std::string little_endian = "\xff\xfe";
-  std::string big_endian = "\xfe\xff";
-  for (const char c : kHeaderStart) {
-    little_endian += {c, '\0'};
-    big_endian += {'\0', c};
-  }
-  std::set<size_t> ends = {bytes.size()};
-  for (const std::string& start :
-       {std::string(kHeaderStart), little_endian, big_endian}) {
-    for (size_t at = 0; (at = bytes.find(start, at + 1)) != bytes.npos;) {
-      const bool marked = absl::EndsWith(bytes.substr(0, at), kUtf8Mark);
-      ends.insert(marked ? at - kUtf8Mark.size() : at);
-    }
-  }
-  return ends;
-}
-
-absl::StatusOr<std::string> TraceText(std::string bytes, bool& cut_off) {
-  if (absl::Status fits = CheckSize(bytes.size()); !fits.ok()) return fits;
-  if (absl::StartsWith(bytes, "\x1f\x8b")) {
-    return absl::InvalidArgumentError(
-        "this is compressed: pipe it through zcat, and name '-'");
-  }
-  std::set<size_t> ends = EndsOfTraces(bytes);
-  ends.erase(0);
-  if (ends.size() <= 1) return DecodeText(std::move(bytes), &cut_off);
-  std::string text;
-  size_t start = 0;
-  for (const size_t end : ends) {
-    const auto part = DecodeText(bytes.substr(start, end - start), &cut_off);
-    if (!part.ok()) {
-      return Annotate(part.status(),
-                      absl::StrCat("the trace from byte ", start + 1));
-    }
-    text += *part;
-    start = end;
-  }
-  return text;
-}
-
 }  // namespace
 
-const TraceField* TraceLine::Find(absl::string_view key) const {
-  for (const TraceField& field : fields) {
-    if (field.key == key) return &field;
+absl::StatusOr<Trace> ParseTrace(absl::string_view bytes,
+                                 absl::string_view source) {
+  constexpr size_t kPieceBytes = 64 << 10;
+  TraceParser parser(source);
+  for (size_t at = 0; at < bytes.size() &&
+                      parser.Feed(bytes.substr(at, kPieceBytes), bytes.size());
+       at += kPieceBytes) {
   }
-  return nullptr;
-}
-
-absl::string_view TraceLine::Text(absl::string_view key) const {
-  const TraceField* field = Find(key);
-  if (field == nullptr) return {};
-  const auto* text = std::get_if<absl::string_view>(&field->value);
-  return text == nullptr ? absl::string_view() : *text;
-}
-
-int64_t TraceLine::Number(absl::string_view key, int64_t otherwise) const {
-  const TraceField* field = Find(key);
-  if (field == nullptr) return otherwise;
-  const auto* value = std::get_if<int64_t>(&field->value);
-  return value == nullptr ? otherwise : *value;
-}
-
-std::optional<int> TraceLine::Named(absl::string_view key,
-                                    const NameTable& names) const {
-  const int64_t value = Number(key, -1);
-  if (value >= 0 && value <= INT_MAX) return static_cast<int>(value);
-  const absl::string_view name = Text(key);
-  return name.empty() ? std::nullopt : names.Parse(name);
-}
-
-absl::StatusOr<Trace> ParseTrace(std::string bytes, absl::string_view source) {
-  bool cut_off = false;
-  absl::StatusOr<std::string> decoded = TraceText(std::move(bytes), cut_off);
-  if (!decoded.ok()) return Annotate(decoded.status(), source);
-  Trace trace{.source = std::string(source),
-              .cut_off = cut_off,
-              .storage = std::make_unique<std::string>(*std::move(decoded))};
-  std::string& text = *trace.storage;
-  TraceParser parser(trace);
-  absl::Status status;
-  int number = 0;
-  const char newline = absl::StrContains(text, '\n') ? '\n' : '\r';
-  for (size_t start = 0; status.ok() && start < text.size();) {
-    const size_t end = std::min(text.find(newline, start), text.size());
-    text[end] = '\0';
-    status =
-        parser.Add({&text[start], end - start}, ++number, end < text.size());
-    start = end + 1;
-  }
-  if (status.ok() && !parser.has_header()) {
-    status = absl::InvalidArgumentError("the trace is empty");
-  }
-  if (status.ok()) return trace;
-  return Annotate(status, absl::StrCat(source, ":", std::max(number, 1)));
+  return std::move(parser).Finish();
 }
 
 absl::StatusOr<Trace> LoadTrace(const std::string& path) {
   const std::string source = path == "-" ? "standard input" : path;
-  std::string bytes;
-  absl::Status fits;
-  absl::Status status =
+  TraceParser parser(source);
+  const absl::Status status =
       ReadInputInPieces(path, [&](absl::string_view piece, uint64_t size) {
-        bytes.append(piece.data(), piece.size());
-        fits = CheckSize(std::max<uint64_t>(size, bytes.size()));
-        return fits.ok();
+        return parser.Feed(piece, size);
       });
-  status.Update(fits);
   if (!status.ok()) return Annotate(status, source);
-  return ParseTrace(std::move(bytes), source);
+  return std::move(parser).Finish();
 }
 
 }  // namespace faultline::faults

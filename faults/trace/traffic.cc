@@ -40,20 +40,20 @@ const TraceLine& FailureOf(const RecordedObject& qp, const TraceLine& line) {
 void TrafficHistory::Add(const TraceLine& line) {
   if (const RecordedCall* call = recording_.CallEndingAt(line)) {
     if (call->subject != nullptr) AddCall(*call);
-  } else if (line.kind == "call" && line.Text("verb") == "modify_qp") {
+  } else if (line.kind() == "call" && line.Text("verb") == "modify_qp") {
     if (const RecordedObject* qp = recording_.ObjectIn(line, "qp");
         qp != nullptr && line.Has("to")) {
       qps_[qp->index].was_stopped =
           line.Text("to") == "ERR" &&
           (qp->StateAt(line) != IBV_QPS_ERR || qps_[qp->index].was_stopped);
     }
-  } else if (line.kind == "completion") {
+  } else if (line.kind() == "completion") {
     const RecordedObject* qp = recording_.ObjectIn(line, "qp");
     if (qp == nullptr || line.Text("status") != "SUCCESS") return;
     Qp& queues = qps_[qp->index];
     const bool is_receive = absl::StartsWith(line.Text("opcode"), "RECV");
     ++(is_receive ? queues.recv : queues.send).completed;
-  } else if (line.kind == "event") {
+  } else if (line.kind() == "event") {
     const RecordedObject* context = recording_.ObjectIn(line, "context");
     if (context == nullptr) return;
     const std::pair port(context->index, line.Number("port"));

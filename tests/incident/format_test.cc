@@ -113,7 +113,7 @@ TEST(TraceFormat, EveryStringSurvivesOrBecomesValid) {
   EXPECT_EQ(trace.lines[0].Text("broken"), "a\uFFFD\uFFFD\uFFFD\uFFFD");
   EXPECT_EQ(trace.lines[0].Number("least"), INT64_MIN);
   EXPECT_EQ(trace.lines[0].Number("most"), INT64_MAX);
-  EXPECT_EQ(trace.lines[1].kind, "\xf0\x9f\x98\x80\xc3\xa9");
+  EXPECT_EQ(trace.lines[1].kind(), "\xf0\x9f\x98\x80\xc3\xa9");
 }
 
 TEST(TraceFormat, ATraceCutAnywhereIsReadToItsLastWholeLine) {

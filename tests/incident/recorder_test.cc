@@ -57,12 +57,12 @@ TEST(FlightRecorder, WritesWhatATracingLayerWould) {
   const Recording stream = Read(streamed.text());
   ASSERT_EQ(flight.trace().lines.size(), stream.trace().lines.size() + 1);
   for (size_t i = 0; i < stream.trace().lines.size(); ++i) {
-    const auto text_of = [](faults::TraceLine line) {
+    const auto text_of = [](const faults::TraceLine& line) {
       // The ring numbers completions too.
-      std::erase_if(line.fields,
-                    [](const TraceField& f) { return f.key == "op"; });
+      std::vector<TraceField> fields = line.fields();
+      std::erase_if(fields, [](const TraceField& f) { return f.key == "op"; });
       std::string text;
-      AppendTraceLine({0, line.host, line.kind, line.fields}, text);
+      AppendTraceLine({0, line.host(), line.kind(), fields}, text);
       return text;
     };
     EXPECT_EQ(text_of(flight.trace().lines[i + 1]),
@@ -78,7 +78,7 @@ TEST(FlightRecorder, KeepsNoPayloadKeyOrAddress) {
   EXPECT_FALSE(absl::StrContains(scene.recorder.Snapshot(""), "PAYLOAD"));
   const Recording recording = scene.Recorded();
   for (const faults::TraceLine& line : recording.trace().lines) {
-    for (const TraceField& field : line.fields) {
+    for (const TraceField& field : line.fields()) {
       const int64_t value = line.Number(field.key);
       EXPECT_LT(value, int64_t{1} << 32) << field.key;
       EXPECT_TRUE(!absl::StrContains(field.key, "key") ||
@@ -166,7 +166,7 @@ TEST(FlightRecorder, KeepsTheArgumentsOfVerbsThatTheTransportDoesNotUse) {
   const auto number = [&](absl::string_view verb, absl::string_view key) {
     int64_t last = -1;
     for (const faults::TraceLine& line : recording.trace().lines) {
-      if (line.kind == "call" && line.Text("verb") == verb) {
+      if (line.kind() == "call" && line.Text("verb") == verb) {
         last = line.Number(key);
       }
     }
