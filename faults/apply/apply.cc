@@ -69,6 +69,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
       return absl::OkStatus();
     }
     Connect();
+    ListWaitingRules();
     Reach("", absl::ZeroDuration(), /*may_act=*/true);
     return absl::OkStatus();
   }
@@ -235,15 +236,26 @@ class Installation final : public AppliedPlan, private InjectorObserver {
           IsClientStage(stage) || stage == FaultStage::kPoint);
   }
 
+  void ListWaitingRules() {
+    for (size_t i = 0; i < rules().size(); ++i) {
+      const Rule& rule = rules()[i];
+      if (rule.where.noun == Noun::kAt) {
+        waiting_for_[rule.at.name].insert(i);
+        if (rule.select.until) waiting_for_[rule.select.until->name].insert(i);
+      } else if (rule.effect.action == Action::kHold) {
+        waiting_for_[rule.effect.until.name].insert(i);
+      }
+    }
+  }
+
   // Starts what waits for the moment `name`. With `may_act`, what is due at
   // once happens before this returns, and so just before the call that marked
   // it.
   void Reach(const std::string& name, absl::Duration time, bool may_act) {
     std::optional<size_t> last;  // It does not return, so all else comes first.
-    for (size_t i = 0; i < rules().size(); ++i) {
+    for (const size_t i : waiting_for_[name]) {
       const Rule& rule = rules()[i];
       const bool timed = rule.where.noun == Noun::kAt;
-      if (!timed && rule.effect.action != Action::kHold) continue;
       if (const auto& end = rule.select.until;
           timed && end && end->name == name) {
         world_->At(time + end->offset, [this, i] { Undo(i); });
@@ -286,6 +298,7 @@ class Installation final : public AppliedPlan, private InjectorObserver {
   std::unique_ptr<PlanFaultPoints> points_;
   std::unique_ptr<TimedActions> timed_;
   std::set<size_t> reached_;  // The named rules that have fired.
+  std::map<std::string, std::set<size_t>> waiting_for_;  // Rules, by moment.
   int restarts_due_ = 0;
   std::unique_ptr<sim::World> world_;
 };

@@ -53,6 +53,7 @@ void TimedActions::FireOn(size_t index, sim::Host& host) {
   // One that names no port, device or peer of this world has not fired.
   if (!Perform(rule, rule.effect.action, host).ok()) return;
   done_.push_back({index, &host});
+  hosts_of_[index].push_back(&host);
   injector_.FireTimed(index, host.name());
   if (rule.effect.action == Action::kCrash) host.Crash();
   if (rule.effect.action == Action::kKill && !finds_process_) host.Kill();
@@ -111,16 +112,15 @@ std::vector<const sim::Host*> TimedActions::Undo(size_t index) {
   const Rule& rule = injector_.plan().rules[index];
   const Action undo = InfoOf(rule.effect.action).undo.value_or(Action::kPass);
   std::vector<const sim::Host*> hosts;
-  for (const Done& done : done_) {
-    if (done.rule == index && Perform(rule, undo, *done.host).ok()) {
-      hosts.push_back(done.host);
-    }
+  for (sim::Host* host : hosts_of_[index]) {
+    if (Perform(rule, undo, *host).ok()) hosts.push_back(host);
   }
   return hosts;
 }
 
 void TimedActions::UndoAll() {
   const std::vector<Done> done = std::exchange(done_, {});
+  hosts_of_.clear();
   // Devices first: the ports of a dead one cannot come up.
   for (const ActionScope scope : {ActionScope::kDevice, ActionScope::kPort}) {
     for (const auto& [index, host] : done) {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <set>
 #include <utility>
 #include <vector>
@@ -53,6 +54,7 @@ class TimedActions {
   std::vector<size_t> elapsed_;
   std::set<size_t> ended_;
   std::vector<Done> done_;
+  std::map<size_t, std::vector<sim::Host*>> hosts_of_;  // The same, by rule.
 };
 
 }  // namespace faultline::faults

@@ -31,6 +31,7 @@ sh_test(
     args = ARGS + [
         "each_scene_is_right_and_repeats",
         "a_seed_or_a_pause_gives_another_order",
+        "leases_change_nothing",
         "findings_name_threads",
         "faults_reach_tcp",
     ],

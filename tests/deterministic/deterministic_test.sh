@@ -52,6 +52,15 @@ spins_are_cut_off_and_computations_are_not() {
   gives 0 run --deterministic -- "$calls" computation slow
 }
 
+# With --stop-at, every call is trapped.
+leases_change_nothing() {
+  gives 0 run --deterministic -- "$calls" ticks
+  says 'turns at'
+  mv "$work/out" "$work/leased"
+  gives 0 run --deterministic --stop-at=1000000000 -- "$calls" ticks
+  grep -v '^faultline' "$work/out" | diff "$work/leased" - || fail 'a lease changed the run'
+}
+
 a_seed_or_a_pause_gives_another_order() {
   local flags
   for flags in --seed=0 --seed=1 --seed=2 '--fault=before thread=2 call=sleep nth=1 -> pause 1s'; do

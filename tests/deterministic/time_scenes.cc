@@ -187,6 +187,36 @@ const Scene kSignals("signals", [] {
   REQUIRE(waitpid(child, &status, 0) == child && WTERMSIG(status) == SIGTERM);
 });
 
+// Loops that only tick, beside a slower ticker, and at the end beside a timer.
+const Scene kTicks("ticks", [] {
+  JoinRun();
+  const auto nanos = [] {
+    timespec now = {};
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+  };
+  std::atomic<int64_t> turns = 0;
+  std::thread slower([&] {
+    for (int i = 0; i < 5; ++i) {
+      usleep(30'000);
+      std::printf("%ld turns at %ld\n", turns.load(), nanos());
+    }
+  });
+  for (const int64_t end = nanos() + 50'000'000; nanos() < end;) ++turns;
+  for (int i = 0; i < 2000; ++i, ++turns) {
+    usleep(100);
+    timeval now = {};
+    if (i % 3 == 0) gettimeofday(&now, nullptr);
+    if (i % 900 == 0) std::printf("%ld %ld\n", now.tv_usec, time(nullptr));
+  }
+  slower.join();
+  Handle(SIGALRM, 0);
+  alarm(2);
+  const timespec tick = {0, 7'000'000};
+  while (nanosleep(&tick, nullptr) == 0) ++turns;
+  std::printf("%ld turns at %ld\n", turns.load(), nanos());
+});
+
 const Scene kOwnHandler("own_handler", [] {
   static sigjmp_buf escape;
   signal(SIGSEGV, [](int) { siglongjmp(escape, 1); });

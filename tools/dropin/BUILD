@@ -200,6 +200,7 @@ dropin_library(
     name = "libfaultline_turns.so",
     srcs = SIGNALS + [
         "turns.h",
+        "turns_clock.cc",
         "turns_signals.cc",
         "turns_sources.cc",
         "turns_spin.cc",

@@ -20,6 +20,8 @@ def dropin_library(name, soname, version_script, linkopts = [], additional_linke
             "-Wl,-soname," + soname,
             "-Wl,--version-script=$(location %s)" % version_script,
             "-Wl,-z,nodelete",
+            # Every process of a run pays for each library that these load.
+            "-Wl,--as-needed",
             "-Wl,-Bsymbolic-functions",
         ],
         linkshared = True,

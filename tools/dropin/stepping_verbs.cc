@@ -30,7 +30,7 @@ constexpr HypercallOp StepBefore(Verb family) {
 
 class SteppingVerbs final : public Verbs {
  public:
-  SteppingVerbs(Verbs& below, const SharedState& shared)
+  SteppingVerbs(Verbs& below, SharedState& shared)
       : below_(below), shared_(shared) {}
 
 #define FAULTLINE_STEP(Method, name, family, convention, Result, params, args) \
@@ -45,7 +45,9 @@ class SteppingVerbs final : public Verbs {
   std::invoke_result_t<Call> Around(Verb verb, Call call) {
     const Verb family = InfoOf(verb).family;
     const absl::string_view name = InfoOf(family).name;
-    if (family != Verb::kPollCq || shared_.free_polls == 0) {
+    if (family != Verb::kPollCq ||
+        (shared_.free_polls == 0 &&
+         !shared_.next_poll_is_free.exchange(false))) {
       Step(StepBefore(family), name);
     }
     if constexpr (std::is_void_v<std::invoke_result_t<Call>>) {
@@ -64,13 +66,12 @@ class SteppingVerbs final : public Verbs {
   }
 
   Verbs& below_;
-  const SharedState& shared_;
+  SharedState& shared_;
 };
 
 }  // namespace
 
-std::unique_ptr<Verbs> NewSteppingVerbs(Verbs& below,
-                                        const SharedState& shared) {
+std::unique_ptr<Verbs> NewSteppingVerbs(Verbs& below, SharedState& shared) {
   return std::make_unique<SteppingVerbs>(below, shared);
 }
 

@@ -13,7 +13,7 @@ namespace faultline::dropin {
 
 // Both arguments must outlive it.
 std::unique_ptr<Verbs> NewSteppingVerbs(Verbs& below,
-                                        const sim::remote::SharedState& shared);
+                                        sim::remote::SharedState& shared);
 
 // The same for a call of librdmacm.
 void StepAtCmCall(const sim::remote::SharedState& shared,

@@ -8,7 +8,11 @@
 
 #include <csignal>
 
+#include "verbs_sim/remote/time_lease.h"
+
 namespace faultline::dropin {
+
+extern sim::remote::TimeLease time_lease;
 
 // For the handlers of kSpinSignal and SIGTRAP. False if the signal is the
 // program's own.

@@ -26,7 +26,8 @@ bool TakeWorkingSignal(int signal, const siginfo_t& info,
 void OnHandlersReady() {
   TrapRdtsc(true);
   sim::remote::Hypercall(sim::remote::HypercallOp::kHello,
-                         {reinterpret_cast<uint64_t>(&environ)});
+                         {reinterpret_cast<uint64_t>(&environ),
+                          reinterpret_cast<uint64_t>(&time_lease)});
 }
 #else
 // No run on another processor is deterministic.

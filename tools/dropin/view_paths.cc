@@ -14,6 +14,7 @@
 
 #include "tools/dropin/reports.h"
 #include "tools/dropin/view.h"
+#include "verbs_sim/remote/hypercall.h"
 #include "verbs_sim/remote/protocol.h"
 
 namespace faultline::dropin {
@@ -31,6 +32,7 @@ class ViewPath {
  public:
   explicit ViewPath(const char* path) : path_(path) {
     if (path == nullptr || !IsSimulated(path)) return;
+    sim::remote::Hypercall(sim::remote::HypercallOp::kView);
     const int saved = errno;
     // A host has no files of its own until one of its processes calls a verb.
     if (Redirect(std::getenv(sim::remote::kHostVariable)) ||

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -255,9 +256,22 @@ bool MayHaveTimer(pid_t pid) {
   });
 }
 
+static bool IsTcpSocket(pid_t pid, int fd) {
+  std::array<char, 16> protocol = {};
+  getxattr(absl::StrCat("/proc/", pid, "/fd/", fd).c_str(),
+           "system.sockprotoname", protocol.data(), protocol.size() - 1);
+  return absl::StrContains(protocol.data(), "TCP");
+}
+
 bool ListensOnTcp(pid_t pid) {
   constexpr size_t kState = 3;
   constexpr size_t kInode = 9;
+  // To list these tables, the kernel walks a large one of its own.
+  if (!AnyDescriptor(pid, [pid](int fd, absl::string_view /*target*/) {
+        return IsTcpSocket(pid, fd);
+      })) {
+    return false;
+  }
   const std::string table =
       ReadSmallFile(absl::StrCat("/proc/", pid, "/net/tcp")) +
       ReadSmallFile(absl::StrCat("/proc/", pid, "/net/tcp6"));

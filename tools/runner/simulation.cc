@@ -13,7 +13,6 @@
 #include "tools/dropin/reports.h"
 #include "tools/dropin/site_report.h"
 #include "tools/runner/process_tree.h"
-#include "tools/runner/system_view.h"
 #include "transport/verbs/verb_traits.h"
 #include "verbs_sim/cm/protocol.h"
 #include "verbs_sim/fabric.h"
@@ -58,6 +57,7 @@ absl::Status Simulation::Start() {
   auto server = sim::remote::Server::Create(directory_.path(), *this);
   if (!server.ok()) return server.status();
   server_ = *std::move(server);
+  FindAwaitedMoments();
   // On hardware the world stays empty, and only keeps the log and findings.
   auto applied = faults::AppliedPlan::Create(
       request_.plan,
@@ -76,6 +76,9 @@ absl::Status Simulation::Start() {
   if (!applied.ok()) return applied.status();
   applied_ = *std::move(applied);
   verbs_.emplace(world(), server_->shared());
+  view_.emplace(world(), directory_);
+  // In a deterministic run, a process says when it is about to look.
+  if (!request_.deterministic) view_->Open();
   server_->shared().deterministic = request_.deterministic;
   // Otherwise this may be a benchmark.
   server_->shared().wants_stacks_of_posts =
@@ -94,11 +97,19 @@ absl::Status Simulation::Start() {
   return status;
 }
 
-absl::Status Simulation::ShowHost(const std::string& name) {
-  if (request_.hardware || !shown_hosts_.insert(name).second) {
-    return absl::OkStatus();
+void Simulation::FindAwaitedMoments() {
+  for (const faults::Rule& rule : request_.plan.rules) {
+    if (!IsClientStage(StageOf(rule, faults::Target::kRunner))) continue;
+    for (const auto& moment : {rule.select.after, rule.select.until,
+                               std::optional(rule.effect.until)}) {
+      if (moment && !moment->name.empty())
+        awaited_moments_.insert(moment->name);
+    }
   }
-  return WriteSystemView(world().host(name), directory_);
+}
+
+absl::Status Simulation::ShowHost(const std::string& name) {
+  return request_.hardware ? absl::OkStatus() : view_->Add(name);
 }
 
 // ---- Time.
@@ -349,7 +360,7 @@ void Simulation::OnFiring(const faults::Firing& firing) {
   }
   if (rule.where.noun == faults::Noun::kAt) QueueAction(rule, firing.host);
   sim::remote::SharedState& shared = server_->shared();
-  if (rule.name.empty() || !moments_.insert(firing.rule).second ||
+  if (awaited_moments_.erase(rule.name) == 0 ||
       shared.moment_count == shared.moments.size()) {
     return;
   }
@@ -375,9 +386,7 @@ void Simulation::QueueAction(faults::Rule rule, const std::string& host) {
 void Simulation::StopFaults() {
   if (server_->shared().faults_stopped.exchange(true)) return;
   applied_->StopFaults();
-  for (const std::string& host : std::exchange(shown_hosts_, {})) {
-    ShowHost(host).IgnoreError();
-  }
+  view_->RefreshAll();
   if (on_stop) on_stop();
 }
 
@@ -428,8 +437,7 @@ void Simulation::CarryOutActions() {
   for (const auto& [rule, host] : std::exchange(actions_, {})) {
     if (on_action) on_action(rule, host);
     CarryOut(rule, host);
-    // A view that cannot be written stays as it was; the verbs are still right.
-    if (shown_hosts_.erase(host) == 1) ShowHost(host).IgnoreError();
+    view_->Refresh(host);
   }
 }
 

@@ -20,6 +20,7 @@
 #include "tools/runner/clients.h"
 #include "tools/runner/run.h"
 #include "tools/runner/run_directory.h"
+#include "tools/runner/system_view.h"
 #include "verbs_sim/remote/server.h"
 #include "verbs_sim/remote/verbs_service.h"
 #include "verbs_sim/world.h"
@@ -84,6 +85,7 @@ class Simulation final : private sim::remote::Server::Handler,
   sim::remote::Server& server() { return *server_; }
   sim::World& world() { return applied_->world(); }
   faults::AppliedPlan& applied() { return *applied_; }
+  SystemView& view() { return *view_; }
   faults::FaultLog log();
   // By process id; those that have left too.
   std::map<pid_t, ClientProcess>& clients() { return clients_; }
@@ -121,6 +123,7 @@ class Simulation final : private sim::remote::Server::Handler,
   bool FindsProcess(const faults::Rule& rule, const sim::Host& host);
   void CarryOutActions();
   void CarryOut(const faults::Rule& rule, const std::string& host);
+  void FindAwaitedMoments();
   absl::Status ShowHost(const std::string& name);
 
   const RunRequest& request_;
@@ -132,8 +135,9 @@ class Simulation final : private sim::remote::Server::Handler,
   std::unique_ptr<faults::AppliedPlan> applied_;
   std::optional<sim::remote::VerbsService> verbs_;
   std::map<pid_t, ClientProcess> clients_;
-  std::set<std::string> shown_hosts_;
-  std::set<size_t> moments_;  // The named rules that have fired.
+  std::optional<SystemView> view_;
+  // Those that a client's rule waits for, and that have not come.
+  std::set<std::string> awaited_moments_;
   // Of `at` rules, with their hosts; not yet followed up.
   std::vector<std::pair<faults::Rule, std::string>> actions_;
   std::vector<KilledProcess> killed_;

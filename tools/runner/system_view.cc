@@ -1,8 +1,12 @@
 #include "tools/runner/system_view.h"
 
+#include <algorithm>
 #include <optional>
+#include <ranges>
 #include <string>
+#include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "tools/dropin/reports.h"
 #include "verbs_sim/fabric.h"
@@ -22,15 +26,14 @@ constexpr absl::string_view kTableFolders[] = {"gids", "gid_attrs/types",
 constexpr int kVerbsMajor = 231;
 constexpr int kFirstVerbsMinor = 192;
 
-class ViewWriter {
- public:
-  ViewWriter(sim::Host& host, const RunDirectory& directory)
-      : host_(host),
-        directory_(directory),
-        root_(absl::StrCat(dropin::kViewFolder, "/", host.name())) {}
+// Programs check that it is a character device which they may open.
+constexpr absl::string_view kNodeFolder = "/dev/infiniband/";
 
-  absl::Status WriteAll() {
-    RemoveTree(directory_.PathOf(root_ + "/sys/class/infiniband"));
+class ViewLister {
+ public:
+  explicit ViewLister(sim::Host& host) : host_(host) {}
+
+  std::map<std::string, std::string> ListAll() && {
     Write("/sys/class/infiniband_verbs/abi_version", "6\n");
     Write("/sys/class/misc/rdma_cm/abi_version", "4\n");
     AddNode("rdma_cm");
@@ -41,7 +44,7 @@ class ViewWriter {
       if (port.port == 1) AddDevice(device, port.device, devices++);
       AddPort(absl::StrCat(device, "/ports/", port.port, "/"));
     }
-    return status_;
+    return std::move(files_);
   }
 
  private:
@@ -71,10 +74,8 @@ class ViewWriter {
     }
   }
 
-  // Programs check that it is a character device which they may open.
   void AddNode(absl::string_view name) {
-    status_.Update(directory_.Link(
-        absl::StrCat(root_, "/dev/infiniband/", name), "/dev/null"));
+    Write(absl::StrCat(kNodeFolder, name), "/dev/null");
   }
 
   bool Copy(const std::string& path) {
@@ -84,20 +85,55 @@ class ViewWriter {
     return text.has_value();
   }
 
-  void Write(absl::string_view path, absl::string_view text) {
-    status_.Update(directory_.Write(absl::StrCat(root_, path), text));
+  void Write(std::string path, std::string text) {
+    files_.emplace(std::move(path), std::move(text));
   }
 
   sim::Host& host_;
-  const RunDirectory& directory_;
-  const std::string root_;
-  absl::Status status_;
+  std::map<std::string, std::string> files_;
 };
 
 }  // namespace
 
-absl::Status WriteSystemView(sim::Host& host, const RunDirectory& directory) {
-  return ViewWriter(host, directory).WriteAll();
+void SystemView::Open() {
+  if (!std::exchange(is_open_, true)) RefreshAll();
+}
+
+absl::Status SystemView::Add(const std::string& host) {
+  const auto [entry, is_new] = hosts_.try_emplace(host);
+  if (!is_new) return absl::OkStatus();
+  world_.host(host);
+  return Write(host, entry->second);
+}
+
+void SystemView::Refresh(const std::string& host) {
+  const auto entry = hosts_.find(host);
+  if (entry != hosts_.end()) Write(host, entry->second).IgnoreError();
+}
+
+void SystemView::RefreshAll() {
+  for (auto& [host, written] : hosts_) Write(host, written).IgnoreError();
+}
+
+absl::Status SystemView::Write(const std::string& host, Files& written) {
+  if (!is_open_) return absl::OkStatus();
+  const std::string root = absl::StrCat(dropin::kViewFolder, "/", host);
+  const Files wanted = ViewLister(world_.host(host)).ListAll();
+  if (!std::ranges::equal(std::views::keys(wanted),
+                          std::views::keys(written))) {
+    RemoveTree(directory_.PathOf(root + "/sys/class/infiniband"));
+    written.clear();
+  }
+  for (const auto& [path, text] : wanted) {
+    const auto old = written.find(path);
+    if (old != written.end() && old->second == text) continue;
+    const absl::Status status = absl::StartsWith(path, kNodeFolder)
+                                    ? directory_.Link(root + path, text)
+                                    : directory_.Write(root + path, text);
+    if (!status.ok()) return status;
+    written[path] = text;
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace faultline::runner

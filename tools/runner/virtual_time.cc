@@ -143,15 +143,25 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
   void OnTurnEnd(RealProcess& process) override {
     if (const ClientProcess* client = simulation_.LiveClient(process.pid)) {
       simulation_.NoteUnmapped(*client);
-      stacks_.AfterTurn(
-          supervisor_.current(),
-          near_limit_ || supervisor_.quiet_time() > sim::kStallTime / 2);
+      stacks_.AfterTurn(supervisor_.current(), HangIsNear());
     } else if (ServiceRun* const service = run_.service();
                service != nullptr &&
                process.inner_pid == run_.subreaper().command()) {
       service->Answer();
     }
   }
+
+  bool HangIsNear() {
+    return near_limit_ || supervisor_.quiet_time() > sim::kStallTime / 2;
+  }
+
+  bool Watches(const RealThread& thread) override {
+    return request_.stop_at > 0 ||
+           (thread.process.number != 0 && HangIsNear() &&
+            stacks_.NeedsLooksAt(thread));
+  }
+
+  void BeforeView() override { simulation_.view().Open(); }
 
   static_assert(faults::HandlesAll(FaultStage::kStep, {Action::kPause}));
   sim::Nanos PauseAt(const sim::ThreadStep& step) override {

@@ -13,8 +13,9 @@
 namespace faultline::sim {
 namespace {
 
-constexpr Nanos kUptime = 1000 * kSecond;
-constexpr Nanos kDate = 1'767'225'600 * kSecond;  // 2026-01-01, UTC.
+using remote::kDate;
+using remote::kUptime;
+
 constexpr int kSwapsOfACalibration = 4096;
 
 timeval ToTimeval(Nanos time) {
@@ -23,28 +24,13 @@ timeval ToTimeval(Nanos time) {
 
 }  // namespace
 
-Nanos StartOfClock(clockid_t clock) {
-  switch (clock) {
-    case CLOCK_REALTIME:
-    case CLOCK_REALTIME_COARSE:
-    case CLOCK_REALTIME_ALARM:
-    case CLOCK_TAI:
-      return kDate;
-    case CLOCK_PROCESS_CPUTIME_ID:
-    case CLOCK_THREAD_CPUTIME_ID:
-      return 0;
-    default:  // Negative ids are CPU clocks too.
-      return clock < 0 ? 0 : kUptime;
-  }
-}
-
 // A program that times the counter by a clock reads both together, and takes
 // the time between the two for nothing. So that starts a new run of polls.
 void Clocks::Poll(RealThread& thread, bool counter) {
-  Reader& reader = readers_[&thread];
-  if (thread.polls == 0) reader.swaps = 0;
-  if (std::exchange(reader.read_counter, counter) != counter &&
-      ++reader.swaps < kSwapsOfACalibration) {
+  int& swaps = swaps_[&thread];
+  if (thread.polls == 0) swaps = 0;
+  if (std::exchange(thread.has_read_counter, counter) != counter &&
+      ++swaps < kSwapsOfACalibration) {
     thread.polls = std::min<int64_t>(thread.polls, 1);
   }
   waits_.Poll(thread, {.kind = WaitKind::kClock});
@@ -94,6 +80,7 @@ Answer Clocks::Sleep(RealThread& thread) {
   const std::optional<Nanos> time =
       ToNanos(thread.Peek<timespec>(thread.argument(first)));
   if (!time) return kPassOn;
+  thread.last_sleep = absolute ? 0 : *time;
   steps_.Before(thread, "sleep");
   const Nanos deadline = waits_.After(
       absolute ? *time - StartOfClock(thread.int_argument(0)) - waits_.now()

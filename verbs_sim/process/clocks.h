@@ -10,6 +10,7 @@
 #include "verbs_sim/process/seccomp.h"
 #include "verbs_sim/process/steps.h"
 #include "verbs_sim/process/waits.h"
+#include "verbs_sim/remote/time_lease.h"
 #include "verbs_sim/world/types.h"
 
 namespace faultline::sim {
@@ -17,8 +18,7 @@ namespace faultline::sim {
 // The rate of the time-stamp counter, which /proc/cpuinfo repeats.
 inline constexpr int kCyclesPerNanosecond = 2;
 
-// What `clock` shows at the start of the run.
-Nanos StartOfClock(clockid_t clock);
+using remote::StartOfClock;
 
 class Clocks {
  public:
@@ -30,16 +30,12 @@ class Clocks {
   int64_t ReadCounter(RealThread& thread);
 
  private:
-  struct Reader {
-    bool read_counter = false;
-    int swaps = 0;  // Between the counter and a clock, since it last waited.
-  };
-
   void Poll(RealThread& thread, bool counter);
 
   Waits& waits_;
   Steps& steps_;
-  std::map<const RealThread*, Reader> readers_;  // Never iterated.
+  // Between the counter and a clock, since each last waited. Never iterated.
+  std::map<const RealThread*, int> swaps_;
 };
 
 }  // namespace faultline::sim

@@ -41,6 +41,7 @@ struct RealProcess {
   std::string program;
   std::string image;         // Differs after each exec.
   uint64_t environment = 0;  // Where `environ` is; 0 without our library.
+  uint64_t lease = 0;        // Likewise, its TimeLease.
   std::string host;          // These two are set when it joins the run.
   int number = 0;
 };
@@ -144,7 +145,10 @@ struct RealThread {
   // Since it last did something other than poll.
   int64_t polls = 0;
   Nanos polling_since = 0;
-  int64_t timeless_calls = 0;  // In a row.
+  int64_t timeless_calls = 0;     // In a row.
+  int64_t ticks = 0;              // Sleeps and readings of the clock, in a row.
+  Nanos last_sleep = 0;           // Its length.
+  bool has_read_counter = false;  // And no clock since.
   bool has_spun = false;
   bool backs_off = false;  // Its last call was a SpinKind::kBackoff.
 };

@@ -57,23 +57,31 @@ Nanos Steps::Take(const RealThread& thread, absl::string_view call,
       choices_.Choose(kPauseOdds + static_cast<uint32_t>(history.steps)) == 1) {
     pause = kShortestPause << choices_.Choose(kPauseLengths);
   }
-  if (!after) Record(history, call);
+  if (!after) Record(history, {count_, waits_.now(), std::string(call)});
   if (pause != 0) {
     history.was_paused = true;
-    Record(history, absl::StrCat("(pauses ", FormatNanos(pause),
-                                 after ? " after it)" : " first)"));
+    Record(history, {count_, waits_.now(),
+                     absl::StrCat("(pauses ", FormatNanos(pause),
+                                  after ? " after it)" : " first)")});
   }
   return pause;
 }
 
-void Steps::Record(History& history, absl::string_view text) {
+void Steps::NoteUntrapped(const RealThread& thread, absl::string_view call,
+                          int64_t times, Nanos time) {
+  const auto history = histories_.find(&thread);
+  if (history == histories_.end() || thread.process.number == 0) return;
+  count_ += times;
+  Record(history->second, {count_, time, std::string(call), times});
+}
+
+void Steps::Record(History& history, Entry entry) {
   std::deque<Entry>& entries = history.entries;
-  int64_t times = 1;
-  if (!entries.empty() && entries.back().text == text) {
-    times += entries.back().times;
+  if (!entries.empty() && entries.back().text == entry.text) {
+    entry.times += entries.back().times;
     entries.pop_back();
   }
-  entries.push_back({count_, waits_.now(), std::string(text), times});
+  entries.push_back(std::move(entry));
   if (entries.size() > kStepsShown) entries.pop_front();
 }
 

@@ -14,12 +14,13 @@
 #include "absl/strings/string_view.h"
 #include "verbs_sim/process/real_thread.h"
 #include "verbs_sim/process/waits.h"
+#include "verbs_sim/remote/time_lease.h"
 #include "verbs_sim/world/choices.h"
 #include "verbs_sim/world/types.h"
 
 namespace faultline::sim {
 
-inline constexpr Nanos kSystemCallTime = kMicrosecond;
+inline constexpr Nanos kSystemCallTime = remote::kSystemCallNanos;
 
 struct ThreadStep {
   const RealThread& thread;
@@ -43,6 +44,10 @@ class Steps {
   // As After, but leaves the pause, whose length it returns, to the caller.
   Nanos PauseAfter(RealThread& thread, absl::string_view call);
 
+  // Steps that it has taken under a lease, the last of them at `time`.
+  void NoteUntrapped(const RealThread& thread, absl::string_view call,
+                     int64_t times, Nanos time);
+
   // The last steps of `first`, of those that were paused, and of the others
   // that moved last, side by side.
   std::string Table(const RealThread& first) const;
@@ -62,7 +67,7 @@ class Steps {
   };
 
   Nanos Take(const RealThread& thread, absl::string_view call, bool after);
-  void Record(History& history, absl::string_view text);
+  static void Record(History& history, Entry entry);
 
   Waits& waits_;
   Choices& choices_;

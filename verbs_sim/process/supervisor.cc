@@ -62,6 +62,7 @@ Supervisor::Supervisor(Core& core, remote::Fd listener,
       polls_(waits_, steps_),
       tcp_(waits_, steps_, faults),
       transfers_(waits_, steps_, tcp_),
+      leases_(turns_, waits_, steps_, shared),
       caller_(scheduler_.current_task()) {}
 
 Supervisor::~Supervisor() { scheduler_.Shutdown(); }
@@ -115,7 +116,7 @@ void Supervisor::OnExec(RealThread& thread) {
   RealProcess& process = thread.process;
   process.program =
       std::string(absl::StripAsciiWhitespace(thread.ReadProcFile("comm")));
-  process.environment = 0;
+  process.environment = process.lease = 0;
   process.number = 0;
   timers_.OnExec(process);
   status_.Update(RedirectVdso(thread));
@@ -178,8 +179,11 @@ void Supervisor::Proxy(RealThread& thread) {
     shared_.virtual_now_ns = waits_.now();
     shared_.free_polls = std::exchange(free_polls_, 0);
     ++turn_count_;
+    if (!shared_.wants_steps_after && !owner_.Watches(thread))
+      leases_.Grant(thread);
     turns_.Run(thread, answer, waits_.any_paused());
     owner_.OnTurnEnd(thread.process);
+    leases_.Collect(thread);
   }
 }
 
@@ -265,6 +269,7 @@ Answer Supervisor::ServeHypercall(RealThread& thread) {
   switch (op) {
     case HypercallOp::kHello:
       thread.process.environment = thread.argument(2);
+      thread.process.lease = thread.argument(3);
       break;
     case HypercallOp::kJoin:
       owner_.OnJoin(thread.process);
@@ -299,6 +304,9 @@ Answer Supervisor::ServeHypercall(RealThread& thread) {
       return clocks_.ReadCounter(thread);
     case HypercallOp::kFatal:
       owner_.BeforeExit(thread, thread.int_argument(2));
+      break;
+    case HypercallOp::kView:
+      owner_.BeforeView();
       break;
   }
   return 0;

@@ -14,6 +14,7 @@
 #include "verbs_sim/os/bootstrap_faults.h"
 #include "verbs_sim/process/clocks.h"
 #include "verbs_sim/process/futexes.h"
+#include "verbs_sim/process/leases.h"
 #include "verbs_sim/process/polls.h"
 #include "verbs_sim/process/real_thread.h"
 #include "verbs_sim/process/steps.h"
@@ -40,6 +41,9 @@ class Supervisor final : private Turns::Observer {
     virtual void OnRequest(RealThread& thread) = 0;
     virtual void OnTurnEnd(RealProcess& process) = 0;
     virtual Nanos PauseAt(const ThreadStep& step) = 0;
+    // Whether it must hear of each step, and each turn, of this thread.
+    virtual bool Watches(const RealThread& thread) = 0;
+    virtual void BeforeView() = 0;
     // Its process is about to exit, or if `signal` is not 0, to die from that.
     virtual void BeforeExit(RealThread& thread, int signal) = 0;
     virtual void OnExec(RealProcess& process) = 0;
@@ -113,6 +117,7 @@ class Supervisor final : private Turns::Observer {
   Polls polls_;
   LoopbackTcp tcp_;
   Transfers transfers_;
+  Leases leases_;
 
   Task& caller_;
   RealThread* current_ = nullptr;

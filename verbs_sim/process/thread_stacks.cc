@@ -38,6 +38,10 @@ void ThreadStacks::AfterTurn(RealThread* thread, bool hang_is_near) {
     loop.addresses = std::move(seen);
 }
 
+bool ThreadStacks::NeedsLooksAt(const RealThread& thread) {
+  return loops_[&thread].looks < kMostLooks;
+}
+
 std::string ThreadStacks::OfWait(RealThread& thread) {
   const Loop& loop = loops_[&thread];
   return loop.looks >= kLooksOfALoop ? loop.addresses : Read(thread);

@@ -24,6 +24,8 @@ class ThreadStacks {
   // While a hang is near, looks at each thread after its turn. A limit finds a
   // loop at any of its calls, and one hang would otherwise look like several.
   void AfterTurn(RealThread* thread, bool hang_is_near);
+  // Once a hang is near: whether AfterTurn still looks at it.
+  bool NeedsLooksAt(const RealThread& thread);
   // For the hang.
   std::string OfWait(RealThread& thread);
 

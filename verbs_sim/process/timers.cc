@@ -196,7 +196,7 @@ void ProcessTimers::Arm(Entry& entry, Nanos delay, Nanos interval) {
 }
 
 void ProcessTimers::Expire(Entry& entry) {
-  waits_.NoteTick();
+  waits_.NoteTicks();
   const Nanos late = waits_.now() - entry.due;
   const int64_t missed = entry.interval == 0 ? 0 : late / entry.interval;
 

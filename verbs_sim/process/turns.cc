@@ -223,6 +223,7 @@ RealThread& Turns::Adopt(pid_t tid) {
     process->program = parent.program;
     process->image = parent.image;
     process->environment = parent.environment;
+    process->lease = parent.lease;
   }
   RealThread& thread = all_threads_.emplace_back(*process);
   thread.tid = tid;

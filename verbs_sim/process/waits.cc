@@ -4,14 +4,15 @@
 #include <bit>
 #include <utility>
 
+#include "verbs_sim/remote/time_lease.h"
+
 namespace faultline::sim {
 namespace {
 
 constexpr Nanos kForEver = Nanos{366} * 24 * 3600 * kSecond;
 
-// The Nth poll in a row takes N times this.
-constexpr Nanos kPollGrowth = 25;
 constexpr Nanos kShortestIdle = 200;
+constexpr Nanos kShortIdle = 8 * kMicrosecond;
 constexpr Nanos kLongIdle = 10 * kMillisecond;
 constexpr Nanos kLongIdleFactor = 8;
 constexpr Nanos kStretchShare = 64;
@@ -22,7 +23,6 @@ constexpr int64_t kExactRetries = 1000;
 // A thread's deadline is waited for, however far, unless this many like it have
 // passed in vain.
 constexpr int64_t kWaitsOfATicker = 100;
-constexpr Nanos kLongWait = 60 * kSecond;
 
 int MagnitudeOf(Nanos time) {
   return static_cast<int>(std::bit_width(static_cast<uint64_t>(time)));
@@ -59,7 +59,7 @@ Waits::Result Waits::Await(RealThread& thread, Condition ready, Nanos deadline,
     thread.timeout = timeout;
     scheduler_.Await(over, Stretch(deadline), NoPurpose);
     thread.timeout = kNever;
-    if (!over()) NoteTimeout(thread, timeout);
+    if (!over()) NoteTimeouts(thread, timeout);
   }
   if (is_ready) return kReady;
   return thread.dead() || thread.interrupted ? kInterrupted : kTimedOut;
@@ -78,7 +78,7 @@ void Waits::Pause(RealThread& thread, Nanos time) {
   scheduler_.Await([&] { return thread.dead() || thread.process.exiting; },
                    Later(now(), time), NoPurpose);
   thread.timeout = kNever;
-  NoteTimeout(thread, time);
+  NoteTimeouts(thread, time);
   thread.paused = false;
   --paused_;
 }
@@ -88,7 +88,7 @@ void Waits::Poll(RealThread& thread, TaskWait wait) {
     thread.polls = 0;
     thread.polling_since = now();
   }
-  AwaitNews(thread, ++thread.polls * kPollGrowth, std::move(wait));
+  AwaitNews(thread, ++thread.polls * remote::kPollGrowthNanos, std::move(wait));
 }
 
 void Waits::Idle(RealThread& thread, TaskWait wait, int share) {
@@ -96,9 +96,9 @@ void Waits::Idle(RealThread& thread, TaskWait wait, int share) {
   thread.polls = 1;
   const Nanos quiet =
       now() - std::max(thread.polling_since, scheduler_.last_news());
-  const Nanos time =
-      std::max(std::clamp(quiet / share, kShortestIdle, kLongIdle),
-               quiet / (share * kLongIdleFactor));
+  const Nanos time = std::max({std::clamp(quiet, kShortestIdle, kShortIdle),
+                               std::min(quiet / share, kLongIdle),
+                               quiet / (share * kLongIdleFactor)});
   AwaitNews(thread, time, std::move(wait));
 }
 
@@ -108,7 +108,7 @@ void Waits::Retry(RealThread& thread) {
 }
 
 void Waits::AwaitNews(RealThread& thread, Nanos time, TaskWait wait) {
-  NoteTick();
+  NoteTicks();
   // A loop's clock says least about what it waits for.
   if (wait.kind != WaitKind::kClock || thread.wait.kind == WaitKind::kTurn) {
     thread.wait = std::move(wait);
@@ -133,18 +133,22 @@ Nanos Waits::quiet_time() {
   return now() - quiet_since_;
 }
 
-void Waits::NoteTick() {
+void Waits::NoteTicks(int64_t count) {
   quiet_time();
-  ++ticks_;
+  ticks_ += count;
 }
 
-void Waits::NoteTimeout(RealThread& thread, Nanos timeout) {
-  NoteTick();
+void Waits::NoteTimeouts(RealThread& thread, Nanos timeout, int64_t count) {
+  NoteTicks(count);
+  int64_t& alike = timeouts_[{&thread, MagnitudeOf(timeout)}];
   // A long wait of a new kind was for something, and that is now over.
-  if (timeouts_[{&thread, MagnitudeOf(timeout)}]++ == 0 &&
-      timeout >= kLongWait) {
-    quiet_since_ = now();
-  }
+  if (alike == 0 && timeout >= kLongWait) quiet_since_ = now();
+  alike += count;
+}
+
+int64_t Waits::exact_ticks_left() {
+  quiet_time();
+  return kExactTicks - 1 - ticks_;
 }
 
 Nanos Waits::Stretch(Nanos deadline) {

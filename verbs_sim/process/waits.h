@@ -21,6 +21,8 @@ namespace faultline::sim {
 // A run that makes no progress for this long, while its threads only tick and
 // poll, has hung.
 inline constexpr Nanos kStallTime = 600 * kSecond;
+// A wait of this length is not taken for a tick until it has been repeated.
+inline constexpr Nanos kLongWait = 60 * kSecond;
 
 // Nothing for one that the kernel would refuse.
 std::optional<Nanos> ToNanos(const std::optional<timespec>& time);
@@ -57,15 +59,19 @@ class Waits {
   // longer and longer, but slowly, since the thread may be counting them.
   void Poll(RealThread& thread, TaskWait wait);
   // For a loop that cannot be counting on this call. Lets a share of the time
-  // pass that it has waited so far: at first 1 in `share`, and later less.
+  // pass that it has waited so far: all of it while that is very short, then
+  // 1 in `share`, and later less.
   void Idle(RealThread& thread, TaskWait wait, int share);
 
   // For a call that follows an injected fault. After very many with no progress
   // each takes longer, or a loop that retries would never reach a deadline.
   void Retry(RealThread& thread);
 
-  // Counts a wake-up that brought nothing.
-  void NoteTick();
+  // Count wake-ups that brought nothing.
+  void NoteTicks(int64_t count = 1);
+  void NoteTimeouts(RealThread& thread, Nanos timeout, int64_t count = 1);
+  // How many more there may be before Stretch changes anything.
+  int64_t exact_ticks_left();
   // `deadline`; or, after very many ticks with no progress, a later time, so
   // that a stall is soon over.
   Nanos Stretch(Nanos deadline);
@@ -73,7 +79,6 @@ class Waits {
   bool HasStalled(const std::vector<RealThread*>& threads);
 
  private:
-  void NoteTimeout(RealThread& thread, Nanos timeout);
   void AwaitNews(RealThread& thread, Nanos time, TaskWait wait);
 
   Scheduler& scheduler_;

@@ -1,4 +1,4 @@
-load("//tools/build:cc.bzl", "cc_library")
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//:tools_and_tests",
@@ -11,6 +11,7 @@ cc_library(
     hdrs = [
         "hypercall.h",
         "protocol.h",
+        "time_lease.h",
     ],
     deps = [
         "//stacks:unwind",
@@ -68,11 +69,13 @@ cc_library(
 cc_library(
     name = "server",
     srcs = [
+        "mappings.cc",
         "process_memory.cc",
         "server.cc",
         "verbs_service.cc",
     ],
     hdrs = [
+        "mappings.h",
         "process_memory.h",
         "server.h",
         "verbs_service.h",
@@ -91,5 +94,16 @@ cc_library(
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/time",
+    ],
+)
+
+cc_test(
+    name = "mappings_test",
+    size = "small",
+    srcs = ["mappings_test.cc"],
+    deps = [
+        ":protocol",
+        ":server",
+        "@com_google_googletest//:gtest_main",
     ],
 )

@@ -21,7 +21,8 @@ namespace faultline::sim::remote {
 inline constexpr int kHypercallMagic = 0x464c5431;
 
 enum class HypercallOp : uint8_t {
-  kHello,    // A program has started. The address of `environ`.
+  kHello,    // A program has started. The addresses of `environ` and its
+             // TimeLease.
   kJoin,     // A JoinRequest waits in the socket.
   kRequest,  // A call waits in the mailbox.
   // Steps, each with the name of its call.
@@ -34,6 +35,7 @@ enum class HypercallOp : uint8_t {
   kSpin,   // The thread spins on memory. A SpinKind.
   kRdtsc,  // Returns the counter.
   kFatal,  // The thread is about to die from this signal.
+  kView,   // It is about to look at the simulated /sys or /dev.
 };
 
 enum class SpinKind : uint8_t {

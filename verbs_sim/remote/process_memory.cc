@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <string>
@@ -15,7 +14,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
+#include "verbs_sim/remote/mappings.h"
 
 namespace faultline::sim::remote {
 namespace {
@@ -92,25 +91,8 @@ bool ProcessMemory::FallBack(int error) {
 
 bool ProcessMemory::IsMapped(uint64_t address, uint64_t length,
                              bool writable) const {
-  const std::string maps =
-      ReadSmallFile(absl::StrCat("/proc/", thread_, "/maps"));
-  // Closed to the runner. The two ends of the range have to speak for it.
-  if (maps.empty()) return true;
-  const uint64_t end = address + length;
-  // Each line starts "7f00-7f80 rw-p ", in the order of addresses.
-  for (const absl::string_view line :
-       absl::StrSplit(maps, '\n', absl::SkipEmpty())) {
-    char* rest = nullptr;
-    const uint64_t first = std::strtoull(line.data(), &rest, 16);
-    const uint64_t last = std::strtoull(rest + 1, &rest, 16);
-    if (last <= address) continue;
-    if (first > address || rest[1] != 'r' || (writable && rest[2] != 'w')) {
-      return false;
-    }
-    if (last >= end) return true;
-    address = last;
-  }
-  return false;
+  return IsAllMapped(absl::StrCat("/proc/", thread_, "/maps"), address,
+                     address + length, writable);
 }
 
 bool ProcessMemory::CanPin(uint64_t address, uint64_t length, bool writable) {

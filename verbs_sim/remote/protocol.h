@@ -187,7 +187,8 @@ struct CopyJob {
 struct SharedState {
   // A CQ with this flag has none of its own, and is always asked about.
   static constexpr uint32_t kNoFlag = 0;
-  static constexpr size_t kMaxMoments = 1024;
+  // More than the largest plan has room to name and to wait for.
+  static constexpr size_t kMaxMoments = 1 << 16;
 
   // The run's time is CLOCK_MONOTONIC less this, unless it is deterministic.
   std::atomic<int64_t> epoch_ns;
@@ -197,6 +198,8 @@ struct SharedState {
   bool wants_steps_after;  // Otherwise nothing can happen after a verb.
   int64_t virtual_now_ns;
   uint32_t free_polls;  // So many empty polls need not be told of.
+  // And whether its next poll of a CQ need not be announced as a step.
+  std::atomic<bool> next_poll_is_free;
 
   // Each post brings its stack, as every call of the control path does.
   bool wants_stacks_of_posts;

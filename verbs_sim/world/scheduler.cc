@@ -465,6 +465,15 @@ void Scheduler::FireDueEvents() {
   }
 }
 
+bool Scheduler::AnyoneCanRun() const {
+  return first_runnable_ < runnable_.size() ||
+         std::ranges::any_of(
+             awaiting_,
+             [](const Task* task) {
+               return task->waiting() && (*task->condition)();
+             });
+}
+
 bool Scheduler::WakeSatisfied() {
   for (Task* task : awaiting_) {
     if (task->waiting() && (*task->condition)()) Wake(*task);

@@ -2,6 +2,7 @@
 #ifndef FAULTLINE_VERBS_SIM_WORLD_SCHEDULER_H_
 #define FAULTLINE_VERBS_SIM_WORLD_SCHEDULER_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -72,6 +73,13 @@ class Scheduler {
     events_.Add(std::move(action), time < now_ ? now_ : time);
   }
   Nanos next_event_time() const { return events_.next_time(); }
+
+  // Until then, no event is due and Oversee does not return.
+  Nanos next_wake_up() const {
+    return std::min(next_event_time(), overseen_until_.value_or(kNever));
+  }
+  // Whether a task would run before the clock moved, if this one waited.
+  bool AnyoneCanRun() const;
 
   // Call on entry to every verb. The seed may give another task a turn here,
   // or let a little time pass.
