@@ -84,6 +84,16 @@ cc_library(
 )
 
 cc_library(
+    name = "perf",
+    srcs = ["perf.cc"],
+    deps = [
+        ":command",
+        "//tools/perf",
+        "@com_google_absl//absl/strings",
+    ],
+)
+
+cc_library(
     name = "stock_programs",
     srcs = [
         "run.cc",
@@ -117,6 +127,7 @@ cc_library(
         ":command",
         ":doctor",
         ":from_log",
+        ":perf",
         ":stock_programs",
         ":traces",
         "//faults/plan",

@@ -18,6 +18,7 @@ Command ReplayCommand();
 Command ReportCommand();
 Command DoctorCommand();
 Command CalibrateCommand();
+Command PerfCommand();
 
 // The demo links GoogleTest, tests/ and examples/, which the tool must not. Its
 // flags and its code are in tools/demo.
@@ -32,10 +33,10 @@ inline Command DemoCommand() {
 
 // In the order that --help lists them.
 inline std::vector<Command> AllCommands() {
-  return {DemoCommand(),      CheckCommand(),    RunCommand(),
-          SweepCommand(),     ShrinkCommand(),   FromLogCommand(),
-          FromTraceCommand(), ReplayCommand(),   ReportCommand(),
-          DoctorCommand(),    CalibrateCommand()};
+  return {DemoCommand(),      CheckCommand(),     RunCommand(),
+          SweepCommand(),     ShrinkCommand(),    FromLogCommand(),
+          FromTraceCommand(), ReplayCommand(),    ReportCommand(),
+          DoctorCommand(),    CalibrateCommand(), PerfCommand()};
 }
 
 }  // namespace faultline::cli

@@ -1,0 +1,20 @@
+// A trial of our own transport. Both ends spin, as the other tools do.
+#ifndef FAULTLINE_TOOLS_PERF_TRANSPORT_TRIAL_H_
+#define FAULTLINE_TOOLS_PERF_TRANSPORT_TRIAL_H_
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tools/perf/trial.h"
+#include "transport/transport.h"
+
+namespace faultline::perf {
+
+// The client's part, and the server's. The server checks the bytes that it is
+// left with. An error closes the context.
+absl::StatusOr<double> LeadTrial(Context& context, Endpoint peer,
+                                 const Trial& trial);
+absl::Status FollowTrial(Context& context, Endpoint peer, const Trial& trial);
+
+}  // namespace faultline::perf
+
+#endif  // FAULTLINE_TOOLS_PERF_TRANSPORT_TRIAL_H_
