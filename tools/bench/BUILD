@@ -19,15 +19,39 @@ cc_library(
     ],
 )
 
-cc_binary(
-    name = "loops",
+cc_library(
+    name = "rigs",
     srcs = [
-        "loops.cc",
+        "rc_side.cc",
         "write_rig.cc",
+    ],
+    hdrs = [
+        "rc_side.h",
         "write_rig.h",
     ],
     tags = ["manual"],
     deps = [
+        ":support",
+        "//transport/verbs:rig_steps",
+    ],
+)
+
+cc_binary(
+    name = "count_verbs",
+    srcs = ["count_verbs.cc"],
+    tags = ["manual"],
+    deps = [
+        ":rigs",
+        ":support",
+    ],
+)
+
+cc_binary(
+    name = "loops",
+    srcs = ["loops.cc"],
+    tags = ["manual"],
+    deps = [
+        ":rigs",
         ":support",
         "//faults/apply",
         "//verbs_sim",
@@ -69,4 +93,24 @@ cc_binary(
     ],
     tags = ["manual"],
     deps = [":support"],
+)
+
+cc_binary(
+    name = "two_qps",
+    srcs = ["two_qps.c"],
+    linkopts = ["-libverbs"],
+    tags = ["manual"],
+)
+
+cc_binary(
+    name = "growth",
+    srcs = ["growth.cc"],
+    tags = ["manual"],
+    deps = [
+        ":rigs",
+        ":support",
+        "//verbs_sim",
+        "@com_google_absl//absl/functional:function_ref",
+        "@com_google_absl//absl/strings",
+    ],
 )

@@ -2,6 +2,7 @@
 // hardware backend.
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/strings/string_view.h"
 #include "tools/bench/counted.h"
@@ -11,40 +12,58 @@
 namespace faultline::bench {
 namespace {
 
-// Sends and puts are injected, as UCX does with 8 bytes: the buffer is free on
-// return, and the completion is reaped by progress.
+// As counted.h describes. What has no callback is injected, as UCX does with 8
+// bytes: the buffer is free on return, and progress reaps the completion.
 class TransportPeers {
  public:
-  TransportPeers(const Backend& sender, const Backend& receiver)
-      : pair_(sender, receiver, "127.0.0.1:0"),
-        region_(Must(pair_.server->Register(&window_, sizeof(window_),
+  TransportPeers(const Backend& near, const Backend& far, Payloads& payloads)
+      : results_(payloads.results),
+        pair_(near, far, "127.0.0.1:0"),
+        word_(payloads.source.data(), kWordBytes),
+        inbox_(payloads.target.data(), kWordBytes),
+        source_(Must(pair_.client->Register(payloads.source.data(),
+                                            payloads.source.size()))),
+        target_(Must(pair_.server->Register(payloads.target.data(),
+                                            payloads.target.size(),
                                             {.remote_write = true}))),
-        key_(Must(region_.Key())) {}
+        key_(Must(target_.Key())) {
+    for (int page = 0; page < kPages; ++page) {
+      const size_t offset = OffsetOfPage(page);
+      pages_.push_back({source_.Slice(offset, kPageBytes), &key_, offset});
+    }
+  }
 
-  bool Send() {
-    return Started(
-        pair_.to_server.Send(1, {&payload_, sizeof(payload_)}, nullptr));
+  auto Count() {
+    return [&results = results_](const Completion& result) {
+      results += result.status.ok() ? 1 : 0;
+    };
   }
-  bool Put() {
-    return Started(
-        pair_.to_server.Put({&payload_, sizeof(payload_)}, key_, 0, nullptr));
+
+  bool Send(Side side) {
+    return Started((side == kNear ? pair_.to_server : pair_.to_client)
+                       .Send(1, word_, nullptr));
   }
-  void PostReceive() {
-    Must(pair_.server
-             ->Receive(1, {&inbox_, sizeof(inbox_)},
-                       [this](const Completion& result) {
-                         received_ += result.status.ok() ? 1 : 0;
-                       })
-             .ok(),
+  bool Put() { return Started(pair_.to_server.Put(word_, key_, 0, nullptr)); }
+  bool SendWithCallback() {
+    return Started(pair_.to_server.Send(1, word_, Count()));
+  }
+  bool PutPage() {
+    return Started(
+        pair_.to_server.Put(source_.Slice(0, kPageBytes), key_, 0, Count()));
+  }
+  bool SendLarge() {
+    return Started(
+        pair_.to_server.Send(1, source_.Slice(0, kLargeBytes), Count()));
+  }
+  bool PutPages() { return Started(pair_.to_server.PutBatch(pages_, Count())); }
+  void Receive(Side side) {
+    Must(ContextOf(side).Receive(1, inbox_, Count()).ok(), "receive");
+  }
+  void ReceiveLarge() {
+    Must(pair_.server->Receive(1, target_.Slice(0, kLargeBytes), Count()).ok(),
          "receive");
   }
-  bool Progress(bool sender) const {
-    return (sender ? pair_.client : pair_.server)->Progress() > 0;
-  }
-  int64_t received() const { return received_; }
-  void CheckPuts() const {
-    Must(inbox_ == payload_ && window_ == payload_, "the bytes are wrong");
-  }
+  bool Progress(Side side) const { return ContextOf(side).Progress() > 0; }
 
  private:
   static bool Started(const absl::Status& status) {
@@ -52,22 +71,28 @@ class TransportPeers {
     if (!IsTryAgain(status)) Must(status);
     return false;
   }
+  Context& ContextOf(Side side) const {
+    return side == kNear ? *pair_.client : *pair_.server;
+  }
 
-  const uint64_t payload_ = 0x1122334455667788;
-  uint64_t inbox_ = 0;
-  uint64_t window_ = 0;
-  int64_t received_ = 0;
+  int64_t& results_;
   ContextPair pair_;
-  Region region_;
+  const ConstBuffer word_;
+  const Buffer inbox_;
+  Region source_;
+  Region target_;
   RemoteKey key_;
+  std::vector<PutPiece> pages_;
 };
 
 void CountTransport(bool record) {
   const Backend hardware = Must(HardwareBackend());
   std::optional<FlightRecorder> recorder;
   if (record) recorder = Must(FlightRecorder::Create(hardware, {}));
-  TransportPeers peers(record ? recorder->backend() : hardware, hardware);
-  Counted(peers).Run();
+  Payloads payloads;
+  TransportPeers peers(record ? recorder->backend() : hardware, hardware,
+                       payloads);
+  Counted(peers, payloads).Run();
 }
 
 }  // namespace

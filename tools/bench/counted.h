@@ -1,103 +1,171 @@
-// The one procedure by which callgrind counts both our transport and UCX. Run
-// it with --collect-atstart=no; figures.py reads the parts that it dumps.
+// The one procedure by which callgrind counts our transport, UCX and bare
+// verbs. Run it with --collect-atstart=no; figures.py reads what it dumps.
 #ifndef FAULTLINE_TOOLS_BENCH_COUNTED_H_
 #define FAULTLINE_TOOLS_BENCH_COUNTED_H_
 
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <cstring>
+#include <vector>
+
+#include "tools/bench/support.h"
 
 namespace faultline::bench {
 
-// Messages in flight at once: within the default window of both.
+// Messages in flight at once: within the default window of all three.
 inline constexpr int kBurst = 16;
+inline constexpr size_t kWordBytes = 8;
+inline constexpr size_t kPageBytes = 16 << 10;
+inline constexpr size_t kLargeBytes = 256 << 10;
+inline constexpr int kPages = 256;
 
-// `Peers` holds a sender and a receiver in this process, and has:
-//   bool Send(), bool Put()  start one 8-byte operation; false to try again
-//   void PostReceive()       for one tagged message
-//   bool Progress(bool sender)  whether it found work
-//   int64_t received(), void CheckPuts()
-// Prints "PART OPERATIONS IDLE_POLLS" for each part. The parts idle_sender and
-// idle_receiver give the cost of one idle poll, which is taken off the others.
+// Where the pieces of a batch lie, at both ends. No two in a row are
+// neighbours.
+constexpr size_t OffsetOfPage(size_t page) {
+  return page * 101 % kPages * kPageBytes;
+}
+
+// Every operation copies the start of `source` to the start of `target`, and a
+// batch all of it.
+struct Payloads {
+  Payloads() {
+    for (size_t i = 0; i < source.size(); ++i)
+      source[i] = static_cast<char>(1 + i % 251);
+  }
+
+  std::vector<char> source = std::vector<char>(kPages * kPageBytes);
+  std::vector<char> target = std::vector<char>(source.size());
+  int64_t results = 0;  // Counted by each callback that is told of success.
+};
+
+enum Side : uint8_t { kNeither, kNear, kFar, kBoth };
+
+// `Peers` holds two ends in this process. Those that start something return
+// false to be tried again, and are for the near end unless they take a Side:
+//   Send(Side), Put()            8 bytes, with no callback
+//   SendWithCallback()           8 bytes
+//   PutPage(), SendLarge()       from registered memory, with a callback
+//   PutPages()                   with one callback for all
+//   Receive(Side)                8 bytes, into plain memory, with a callback
+//   ReceiveLarge()               at the far end, into registered memory
+//   bool Progress(Side)          whether it found work
+// Prints "PART OPERATIONS" for each part.
 template <typename Peers>
 class Counted {
  public:
-  explicit Counted(Peers& peers) : peers_(peers) {}
+  Counted(Peers& peers, Payloads& payloads)
+      : peers_(peers), payloads_(payloads) {}
 
   void Run() {
-    Bursts(Part::kNothing, kWarmUpBursts, false);
-    Bursts(Part::kNothing, kWarmUpBursts, true);
-    Dump("warm_up", 0);
-    Dump("tag_send", Bursts(Part::kSender, kBursts, false));
-    Dump("tag_recv", Bursts(Part::kReceiver, kBursts, false));
-    Dump("tag_recv_alone", Bursts(Part::kReceiver, kBursts, false, 1));
-    Dump("put", Bursts(Part::kSender, kBursts, true));
-    peers_.CheckPuts();
-    Dump("idle_sender", IdlePolls(true));
-    Dump("idle_receiver", IdlePolls(false));
+    const auto nothing = [] {};
+    const auto send = [this] { return peers_.Send(kNear); };
+    const auto receive = [this] { peers_.Receive(kFar); };
+    Bursts<kNear>("tag_send", {.results = 1}, send, receive);
+    Bursts<kFar>("tag_recv", {.results = 1}, send, receive);
+    Bursts<kFar>("tag_recv_alone", {.results = 1, .burst = 1}, send, receive);
+    Bursts<kNear>("put", {}, [this] { return peers_.Put(); }, nothing);
+    Part("pingpong", {.burst = 1}, [this] { PingPong(); });
+    Bursts<kNear>(
+        "callback_send", {.results = 2},
+        [this] { return peers_.SendWithCallback(); }, receive);
+    Bursts<kNear>(
+        "zero_copy_put", {.bytes = kPageBytes, .results = 1, .rounds = 64},
+        [this] { return peers_.PutPage(); }, nothing);
+    Bursts<kBoth>(
+        "rendezvous",
+        {.bytes = kLargeBytes, .results = 2, .burst = 1, .rounds = 128},
+        [this] { return peers_.SendLarge(); },
+        [this] { peers_.ReceiveLarge(); });
+    Bursts<kNear>(
+        "batch_piece",
+        {.bytes = kPages * kPageBytes,
+         .results = 1,
+         .burst = 1,
+         .rounds = 8,
+         .pieces = kPages},
+        [this] { return peers_.PutPages(); }, nothing);
   }
 
  private:
-  enum class Part : uint8_t { kNothing, kSender, kReceiver };
+  struct Shape {
+    size_t bytes = kWordBytes;  // These two are of one operation.
+    int results = 0;
+    int burst = kBurst;
+    int rounds = 256;
+    int pieces = 1;
+  };
 
-  static constexpr int kWarmUpBursts = 64;
-  static constexpr int kBursts = 256;
-  static constexpr int kSettleMicroseconds = 500;
-
-  static void Toggle(bool counted) {
-    if (counted) CALLGRIND_TOGGLE_COLLECT;
+  template <bool kCounted>
+  static void Toggle() {
+    if (kCounted) CALLGRIND_TOGGLE_COLLECT;
   }
 
-  void Dump(const char* name, int operations) {
+  // Polls until a poll finds nothing, and counts that one too. First it waits,
+  // uncounted and in virtual time, for as long as the NIC can need.
+  template <bool kCounted>
+  void Drain(Side side, size_t bytes) {
+    constexpr size_t kLatencyMicroseconds = 20;
+    constexpr size_t kBytesAMicrosecond = 10'000;
+    usleep(kLatencyMicroseconds + bytes / kBytesAMicrosecond);
+    Toggle<kCounted>();
+    while (peers_.Progress(side)) {
+    }
+    Toggle<kCounted>();
+  }
+
+  template <typename Round>
+  void Part(const char* name, const Shape& shape, Round round) {
+    for (int i = 0; i < shape.rounds / 2; ++i) round();
+    std::ranges::fill(payloads_.target, 0);
+    CALLGRIND_ZERO_STATS;
+    for (int i = 0; i < shape.rounds; ++i) round();
     CALLGRIND_DUMP_STATS_AT(name);
-    std::printf("%s %d %d\n", name, operations, idle_polls_);
-    idle_polls_ = 0;
+    Must(std::memcmp(payloads_.source.data(), payloads_.target.data(),
+                     shape.bytes) == 0,
+         "the bytes are wrong");
+    std::printf("%s %d\n", name, shape.rounds * shape.burst * shape.pieces);
   }
 
-  // Waits, uncounted, for the NIC; then polls until a poll finds nothing.
-  void Drain(bool sender, bool counted) {
-    usleep(kSettleMicroseconds);
-    Toggle(counted);
-    while (peers_.Progress(sender)) {
-    }
-    Toggle(counted);
-    if (counted) ++idle_polls_;
-  }
-
-  int Bursts(Part part, int bursts, bool puts, int size = kBurst) {
-    for (int burst = 0; burst < bursts; ++burst) {
-      const int receives = puts ? 0 : size;
-      const int64_t expected = peers_.received() + receives;
-      Toggle(part == Part::kReceiver);
-      for (int i = 0; i < receives; ++i) peers_.PostReceive();
-      Toggle(part == Part::kReceiver);
-      int started = 0;
-      while (started < size || peers_.received() < expected) {
-        Toggle(part == Part::kSender);
-        while (started < size && (puts ? peers_.Put() : peers_.Send()))
-          ++started;
-        Toggle(part == Part::kSender);
-        Drain(false, part == Part::kReceiver);
-        Drain(true, part == Part::kSender);
+  template <Side kCounted, typename Start, typename Receive>
+  void Bursts(const char* name, const Shape& shape, Start start,
+              Receive receive) {
+    constexpr bool kCountsNear = (kCounted & kNear) != 0;
+    constexpr bool kCountsFar = (kCounted & kFar) != 0;
+    Part(name, shape, [&, burst = shape.burst] {
+      const int64_t due = payloads_.results + int64_t{burst} * shape.results;
+      Toggle<kCountsFar>();
+      for (int i = 0; i < burst; ++i) receive();
+      Toggle<kCountsFar>();
+      for (int started = 0; started < burst || payloads_.results < due;) {
+        Toggle<kCountsNear>();
+        while (started < burst && start()) ++started;
+        Toggle<kCountsNear>();
+        Drain<kCountsFar>(kFar, shape.bytes * burst);
+        Drain<kCountsNear>(kNear, 0);
       }
-    }
-    return bursts * size;
+    });
   }
 
-  // As far apart as those of Bursts, since what an idle poll does depends on
-  // how long ago the last one was.
-  int IdlePolls(bool sender) {
-    for (int i = 0; i < kBursts; ++i) {
-      Drain(false, !sender);
-      Drain(true, sender);
-    }
-    return kBursts;
+  void PingPong() {
+    const int64_t before = payloads_.results;
+    peers_.Receive(kFar);
+    Toggle<true>();
+    peers_.Receive(kNear);
+    const bool sent = peers_.Send(kNear);
+    Toggle<true>();
+    Must(sent, "a lone send had to wait");
+    while (payloads_.results == before) Drain<false>(kFar, 0);
+    Must(peers_.Send(kFar), "a lone send had to wait");
+    while (payloads_.results == before + 1) Drain<true>(kNear, 0);
   }
 
   Peers& peers_;
-  int idle_polls_ = 0;
+  Payloads& payloads_;
 };
 
 }  // namespace faultline::bench

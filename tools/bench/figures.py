@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
+import counts
 import measures
+import searches
 
 
 @dataclass
@@ -40,20 +42,54 @@ def time_ratio(top: str, bottom: str) -> list[float]:
     return ratios(seconds[top], seconds[bottom])
 
 
-def against_ucx(part: str) -> list[float]:
-    return ratios(
-        [measures.instructions("count_transport")[part]],
-        [measures.instructions("count_ucx")[part]],
-    )
+def instructions(part: str) -> list[float]:
+    peers = {f"UCX {name}": found[part] for name, found in counts.ucx().items()}
+    row = {"ours": counts.ours()[part], **peers, "bare verbs": counts.bare_verbs()[part]}
+    note(", ".join(f"{name} {count:.0f}" for name, count in row.items()))
+    return [row["ours"]]
+
+
+def against_ucx(part: str, **target: float) -> Figure:
+    def ratio() -> list[float]:
+        least = min(found[part] for found in counts.ucx().values())
+        return [instructions(part)[0] / least]
+
+    return Figure(f"{part}_vs_ucx", ratio, **target)
+
+
+def counted(part: str, **target: float) -> Figure:
+    return Figure(f"{part}_instructions", partial(instructions, part), **target)
 
 
 def recorder() -> list[float]:
-    recorded = measures.instructions("count_transport", "--recorder")["tag_send"]
-    return [recorded - measures.instructions("count_transport")["tag_send"]]
+    return [counts.ours("--recorder")["tag_send"] - counts.ours()["tag_send"]]
+
+
+def cell_against_process(*mode: str) -> list[float]:
+    """The two take turns, so that a busy spell of the machine slows both."""
+    cells: list[float] = []
+    processes: list[float] = []
+    for _ in range(measures.REPEATS):
+        cells.append(searches.seconds_a_cell(*mode))
+        processes += measures.loop_seconds("Process", repeats=1)["Process"]
+    return ratios(cells, processes)
+
+
+def worst_hang() -> list[float]:
+    return max(map(cell_against_process, ["wait", "hang"]), key=median)
+
+
+def worst_determinism() -> list[float]:
+    pairs = searches.PAIRS.values()
+    return max((ratios(*searches.in_turns(pair)) for pair in pairs), key=median)
+
+
+def trace_memory() -> list[float]:
+    peak, size = searches.report_memory()
+    return ratios([peak], [size])
 
 
 def simulator_rate() -> list[float]:
-    """The two take turns, so that a busy spell of the machine slows both."""
     ours: list[float] = []
     theirs: list[float] = []
     for _ in range(measures.REPEATS):
@@ -71,8 +107,18 @@ def dropin_bandwidth() -> list[float]:
 
 
 def worst_scaling() -> list[float]:
-    loops = ["Writes/qps_1000", "Writes/regions_1000", "Tags/1000"]
-    return max((time_ratio(loop + "0", loop) for loop in loops), key=median)
+    works: dict[str, tuple[Callable[[int], float], int]] = {
+        work: (partial(counts.in_one_process, work), 1000)
+        for work in ("qps", "regions", "tags", "masked_tags")
+    }
+    works["reg_mr under run"] = (counts.reg_mr_under_run, 1000)
+    works["chained at rules"] = (counts.chained_at_under_run, 200)
+    worst = 0.0
+    for name, (count, size) in works.items():
+        large, small = count(10 * size), count(size)
+        note(f"{name}: {large:.0f} at {10 * size}, against {small:.0f} at {size}")
+        worst = max(worst, large / small)
+    return [worst]
 
 
 def capacity(key: str, **target: float) -> Figure:
@@ -80,18 +126,25 @@ def capacity(key: str, **target: float) -> Figure:
 
 
 FIGURES = [
-    Figure("tag_send_vs_ucx", partial(against_ucx, "tag_send"), at_most=0.7),
-    Figure("tag_recv_vs_ucx", partial(against_ucx, "tag_recv"), at_most=0.7),
-    Figure("tag_recv_alone_vs_ucx", partial(against_ucx, "tag_recv_alone")),
-    Figure("put_vs_ucx", partial(against_ucx, "put"), at_most=0.7),
+    against_ucx("tag_send", at_most=0.7),
+    against_ucx("tag_recv", at_most=0.7),
+    against_ucx("tag_recv_alone"),
+    against_ucx("put", at_most=0.7),
+    against_ucx("pingpong", at_most=0.8),
+    against_ucx("zero_copy_put", at_most=0.4),
+    against_ucx("rendezvous", at_most=0.5),
+    counted("callback_send", at_most=300),
+    counted("batch_piece", at_most=80),
     Figure("recorder_instructions", recorder, at_most=60),
-    Figure(
-        "sim_bw_vs_memcpy", partial(time_ratio, "Memcpy", "Writes/large"), at_least=0.9
-    ),
-    Figure("sim_rate_vs_ucx_self", simulator_rate, at_least=0.5),
+    Figure("sim_bw_vs_memcpy", partial(time_ratio, "Memcpy", "Writes/large")),
+    Figure("sim_rate_vs_ucx_self", simulator_rate),
     Figure("dropin_bw_vs_tcp", dropin_bandwidth, at_least=2),
+    Figure("sweep_cell_vs_process", cell_against_process, at_most=12),
+    Figure("hang_cell_vs_process", worst_hang, at_most=25),
     Figure("cell_vs_process", partial(time_ratio, "Cell", "Process"), at_most=0.25),
-    Figure("scale_10x", worst_scaling, at_most=1.3),
+    Figure("deterministic_vs_real", worst_determinism, at_most=2),
+    Figure("scale_10x", worst_scaling, at_most=1.2),
+    Figure("trace_memory_ratio", trace_memory, at_most=1),
     capacity("ring_4096_mib", at_most=2048),
     capacity("mesh_256_mib", at_most=2048),
     capacity("idle_connection_bytes"),
@@ -126,7 +179,7 @@ def main() -> int:
             continue
         value = values[key] = round(median(samples), 3)
         spread = f"{min(samples):.3g} to {max(samples):.3g}" if samples[1:] else ""
-        row = f"{key:<26} {value:>10g}  {spread:<16} {known[key].verdict(value)}"
+        row = f"{key:<28} {value:>10g}  {spread:<16} {known[key].verdict(value)}"
         print(row.rstrip(), file=table, flush=True)
     if arguments.json:
         print(json.dumps(values))

@@ -36,46 +36,11 @@ BENCHMARK(Memcpy);
 void Writes(benchmark::State& state, WriteRig::Shape shape) {
   sim::World world(Endless());
   WriteRig rig(world.host("a").verbs(), world.host("b").verbs(), shape);
-  while (state.KeepRunningBatch(WriteRig::kDepth)) {
-    for (int i = 0; i < WriteRig::kDepth; ++i) rig.Post();
-    rig.Complete(WriteRig::kDepth);
-  }
+  while (state.KeepRunningBatch(WriteRig::kDepth)) rig.WriteBurst();
   Must(rig.Delivered() && world.findings().empty(), "the writes went wrong");
 }
 BENCHMARK_CAPTURE(Writes, large, {.bytes = kMebibyte});
 BENCHMARK_CAPTURE(Writes, small, {});
-BENCHMARK_CAPTURE(Writes, qps_1000, {.connections = 1000});
-BENCHMARK_CAPTURE(Writes, qps_10000, {.connections = 10'000});
-BENCHMARK_CAPTURE(Writes, regions_1000, {.regions = 1000});
-BENCHMARK_CAPTURE(Writes, regions_10000, {.regions = 10'000});
-
-// An iteration matches one of many posted receives, and posts it again.
-void Tags(benchmark::State& state) {
-  constexpr uint64_t kStride =
-      7919;  // A prime, to visit the tags out of order.
-  const auto posted = static_cast<uint64_t>(state.range(0));
-  sim::World world(Endless());
-  uint64_t word = 0;
-  bool arrived = false;
-  ContextPair pair(world.host("a").backend(), world.host("b").backend(),
-                   "b:7471");
-  const auto post = [&](uint64_t tag) {
-    Must(pair.server->Receive(
-        tag, {&word, sizeof(word)},
-        [&arrived](const Completion&) { arrived = true; }));
-  };
-  for (uint64_t tag = 0; tag < posted; ++tag) post(tag);
-  uint64_t tag = 0;
-  for ([[maybe_unused]] auto iteration : state) {
-    tag = (tag + kStride) % posted;
-    while (IsTryAgain(pair.to_server.Send(tag, {&tag, sizeof(tag)}, nullptr)))
-      pair.Step();
-    for (arrived = false; !arrived;) pair.Step();
-    Must(word == tag, "a receive got the wrong message");
-    post(tag);
-  }
-}
-BENCHMARK(Tags)->Arg(1000)->Arg(10'000);
 
 void ServeOneMessage(sim::Host& host) {
   const auto context = Must(Context::Open(host.backend(), OneLane(0)));

@@ -1,26 +1,15 @@
-"""Takes each raw measurement. Every function returns one sample for each repeat."""
+"""Times the simulator and its peers. Each function gives a sample for each repeat."""
 
 import json
 import os
 import re
 import subprocess
-import tempfile
-from functools import cache
 from pathlib import Path
 
-from callgrind import read_part
-
 BIN = Path("bazel-bin/tools")
-RUN = [str(BIN / "faultline"), "run", "--"]
+FAULTLINE = str(BIN / "faultline")
+RUN = [FAULTLINE, "run", "--"]
 REPEATS = 5
-UCX_ON_VERBS = {
-    "UCX_TLS": "rc_verbs,ud_verbs",
-    "UCX_NET_DEVICES": "sim0:1",
-    "UCX_IB_GID_INDEX": "1",
-    "UCX_UD_VERBS_ETH_DGID_CHECK": "n",
-    "UCX_MEM_EVENTS": "n",
-    "UCX_MEMTYPE_CACHE": "n",
-}
 # Stock servers bind the wildcard address, so a pair runs in a network namespace.
 PAIR = """ip link set lo up
 "$@" >/dev/null & server=$!
@@ -65,45 +54,6 @@ def loop_seconds(*names: str, repeats: int = REPEATS) -> dict[str, list[float]]:
             name = row["name"].removesuffix("/real_time")
             seconds[name].append(row["real_time"] * 1e-9)
     return seconds
-
-
-@cache
-def instructions(program: str, *arguments: str) -> dict[str, float]:
-    """Instructions an operation for each part of counted.h."""
-    with tempfile.TemporaryDirectory() as folder:
-        printed = output_of(
-            [
-                *RUN,
-                "valgrind",
-                "--tool=callgrind",
-                "--collect-atstart=no",
-                "--compress-strings=no",
-                "--compress-pos=no",
-                f"--callgrind-out-file={folder}/dump",
-                str(BIN / "bench" / program),
-                *arguments,
-            ],
-            UCX_ON_VERBS,
-        )
-        parts = [read_part(dump) for dump in Path(folder).iterdir()]
-    cost = {part.name: part.instructions for part in parts}
-    counts = {
-        name: (int(operations), int(idle_polls))
-        for name, operations, idle_polls in re.findall(
-            r"^(\w+) (\d+) (\d+)$", printed, re.MULTILINE
-        )
-    }
-
-    def each(name: str, idle: str) -> float:
-        operations, idle_polls = counts[name]
-        return (cost[name] - idle_polls * cost[idle] / counts[idle][0]) / operations
-
-    return {
-        "tag_send": each("tag_send", "idle_sender"),
-        "tag_recv": each("tag_recv", "idle_receiver"),
-        "tag_recv_alone": each("tag_recv_alone", "idle_receiver"),
-        "put": each("put", "idle_sender"),
-    }
 
 
 def ucx_messages_a_second(

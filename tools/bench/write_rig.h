@@ -1,11 +1,12 @@
-// Plain verbs for the benchmarks: RC connections that carry RDMA writes.
+// RDMA writes over many connections and regions, by plain verbs.
 #ifndef FAULTLINE_TOOLS_BENCH_WRITE_RIG_H_
 #define FAULTLINE_TOOLS_BENCH_WRITE_RIG_H_
 
 #include <cstddef>
+#include <random>
 #include <vector>
 
-#include "transport/verbs/handle.h"
+#include "tools/bench/rc_side.h"
 
 namespace faultline::bench {
 
@@ -21,31 +22,19 @@ class WriteRig {
 
   WriteRig(Verbs& from, Verbs& to, const Shape& shape);
 
-  // Posts a signalled write on the next connection, with the next regions.
-  void Post();
-  // Polls until `count` writes, at most kDepth, have completed.
-  void Complete(int count);
-  bool Delivered() const { return from_.memory == to_.memory; }
+  // Posts kDepth signalled writes, each with a connection and regions that are
+  // drawn at random, and polls until they have completed.
+  void WriteBurst();
+  bool Delivered() const { return source_ == target_; }
 
  private:
-  struct Side {
-    Side(Verbs& table, const Shape& shape, char fill);
-    void ConnectTo(const Side& peer);
+  void Post();
 
-    Verbs& verbs;
-    std::vector<char> memory;
-    ibv_gid gid{};
-    DeviceHandle device;
-    PdHandle pd;
-    CqHandle cq;
-    std::vector<MrHandle> regions;
-    std::vector<QpHandle> qps;
-  };
-
-  Side from_;
-  Side to_;
-  size_t next_connection_ = 0;
-  size_t next_region_ = 0;
+  std::vector<char> source_;
+  std::vector<char> target_;
+  RcSide from_;
+  RcSide to_;
+  std::minstd_rand random_;
 };
 
 }  // namespace faultline::bench
