@@ -88,6 +88,7 @@ bool Store(std::optional<int> value, int& field) {
 bool ReadVerb(string_view word, LoggedFailure& failure) {
   absl::ConsumePrefix(&word, "wrap_");     // NCCL's wrappers.
   absl::ConsumePrefix(&word, "ibv_exp_");  // MLNX_OFED's, until version 5.
+  absl::ConsumePrefix(&word, "ibv_cmd_");  // A provider's call of the kernel.
   absl::ConsumePrefix(&word, "exp_");
   absl::ConsumePrefix(&word, "mlx5dv_");
   absl::ConsumePrefix(&word, "efadv_");

@@ -101,6 +101,9 @@ constinit const LogFormat kFormats[] = {
     {"expect(ed|ing) rdma_cm_event_{cm_event_due},? (but|) (received|got) rdma_cm_event_{cm_event}"},
     {"rdma_cm_event_{cm_event}"},
 
+    // udaddy.
+    {"failed to create reply ah", {}, {.call = Verb::kCreateAh, .caveat = "udaddy's client makes its own first"}},
+
     // librdmacm and perftest, when they find no device.
     {"no rdma devices were detected|did not detect devices", {}, {.call = Verb::kGetDeviceList, .guess = "the list may as well have been empty"}},
 

@@ -168,7 +168,12 @@ class LogPlanWriter {
         why = "it may be another cause";
         rivals_.push_back(index);
       } else {
-        if (symptom.log != symptoms_[roots_[0]].log) rivals_.push_back(index);
+        // After an event that fails its QP, a request can only be flushed.
+        const Symptom& root = symptoms_[roots_[0]];
+        if (symptom.log != root.log ||
+            (root.failure.event != kAny && symptom.failure.status != kAny)) {
+          rivals_.push_back(index);
+        }
         return WriteLaterCause(std::move(rule));
       }
     }

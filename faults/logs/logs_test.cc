@@ -168,6 +168,14 @@ constexpr Case kCases[] = {
     {"udaddy: failed to create reply AH", "create_ah nth=1 -> EINVAL"},
     {"No RDMA devices were detected", "get_device_list nth=1 -> ENOSYS"},
     {"Error when trying to query port", "query_port nth=1 -> EIO"},
+    {"kv: receive work request completed with local length error (vendor 0x87)", "completion queue=recv nth=1 -> status=LOC_LEN_ERR vendor_err=0x87"},
+    {"Couldn't get device attribute.", "query_device nth=1 -> EIO"},
+    {"failed to create extended queue pair (QP): Operation not supported", "create_qp nth=1 -> EOPNOTSUPP"},
+    {"kv: posting receive buffer failed: Cannot allocate memory", "post_recv nth=1 -> ENOMEM"},
+    {"kv: cannot open HCA mlx5_0: Permission denied", "open_device nth=1 -> EACCES"},
+    {"kv: protection domain allocation failed (Cannot allocate memory)", "alloc_pd nth=1 -> ENOMEM"},
+    {"kv: failed to free protection domain: Input/output error", "dealloc_pd nth=1 -> EIO"},
+    {"create qp: failed on ibv_cmd_create_qp with 22", "create_qp nth=1 -> EINVAL"},
 };
 // clang-format on
 
@@ -285,6 +293,7 @@ TEST(Logs, WhatCannotBeToldIsSaidWithTheCandidates) {
             LogPlan::Verdict::kCannotTell);
   for (const char* log :
        {"rdma_get_cm_events failed",
+        "IBV_EVENT_QP_ACCESS_ERR\ncompletion with IBV_WC_LOC_PROT_ERR",
         "ib_iface.c:1 UCX  ERROR ibv_create_cq failed: ENOMEM",
         "libfabric:4:1::verbs:ep_ctrl:vrb_passive_ep():9<warn> rdma_bind_addr: "
         "Cannot allocate memory (12)"}) {

@@ -175,13 +175,14 @@ void FindLane(absl::string_view text, LoggedFailure& failure) {
 // Before errnos, since some programs print status 12 as "out of memory".
 std::optional<Recognized> FindAnyStatus(absl::string_view text) {
   static const LogPattern kVendor =
-      "vendor(_| |)(err(or|)|syndrome) (=|:|) {vendor_either}";
-  static const LogPattern kQueue = "on the {queue} queue";
+      "vendor(_| |)(err(or|)|syndrome|code|) (=|:|) {vendor_either}";
+  static const LogPattern kQueue[] = {"on the {queue} queue",
+                                      "\\b{queue} (work request|completion)"};
   LoggedFailure failure;
   const std::optional<TextRange> status = FindStatus(text, failure);
   if (!status) return std::nullopt;
   kVendor.Find(text, failure);
-  kQueue.Find(text, failure);
+  FindAny(kQueue, text, failure);
   FindLane(text, failure);
   return Recognized{failure, status->begin};
 }
@@ -213,7 +214,8 @@ bool FindErrno(absl::string_view text, LoggedFailure& failure) {
   // What the call returned is to be trusted over what errno then held.
   static const LogPattern kCertain[] = {
       "\\b{errno_name}", "return(ed|s| code| value|) (=|:|is|) \\(?{returned}",
-      "ret (=|:|is|) \\(?{returned}", "rc (=|:|is|) \\(?{returned}"};
+      "ret (=|:|is|) \\(?{returned}", "rc (=|:|is|) \\(?{returned}",
+      "^ with {returned}"};
   static const LogPattern kLabelled[] = {
       "errno (=|:|is|) \\(?{errno}", "err(or code|or|) (=|:|is|) \\(?{errno}",
       "failed(\\. status| with|) (=|:|is|) \\(?{errno}"};

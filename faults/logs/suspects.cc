@@ -250,6 +250,8 @@ absl::string_view CaveatOf(const LoggedFailure& failure) {
   if (failure.IsCall({Verb::kRegMr})) return "programs register many regions";
   if (failure.IsCall({Verb::kGetDeviceList, Verb::kQueryPort, Verb::kQueryGid}))
     return "programs ask this more than once";
+  if (failure.IsCall({CmCall::kGetaddrinfo}))
+    return "both ends of a connection make this call";
   return "";
 }
 

@@ -23,9 +23,6 @@ namespace {
 
 using enum Verdict::Kind;
 
-// A call that succeeds after this long has stalled its thread.
-constexpr int64_t kSlowCallNs = 1'000'000'000;
-
 std::string Because(std::string outcome, absl::string_view reason) {
   if (!reason.empty()) absl::StrAppend(&outcome, " because ", reason);
   return outcome;
@@ -170,7 +167,7 @@ class StepFinder {
 
   // What is wrong with a call that the replay had nothing to say about.
   std::string Anomaly(const RecordedCall& call, Verdict& verdict) const {
-    if (call.reads_events()) return "";
+    if (call.reads_events() || recording_.IsCutOffIn(call)) return "";
     verdict.kind = kConsequence;
     if (call.end == nullptr) return OutcomeText(call);
     if (call.subject != nullptr && !call.subject->AliveAt(*call.begin)) {
@@ -272,6 +269,15 @@ class StepFinder {
     Keep({.line = &line, .text = std::move(text)});
   }
 
+  // An `at` rule with no host= also hits hosts that call no verb.
+  bool HitsAnUnusedNic(const Rule& rule, const TraceLine& line) const {
+    const Action action = rule.effect.action;
+    return rule.where == Noun::kAt && rule.select.host.empty() &&
+           action != Action::kCrash && action != Action::kPartition &&
+           !recording_.processes().empty() &&
+           recording_.ProcessOf(line) == nullptr;
+  }
+
   void AddFault(const TraceLine& line) {
     const std::optional<Rule> rule = RuleOf(&line);
     if (rule && rule->effect.action == Action::kPass) return;
@@ -288,6 +294,8 @@ class StepFinder {
     if (step.object != nullptr) {
       absl::StrAppend(&step.text, " on ", step.object->name);
     }
+    if (rule && HitsAnUnusedNic(*rule, line))
+      step.blame = Step::Blame::kHarmless;
     Keep(std::move(step), line.Text("rule"));
   }
 

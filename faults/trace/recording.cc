@@ -270,6 +270,11 @@ const RecordedObject* Recording::ObjectIn(const TraceLine& line,
   return it == by_name_.end() ? nullptr : it->second;
 }
 
+bool Recording::IsCutOffIn(const RecordedCall& call) const {
+  return call.end == nullptr && trace_.cut_off &&
+         trace_.lines.back().time_ns - call.begin->time_ns < kSlowCallNs;
+}
+
 const RecordedCall* Recording::CallEndingAt(const TraceLine& line) const {
   assert(&line >= trace_.lines.data() && &line <= &trace_.lines.back());
   const uint32_t place =

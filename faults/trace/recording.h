@@ -23,6 +23,9 @@ namespace faultline::faults {
 
 inline constexpr size_t kMaxTraceProcesses = 8192;
 
+// A call that takes this long has stalled its thread.
+inline constexpr int64_t kSlowCallNs = 1'000'000'000;
+
 struct RecordedCall;
 
 // What counts objects and calls for itself: a host, or one process of it.
@@ -104,6 +107,9 @@ class Recording {
                                  absl::string_view key) const;
   // The call whose outcome `line` is: its return, or itself if it has none.
   const RecordedCall* CallEndingAt(const TraceLine& line) const;
+
+  // Whether its return may only be missing because the file was cut off.
+  bool IsCutOffIn(const RecordedCall& call) const;
 
   // The "run" line of a simulator; null for a trace from hardware or from a
   // flight recorder.

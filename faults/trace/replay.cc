@@ -141,7 +141,8 @@ class ReplayPass {
     if (after_destroy) Play(call);
     if (after_destroy || call.has_unacked_events()) {
       verdict.kind = kConsequence;
-    } else if (!internal::IsDataPath(call.verb)) {
+    } else if (!internal::IsDataPath(call.verb) &&
+               !recording_.IsCutOffIn(call)) {
       verdict.kind = kCause;
     }
     return true;

@@ -118,6 +118,12 @@ std::vector<std::string> Summary(const Recording& recording) {
   if (recording.has_gaps()) {
     lines.emplace_back("The recorder had dropped older records.");
   }
+  if (trace.parts > 1) {
+    lines.push_back(absl::StrCat(
+        "It joins ", trace.parts,
+        " traces, each with its own clock. They are told in the file's order, "
+        "so a cause in a later one may have come first."));
+  }
   if (trace.cut_off) {
     lines.emplace_back(
         "The trace is cut off; it was read to its last whole line.");

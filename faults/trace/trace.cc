@@ -201,7 +201,7 @@ class TraceParser {
   absl::StatusOr<Trace> Finish() && {
     if (!status_.ok() || !Feed("", 0, /*last=*/true)) return status_;
     absl::Status status = EndLine(/*is_whole=*/false);
-    if (status.ok() && !has_header_)
+    if (status.ok() && !has_header())
       status = absl::InvalidArgumentError("the trace is empty");
     if (!status.ok()) return AtLine(status);
     trace_.cut_off |= decoder_.cut_off();
@@ -209,6 +209,7 @@ class TraceParser {
   }
 
  private:
+  bool has_header() const { return trace_.parts > 0; }
   // Some editors end a line with a carriage return alone.
   int line_number() const { return 1 + (newlines_ > 0 ? newlines_ : returns_); }
 
@@ -238,7 +239,7 @@ class TraceParser {
 
   absl::Status ParseLine(bool is_whole) {
     const absl::string_view view = line_;
-    if (view.size() > kMaxTraceLineBytes && has_header_ && is_whole) {
+    if (view.size() > kMaxTraceLineBytes && has_header() && is_whole) {
       return absl::InvalidArgumentError(absl::StrCat(
           "a line may be at most ", kMaxTraceLineBytes >> 20, " MiB"));
     }
@@ -246,10 +247,10 @@ class TraceParser {
     const bool holds_header = absl::StrContains(view.substr(1), kHeaderStart);
     absl::Status status = ParseFields(absl::MakeSpan(line_), fields_);
     // A later header is where the traces of two hosts were joined.
-    if (!has_header_ ||
+    if (!has_header() ||
         (status.ok() && std::ranges::count(fields_, "faultline_trace",
                                            &TraceField::key) > 0)) {
-      has_header_ = true;
+      ++trace_.parts;
       return CheckHeader(status, fields_);
     }
     if (!status.ok() && holds_header) {
@@ -291,7 +292,6 @@ class TraceParser {
   int returns_ = 0;
   std::string line_;
   Fields fields_;  // These point into that.
-  bool has_header_ = false;
 };
 
 }  // namespace

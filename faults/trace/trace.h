@@ -22,6 +22,7 @@ struct Trace {
   std::vector<TraceLine> lines;
   // The file ends in part of a line, which was left out.
   bool cut_off = false;
+  int parts = 0;  // How many traces were joined to make it.
   std::unique_ptr<LineStore> store = std::make_unique<LineStore>();
 };
 

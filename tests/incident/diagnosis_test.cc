@@ -156,6 +156,32 @@ TEST(Diagnosis, AnInjectedStatusIsNotBlamedOnThePeer) {
               "RETRY_EXC_ERR because that was injected");
 }
 
+TEST(Diagnosis, AFaultOnAHostWithNoCallsIsNoCause) {
+  const faults::Recording recording = Read(absl::StrCat(
+      kTraceHeader,
+      R"({"t":1,"host":"b","kind":"call","call":1,"verb":"get_device_list"}
+{"t":2,"host":"b","kind":"return","call":1,"verb":"get_device_list"}
+{"t":3,"host":"idle","kind":"fault","rule":"at 3ns -> port_down"}
+{"t":3,"host":"b","kind":"fault","rule":"at 3ns -> port_down"}
+)"));
+  EXPECT_EQ(faults::Diagnose(recording).value().first_cause()->line->host(),
+            "b");
+}
+
+TEST(Diagnosis, ACallIsNotBlamedForWhereItsTraceWasCut) {
+  const std::string whole = absl::StrCat(
+      kTraceHeader,
+      R"({"t":1,"host":"b","kind":"call","call":1,"verb":"get_device_list"})",
+      "\n");
+  const auto story = [](const std::string& trace) {
+    const faults::Recording recording = Read(trace);
+    return faults::TellStory(recording, faults::Diagnose(recording).value());
+  };
+  EXPECT_SAYS(story(whole), "never returned");
+  EXPECT_SAYS(story(whole + R"({"t":2,"ho)"), "event in it went wrong");
+  EXPECT_SAYS(story(whole + std::string(kTraceHeader)), "It joins 2 traces");
+}
+
 TEST(Diagnosis, TheRegionBehindABadKeyIsNamed) {
   EXPECT_SAYS(StoryOfARun("",
                           [](Node& client, Node& server) {

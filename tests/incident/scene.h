@@ -18,8 +18,8 @@
 
 namespace faultline::field {
 
-inline faults::Recording Read(std::string trace) {
-  return faults::Recording::From(faults::ParseTrace(std::move(trace))).value();
+inline faults::Recording Read(absl::string_view trace) {
+  return faults::Recording::From(faults::ParseTrace(trace)).value();
 }
 
 struct Scene {

@@ -61,5 +61,5 @@ def read_part(dump: Path) -> Part:
 
 
 def read_total(dump: Path) -> int:
-    totals = re.findall(r"^totals: (\d+)$", dump.read_text(errors="replace"), re.M)
-    return int(totals[0])
+    text = dump.read_text(errors="replace")
+    return int(re.findall(r"^totals: (\d+)$", text, re.MULTILINE)[0])

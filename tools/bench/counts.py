@@ -59,11 +59,12 @@ def bare_verbs() -> Counts:
 def ucx() -> dict[str, Counts]:
     """For each release: Debian's, with each set of protocols, and conda-forge's."""
     found: dict[str, Counts] = {}
-    for settings in (
+    variants: list[dict[str, str]] = [
         {"UCX_PROTO_ENABLE": "n"},
         {},
         {"LD_LIBRARY_PATH": os.environ["CURRENT_LIBRARIES"]},
-    ):
+    ]
+    for settings in variants:
         counts, printed = each_part(["count_ucx"], UCX_ON_VERBS | settings)
         known = found.setdefault(re.findall(r"version (\S+)", printed)[0], counts)
         known.update({part: min(known[part], counts[part]) for part in counts})

@@ -44,7 +44,11 @@ def time_ratio(top: str, bottom: str) -> list[float]:
 
 def instructions(part: str) -> list[float]:
     peers = {f"UCX {name}": found[part] for name, found in counts.ucx().items()}
-    row = {"ours": counts.ours()[part], **peers, "bare verbs": counts.bare_verbs()[part]}
+    row = {
+        "ours": counts.ours()[part],
+        **peers,
+        "bare verbs": counts.bare_verbs()[part],
+    }
     note(", ".join(f"{name} {count:.0f}" for name, count in row.items()))
     return [row["ours"]]
 

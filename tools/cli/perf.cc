@@ -9,8 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "tools/cli/command.h"
+#include "tools/perf/measurement.h"
 #include "tools/perf/session.h"
-#include "tools/perf/trial.h"
 
 namespace faultline::cli {
 namespace {

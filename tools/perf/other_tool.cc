@@ -26,35 +26,36 @@ constexpr std::array kPerftestPrograms = {"ib_send_lat", "ib_send_bw",
 constexpr std::array kUcxTests = {"tag_lat", "tag_bw", "ucp_put_bw"};
 constexpr uint32_t kFewestOfPerftest = 5;
 
-std::vector<std::string> PerftestCommand(const Trial& trial,
+std::vector<std::string> PerftestCommand(const Measurement& measurement,
                                          const ToolPlace& place) {
   std::vector<std::string> words = {
-      kPerftestPrograms[static_cast<size_t>(trial.test)],
+      kPerftestPrograms[static_cast<size_t>(measurement.test)],
       "--CPU-freq",
       absl::StrCat("--ib-dev=", place.device),
       absl::StrCat("--ib-port=", place.port),
       absl::StrCat("--port=", place.tcp_port),
-      absl::StrCat("--size=", trial.bytes),
-      absl::StrCat("--iters=", std::max(trial.iterations, kFewestOfPerftest))};
+      absl::StrCat("--size=", measurement.bytes),
+      absl::StrCat("--iters=",
+                   std::max(measurement.iterations, kFewestOfPerftest))};
   if (place.gid_index >= 0)
     words.push_back(absl::StrCat("--gid-index=", place.gid_index));
   return words;
 }
 
-std::vector<std::string> UcxCommand(const Trial& trial,
+std::vector<std::string> UcxCommand(const Measurement& measurement,
                                     const ToolPlace& place) {
   std::vector<std::string> words = {
       "UCX_TLS=rc",
       absl::StrCat("UCX_NET_DEVICES=", place.device, ":", place.port)};
   if (place.gid_index >= 0)
     words.push_back(absl::StrCat("UCX_IB_GID_INDEX=", place.gid_index));
-  words.insert(
-      words.end(),
-      {"ucx_perftest", "-f", "-t", kUcxTests[static_cast<size_t>(trial.test)],
-       "-p", absl::StrCat(place.tcp_port), "-s", absl::StrCat(trial.bytes),
-       "-n", absl::StrCat(trial.iterations), "-w",
-       absl::StrCat(trial.warm_ups())});
-  if (trial.test != Test::kSendLatency)
+  words.insert(words.end(), {"ucx_perftest", "-f", "-t",
+                             kUcxTests[static_cast<size_t>(measurement.test)],
+                             "-p", absl::StrCat(place.tcp_port), "-s",
+                             absl::StrCat(measurement.bytes), "-n",
+                             absl::StrCat(measurement.iterations), "-w",
+                             absl::StrCat(measurement.warm_ups())});
+  if (measurement.test != Test::kSendLatency)
     words.insert(words.end(), {"-O", absl::StrCat(kWindow)});
   return words;
 }
@@ -79,24 +80,25 @@ std::vector<double> LastRow(absl::string_view output, size_t count) {
 
 }  // namespace
 
-std::vector<std::string> CommandFor(const Trial& trial,
+std::vector<std::string> CommandFor(const Measurement& measurement,
                                     const ToolPlace& place) {
-  std::vector<std::string> words = trial.tool == Tool::kUcx
-                                       ? UcxCommand(trial, place)
-                                       : PerftestCommand(trial, place);
+  std::vector<std::string> words = measurement.tool == Tool::kUcx
+                                       ? UcxCommand(measurement, place)
+                                       : PerftestCommand(measurement, place);
   if (!place.server.empty()) words.push_back(place.server);
   return words;
 }
 
-std::optional<double> ReadResult(const Trial& trial, absl::string_view output) {
+std::optional<double> ReadResult(const Measurement& measurement,
+                                 absl::string_view output) {
   constexpr double kMicro = 1e-6;
   constexpr double kMebibyte = 1 << 20;
   double seconds = 0;
-  if (trial.tool == Tool::kUcx) {
+  if (measurement.tool == Tool::kUcx) {
     // Iterations; three latencies, the overall one last; two bandwidths; rates.
     const std::vector<double> row = LastRow(output, 8);
     if (!row.empty()) seconds = row[3] * kMicro;
-  } else if (trial.test == Test::kSendLatency) {
+  } else if (measurement.test == Test::kSendLatency) {
     // Bytes, iterations, least, most, typical, mean, deviation, percentiles.
     const std::vector<double> row = LastRow(output, 9);
     if (!row.empty()) seconds = row[5] * kMicro;
@@ -106,7 +108,7 @@ std::optional<double> ReadResult(const Trial& trial, absl::string_view output) {
     if (row[4] * 1e4 > row[3]) {
       seconds = kMicro / row[4];
     } else if (row[3] > 0) {
-      seconds = trial.bytes / (row[3] * kMebibyte);
+      seconds = measurement.bytes / (row[3] * kMebibyte);
     }
   }
   return seconds > 0 ? std::optional(seconds) : std::nullopt;

@@ -1,4 +1,4 @@
-// A trial of perftest or of ucx_perftest, which must be on the PATH.
+// A measurement of perftest or of ucx_perftest, which must be on the PATH.
 #ifndef FAULTLINE_TOOLS_PERF_OTHER_TOOL_H_
 #define FAULTLINE_TOOLS_PERF_OTHER_TOOL_H_
 
@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
-#include "tools/perf/trial.h"
+#include "tools/perf/measurement.h"
 
 namespace faultline::perf {
 
@@ -26,10 +26,12 @@ struct ToolPlace {
 };
 
 // The words that run it, after any settings of the form NAME=VALUE.
-std::vector<std::string> CommandFor(const Trial& trial, const ToolPlace& place);
+std::vector<std::string> CommandFor(const Measurement& measurement,
+                                    const ToolPlace& place);
 
-// The trial's result, from what the client has printed.
-std::optional<double> ReadResult(const Trial& trial, absl::string_view output);
+// The measurement's result, from what the client has printed.
+std::optional<double> ReadResult(const Measurement& measurement,
+                                 absl::string_view output);
 
 // A command that is running. Destroying this ends it.
 class ToolProcess {

@@ -40,7 +40,7 @@ says '^put bandwidth +20000 +[0-9.]+ +failed'
 says 'Unable to create QP'
 
 measures 2 'completion host=client opcode=RDMA_WRITE nth=2 -> status=RETRY_EXC_ERR' --alone --bytes=4096
-says RETRY_EXC_ERR
+says 'put bandwidth of 4096 bytes, to 127.0.0.1:7471: .*RETRY_EXC_ERR'
 lacks '^put bandwidth'
 
 gives 2 perf --bytes=0 host:1

@@ -14,12 +14,12 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "tools/perf/other_tool.h"
-#include "tools/perf/transport_trial.h"
+#include "tools/perf/transport_measurement.h"
 
 namespace faultline::perf {
 namespace {
 
-// A request is a Trial, or empty at the end. For another tool the server
+// A request is a Measurement, or empty at the end. For another tool the server
 // answers with a byte: whether it has started that. The client then says when
 // to stop it, and gets its output.
 enum SessionTag : uint8_t { kRequest = 100, kStarted, kStop, kOutput };
@@ -40,9 +40,9 @@ ToolPlace PlaceOf(const Endpoint& peer, const NetworkOptions& network,
   return {peer.info().device, peer.info().port, network.gid_index, port + 1};
 }
 
-absl::Status FollowOtherTool(Endpoint& peer, const Trial& trial,
+absl::Status FollowOtherTool(Endpoint& peer, const Measurement& measurement,
                              const ToolPlace& place) {
-  const auto process = ToolProcess::Start(CommandFor(trial, place));
+  const auto process = ToolProcess::Start(CommandFor(measurement, place));
   const char started = process.ok() ? 1 : 0;
   absl::Status status = peer.SendAndWait(kStarted, {&started, 1}).status;
   if (!status.ok() || !process.ok()) return status;
@@ -73,11 +73,17 @@ class Client {
                  "faultline");
     if (!options_.alone) absl::PrintF(" %12s %12s", "perftest", "ucx_perftest");
     absl::PrintF("\n");
+    std::fflush(stdout);
     for (size_t test = 0; test < kNames.size(); ++test) {
       for (const uint32_t bytes : options_.sizes) {
         const absl::StatusOr<std::string> row =
             Row({static_cast<Test>(test), {}, bytes, options_.iterations});
-        if (!row.ok()) return row.status();
+        if (!row.ok()) {
+          return absl::Status(
+              row.status().code(),
+              absl::StrCat(kNames[test], " of ", bytes, " bytes, to ",
+                           options_.address, ": ", row.status().message()));
+        }
         absl::PrintF("%-15s %8d%s\n", kNames[test], bytes, *row);
         std::fflush(stdout);
       }
@@ -90,39 +96,42 @@ class Client {
   }
 
  private:
-  static std::string Figure(const Trial& trial, double seconds) {
+  static std::string Figure(const Measurement& measurement, double seconds) {
     constexpr double kMillion = 1e6;
-    return absl::StrFormat("%.2f", trial.test == Test::kSendLatency
-                                       ? seconds * kMillion
-                                       : trial.bytes / seconds / kMillion);
+    const double figure = measurement.test == Test::kSendLatency
+                              ? seconds * kMillion
+                              : measurement.bytes / seconds / kMillion;
+    return absl::StrFormat("%.*f", figure < 0.1 ? 4 : 2, figure);
   }
 
-  absl::StatusOr<std::string> Row(Trial trial) {
+  absl::StatusOr<std::string> Row(Measurement measurement) {
     std::string row;
     for (const Tool tool : {Tool::kFaultline, Tool::kPerftest, Tool::kUcx}) {
       if (options_.alone && tool != Tool::kFaultline) break;
-      trial.tool = tool;
-      const absl::StatusOr<std::string> cell = Cell(trial);
+      measurement.tool = tool;
+      const absl::StatusOr<std::string> cell = Cell(measurement);
       if (!cell.ok()) return cell;
       absl::StrAppendFormat(&row, " %12s", *cell);
     }
-    return row + (trial.test == Test::kSendLatency ? "  us" : "  MB/s");
+    return row + (measurement.test == Test::kSendLatency ? "  us" : "  MB/s");
   }
 
-  absl::StatusOr<std::string> Cell(const Trial& trial) {
+  absl::StatusOr<std::string> Cell(const Measurement& measurement) {
     const absl::Status asked =
-        server_.SendAndWait(kRequest, {&trial, sizeof trial}).status;
+        server_.SendAndWait(kRequest, {&measurement, sizeof measurement})
+            .status;
     if (!asked.ok()) return asked;
-    if (trial.tool != Tool::kFaultline) return LeadOtherTool(trial);
-    const absl::StatusOr<double> seconds = LeadTrial(context_, server_, trial);
+    if (measurement.tool != Tool::kFaultline) return LeadOtherTool(measurement);
+    const absl::StatusOr<double> seconds =
+        LeadMeasurement(context_, server_, measurement);
     if (!seconds.ok()) return seconds.status();
-    return Figure(trial, *seconds);
+    return Figure(measurement, *seconds);
   }
 
   // Nothing says when its server listens, so the client tries until it does.
-  absl::StatusOr<std::string> RunToolsClient(const Trial& trial) {
+  absl::StatusOr<std::string> RunToolsClient(const Measurement& measurement) {
     for (int tries = 1;; ++tries) {
-      const auto process = ToolProcess::Start(CommandFor(trial, place_));
+      const auto process = ToolProcess::Start(CommandFor(measurement, place_));
       if (!process.ok()) return process.status();
       std::string output = (*process)->ReadOutput(options_.patience);
       if (tries == kTriesToConnect ||
@@ -134,13 +143,13 @@ class Client {
     }
   }
 
-  absl::StatusOr<std::string> LeadOtherTool(const Trial& trial) {
+  absl::StatusOr<std::string> LeadOtherTool(const Measurement& measurement) {
     char started = 0;
     absl::Status status =
         server_.ReceiveAndWait(kStarted, {&started, 1}).status;
     if (!status.ok()) return status;
     if (started == 0) return "absent";
-    const absl::StatusOr<std::string> output = RunToolsClient(trial);
+    const absl::StatusOr<std::string> output = RunToolsClient(measurement);
     std::string theirs(kOutputKept, '\0');
     status = server_.SendAndWait(kStop, {}).status;
     if (!status.ok()) return status;
@@ -148,14 +157,14 @@ class Client {
         server_.ReceiveAndWait(kOutput, absl::MakeSpan(theirs));
     if (!told.status.ok()) return told.status;
     if (!output.ok()) return "absent";
-    if (const std::optional<double> seconds = ReadResult(trial, *output))
-      return Figure(trial, *seconds);
+    if (const std::optional<double> seconds = ReadResult(measurement, *output))
+      return Figure(measurement, *seconds);
     any_failed_ = true;
     absl::FPrintF(stderr,
                   "faultline perf: no result from `%s`:\n%s\nIts server "
                   "printed:\n%s\n",
-                  absl::StrJoin(CommandFor(trial, place_), " "), EndOf(*output),
-                  theirs.substr(0, told.length));
+                  absl::StrJoin(CommandFor(measurement, place_), " "),
+                  EndOf(*output), theirs.substr(0, told.length));
     return "failed";
   }
 
@@ -183,16 +192,16 @@ absl::Status Serve(const Backend& backend, const SessionOptions& options) {
       (*context)->RunUntil([&] { return client.has_value(); });
   (*context)->StopListening();
   while (status.ok() && client) {
-    Trial trial = {};
+    Measurement measurement = {};
     const Completion asked =
-        client->ReceiveAndWait(kRequest, {&trial, sizeof trial});
+        client->ReceiveAndWait(kRequest, {&measurement, sizeof measurement});
     if (!asked.status.ok() || asked.length == 0) return asked.status;
-    if (asked.length != sizeof trial || !trial.is_valid())
+    if (asked.length != sizeof measurement || !measurement.is_valid())
       return absl::InvalidArgumentError(
-          "the client asked for an unknown trial");
-    status = trial.tool == Tool::kFaultline
-                 ? FollowTrial(**context, *client, trial)
-                 : FollowOtherTool(*client, trial,
+          "the client asked for an unknown measurement");
+    status = measurement.tool == Tool::kFaultline
+                 ? FollowMeasurement(**context, *client, measurement)
+                 : FollowOtherTool(*client, measurement,
                                    PlaceOf(*client, options.network, *address));
   }
   return status;
@@ -202,6 +211,9 @@ absl::StatusOr<bool> Measure(const Backend& backend,
                              const SessionOptions& options) {
   const auto context = Context::Open(backend, {.network = options.network});
   if (!context.ok()) return context.status();
+  absl::FPrintF(stderr, "faultline perf: trying to reach %s, for up to %s\n",
+                options.address,
+                absl::FormatDuration(ConnectionOptions().connect_timeout));
   absl::StatusOr<Endpoint> server = (*context)->ConnectAndWait(options.address);
   if (!server.ok()) return server.status();
   return Client(**context, *std::move(server), options).Run();

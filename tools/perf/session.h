@@ -1,5 +1,5 @@
-// The two ends of `faultline perf`. The client names each trial to the server,
-// which can be made to run nothing but those.
+// The two ends of `faultline perf`. The client names each measurement to the
+// server, which can be made to run nothing but those.
 #ifndef FAULTLINE_TOOLS_PERF_SESSION_H_
 #define FAULTLINE_TOOLS_PERF_SESSION_H_
 

@@ -236,7 +236,8 @@ void Channel::CheckForStalls() {
              "no ", stalled == Lane::Stalled::kSending ? "send" : "receive",
              " that was due on the lane ", lane->shape.Name(),
              " completed within stall_timeout (",
-             absl::FormatDuration(core().options.stall_timeout), ")")),
+             absl::FormatDuration(core().options.stall_timeout), ")",
+             blocked_ ? kPostsAreRefused : "")),
          blocked_ ? FaultSide::kLocal : FaultSide::kPeer);
   }
 }

@@ -88,7 +88,7 @@ class Channel final : public ChannelInterface {
   // Posts, replies, returns credits, says goodbye.
   void Service();
   // Whether it wants Service again after a pause.
-  bool blocked() const { return blocked_; }
+  bool blocked() const override { return blocked_; }
   void CheckForStalls();
 
   // For its parts, and the inbox.

@@ -157,6 +157,15 @@ TEST(Sender, KeepsARequestThatMeetsBackPressureAndItsPlaceInLine) {
   EXPECT_EQ(rig.failure, absl::OkStatus());
 }
 
+TEST(Sender, SaysWhenItHasStalledBecauseItsPostsAreRefused) {
+  Rig rig;
+  rig.verbs.send_errno = ENOMEM;
+  rig.Send("one");
+  for (int i = 0; i <= kStallChecks; ++i) rig.channel().CheckForStalls();
+  EXPECT_TRUE(absl::StrContains(rig.failure.message(), "kept refusing posts"))
+      << rig.failure;
+}
+
 TEST(Sender, PostsEachRequestOfAChainOnceWhereverItIsRefused) {
   for (int accepted = 0; accepted <= 4; ++accepted) {
     Rig rig;

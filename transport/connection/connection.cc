@@ -225,10 +225,11 @@ void Connection::StepReady() {
   WakeAt(keepalive_.next_check());
   if (verdict == Keepalive::Verdict::kProbe) Probe();
   if (verdict == Keepalive::Verdict::kDead) {
-    Fail(absl::UnavailableError(absl::StrCat(
-             "a keepalive probe had no answer in ",
-             absl::FormatDuration(env_.options.keepalive_timeout))),
-         FaultSide::kPeer);
+    Fail(absl::UnavailableError(
+             absl::StrCat("a keepalive probe had no answer in ",
+                          absl::FormatDuration(env_.options.keepalive_timeout),
+                          channel_->blocked() ? kPostsAreRefused : "")),
+         channel_->blocked() ? FaultSide::kLocal : FaultSide::kPeer);
   }
 }
 

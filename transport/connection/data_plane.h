@@ -29,6 +29,10 @@
 
 namespace faultline::internal {
 
+// Ends the cause of a timeout that came while a channel was blocked.
+inline constexpr const char* kPostsAreRefused =
+    ", while this device kept refusing posts for lack of room";
+
 inline constexpr size_t kMaxLanes = 16;
 // For each of the data plane's two strings in a handshake.
 inline constexpr size_t kMaxParameterBytes = 1024;
@@ -154,6 +158,8 @@ class ChannelInterface {
   // lives. Best if the peer sees a receive for it: see Link::Established.
   // Before Start, its answer leads to Link::PathProven.
   virtual void SendProbe() = 0;
+  // Whether the device has had no room for its latest post.
+  virtual bool blocked() const { return false; }
 
   // Refuse new work, finish the rest, say goodbye, and call CloseFinished. The
   // manager keeps the deadline.

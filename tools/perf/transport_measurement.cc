@@ -1,4 +1,4 @@
-#include "tools/perf/transport_trial.h"
+#include "tools/perf/transport_measurement.h"
 
 #include <algorithm>
 #include <array>
@@ -11,26 +11,26 @@ namespace {
 
 enum Tag : uint8_t { kData = 1, kKey, kEnd };
 
-// One end of a trial. After the first error, each step does nothing.
-class TrialEnd {
+// One end of a measurement. After the first error, each step does nothing.
+class MeasuringEnd {
  public:
-  TrialEnd(Context& context, Endpoint peer, const Trial& trial)
-      : context_(context), peer_(std::move(peer)), trial_(trial) {
+  MeasuringEnd(Context& context, Endpoint peer, const Measurement& measurement)
+      : context_(context), peer_(std::move(peer)), measurement_(measurement) {
     // What is sent, and then room for what comes.
-    state_->memory.resize(2 * size_t{trial.bytes});
-    for (size_t i = 0; i < trial.bytes; ++i)
+    state_->memory.resize(2 * size_t{measurement.bytes});
+    for (size_t i = 0; i < measurement.bytes; ++i)
       state_->memory[i] = static_cast<char>(1 + i % 251);
     absl::StatusOr<Region> region =
         context.Register(state_->memory.data(), state_->memory.size(),
                          {.remote_write = true, .owner = state_});
     if (!Note(region.status())) return;
     region_ = *std::move(region);
-    source_ = region_.Slice(0, trial.bytes);
-    target_ = region_.Slice(trial.bytes, trial.bytes);
-    injects_ = trial.bytes <= kLargestInjection;
+    source_ = region_.Slice(0, measurement.bytes);
+    target_ = region_.Slice(measurement.bytes, measurement.bytes);
+    injects_ = measurement.bytes <= kLargestInjection;
   }
   // Callbacks point at the state, and only a success has seen them all.
-  ~TrialEnd() {
+  ~MeasuringEnd() {
     if (!status().ok()) context_.Close().IgnoreError();
   }
 
@@ -41,25 +41,26 @@ class TrialEnd {
     const size_t length = Await(kKey, absl::MakeSpan(key));
     absl::StatusOr<RemoteKey> parsed = RemoteKey::Parse({key.data(), length});
     if (Note(parsed.status())) key_ = *std::move(parsed);
-    LeadRounds(trial_.warm_ups());
+    LeadRounds(measurement_.warm_ups());
     const absl::Time start = context_.backend().platform->Now();
-    LeadRounds(trial_.iterations);
+    LeadRounds(measurement_.iterations);
     const double seconds =
         absl::ToDoubleSeconds(context_.backend().platform->Now() - start);
     Tell(kEnd, "");
     Await(kEnd, {});
-    return seconds / trial_.iterations /
-           (trial_.test == Test::kSendLatency ? 2 : 1);
+    return seconds / measurement_.iterations /
+           (measurement_.test == Test::kSendLatency ? 2 : 1);
   }
 
   void Follow() {
     const absl::StatusOr<RemoteKey> key = region_.Key();
     if (Note(key.status())) Tell(kKey, key->Serialize());
-    FollowRounds(trial_.warm_ups());
-    FollowRounds(trial_.iterations);
+    FollowRounds(measurement_.warm_ups());
+    FollowRounds(measurement_.iterations);
     Await(kEnd, {});
     const absl::string_view memory = state_->memory;
-    if (memory.substr(0, trial_.bytes) != memory.substr(trial_.bytes))
+    if (memory.substr(0, measurement_.bytes) !=
+        memory.substr(measurement_.bytes))
       Note(absl::DataLossError("the bytes that came are wrong"));
     Tell(kEnd, "");
   }
@@ -103,8 +104,8 @@ class TrialEnd {
     while (status().ok()) {
       Callback done = injects_ ? nullptr : CountDown(state_->sending);
       const absl::Status started =
-          trial_.test == Test::kPutBandwidth
-              ? peer_.Put(source_, key_, trial_.bytes, std::move(done))
+          measurement_.test == Test::kPutBandwidth
+              ? peer_.Put(source_, key_, measurement_.bytes, std::move(done))
               : peer_.Send(kData, source_, std::move(done));
       if (!IsTryAgain(started)) {
         if (Note(started) && !injects_) ++state_->sending;
@@ -123,7 +124,7 @@ class TrialEnd {
 
   void LeadRounds(uint32_t rounds) {
     for (uint32_t i = 0; i < rounds && status().ok(); ++i) {
-      if (trial_.test == Test::kSendLatency) PostReceive();
+      if (measurement_.test == Test::kSendLatency) PostReceive();
       Transfer();
       SpinUntilAtMost(state_->receiving, 0);
     }
@@ -131,10 +132,10 @@ class TrialEnd {
   }
 
   void FollowRounds(uint32_t rounds) {
-    if (trial_.test == Test::kPutBandwidth) return;
+    if (measurement_.test == Test::kPutBandwidth) return;
     for (uint32_t i = 0; i < rounds && status().ok(); ++i) {
       PostReceive();
-      if (trial_.test == Test::kSendLatency) {
+      if (measurement_.test == Test::kSendLatency) {
         SpinUntilAtMost(state_->receiving, 0);
         Transfer();
       } else {
@@ -158,7 +159,7 @@ class TrialEnd {
 
   Context& context_;
   Endpoint peer_;
-  const Trial trial_;
+  const Measurement measurement_;
   const std::shared_ptr<State> state_ = std::make_shared<State>();
   Region region_;
   Buffer source_;
@@ -169,16 +170,17 @@ class TrialEnd {
 
 }  // namespace
 
-absl::StatusOr<double> LeadTrial(Context& context, Endpoint peer,
-                                 const Trial& trial) {
-  TrialEnd end(context, std::move(peer), trial);
+absl::StatusOr<double> LeadMeasurement(Context& context, Endpoint peer,
+                                       const Measurement& measurement) {
+  MeasuringEnd end(context, std::move(peer), measurement);
   const double seconds = end.Lead();
   if (!end.status().ok()) return end.status();
   return seconds;
 }
 
-absl::Status FollowTrial(Context& context, Endpoint peer, const Trial& trial) {
-  TrialEnd end(context, std::move(peer), trial);
+absl::Status FollowMeasurement(Context& context, Endpoint peer,
+                               const Measurement& measurement) {
+  MeasuringEnd end(context, std::move(peer), measurement);
   end.Follow();
   return end.status();
 }
