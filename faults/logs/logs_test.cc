@@ -309,6 +309,7 @@ TEST(Logs, SaysWhenTheFirstSuchCallMayNotBeTheOne) {
   for (const char* log :
        {"start_buf reg_mr failed", "Couldn't get port info",
         "Failed to accept RDMA CM connection.",
+        "IBV_WC_RETRY_EXC_ERR on the send queue of the lane credit (QP 9 of a)",
         "Couldn't post send: qp 0 scnt=0\n Data ex. method : rdma_cm",
         "rc_verbs_ep.c:9 Fatal: ibv_post_send() returned 12",
         "connecting to b:1: the peer refused: ibv_create_qp failed with EIO"}) {

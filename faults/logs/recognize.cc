@@ -170,6 +170,8 @@ void FindLane(absl::string_view text, LoggedFailure& failure) {
     if (lane.Find(text, failure))
       failure.qp = static_cast<int>(&lane - kDefaultLanes) + 1;
   }
+  if (absl::StrContains(text, "the lane credit "))
+    failure.caveat = "that lane's first message belongs to the handshake";
 }
 
 // Before errnos, since some programs print status 12 as "out of memory".

@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "tools/cli/command.h"
-#include "tools/perf/measurement.h"
+#include "tools/perf/perf_case.h"
 #include "tools/perf/session.h"
 
 namespace faultline::cli {

@@ -26,7 +26,7 @@ constexpr std::array kPerftestPrograms = {"ib_send_lat", "ib_send_bw",
 constexpr std::array kUcxTests = {"tag_lat", "tag_bw", "ucp_put_bw"};
 constexpr uint32_t kFewestOfPerftest = 5;
 
-std::vector<std::string> PerftestCommand(const Measurement& measurement,
+std::vector<std::string> PerftestCommand(const PerfCase& measurement,
                                          const ToolPlace& place) {
   std::vector<std::string> words = {
       kPerftestPrograms[static_cast<size_t>(measurement.test)],
@@ -42,7 +42,7 @@ std::vector<std::string> PerftestCommand(const Measurement& measurement,
   return words;
 }
 
-std::vector<std::string> UcxCommand(const Measurement& measurement,
+std::vector<std::string> UcxCommand(const PerfCase& measurement,
                                     const ToolPlace& place) {
   std::vector<std::string> words = {
       "UCX_TLS=rc",
@@ -80,7 +80,7 @@ std::vector<double> LastRow(absl::string_view output, size_t count) {
 
 }  // namespace
 
-std::vector<std::string> CommandFor(const Measurement& measurement,
+std::vector<std::string> CommandFor(const PerfCase& measurement,
                                     const ToolPlace& place) {
   std::vector<std::string> words = measurement.tool == Tool::kUcx
                                        ? UcxCommand(measurement, place)
@@ -89,7 +89,7 @@ std::vector<std::string> CommandFor(const Measurement& measurement,
   return words;
 }
 
-std::optional<double> ReadResult(const Measurement& measurement,
+std::optional<double> ReadResult(const PerfCase& measurement,
                                  absl::string_view output) {
   constexpr double kMicro = 1e-6;
   constexpr double kMebibyte = 1 << 20;

@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
-#include "tools/perf/measurement.h"
+#include "tools/perf/perf_case.h"
 
 namespace faultline::perf {
 
@@ -26,11 +26,11 @@ struct ToolPlace {
 };
 
 // The words that run it, after any settings of the form NAME=VALUE.
-std::vector<std::string> CommandFor(const Measurement& measurement,
+std::vector<std::string> CommandFor(const PerfCase& measurement,
                                     const ToolPlace& place);
 
 // The measurement's result, from what the client has printed.
-std::optional<double> ReadResult(const Measurement& measurement,
+std::optional<double> ReadResult(const PerfCase& measurement,
                                  absl::string_view output);
 
 // A command that is running. Destroying this ends it.

@@ -14,12 +14,12 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "tools/perf/other_tool.h"
-#include "tools/perf/transport_measurement.h"
+#include "tools/perf/transport_case.h"
 
 namespace faultline::perf {
 namespace {
 
-// A request is a Measurement, or empty at the end. For another tool the server
+// A request is a PerfCase, or empty at the end. For another tool the server
 // answers with a byte: whether it has started that. The client then says when
 // to stop it, and gets its output.
 enum SessionTag : uint8_t { kRequest = 100, kStarted, kStop, kOutput };
@@ -40,7 +40,7 @@ ToolPlace PlaceOf(const Endpoint& peer, const NetworkOptions& network,
   return {peer.info().device, peer.info().port, network.gid_index, port + 1};
 }
 
-absl::Status FollowOtherTool(Endpoint& peer, const Measurement& measurement,
+absl::Status FollowOtherTool(Endpoint& peer, const PerfCase& measurement,
                              const ToolPlace& place) {
   const auto process = ToolProcess::Start(CommandFor(measurement, place));
   const char started = process.ok() ? 1 : 0;
@@ -96,7 +96,7 @@ class Client {
   }
 
  private:
-  static std::string Figure(const Measurement& measurement, double seconds) {
+  static std::string Figure(const PerfCase& measurement, double seconds) {
     constexpr double kMillion = 1e6;
     const double figure = measurement.test == Test::kSendLatency
                               ? seconds * kMillion
@@ -104,7 +104,7 @@ class Client {
     return absl::StrFormat("%.*f", figure < 0.1 ? 4 : 2, figure);
   }
 
-  absl::StatusOr<std::string> Row(Measurement measurement) {
+  absl::StatusOr<std::string> Row(PerfCase measurement) {
     std::string row;
     for (const Tool tool : {Tool::kFaultline, Tool::kPerftest, Tool::kUcx}) {
       if (options_.alone && tool != Tool::kFaultline) break;
@@ -116,20 +116,20 @@ class Client {
     return row + (measurement.test == Test::kSendLatency ? "  us" : "  MB/s");
   }
 
-  absl::StatusOr<std::string> Cell(const Measurement& measurement) {
+  absl::StatusOr<std::string> Cell(const PerfCase& measurement) {
     const absl::Status asked =
         server_.SendAndWait(kRequest, {&measurement, sizeof measurement})
             .status;
     if (!asked.ok()) return asked;
     if (measurement.tool != Tool::kFaultline) return LeadOtherTool(measurement);
     const absl::StatusOr<double> seconds =
-        LeadMeasurement(context_, server_, measurement);
+        LeadCase(context_, server_, measurement);
     if (!seconds.ok()) return seconds.status();
     return Figure(measurement, *seconds);
   }
 
   // Nothing says when its server listens, so the client tries until it does.
-  absl::StatusOr<std::string> RunToolsClient(const Measurement& measurement) {
+  absl::StatusOr<std::string> RunToolsClient(const PerfCase& measurement) {
     for (int tries = 1;; ++tries) {
       const auto process = ToolProcess::Start(CommandFor(measurement, place_));
       if (!process.ok()) return process.status();
@@ -143,7 +143,7 @@ class Client {
     }
   }
 
-  absl::StatusOr<std::string> LeadOtherTool(const Measurement& measurement) {
+  absl::StatusOr<std::string> LeadOtherTool(const PerfCase& measurement) {
     char started = 0;
     absl::Status status =
         server_.ReceiveAndWait(kStarted, {&started, 1}).status;
@@ -192,7 +192,7 @@ absl::Status Serve(const Backend& backend, const SessionOptions& options) {
       (*context)->RunUntil([&] { return client.has_value(); });
   (*context)->StopListening();
   while (status.ok() && client) {
-    Measurement measurement = {};
+    PerfCase measurement = {};
     const Completion asked =
         client->ReceiveAndWait(kRequest, {&measurement, sizeof measurement});
     if (!asked.status.ok() || asked.length == 0) return asked.status;
@@ -200,7 +200,7 @@ absl::Status Serve(const Backend& backend, const SessionOptions& options) {
       return absl::InvalidArgumentError(
           "the client asked for an unknown measurement");
     status = measurement.tool == Tool::kFaultline
-                 ? FollowMeasurement(**context, *client, measurement)
+                 ? FollowCase(**context, *client, measurement)
                  : FollowOtherTool(*client, measurement,
                                    PlaceOf(*client, options.network, *address));
   }

@@ -21,7 +21,7 @@ def wording(line: str) -> str:
     if line.startswith("./pair: "):  # The shell's, when a process is killed.
         return ""
     # UCX calls its second thread "a".
-    line = re.sub(r"\b(client|server)\b|(?<=\d:)a(?=[:\]])", "", line)
+    line = re.sub(r"\b(client|server)\b|(?<=:)a(?=:\d)", "", line)
     words = re.split(r"[\s:,=()\[\]]+", line)
     return " ".join(word for word in words if not re.search(r"\d", word)).strip()
 

@@ -1,6 +1,6 @@
 // One measurement between two hosts.
-#ifndef FAULTLINE_TOOLS_PERF_MEASUREMENT_H_
-#define FAULTLINE_TOOLS_PERF_MEASUREMENT_H_
+#ifndef FAULTLINE_TOOLS_PERF_PERF_CASE_H_
+#define FAULTLINE_TOOLS_PERF_PERF_CASE_H_
 
 #include <cstdint>
 
@@ -16,7 +16,7 @@ enum class Tool : uint8_t { kFaultline, kPerftest, kUcx };
 
 // Its result is the seconds that one transfer takes: half a round trip, or its
 // share of a stream.
-struct Measurement {
+struct PerfCase {
   bool is_valid() const {
     return test <= Test::kPutBandwidth && tool <= Tool::kUcx && bytes >= 1 &&
            bytes <= kMostBytes && iterations >= 1 &&
@@ -32,4 +32,4 @@ struct Measurement {
 
 }  // namespace faultline::perf
 
-#endif  // FAULTLINE_TOOLS_PERF_MEASUREMENT_H_
+#endif  // FAULTLINE_TOOLS_PERF_PERF_CASE_H_

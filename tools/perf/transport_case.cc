@@ -1,4 +1,4 @@
-#include "tools/perf/transport_measurement.h"
+#include "tools/perf/transport_case.h"
 
 #include <algorithm>
 #include <array>
@@ -14,7 +14,7 @@ enum Tag : uint8_t { kData = 1, kKey, kEnd };
 // One end of a measurement. After the first error, each step does nothing.
 class MeasuringEnd {
  public:
-  MeasuringEnd(Context& context, Endpoint peer, const Measurement& measurement)
+  MeasuringEnd(Context& context, Endpoint peer, const PerfCase& measurement)
       : context_(context), peer_(std::move(peer)), measurement_(measurement) {
     // What is sent, and then room for what comes.
     state_->memory.resize(2 * size_t{measurement.bytes});
@@ -159,7 +159,7 @@ class MeasuringEnd {
 
   Context& context_;
   Endpoint peer_;
-  const Measurement measurement_;
+  const PerfCase measurement_;
   const std::shared_ptr<State> state_ = std::make_shared<State>();
   Region region_;
   Buffer source_;
@@ -170,16 +170,16 @@ class MeasuringEnd {
 
 }  // namespace
 
-absl::StatusOr<double> LeadMeasurement(Context& context, Endpoint peer,
-                                       const Measurement& measurement) {
+absl::StatusOr<double> LeadCase(Context& context, Endpoint peer,
+                                const PerfCase& measurement) {
   MeasuringEnd end(context, std::move(peer), measurement);
   const double seconds = end.Lead();
   if (!end.status().ok()) return end.status();
   return seconds;
 }
 
-absl::Status FollowMeasurement(Context& context, Endpoint peer,
-                               const Measurement& measurement) {
+absl::Status FollowCase(Context& context, Endpoint peer,
+                        const PerfCase& measurement) {
   MeasuringEnd end(context, std::move(peer), measurement);
   end.Follow();
   return end.status();
