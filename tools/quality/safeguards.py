@@ -97,7 +97,7 @@ SAFEGUARDS = (
         3,
         "flush-waits-for-rendezvous",
         "channel/rendezvous.cc",
-        "if (send->injected) sender_.HoldUpFlushes(send);",
+        "if (send->injected) sender_.barriers().AddSend(send);",
     ),
     _one(
         4,

@@ -188,7 +188,7 @@ void Channel::Service() {
   // It stays awake meanwhile: what it asks of itself is done here, in order.
   switch (shared_.state) {
     case State::kConnecting:
-      sender_.SendControls(/*may_send_credits=*/false);
+      sender_.controls().Send(/*may_send_credits=*/false);
       sender_.PostQueued();
       if (shared_.activity == 0) break;
       core().Notify(shared_.link).PathProven();
@@ -210,12 +210,12 @@ void Channel::Service() {
 
 void Channel::ServiceRunning() {
   rendezvous_.PostReceives();
-  sender_.SendControls(/*may_send_credits=*/!closing_.finished());
+  sender_.controls().Send(/*may_send_credits=*/!closing_.finished());
   sender_.PostQueued();
   // Last, since no completion may follow what has just been posted.
   if (closing_.under_way() && running() && !blocked_) {
     AdvanceClose();
-    sender_.SendControls(/*may_send_credits=*/false);
+    sender_.controls().Send(/*may_send_credits=*/false);
   }
 }
 
@@ -264,10 +264,10 @@ ClosingHandshake::Facts Channel::ClosingFacts() const {
   return {
       .all_arrived = std::ranges::all_of(
           lanes(), [](auto& lane) { return lane->arrived >= lane->promised; }),
-      .controls_sent = !sender_.has_controls(),
+      .controls_sent = sender_.controls().empty(),
       .controls_acknowledged =
           !control.awaits_completion() && !control.has_queued(),
-      .work_done = rendezvous_.idle() && !sender_.holds_up_flushes() &&
+      .work_done = rendezvous_.idle() && sender_.barriers().empty() &&
                    std::ranges::none_of(lanes(), [](auto& lane) {
                      return NeedsConfirming(*lane);
                    })};
@@ -294,8 +294,8 @@ void Channel::AdvanceClose() {
         }
         return;
       case Step::kSayGoodbye:
-        sender_.QueueControl(core().operations.New(), WireKind::kGoodbye, 0,
-                             {});
+        sender_.controls().Add(core().operations.New(), WireKind::kGoodbye, 0,
+                               {});
         break;
       case Step::kFinished:
         return FinishClose();
@@ -334,7 +334,7 @@ void Channel::OnError(Lane& lane, const ibv_wc& completion) {
     return;
   }
   if (running() && closing_.OnlyAwaitsAcknowledgement() &&
-      !sender_.has_controls()) {
+      sender_.controls().empty()) {
     closing_.Finish();
     return FinishClose();
   }

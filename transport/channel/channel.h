@@ -37,7 +37,7 @@ class Channel final : public ChannelInterface {
   void Start() override;
   void StartOrphaned() override;
   uint64_t Activity() const override { return shared_.activity; }
-  void SendProbe() override { sender_.SendProbe(); }
+  void SendProbe() override { sender_.controls().SendProbe(); }
   void BeginClose() override;
   absl::Duration Stop() override;
   void FailRequests(const absl::Status& cause) override;

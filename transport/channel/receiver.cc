@@ -304,7 +304,7 @@ void Receiver::OnControl(const Header& header, absl::string_view body) {
     if (ahead > 0) lane->promised = lane->arrived + ahead;
   }
   channel.ReturnCredit(kControl);
-  if (channel.sender().has_controls()) channel.Wake();
+  if (!channel.sender().controls().empty()) channel.Wake();
   // By then the operations that it could be about have their results.
   if (shared_.state == ChannelState::State::kConcluded) return;
   if (header.kind == WireKind::kCts) {

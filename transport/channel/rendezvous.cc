@@ -38,7 +38,7 @@ void Rendezvous::AwaitCts(Operation* send) {
   send->channel = &shared_.channel;
   send->cleared = 0;
   awaiting_cts_.PushBack(send);
-  if (send->injected) sender_.HoldUpFlushes(send);
+  if (send->injected) sender_.barriers().AddSend(send);
 }
 
 void Rendezvous::OnCts(uint64_t id, const Control& control) {
@@ -97,8 +97,8 @@ void Rendezvous::AbandonSends(const absl::Status& cause) {
 }
 
 void Rendezvous::SendCts(uint64_t rts_id, const Control& control) {
-  sender_.QueueControl(shared_.core.operations.New(), WireKind::kCts, rts_id,
-                       control);
+  sender_.controls().Add(shared_.core.operations.New(), WireKind::kCts, rts_id,
+                         control);
 }
 
 void Rendezvous::Acknowledge(uint64_t rts_id) {

@@ -25,7 +25,9 @@ bool OnlyNeedsReporting(const Operation& operation) {
 Sender::Sender(ChannelState& shared, DeviceQueues& queues)
     : shared_(shared),
       device_index_(queues.device().index()),
-      buffers_(queues.send_buffers()) {}
+      buffers_(queues.send_buffers()),
+      controls_(shared, *this, buffers_),
+      barriers_(shared) {}
 
 void Sender::Start() {
   const Terms& terms = shared_.terms;
@@ -246,109 +248,6 @@ void Sender::QueueRefused(Lane& lane, const InlineRequest& request,
   PostFailed(lane, error);
 }
 
-// The message waits in the carrier's staging area until it has a credit.
-void Sender::QueueControl(Operation* carrier, WireKind kind, uint64_t tag,
-                          const Control& control) {
-  assert(shared_.state != ChannelState::State::kConcluded);
-  const Header header = {.kind = kind, .tag = tag};
-  std::memcpy(carrier->staging, &header, sizeof header);
-  std::memcpy(carrier->staging + sizeof header, &control, sizeof control);
-  controls_.PushBack(carrier);
-  shared_.channel.Wake();
-}
-
-void Sender::SendControls(bool may_send_credits) {
-  if (!shared_.may_post()) return;
-  if (controls_.empty()) {
-    if (!may_send_credits || !shared_.credits.AreDue()) return;
-    QueueControl(shared_.core.operations.New(), WireKind::kCredits, 0, {});
-  }
-  // A credit promises a receive, so the receives go first.
-  for (const std::unique_ptr<Lane>& lane : shared_.lanes) {
-    if (lane->posts_callers_buffers()) continue;
-    const int error = lane->receives.Replenish();
-    // That lane's try ends only with its message.
-    if (error != 0 || !lane->shape.Carries(kControl)) {
-      lane->NoteRefusal(error != 0);
-    }
-    if (error != 0) {
-      return shared_.channel.PostFailed(*lane, Verb::kPostRecv, error);
-    }
-  }
-  while (shared_.may_post() && !controls_.empty() && MaySendControl()) {
-    if (SendControl(controls_.front())) continue;
-    // Otherwise one is on its way, whose completion brings its buffer back.
-    if (buffers_.error().ok()) break;
-    shared_.lane(kControl).NoteRefusal(true);
-    return shared_.channel.RetryLater();
-  }
-  shared_.lane(kControl).NoteRefusal(false);
-}
-
-bool Sender::MaySendControl() const {
-  return shared_.credits.HasForControl() &&
-         shared_.lane(kControl).sends.HasRoom();
-}
-
-bool Sender::SendControl(Operation* carrier) {
-  const auto header = FieldAt<Header>(carrier->staging, 0);
-  auto control = FieldAt<Control>(carrier->staging, sizeof header);
-  char* staged = StageMessage(
-      kControl, *carrier, sizeof header + sizeof control, BufferUse::kControl);
-  if (staged == nullptr) return false;
-  controls_.Remove(carrier);
-  shared_.credits.Grant(control.credits);
-  for (size_t i = 0; i < shared_.lanes.size(); ++i) {
-    control.sent[i] = static_cast<uint16_t>(shared_.lanes[i]->sent);
-  }
-  std::memcpy(staged + sizeof header, &control, sizeof control);
-  if (header.kind == WireKind::kGoodbye || std::exchange(probing_, false)) {
-    carrier->send_flags |= IBV_SEND_SIGNALED;
-  }
-  SendMessage(kControl, carrier, staged, header.kind, 0, header.tag,
-              /*more=*/false);
-  return true;
-}
-
-void Sender::SendProbe() {
-  if (!shared_.may_post()) return;
-  Lane& lane = shared_.lane(kControl);
-  if (controls_.empty() && MaySendControl()) {
-    probing_ = true;
-    QueueControl(shared_.core.operations.New(), WireKind::kCredits, 0, {});
-  } else if (!lane.sends.awaits_completion()) {
-    // The peer is making no progress, but its NIC can answer.
-    SubmitMarker(lane, shared_.core.operations.New());
-  }
-}
-
-void Sender::HoldUpFlushes(Operation* send) {
-  send->holds_up_flushes = true;
-  flush_order_.PushBack(send);
-}
-
-void Sender::AddBarrier(Operation* barrier) {
-  assert(holds_up_flushes());
-  barrier->channel = &shared_.channel;
-  flush_order_.PushBack(barrier);
-}
-
-// A failure goes to every barrier behind the message, and a success to those
-// that it leaves at the front.
-void Sender::ReleaseBarriers(Operation* send, const absl::Status& status) {
-  const bool first = send == flush_order_.front();
-  Operation* next = flush_order_.Next(send);
-  flush_order_.Remove(send);
-  while (next != nullptr) {
-    Operation* each = std::exchange(next, flush_order_.Next(next));
-    if (status.ok() && (!first || each->holds_up_flushes)) return;
-    if (each->holds_up_flushes) continue;
-    flush_order_.Remove(each);
-    shared_.core.operations.Conclude(
-        each, status, status.ok() ? Outcome::kDone : Outcome::kUnknown);
-  }
-}
-
 // Takes the leading completions that are faultless, each for the oldest request
 // and with nothing to do but report it. Whatever ends the run is
 // OnCompletion's.
@@ -441,9 +340,10 @@ void Sender::Finish(Operation* operation) {
   if (operation->stage == Operation::Stage::kWriting) {
     operation->stage = Operation::Stage::kOther;
     operation->zero_copy = operation->touched = false;
-    return QueueControl(operation, WireKind::kFin, 0, {});
+    return controls_.Add(operation, WireKind::kFin, 0, {});
   }
-  if (operation->holds_up_flushes) ReleaseBarriers(operation, absl::OkStatus());
+  if (operation->holds_up_flushes)
+    barriers_.Release(operation, absl::OkStatus());
   shared_.core.operations.Succeed(operation);
 }
 
@@ -460,7 +360,7 @@ void Sender::Abort(Operation* operation, const absl::Status& cause) {
   }
   users_work_lost_ |= operation->done && !operation->harmless;
   if (operation->injected) NoteLoss(cause);
-  if (operation->holds_up_flushes) ReleaseBarriers(operation, cause);
+  if (operation->holds_up_flushes) barriers_.Release(operation, cause);
   if (operation->touched && operation->zero_copy) {
     ++operation->holds;
     held_.PushBack(operation);
@@ -486,8 +386,8 @@ void Sender::Conclude(const absl::Status& cause) {
     }
     while (Operation* queued = lane->sends.TakeQueued()) Abort(queued, cause);
   }
-  while (Operation* carrier = controls_.PopFront()) Abort(carrier, cause);
-  assert(flush_order_.empty());
+  while (Operation* carrier = controls_.Take()) Abort(carrier, cause);
+  assert(barriers_.empty());
   if (std::exchange(injection_lost_, false)) NoteLoss(cause);
 
   if (shared_.peer.channel != &shared_.channel) return;

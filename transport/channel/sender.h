@@ -13,6 +13,8 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "transport/channel/channel_state.h"
+#include "transport/channel/control_queue.h"
+#include "transport/channel/flush_barriers.h"
 #include "transport/channel/injection.h"
 #include "transport/channel/operations.h"
 #include "transport/channel/send_buffers.h"
@@ -28,6 +30,11 @@ class Sender {
 
   // The connection has started, on its terms.
   void Start();
+
+  ControlQueue& controls() { return controls_; }
+  const ControlQueue& controls() const { return controls_; }
+  FlushBarriers& barriers() { return barriers_; }
+  const FlushBarriers& barriers() const { return barriers_; }
 
   // Staging.
 
@@ -169,23 +176,6 @@ class Sender {
   // Posts what waits in the lanes.
   void PostQueued();
 
-  // Control messages, which wait here for a credit.
-
-  void QueueControl(Operation* carrier, WireKind kind, uint64_t tag,
-                    const Control& control);
-  // Sends those that can go, or else the credits that are due.
-  void SendControls(bool may_send_credits);
-  bool has_controls() const { return !controls_.empty(); }
-  // Posts something small and signalled.
-  void SendProbe();
-
-  // Flushes of injected messages that go by rendezvous.
-
-  void HoldUpFlushes(Operation* send);
-  bool holds_up_flushes() const { return !flush_order_.empty(); }
-  // `barrier` gets its result when all such messages before it have.
-  void AddBarrier(Operation* barrier);
-
   // Results.
 
   // The first of `completions` names a send of `lane`. Handles it, and perhaps
@@ -256,12 +246,9 @@ class Sender {
                                          int result);
   absl::Status PinSlowly(Operation& operation, bool writing);
   void Post(Lane& lane);
-  bool MaySendControl() const;
-  bool SendControl(Operation* carrier);
   [[gnu::noinline]] void OnCompletion(Lane& lane, const ibv_wc& completion);
   void WakeIfWaiting(const SendQueue& sends);
   [[gnu::cold]] void StopTrustingCompletions(Lane& lane);
-  void ReleaseBarriers(Operation* send, const absl::Status& status);
   // An injected operation may not have arrived.
   void NoteLoss(const absl::Status& cause);
 
@@ -271,11 +258,8 @@ class Sender {
   size_t write_limit_ = 0;
   const uint32_t device_index_;
   SendBuffers buffers_;
-  OperationList controls_;
-  // The next control message is signalled.
-  bool probing_ = false;
-  // Injected rendezvous and the barriers behind them, oldest first.
-  List<Operation, &Operation::peer_links> flush_order_;
+  ControlQueue controls_;
+  FlushBarriers barriers_;
   std::array<uint64_t, kMatchedFlows> sent_at_start_ = {};
   bool injection_lost_ = false;
   bool users_work_lost_ = false;

@@ -265,7 +265,7 @@ TEST(FlushBarriers, EachWaitsForTheMessagesBeforeItInWhateverOrderTheyFinish) {
         EXPECT_EQ(barriers[i]->done(), all_before) << i << " after " << next;
       }
     }
-    EXPECT_FALSE(rig.sender().holds_up_flushes());
+    EXPECT_TRUE(rig.sender().barriers().empty());
   } while (std::ranges::next_permutation(order).found);
 }
 

@@ -7,7 +7,6 @@
 #include <memory>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "transport/memory/copy.h"
 #include "transport/messaging/resumption.h"
 
@@ -30,16 +29,6 @@ uint64_t TagOf(const Backlog::Notice& notice) {
 inline void LeavePeer(Operation* receive) {
   if (receive->key.source == EndpointId{}) return;
   receive->peer->receives.Remove(receive);
-}
-
-// Says what a receive has matched.
-inline void NoteMatch(Operation* receive, const Peer& source, uint64_t tag,
-                      size_t length) {
-  assert(receive->done);
-  receive->counters = source.counters.get();
-  receive->result.source = source.id;
-  receive->result.tag = tag;
-  receive->result.length = length;
 }
 
 // What its header says, read once.
@@ -293,99 +282,19 @@ Operation* Mailbox::TakeReceiveFor(Peer& source, const MatchKey& key) {
   return nullptr;
 }
 
-void Mailbox::Deliver(Operation* receive, Peer& source,
-                      const Arrival& arrival) {
-  NoteMatch(receive, source, arrival.tag, arrival.length);
-  if (arrival.payload == nullptr) return DeliverRts(receive, source, arrival);
-  if (arrival.rts_id != 0) Acknowledge(source, arrival);
-  DeliverPayload(receive, arrival.payload, arrival.length);
-}
-
-inline void Mailbox::DeliverPayload(Operation* receive, const char* payload,
-                                    size_t length) {
-  if (length > receive->size ||
-      MemoryRegistry::IsDeviceMemory(receive->registration)) [[unlikely]] {
-    return DeliverWhatFits(receive, payload);
-  }
-  char* data = receive->data;
-  receive->counters->bytes_received.Add(static_cast<int64_t>(length));
-  // Its callback runs later.
-  core_.operations.Report(receive);
-  Copy(data, payload, length);
-}
-
-void Mailbox::DeliverWhatFits(Operation* receive, const char* payload) {
-  receive->size = std::min(receive->size, receive->result.length);
-  if (MemoryRegistry::IsDeviceMemory(receive->registration) &&
-      receive->size > 0) {
-    return core_.operations.Conclude(
-        receive,
-        absl::UnimplementedError(
-            "a message from self() cannot go into GPU memory"),
-        Outcome::kFailed);
-  }
-  receive->counters->bytes_received.Add(static_cast<int64_t>(receive->size));
-  Copy(receive->data, payload, receive->size);
-  core_.operations.ConcludeReceive(receive);
-}
-
-void Mailbox::Acknowledge(Peer& source, const Arrival& arrival) {
-  if (arrival.channel != nullptr) {
-    arrival.channel->rendezvous().Acknowledge(arrival.rts_id);
-  } else if (source.is_self) {
-    Operation* send = core_.operations.Find(arrival.rts_id);
-    if (send != nullptr && send->stage == Operation::Stage::kAwaitingCts) {
-      core_.operations.Succeed(send);
-    }
-  }
-}
-
-void Mailbox::DeliverRts(Operation* receive, Peer& source,
-                         const Arrival& arrival) {
-  receive->stage = Operation::Stage::kOther;
-  receive->size = std::min(receive->size, arrival.length);
-  Channel* channel = arrival.channel;
-  if (channel == nullptr || !channel->answers_rts()) {
-    return core_.operations.Conclude(receive, LossStatus(Loss::Kind::kLost),
-                                     Outcome::kFailed);
-  }
-  assert(&channel->peer() == &source);
-  if (receive->size == 0) {
-    Acknowledge(source, arrival);
-    return core_.operations.ConcludeReceive(receive);
-  }
-  receive->rts_id = arrival.rts_id;
-  absl::Status status = channel->rendezvous().Receive(receive);
-  if (status.ok()) return;
-  // Nothing else would tell the sender that it will get no CTS.
-  channel->Fail(status, FaultSide::kLocal);
-  core_.operations.Conclude(receive, std::move(status), Outcome::kFailed);
-}
-
-void Mailbox::DeliverCookie(Operation* receive, Peer& source, Channel* channel,
-                            uint32_t cookie) {
-  assert(receive->key.source == source.id);
-  receive->result.source = source.id;
-  if (cookie == receive->cookie) return core_.operations.Succeed(receive);
-  absl::Status status = absl::DataLossError(absl::StrCat(
-      "the cookie ", cookie, " came where ", receive->cookie, " was expected"));
-  if (channel != nullptr) channel->Fail(status, FaultSide::kPeer);
-  core_.operations.Conclude(receive, std::move(status), Outcome::kFailed);
-}
-
 void Mailbox::DeliverKept(Operation* receive, Unexpected* message) {
   Peer& source = *message->peer;
   Channel* channel =
       message->connection == source.connections ? source.channel : nullptr;
   if (message->flow != kMessages) {
-    DeliverCookie(receive, source, channel, message->cookie);
+    DeliverCookie(core_.operations, receive, source, channel, message->cookie);
   } else if (message->form == Unexpected::Form::kLoss) {
     NoteMatch(receive, source, message->key.tag, 0);
     core_.operations.Conclude(receive, std::move(message->loss),
                               Outcome::kFailed);
   } else {
     const char* kept = message->payload.empty() ? "" : message->payload.data();
-    Deliver(receive, source,
+    Deliver(core_.operations, receive, source,
             {message->key.tag, message->length,
              message->form == Unexpected::Form::kRts ? nullptr : kept,
              message->rts_id, channel});
@@ -405,7 +314,7 @@ void Mailbox::Arrive(Peer& source, uint32_t matching_context,
   Operation* receive = TakeReceiveFor(source, key);
   if (receive != nullptr || source.closed_here) {
     if (channel != nullptr) channel->ReturnCredit(kMessages);
-    if (receive != nullptr) Deliver(receive, source, arrival);
+    if (receive != nullptr) Deliver(core_.operations, receive, source, arrival);
     return;
   }
   Unexpected* message = backlog_.New(
@@ -518,7 +427,8 @@ void Mailbox::OnCookie(Channel& channel, Flow flow, uint32_t cookie) {
   Operation* receive = TakeReceiveFor(source, key);
   if (receive != nullptr || source.closed_here) {
     channel.ReturnCredit(flow);
-    if (receive != nullptr) DeliverCookie(receive, source, &channel, cookie);
+    if (receive != nullptr)
+      DeliverCookie(core_.operations, receive, source, &channel, cookie);
     return;
   }
   Unexpected* message = backlog_.New(source, flow, {});

@@ -15,6 +15,7 @@
 #include "transport/memory.h"
 #include "transport/messaging/active_messages.h"
 #include "transport/messaging/backlog.h"
+#include "transport/messaging/delivery.h"
 #include "transport/messaging/matcher.h"
 #include "transport/messaging/predecessors.h"
 #include "transport/operation.h"
@@ -76,15 +77,6 @@ class Mailbox final : public Inbox {
   void OnConcluded(Peer& peer, const absl::Status& cause) override;
 
  private:
-  // A message's facts, whether it has just come or was kept.
-  struct Arrival {
-    uint64_t tag;
-    size_t length;
-    const char* payload;  // Null if it is still with the sender.
-    uint64_t rts_id;
-    Channel* channel;  // Null if the connection that brought it has gone.
-  };
-
   absl::Status CheckBuffer(const Buffer& buffer, const Callback& done) const;
   // Out of line, since checking a slice takes more registers than all the rest.
   [[gnu::noinline]] ReceiveId TryReceiveIntoRegion(
@@ -112,19 +104,9 @@ class Mailbox final : public Inbox {
                                                   size_t stride, size_t count);
   [[gnu::noinline]] void ArriveEach(Channel& channel, const char* messages,
                                     size_t stride, size_t count);
-  void Deliver(Operation* receive, Peer& source, const Arrival& arrival);
-  [[gnu::always_inline]] inline void DeliverPayload(Operation* receive,
-                                                    const char* payload,
-                                                    size_t length);
-  void DeliverRts(Operation* receive, Peer& source, const Arrival& arrival);
-  void DeliverCookie(Operation* receive, Peer& source, Channel* channel,
-                     uint32_t cookie);
   void DeliverKept(Operation* receive, Unexpected* message);
-  void Acknowledge(Peer& source, const Arrival& arrival);
   [[gnu::noinline]] void Arrive(Peer& source, uint32_t matching_context,
                                 const Arrival& arrival);
-  [[gnu::noinline]] void DeliverWhatFits(Operation* receive,
-                                         const char* payload);
   // Whether a tagged message is one that a peer may send here.
   bool Takes(Channel& channel, uint32_t matching_context, size_t length) const;
   void FailReceives(Peer& peer, const absl::Status& cause);

@@ -285,8 +285,8 @@ bool BatchQueue::AreWritesPlaced(Batch& batch) {
       fences_.Add(mark.route);
     } else if (mark.number == 0) {
       mark.number = ++route.marks_sent;
-      channel->sender().QueueControl(core_.operations.New(), WireKind::kMark,
-                                     mark.number, {});
+      channel->sender().controls().Add(core_.operations.New(), WireKind::kMark,
+                                       mark.number, {});
     }
     return false;
   });

@@ -48,8 +48,8 @@ absl::Time FenceRequests::Send(
           std::ranges::count(wanted.asked_over, route) != 0) {
         continue;
       }
-      channel->sender().QueueControl(core.operations.New(), WireKind::kFence,
-                                     wanted.route->epoch, {});
+      channel->sender().controls().Add(core.operations.New(), WireKind::kFence,
+                                       wanted.route->epoch, {});
       if (wanted.asked_over.empty()) {
         wanted.due = core.backend.platform->Now();
         if (++wanted.tries <= kMostFenceTries)
@@ -91,8 +91,8 @@ void FenceService::Answer(ContextCore& core) {
       if (IsExposedConnection(*channel, owed.peer_instance, owed.epoch))
         return false;
     }
-    carrier->sender().QueueControl(core.operations.New(), WireKind::kFenced,
-                                   owed.epoch, {});
+    carrier->sender().controls().Add(core.operations.New(), WireKind::kFenced,
+                                     owed.epoch, {});
     return true;
   });
 }

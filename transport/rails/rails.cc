@@ -119,8 +119,8 @@ void Rails::OnControl(Channel& channel, WireKind kind, uint64_t tag) {
   if (kind == WireKind::kFence) return fence_service_.OnRequest(channel, tag);
   if (kind == WireKind::kMark) {
     if (channel.answers_rts())
-      channel.sender().QueueControl(host_.core.operations.New(),
-                                    WireKind::kMarkSeen, tag, {});
+      channel.sender().controls().Add(host_.core.operations.New(),
+                                      WireKind::kMarkSeen, tag, {});
     return;
   }
   const EndpointId id = channel.peer().owner().id;

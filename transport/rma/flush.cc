@@ -47,8 +47,8 @@ void MarkLanes(ContextCore& core, Channel& channel, Operation* flush,
       sender.SubmitMarker(*lane, NewMarker(core, flush, options));
     }
   }
-  if (sender.holds_up_flushes()) {
-    sender.AddBarrier(NewMarker(core, flush, options));
+  if (!sender.barriers().empty()) {
+    sender.barriers().AddBarrier(NewMarker(core, flush, options));
   }
 }
 

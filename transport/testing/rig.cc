@@ -197,7 +197,7 @@ Tracked& Rig::ReceiveLarge(uint64_t rts_id, size_t size) {
 Tracked& Rig::AddBarrier() {
   Operation* barrier = core_->operations.New();
   Tracked& tracked = Track(*barrier);
-  sender().AddBarrier(barrier);
+  sender().barriers().AddBarrier(barrier);
   return tracked;
 }
 
