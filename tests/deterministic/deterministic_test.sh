@@ -50,6 +50,11 @@ spins_are_cut_off_and_computations_are_not() {
     lacks 'may not repeat'
   done
   gives 0 run --deterministic -- "$calls" computation slow
+  # Some thread has the turn when time is up. Only one that has kept it is blamed.
+  gives 1 run --deterministic --timeout=3s -- sha256sum /dev/zero
+  lacks 'keeps the others'
+  gives 1 run --deterministic --timeout=3s -- factor "$(printf '1%.0s' {1..71})"
+  says 'factor computes or spins'
 }
 
 # With --stop-at, every call is trapped.

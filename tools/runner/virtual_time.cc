@@ -247,6 +247,7 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     const double used = run_.TimeUsed(absl::Nanoseconds(real_time));
     near_limit_ = !debugged_ && used > kNearTimeLimit;
     out_of_time_ = !debugged_ && used >= 1;
+    if (!near_limit_) before_limit_ = {progress(), supervisor_.turn_count()};
     if (out_of_time_) supervisor_.Stop();
   }
 
@@ -277,6 +278,10 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
       absl::StrAppend(&hang.message, "\n  Its own clock had reached ",
                       sim::FormatNanos(now - now % sim::kSecond),
                       ". If it gives up only later, raise --timeout.");
+    } else if (out_of_time_ && progress() != before_limit_.progress) {
+      absl::StrAppend(&hang.message,
+                      "\n  It was still at work. If it is only slow, raise "
+                      "--timeout.");
     }
     if (end == End::kStall) {
       absl::StrAppend(&hang.message,
@@ -321,7 +326,10 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
     for (const RealThread* thread : process.threads) {
       sim::TaskWait& wait = hang.waits.emplace_back(thread->wait);
       if (thread->state == RealThread::State::kRunning) {
-        wait = {.kind = sim::WaitKind::kKeepsTurn};
+        const bool has_kept_turn =
+            supervisor_.turn_count() == before_limit_.turns;
+        wait = {.kind = has_kept_turn ? sim::WaitKind::kKeepsTurn
+                                      : sim::WaitKind::kRunning};
       }
       wait.task = process.Describe();
       absl::StrAppend(&hang.message, "\n  ", thread->Describe(), " ",
@@ -391,7 +399,11 @@ class VirtualTimeDriver final : private sim::Supervisor::Owner {
   sim::ThreadStacks stacks_{supervisor_.turns()};
   RealThread* requester_ = nullptr;  // Of the latest verb.
   bool near_limit_ = false;
-  std::map<pid_t, pid_t> exited_;        // From inner ids to outer.
+  struct {
+    uint64_t progress = 0;
+    uint64_t turns = 0;
+  } before_limit_;                 // As they were just before it was near.
+  std::map<pid_t, pid_t> exited_;  // From inner ids to outer.
   const RealThread* suspect_ = nullptr;  // Of a hang.
   uint64_t turns_seen_ = 0;
   int ticks_for_tcp_ = 0;
