@@ -104,6 +104,8 @@ Causation AfterQpError(const LoggedFailure& cause, const LoggedFailure& effect,
   if (effect.status == IBV_WC_WR_FLUSH_ERR) return Causation::kBrings;
   if (IsFlush(effect)) return Causation::kExplains;
   if (!may_be_later) return Causation::kNone;
+  if (effect.IsCall({Verb::kPostSend, Verb::kPostRecv}))
+    return Causation::kExplains;
   // A peer that has gone answers no request, and has no listener either.
   if (IsSilentPeer(cause))
     return ExplainsIf(IsRefusal(effect) || effect.cm_event != kAny);

@@ -284,10 +284,15 @@ bool ReadRejectReason(string_view text, LoggedFailure& failure) {
   return reason >= 1 && reason <= UINT8_MAX;
 }
 
-// A reason for REJECTED, and for the other events a negated errno.
+// A reason for REJECTED, and for the other events a negated errno; or, from a
+// datagram service that refuses, its own status of 1 to 4.
 bool ReadCmStatus(string_view text, LoggedFailure& failure) {
   if (failure.cm_event == RDMA_CM_EVENT_REJECTED) {
     return ReadRejectReason(text, failure);
+  }
+  if (failure.cm_event == RDMA_CM_EVENT_UNREACHABLE && text.size() == 1 &&
+      text >= "1" && text <= "4") {
+    return failure.by_datagram_service = true;
   }
   return text != "-1" && absl::ConsumePrefix(&text, "-") &&
          Store(NamedNumberOf(kErrnoNames, text), failure.reason);
@@ -326,6 +331,7 @@ std::vector<LogField> ListFields() {
        ReadCallPhrase<kFirmwareCommands>},
       {"command_status", ShapeOf(kFirmwareStatuses) + "|", ReadCommandStatus},
       {"errno", error, ReadErrno},
+      {"negated_errno", R"(-\d+)", ReadErrno},
       {"returned", error, ReadReturned},
       {"errno_name", R"(e\w\w+\b)",
        ReadName<kErrnoNames, &LoggedFailure::error>},

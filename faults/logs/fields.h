@@ -13,8 +13,8 @@
 //   {misread_syndrome}  the kernel's words for the status with that number
 //   {command} {command_status}   mlx5 firmware's words for a verb and an errno
 //   {errno} {returned}   an errno's number, perhaps negated; a call's result
-//   {errno_name} {queue} {opcode} {state} {state_number} {event} {cm_event}
-//   {cm_event_due} {cm_status} {reject_reason}
+//   {negated_errno} {errno_name} {queue} {opcode} {state} {state_number}
+//   {event} {cm_event} {cm_event_due} {cm_status} {reject_reason}
 //   {sends_done} {receives_done}   how many completed before the failure
 //   {count} {hex}     a number that does not matter
 #ifndef FAULTLINE_FAULTS_LOGS_FIELDS_H_

@@ -46,7 +46,7 @@ constinit const LogFormat kFormats[] = {
 
     // libfabric. `err` is its own code. Its older EFA provider prints a status
     // with the text of the errno that has the same number.
-    {"eq_readerr...: (err:|) connection refused", {"prov_err: ...\\(-?{reject_reason}\\)"}, {.cm_event = RDMA_CM_EVENT_REJECTED}},
+    {"eq_readerr...: (err:|) (connection refused|111,)", {"prov_err: ...\\(-?{reject_reason}\\)"}, {.cm_event = RDMA_CM_EVENT_REJECTED}},
     {"err: {count}, (prov_err|message): {status}"},
     {"err: {count}, prov_err: [a-z/\\s]*\\({status}\\)"},
     {"prov_err: {status}"},
@@ -89,6 +89,17 @@ constinit const LogFormat kFormats[] = {
     {"syndrome {syndrome}, vendor syndrome {vendor_hex}", {}, {.by_kernel = true}},
     {"wc error: {status}, message:", {}, {.by_kernel = true}},
 
+    // The kernel's EFA driver, and NFS.
+    {"failed to process command {verb} \\(opcode", {"err {errno}"}, {.by_kernel = true}},
+    {"{queue}: {status} \\(\\d+/{vendor_hex}\\)", {}, {.by_kernel = true}},
+    {"{status} \\(\\d+/{vendor_hex}\\)", {}, {.by_kernel = true}},
+
+    // Assertions, as Gloo and TensorFlow print them.
+    {"== ibv_wc_success(\\.|) \\(?{status} vs"},
+    {"check failed: !\\(?(\\w+ =|) ibv_{verb}\\("},
+    {"\\) qp to ready to receive {errno}", {}, {.call = Verb::kModifyQp, .to = IBV_QPS_RTR}},
+    {"\\) qp to ready to send {errno}", {}, {.call = Verb::kModifyQp, .to = IBV_QPS_RTS}},
+
     // The mlx5 provider: the last row of a dumped completion.
     {"00000000 {cqe}"},
 
@@ -121,7 +132,8 @@ constinit const LogFormat kFormats[] = {
 // clang-format on
 
 constinit LazyRE2 kKeywords = {
-    "(?i)err|fail|could|cannot|can't|unable|event|exceed|status|synd|timeout|"
+    "(?i)err|fail|could|cannot|can't|unable|event|exceed|status|synd|time(d "
+    ")?out|"
     "health|link (down|up)|00000000 |refused|rejected|unavailable|no "
     "done|unre[as]|detect|"
     // For a line that has only a verb and an errno.
@@ -132,13 +144,14 @@ constinit LazyRE2 kKeywords = {
     RE2::Latin1};
 
 constinit LazyRE2 kRdmaWords = {
-    R"((?i)rdma|ibv_|verbs|infiniband|roce|mlx[45]|devx|ibgda|ibrc|net/ib|)"
+    R"((?i)rdma|ibv_|verbs|infiniband|roce|mlx[45]|devx|ibgda|ibrc|o2ib|net/ib|)"
     R"(queue pair|completion queue|protection domain|work request|cmatose|udaddy|)"
     R"((\b|_)(efa|qpn?|cqe?|srq|wqe|gid|[lr]key|hca|cma|ib)(\b|_))",
     RE2::Latin1};
 
 constinit LazyRE2 kTroubleWords = {
-    R"((?i)\b(error|fail|fatal|cannot|can't|could ?n|unable|timed out|refus|reject|unreach))",
+    R"((?i)\b(error|fail|fatal|cannot|can't|could ?n|unable|timed out|refus|reject|unreach|)"
+    R"(err ?[:=] ?-?[1-9]))",
     RE2::Latin1};
 
 constinit LazyRE2 kAnnouncements = {

@@ -53,8 +53,9 @@ struct LoggedFailure {
 
   int event = kAny;
   int cm_event = kAny;
-  int cm_event_due = kAny;  // What the program was waiting for.
-  int reason = 0;           // As Effect::reason.
+  int cm_event_due = kAny;           // What the program was waiting for.
+  int reason = 0;                    // As Effect::reason.
+  bool by_datagram_service = false;  // UNREACHABLE is then a refusal.
 
   absl::string_view guess = {};  // What the format can only assume.
   // Why the first such call of a program may well not be this one.

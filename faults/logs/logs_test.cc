@@ -162,6 +162,18 @@ constexpr Case kCases[] = {
     {"ib_md.c:9 UCX ERROR ibv_exp_reg_mr(address=0x10, length=64) failed: Resource temporarily unavailable", "reg_mr nth=1 -> EAGAIN"},
     {"rdma.c:9: *ERROR*: RDMA CQ resize failed: errno 11: Resource temporarily unavailable", "resize_cq nth=1 -> EAGAIN"},
     {"got error event RDMA_CM_EVENT_UNREACHABLE, event status Connection timed out (-110)", "cm_event type=CONNECT_REQUEST nth=1 -> time_out"},
+    {"received event RDMA_CM_EVENT_UNREACHABLE. status = 2. Peer: 203.0.113.5:5.", "cm_event type=CONNECT_REQUEST nth=1 -> refuse"},
+    {"libfabric:ofi_rxm:fabric:rxm_conn_handle_eq_err():9<warn> fi_eq_readerr: err: 111, prov_err: Unknown error -28 (-28)", "cm_event type=CONNECT_REQUEST nth=1 -> refuse reason=28"},
+    {"libfabric:7:7::efa:cq:efa_rdm_txe_handle_error():9<warn> err: 5, message: Invalid address My EFA addr: fi_addr_efa://[fe80::1]:0:1 (7)", "completion queue=send nth=1 -> status=REM_ACCESS_ERR"},
+    {"[ 9.1] infiniband efa_0: Failed to process command REG_MR (opcode 7) comp_status 7 err -22", "reg_mr nth=1 -> EINVAL"},
+    {"[ 9.1] infiniband efa_0: Failed to allocate pd[-28]", "alloc_pd nth=1 -> ENOSPC"},
+    {"rpcrdma: Recv: local length error (1/0xd7)", "completion queue=recv nth=1 -> status=LOC_LEN_ERR vendor_err=0xd7"},
+    {"rpcrdma: FastReg: memory bind operation error (6/0x78)", "completion queue=send nth=1 -> status=MW_BIND_ERR vendor_err=0x78"},
+    {"what():  [enforce fail at pair.cc:9] wc->status == IBV_WC_SUCCESS. 12 vs 0. Memory region send", "completion queue=send nth=1 -> status=RETRY_EXC_ERR"},
+    {"F rdma.cc:9] Check failed: !(r = ibv_modify_qp(qp_, &attr, IBV_QP_STATE | IBV_QP_AV)) QP to Ready to Receive 101", "modify_qp to=RTR nth=1 -> ENETUNREACH"},
+    {"[1.0] [n1:7:0] dc_mlx5.c:9 UCX ERROR ibv_modify_qp(DCI, RTS) failed : Invalid argument", "modify_qp to=RTS nth=1 -> EINVAL"},
+    {"fio: rdma_create_event_channel fail", "rdma_create_event_channel nth=1 -> ENODEV"},
+    {"RECV 7: IBV_WC_RETRY_EXC_ERR\nibv_post_recv failed with error 12", "completion queue=send nth=1 -> status=RETRY_EXC_ERR"},
     {"cmatose: failure connecting: Invalid argument", "rdma_connect nth=1 -> EINVAL"},
     {"udaddy: failure getting addr: No such device", "rdma_resolve_addr nth=1 -> ENODEV"},
     {"cmatose: listen request failed: Cannot allocate memory", "rdma_create_id nth=1 -> ENOMEM"},
@@ -331,6 +343,24 @@ TEST(Logs, TroubleThatIsNotUnderstoodIsListedOnce) {
   EXPECT_EQ(
       incident.unread(),
       std::vector<std::string>{"job.log:1: rdma: ring 1 failed to warm up"});
+}
+
+TEST(Logs, ACommandsStatusIsNoCompletionsAndIsListed) {
+  for (const absl::string_view line :
+       {"infiniband efa_0: Failed to process command GET_STATS (opcode 13) "
+        "comp_status 1",
+        "LNet: Timed out tx for 203.0.113.5@o2ib: 40 seconds",
+        "efa:cq:efa_rdm_txe_handle_error():9<warn> err: 5, message: New "
+        "words"}) {
+    const Incident incident = IncidentOf(line);
+    EXPECT_TRUE(incident.symptoms().empty()) << line;
+    EXPECT_TRUE(absl::StrContains(DescribeUnread(incident), line)) << line;
+  }
+}
+
+TEST(Logs, UnreachableDoesNotSayWhichSideItSpeaksFor) {
+  EXPECT_EQ(VerdictOn("ignoring RDMA_CM_EVENT_UNREACHABLE event"),
+            LogPlan::Verdict::kCannotTell);
 }
 
 TEST(Logs, ARunResemblesALogOnlyInItsOrder) {

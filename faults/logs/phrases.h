@@ -54,7 +54,7 @@ inline constinit const Phrase kStatusPhrases[] = {
     {"unresponsive receiver|unreachable remote", IBV_WC_RESP_TIMEOUT_ERR},
     {"(receiver|destination resource) not ready", IBV_WC_RNR_RETRY_EXC_ERR},
     {"invalid local key \\(lkey", IBV_WC_LOC_PROT_ERR},
-    {"rkey not registered", IBV_WC_REM_ACCESS_ERR},
+    {"rkey not registered|invalid address my efa addr", IBV_WC_REM_ACCESS_ERR},
     {"flushed during queue pair destroy", IBV_WC_WR_FLUSH_ERR},
 };
 

@@ -69,7 +69,7 @@ std::optional<int> FindErrnoText(absl::string_view text) {
 void FindNextState(absl::string_view text, LoggedFailure& failure) {
   static const LogPattern kNextState[] = {
       "next state {state}",      "to( state|=|) {state}",  "-> {state}",
-      "to state {state_number}", "qp_state(=|:|) {state}", "dct, {state}",
+      "to state {state_number}", "qp_state(=|:|) {state}", "dc[it], {state}",
       "modify_qp\\({state}",     "ibv_qps_{state}"};
   if (failure.call == Where(Verb::kModifyQp) && failure.to == kAny) {
     FindAny(kNextState, text, failure);
@@ -145,6 +145,8 @@ std::optional<TextRange> FindStatus(absl::string_view text,
                                     LoggedFailure& failure) {
   static const LogPattern kCompletion =
       "complet(ion|ed with)|wc|cqe|work request|poll( |_)cq|wr_id|efa";
+  // Firmware's commands complete too, with statuses of their own.
+  static const LogPattern kCommand = "(\\b|_)(command|cmd|admin)";
   static const LogPattern kName = "\\b{status_name}";
   static const LogPattern kLabelled[] = {
       "status( code| number|) (=|:|is|) {status}", "status \\({status}"};
@@ -158,7 +160,8 @@ std::optional<TextRange> FindStatus(absl::string_view text,
     failure.status = phrase.value;
     if (const auto found = phrase.pattern.Find(text, failure)) return found;
   }
-  return of_completion ? FindAny(kLabelled, text, failure) : std::nullopt;
+  if (!of_completion || kCommand.Find(text, failure)) return std::nullopt;
+  return FindAny(kLabelled, text, failure);
 }
 
 // The transport makes a connection's QPs in the order of its lanes.
@@ -192,7 +195,7 @@ std::optional<Recognized> FindAnyStatus(absl::string_view text) {
 std::optional<Recognized> FindAnyCall(absl::string_view text) {
   static const LogPattern kVerb = "\\b{verb}";
   static const LogPattern kFailed =
-      "^( (:|) (call|has|) (failed|failure|error)|\\(...\\) (:|) failed)";
+      "^( (:|) (call|has|) (fail(ed|ure|\\b)|error)|\\(...\\) (:|) failed)";
   // Reading stops at the first few verbs, as a stack trace can name many.
   for (size_t from = 0, tries = 0; tries < 8; ++tries) {
     LoggedFailure failure;
@@ -220,7 +223,8 @@ bool FindErrno(absl::string_view text, LoggedFailure& failure) {
       "^ with {returned}"};
   static const LogPattern kLabelled[] = {
       "errno (=|:|is|) \\(?{errno}", "err(or code|or|) (=|:|is|) \\(?{errno}",
-      "failed(\\. status| with|) (=|:|is|) \\(?{errno}"};
+      "failed(\\. status| with|) (=|:|is|) \\(?{errno}",
+      "\\[{negated_errno}\\]"};
   if (FindAny(kCertain, text, failure)) return true;
   const std::optional<int> error = FindErrnoText(text);
   failure.may_be_stale = error.has_value();

@@ -226,12 +226,17 @@ Suspects OfCmEvent(const LoggedFailure& failure) {
                OnCmEvent(RDMA_CM_EVENT_ESTABLISHED, Action::kRefuse,
                          failure.reason)}};
     case RDMA_CM_EVENT_UNREACHABLE:
-      // A caller of a datagram service is refused with this event.
+      if (failure.by_datagram_service) {
+        Rule rule = OnCmEvent(RDMA_CM_EVENT_CONNECT_REQUEST, Action::kRefuse);
+        Guess(rule, "a positive status is the refusal of a datagram service");
+        return {{rule}};
+      }
       if (!IsAnyOf(failure.reason, {0, ETIMEDOUT})) break;
       return {{OnCmEvent(RDMA_CM_EVENT_CONNECT_REQUEST, Action::kTimeOut),
                OnCmEvent(RDMA_CM_EVENT_CONNECT_RESPONSE, Action::kTimeOut),
                OnCmEvent(RDMA_CM_EVENT_ESTABLISHED, Action::kTimeOut),
-               instead_of(RDMA_CM_EVENT_ESTABLISHED)}};
+               instead_of(RDMA_CM_EVENT_ESTABLISHED)},
+              "a listener gets this event too, if its answer is lost"};
     default:
       break;
   }

@@ -130,9 +130,9 @@ absl::StatusOr<int> RunFromLog(const FromLogFlags& flags, const Words& words) {
   if (written.verdict == faults::LogPlan::Verdict::kNothingFound) {
     const std::string unread = faults::DescribeUnread(incident);
     Tell(absl::StrCat(
-        "nothing found, so cannot tell the cause: no line names a failed verb, "
-        "a completion status or an "
-        "event. A hang or corruption leaves no such line; record a trace, and "
+        "nothing found, so cannot tell the cause: no line was understood as a "
+        "failed verb, a completion status or an event. A hang or corruption "
+        "leaves no such line; record a trace, and "
         "use 'faultline from-trace'",
         unread.empty() ? "" : "\n", unread));
     return kExitFinding;
