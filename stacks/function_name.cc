@@ -35,6 +35,12 @@ std::string WithoutTypes(absl::string_view rest) {
       continue;
     }
     if (depth == 0 && absl::StartsWith(rest, "{lambda")) name += "lambda";
+    if (depth == 0 && absl::ConsumePrefix(&rest, "$_")) {  // clang's "$_0".
+      name += "lambda";
+      rest.remove_prefix(
+          std::min(rest.size(), rest.find_first_not_of("0123456789")));
+      continue;
+    }
     const char c = rest.front();
     rest.remove_prefix(1);
     if (absl::StrContains("<([{", c)) {

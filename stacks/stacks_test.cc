@@ -31,6 +31,7 @@ TEST(FunctionName, HasNoTypesAndNoSuffixOfTheCompilers) {
   EXPECT_EQ(FunctionName("_ZN4shop4CartlsEi"), "shop::Cart::operator<<");
   EXPECT_EQ(FunctionName("_ZN12_GLOBAL__N_14OpenEv"), "Open");
   EXPECT_EQ(FunctionName("_ZZN4shop4OpenEvENKUlvE_clEv"), "shop::Open::lambda");
+  EXPECT_EQ(FunctionName("_ZZN4shop4OpenEvENK3$_0clEv"), "shop::Open::lambda");
 }
 
 TEST(FunctionName, OfALambdaThatCannotBeDemangledIsStillItsFunctions) {

@@ -158,12 +158,7 @@ class PlanWriter {
   Plan Finish() {
     while (DropRuleWithoutItsMoment()) {
     }
-    // clang 19 warns inside libstdc++ 12's stable_partition.
-    std::vector<Rule> expectations;
-    std::ranges::copy_if(plan_.rules, std::back_inserter(expectations),
-                         &Rule::expect);
-    std::erase_if(plan_.rules, std::mem_fn(&Rule::expect));
-    std::ranges::move(expectations, std::back_inserter(plan_.rules));
+    std::ranges::stable_partition(plan_.rules, std::not_fn(&Rule::expect));
     std::string comment = absl::StrCat("From ", recording_.trace().source, ".");
     if (const auto& difference = replay_.first_difference) {
       absl::StrAppend(&comment, "\nThe simulator refuses ",

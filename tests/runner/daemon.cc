@@ -81,7 +81,7 @@ struct Loop {
   ibv_context* context = Open();
   ibv_pd* pd = ibv_alloc_pd(context);
   ibv_mr* mr =
-      ibv_reg_mr(pd, bytes.data(), bytes.size(), IBV_ACCESS_LOCAL_WRITE);
+      ibv_reg_mr(pd, bytes.data(), bytes.size(), int{IBV_ACCESS_LOCAL_WRITE});
   ibv_comp_channel* channel = ibv_create_comp_channel(context);
   ibv_cq* cq = ibv_create_cq(context, 8, nullptr, channel, 0);
   ibv_qp* qp = nullptr;
