@@ -324,6 +324,9 @@ TEST(Logs, SaysWhenTheFirstSuchCallMayNotBeTheOne) {
         "IBV_WC_RETRY_EXC_ERR on the send queue of the lane credit (QP 9 of a)",
         "Couldn't post send: qp 0 scnt=0\n Data ex. method : rdma_cm",
         "rc_verbs_ep.c:9 Fatal: ibv_post_send() returned 12",
+        "[n1:4:a:10] ud_verbs.c:9 Fatal: Send completion (wr_id=0x1 with "
+        "error: "
+        "local protection error",
         "connecting to b:1: the peer refused: ibv_create_qp failed with EIO"}) {
     EXPECT_TRUE(
         absl::StartsWith(PlanFor(IncidentOf(log)).warning, "cannot tell where"))

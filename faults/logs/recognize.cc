@@ -280,6 +280,8 @@ std::vector<Recognized> Recognize(absl::string_view text) {
     LoggedFailure& failure = each.failure;
     failure.by_prober = absl::StrContains(text, "libfabric:") ||
                         absl::StrContains(text, " ucx ");
+    if (failure.status != kAny && absl::StrContains(text, " ud_"))
+      failure.caveat = "UCX's first completion is seldom that of a datagram";
     if (!failure.call) continue;
     if (absl::StrContains(text, "_verbs.c:") ||
         absl::StrContains(text, "_verbs_ep.c:")) {
