@@ -93,7 +93,13 @@ std::string PathIn(Dwarf_Die& unit, const char* file) {
   return std::string(absl::StripPrefix(path, "/proc/self/cwd/"));
 }
 
-// 0 if it is not known.
+// Each of these two gives 0 if it is not known.
+int LineAt(Dwarf_Die unit, Dwarf_Addr address) {
+  int line = 0;
+  dwarf_lineno(dwarf_getsrc_die(&unit, address), &line);
+  return line;
+}
+
 int FirstLineOf(Dwarf_Die& unit, Dwarf_Die function) {
   auto line = static_cast<int>(NumberIn(function, DW_AT_decl_line));
   if (line != 0) return line;
@@ -108,7 +114,7 @@ int FirstLineOf(Dwarf_Die& unit, Dwarf_Die function) {
   Dwarf_Addr entry = 0;
   if (line == 0 && dwarf_tag(&function) == DW_TAG_subprogram &&
       dwarf_entrypc(&function, &entry) == 0) {
-    dwarf_lineno(dwarf_getsrc_die(&unit, entry), &line);
+    line = LineAt(unit, entry);
   }
   return line;
 }
@@ -134,11 +140,15 @@ class Module {
     std::vector<Frame>& frames = frames_[offset];
     if (!frames.empty()) return frames;
     frames.push_back({.module = path_, .offset = offset});
-    if (const Dwarf_Die* unit = Find(units_, offset - bias_)) {
-      AddLines(*unit, offset - bias_, frames);
-    }
+    const Dwarf_Die* const unit = Find(units_, offset - bias_);
+    if (unit != nullptr) AddLines(*unit, offset - bias_, frames);
     if (const char* const* symbol = Find(symbols_, offset)) {
       frames.back().function = FunctionName(*symbol);
+      // clang's -g1 describes only the functions that have inlined something.
+      if (unit != nullptr && frames.back().function_line == 0) {
+        const uint64_t start = std::prev(symbols_.upper_bound(offset))->first;
+        frames.back().function_line = LineAt(*unit, start - bias_);
+      }
       // gcc has split the function, and describes this part as inlined into it.
       if (frames.size() > 1 && absl::StrContains(*symbol, ".part.") &&
           frames.end()[-2].function == frames.back().function) {
