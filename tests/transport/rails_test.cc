@@ -1,5 +1,6 @@
 // Batches, and the rails that carry them.
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -293,6 +294,25 @@ TEST_F(Batches, ADeadKeyFailsItsBatchAndIsNotTriedOnEveryRail) {
   EXPECT_EQ(pair.Wait(result).status.code(),
             absl::StatusCode::kPermissionDenied);
   EXPECT_EQ(pair.client->counters()->rail_failures.value(), 1);
+}
+
+// The request that is refused is then in the middle of a chain.
+TEST_F(Batches, ADeadKeyCostsOneConnectionHoweverManyPiecesAndBatchesHaveIt) {
+  Start(1, 1);
+  far.Revoke(nullptr);
+  pair.Settle();
+  std::array<Result, 3> results;
+  for (Result& result : results) {
+    ASSERT_EQ(pair.to_server.PutBatch(Scattered(4), result.callback()),
+              absl::OkStatus());
+  }
+  for (Result& result : results) {
+    EXPECT_EQ(pair.Wait(result).status.code(),
+              absl::StatusCode::kPermissionDenied);
+  }
+  const auto counters = pair.to_server.counters();
+  EXPECT_EQ(counters->local_failures.value() + counters->peer_failures.value(),
+            1);
 }
 
 TEST_F(Batches, ADeadKeyFailsNoOtherBatch) {

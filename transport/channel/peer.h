@@ -114,6 +114,8 @@ struct Peer : std::enable_shared_from_this<Peer> {
   // ContextCore::Shortages when a call was last told to try again.
   uint32_t refused_for = 0;
   // Of the put or get that the peer refused, if that ended the last connection.
+  // The key is known only if that was an Operation, or once a batch has told.
+  uint64_t refused_id = 0;
   std::optional<uint32_t> refused_rkey;
   // Of an accepted one.
   std::optional<OriginId> origin;

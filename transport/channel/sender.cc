@@ -371,9 +371,12 @@ void Sender::Abort(Operation* operation, const absl::Status& cause) {
 }
 
 void Sender::Conclude(const absl::Status& cause) {
+  shared_.peer.refused_id = 0;
   shared_.peer.refused_rkey.reset();
   for (const std::unique_ptr<Lane>& lane : shared_.lanes) {
     StopTrustingCompletions(*lane);
+    if (lane->refused_id != 0 && lane.get() == shared_.lane_of[kOneSided])
+      shared_.peer.refused_id = lane->refused_id;
     while (Operation* operation = lane->sends.TakePosted()) {
       operation->touched = true;
       if (operation->wr_id == lane->refused_id) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <optional>
 #include <utility>
 
 #include "transport/device/leak.h"
@@ -21,15 +22,32 @@ Batch& BatchOf(const Operation& operation) {
   return *reinterpret_cast<Batch*>(operation.data);
 }
 
-// Such a key would be refused on every rail. Other batches only shared the QP.
-bool HasRefusedKey(const Batch& batch, const Route& route) {
-  return std::ranges::any_of(batch.bindings, [&](const Binding& binding) {
+bool WasRefused(const Chunk& chunk) {
+  const WorkId refused(chunk.route->peer->refused_id);
+  const WorkId last(chunk.last_id);
+  return refused.bits() != 0 && refused.owner() == last.owner() &&
+         static_cast<uint16_t>(last.sequence() - refused.sequence()) <
+             chunk.requests;
+}
+
+// Such a key would be refused on every rail. Other batches only shared the QP,
+// unless they have that key too.
+bool HasRefusedKey(const Chunk& chunk) {
+  const Batch& batch = *chunk.batch;
+  const auto rkey_of = [&](const Binding& binding) {
     uint64_t address = 0;
     uint32_t rkey = 0;
-    return MemoryRegistry::Locate(binding.key, route.domain, 0, 0,
-                                  batch.access(), address, rkey) &&
-           route.peer->refused_rkey == rkey;
-  });
+    return MemoryRegistry::Locate(binding.key, chunk.route->domain, 0, 0,
+                                  batch.access(), address, rkey)
+               ? std::optional(rkey)
+               : std::nullopt;
+  };
+  std::optional<uint32_t>& refused = chunk.route->peer->refused_rkey;
+  if (WasRefused(chunk)) {
+    if (batch.bindings.size() == 1) refused = rkey_of(batch.bindings[0]);
+    return true;
+  }
+  return refused && std::ranges::count(batch.bindings, refused, rkey_of) != 0;
 }
 
 }  // namespace
@@ -179,6 +197,7 @@ void BatchQueue::Post(Chunk cut) {
   Channel& channel = *route.channel();
   channel.sender().SubmitChain(channel.lane(kOneSided),
                                chain.first(chain.size() - 1), &last);
+  chunk->last_id = last.wr_id;
 }
 
 void BatchQueue::OnResult(ChunkRef chunk, const Completion& result) {
@@ -202,8 +221,7 @@ void BatchQueue::OnResult(ChunkRef chunk, const Completion& result) {
   const bool is_new_loss = std::ranges::count(batch.losses, route.epoch) == 0;
   if (is_new_loss) batch.losses.push_back(route.epoch);
   if (!route.can_be_fenced ||
-      (absl::IsPermissionDenied(result.status) &&
-       HasRefusedKey(batch, route)) ||
+      (absl::IsPermissionDenied(result.status) && HasRefusedKey(*chunk)) ||
       batch.losses.size() > kMostLosses) {
     batch.Fail(result.status);
   }

@@ -19,6 +19,7 @@ struct Chunk {
   std::shared_ptr<Route> route;
   Stretch stretch = {};
   size_t requests = 0;
+  uint64_t last_id = 0;  // The wr_id of the last of them.
   bool is_released = false;
   bool awaits_fence = false;
 };
