@@ -2,6 +2,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
 #include "tests/promises/cluster.h"
@@ -88,10 +90,11 @@ TEST(Delivery, MessagesOutliveTheDeviceThatTookThem) {
   }
 }
 
-TEST(Delivery, ALargeMessageOutlivesItsCompletion) {
-  Cluster cluster(R"(
+void ReceiveLargeMessageWithNoCompletion(absl::string_view further_rules) {
+  Cluster cluster(absl::StrCat(R"(
       large: point name=large -> pass
-      completion host=receiver queue=recv after=large nth=2 -> drop)");
+      completion host=receiver queue=recv after=large nth=2 -> drop)",
+                               further_rules));
   Ends ends = cluster.Connect("sender", "receiver");
   cluster.RunFor(absl::Milliseconds(1));
   std::string& buffer = cluster.Make<std::string>(20000, '\0');
@@ -106,6 +109,16 @@ TEST(Delivery, ALargeMessageOutlivesItsCompletion) {
   EXPECT_OK(received->status);
   EXPECT_EQ(buffer, Pattern(1, 20000));
   EXPECT_FALSE(ends.accepted.info().status.ok());
+}
+
+TEST(Delivery, ALargeMessageOutlivesItsCompletion) {
+  ReceiveLargeMessageWithNoCompletion("");
+}
+
+TEST(Delivery, ALargeMessageOutlivesItsCompletionOnAQpThatCannotBeStopped) {
+  ReceiveLargeMessageWithNoCompletion(R"(
+      modify_qp host=receiver to=ERR -> EINVAL
+      destroy_qp host=receiver -> EBUSY)");
 }
 
 TEST(Delivery, ASmallMessageReachesGpuMemoryWhereThereCanBeNoPad) {

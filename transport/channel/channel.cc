@@ -382,6 +382,7 @@ void Channel::PostFailed(const Lane& lane, Verb verb, int error) {
 absl::Duration Channel::Stop() {
   assert(shared_.state <= State::kFailed);
   shared_.state = State::kStopped;
+  rendezvous_.NoteLanded();
   shared_.watches_completions = true;
   TakeNoMoreWork();
   Wake();
@@ -413,12 +414,15 @@ void Channel::FinishCollecting() {
     core().AnswerClosers(owner);
     if (core().rails != nullptr) core().rails->OnFenced();
   }
+  has_collected_ = true;
   core().Notify(shared_.link).Collected();
 }
 
 void Channel::Conclude(const absl::Status& given) {
   assert(shared_.state == State::kStopped);
   const absl::Status cause = OrClosed(given);
+  if (has_collected_ && exposure_ == Exposure::kExposed)
+    rendezvous_.SalvageNoted();
   shared_.state = State::kConcluded;
   rendezvous_.Conclude(cause);
   sender_.Conclude(cause);

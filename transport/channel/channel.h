@@ -140,6 +140,7 @@ class Channel final : public ChannelInterface {
   Parameters parameters_;
   Collection collection_ = Collection::kNone;
   Exposure exposure_ = Exposure::kNotYet;
+  bool has_collected_ = false;
   bool awake_ = false;
   bool blocked_ = false;
 };

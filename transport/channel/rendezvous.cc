@@ -203,11 +203,18 @@ const char* Rendezvous::OnPart(const ibv_wc& completion) {
   return nullptr;
 }
 
-void Rendezvous::Salvage() {
-  while (!incoming_.empty() && lane().arrived < parts_posted_ &&
-         lane().PartBufferOf(lane().arrived).pad[kPadBytes - 1] != 0) {
-    TakePart();
+uint64_t Rendezvous::LandedParts() const {
+  if (incoming_.empty()) return 0;
+  uint64_t landed = lane().arrived;
+  while (landed < parts_posted_ &&
+         lane().PartBufferOf(landed).pad[kPadBytes - 1] != 0) {
+    ++landed;
   }
+  return landed;
+}
+
+void Rendezvous::TakePartsUpTo(uint64_t landed) {
+  while (!incoming_.empty() && lane().arrived < landed) TakePart();
 }
 
 void Rendezvous::TakePart() {

@@ -49,7 +49,12 @@ class Rendezvous {
   const char* OnPart(const ibv_wc& completion);
   void OnFin();
   // Takes the parts that have landed with no completion. The QP has stopped.
-  void Salvage();
+  void Salvage() { TakePartsUpTo(LandedParts()); }
+  // For a QP that cannot be stopped. A pad can be seen a moment before the
+  // bytes in front of it, so this takes only the parts that had landed at
+  // NoteLanded, and the QP must have been waited for since.
+  void NoteLanded() { landed_at_failure_ = LandedParts(); }
+  void SalvageNoted() { TakePartsUpTo(landed_at_failure_); }
 
   // Fails all that is under way.
   void Conclude(const absl::Status& cause);
@@ -60,6 +65,9 @@ class Rendezvous {
   void SendPart(Operation* request, Operation& send, size_t length);
   absl::Status OpenWindow(Operation& receive);
   uint32_t NextPartBytes() const;
+  // Counted as Lane::arrived; 0 if none is awaited.
+  uint64_t LandedParts() const;
+  void TakePartsUpTo(uint64_t landed);
   void TakePart();
   void FinishOldest(OperationList& receives);
 
@@ -72,6 +80,7 @@ class Rendezvous {
   OperationList incoming_;
   Operation* unposted_ = nullptr;
   uint64_t parts_posted_ = 0;
+  uint64_t landed_at_failure_ = 0;
 };
 
 }  // namespace faultline::internal
