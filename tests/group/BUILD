@@ -18,6 +18,7 @@ fault_matrix_test(
         "//tests/support:fired",
         "//tools/ranks:rank",
         "//transport",
+        "//verbs_sim:internal",
         "@com_google_absl//absl/strings",
     ],
 )

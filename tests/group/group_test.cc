@@ -1,5 +1,6 @@
 #include "transport/group.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <functional>
 #include <string>
@@ -11,6 +12,8 @@
 #include "tests/matrices/node.h"
 #include "tests/support/fired.h"
 #include "tools/ranks/rank.h"
+#include "verbs_sim/fabric.h"
+#include "verbs_sim/internals.h"
 
 namespace faultline {
 namespace {
@@ -92,6 +95,33 @@ TEST(Group, AllGatherCarriesEmptyAndLargeItemsByRank) {
   WithGroup(1, [&](Group& group, Platform&) {
     EXPECT_EQ(group.AllGather("alone").value().at(0), "alone");
   });
+}
+
+// A later buffer at the same address would be sent from the old pages.
+TEST(Group, LeavesNoneOfItsOwnBuffersInTheRegistrationCache) {
+  constexpr size_t kItemBytes = 100'000;
+  sim::World world(kGroupWorld);
+  for (int rank = 0; rank < 2; ++rank) {
+    world.Run(HostOfRank(rank), [&, rank](sim::Host& host) {
+      const auto context =
+          Context::Open(host.backend(),
+                        {.data = {.registration_cache_bytes = 1 << 20}})
+              .value();
+      Group group = Group::Join(*context, SmallJob(rank, 2).group).value();
+      const auto regions_after = [&](size_t bytes) {
+        EXPECT_TRUE(group.AllGather(std::string(bytes, 'x')).ok());
+        context->RunUntil([] { return false; }, absl::Milliseconds(5))
+            .IgnoreError();
+        return std::ranges::count(FabricOf(world).LiveObjects(host.id()),
+                                  sim::ObjectKind::kMr, &sim::ObjectInfo::kind);
+      };
+      const auto before = regions_after(1000);
+      EXPECT_EQ(regions_after(kItemBytes), before);
+      EXPECT_EQ(group.Barrier(), absl::OkStatus());
+    });
+  }
+  for (const sim::Finding& finding : world.Finish())
+    ADD_FAILURE() << finding.ToString();
 }
 
 TEST(Group, EveryPatternPassesUnderPacketLoss) {

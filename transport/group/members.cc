@@ -95,11 +95,20 @@ std::optional<Envelope> Members::ProbeNotice() {
   return context_.Probe(kNoticeTag, {}, Private());
 }
 
+// The user cannot tell the registration cache when these bytes are freed.
+OperationOptions Members::PrivateFor(
+    std::shared_ptr<const std::string> bytes) const {
+  OperationOptions options = Private();
+  options.on_release = [&context = context_, bytes = std::move(bytes)] {
+    context.InvalidateCache(bytes->data(), bytes->size());
+  };
+  return options;
+}
+
 void Members::TakeNotice() {
   const auto text = std::make_shared<std::string>(kMaxNoticeBytes, '\0');
-  OperationOptions options = Private();
+  OperationOptions options = PrivateFor(text);
   options.timeout = kNoticePatience;
-  options.on_release = [text] {};
   const Completion notice =
       context_.ReceiveAndWait(kNoticeTag, absl::MakeSpan(*text), options);
   if (!notice.status.ok()) {
@@ -124,7 +133,7 @@ void Members::SendNotices() {
     // An eager notice needs nothing more from this rank, which may now leave.
     const absl::Status sent = peer.Send(
         kNoticeTag, absl::string_view(*text).substr(0, peer.inject_limit()),
-        [text, in_flight](const Completion&) { --*in_flight; }, Private());
+        [in_flight](const Completion&) { --*in_flight; }, PrivateFor(text));
     if (sent.ok()) ++*in_flight;
     return !IsTryAgain(sent);
   };
@@ -139,10 +148,8 @@ void Members::SendNotices() {
 }
 
 absl::Status Members::Start(int rank,
-                            absl::FunctionRef<absl::Status(Callback&&)> start,
-                            std::shared_ptr<const void> keep) {
-  Callback done = [weak = weak_from_this(), rank,
-                   keep = std::move(keep)](const Completion& result) {
+                            absl::FunctionRef<absl::Status(Callback&&)> start) {
+  Callback done = [weak = weak_from_this(), rank](const Completion& result) {
     const std::shared_ptr<Members> self = weak.lock();
     if (self == nullptr) return;
     --self->outstanding_;
@@ -169,12 +176,10 @@ absl::Status Members::Finish(absl::string_view what) {
 absl::Status Members::StartSend(int rank,
                                 std::shared_ptr<const std::string> bytes) {
   const ConstBuffer data = *bytes;
-  return Start(
-      rank,
-      [&](Callback&& done) {
-        return endpoint(rank).Send(kDataTag, data, std::move(done), Private());
-      },
-      std::move(bytes));
+  return Start(rank, [&](Callback&& done) {
+    return endpoint(rank).Send(kDataTag, data, std::move(done),
+                               PrivateFor(bytes));
+  });
 }
 
 absl::StatusOr<std::string> Members::Receive(int rank, absl::Duration timeout) {
@@ -195,13 +200,10 @@ absl::StatusOr<std::string> Members::Receive(int rank, absl::Duration timeout) {
                                        " bytes, above the limit of 64 MiB")));
   }
   const auto bytes = std::make_shared<std::string>(message->length, '\0');
-  absl::Status status = Start(
-      rank,
-      [&](Callback&& done) {
-        return context_.ReceiveClaimed(message->id, absl::MakeSpan(*bytes),
-                                       std::move(done), Private());
-      },
-      bytes);
+  absl::Status status = Start(rank, [&](Callback&& done) {
+    return context_.ReceiveClaimed(message->id, absl::MakeSpan(*bytes),
+                                   std::move(done), PrivateFor(bytes));
+  });
   if (status.ok()) status = Finish(absl::StrCat("a message from rank ", rank));
   if (!status.ok()) return status;
   return *bytes;

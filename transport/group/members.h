@@ -43,11 +43,9 @@ class Members : public std::enable_shared_from_this<Members> {
   absl::Status Fail(absl::Status cause);
   absl::Status Lose(int rank, const absl::Status& cause);
 
-  // Starts an operation with `rank`, whose failure fails the group. `keep`
-  // lives until the operation's buffers are released.
+  // Starts an operation with `rank`, whose failure fails the group.
   absl::Status Start(int rank,
-                     absl::FunctionRef<absl::Status(Callback&&)> start,
-                     std::shared_ptr<const void> keep = nullptr);
+                     absl::FunctionRef<absl::Status(Callback&&)> start);
   // Waits for everything started.
   absl::Status Finish(absl::string_view what);
 
@@ -61,6 +59,8 @@ class Members : public std::enable_shared_from_this<Members> {
 
  private:
   void Suspect(int rank, const absl::Status& cause);
+  // Private options that keep `bytes` until the operation's release.
+  OperationOptions PrivateFor(std::shared_ptr<const std::string> bytes) const;
   void TakeNotice();
   bool troubled() {
     return !failure_.ok() || !suspicion_.ok() || ProbeNotice();

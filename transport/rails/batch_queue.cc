@@ -328,6 +328,8 @@ void BatchQueue::Notify(Batch& batch) {
     Reconsider(batch);
   };
   const auto on_release = [this, &batch] {
+    const std::string& copy = batch.notification.payload;
+    core_.memory.InvalidateCache(copy.data(), copy.size());
     --batch.unreleased;
     Reconsider(batch);
   };
