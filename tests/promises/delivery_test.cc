@@ -90,11 +90,17 @@ TEST(Delivery, MessagesOutliveTheDeviceThatTookThem) {
   }
 }
 
-void ReceiveLargeMessageWithNoCompletion(absl::string_view further_rules) {
+constexpr absl::string_view kQpCannotBeStopped = R"(
+    modify_qp host=receiver to=ERR -> EINVAL
+    destroy_qp host=receiver -> EBUSY)";
+
+void ReceiveLargeMessageWithNoCompletion(absl::string_view further_rules,
+                                         const ContextOptions& options = {}) {
   Cluster cluster(absl::StrCat(R"(
       large: point name=large -> pass
       completion host=receiver queue=recv after=large nth=2 -> drop)",
                                further_rules));
+  cluster.Open("receiver", options);
   Ends ends = cluster.Connect("sender", "receiver");
   cluster.RunFor(absl::Milliseconds(1));
   std::string& buffer = cluster.Make<std::string>(20000, '\0');
@@ -116,9 +122,13 @@ TEST(Delivery, ALargeMessageOutlivesItsCompletion) {
 }
 
 TEST(Delivery, ALargeMessageOutlivesItsCompletionOnAQpThatCannotBeStopped) {
-  ReceiveLargeMessageWithNoCompletion(R"(
-      modify_qp host=receiver to=ERR -> EINVAL
-      destroy_qp host=receiver -> EBUSY)");
+  ReceiveLargeMessageWithNoCompletion(kQpCannotBeStopped);
+}
+
+// With one lane the payload is written through a key, and a FIN follows it.
+TEST(Delivery, ALargeMessageOutlivesTheCompletionOfItsFinOnSuchAQp) {
+  ReceiveLargeMessageWithNoCompletion(kQpCannotBeStopped,
+                                      {.data = {.lanes = {{}}}});
 }
 
 TEST(Delivery, ASmallMessageReachesGpuMemoryWhereThereCanBeNoPad) {

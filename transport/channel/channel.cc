@@ -421,8 +421,10 @@ void Channel::FinishCollecting() {
 void Channel::Conclude(const absl::Status& given) {
   assert(shared_.state == State::kStopped);
   const absl::Status cause = OrClosed(given);
-  if (has_collected_ && exposure_ == Exposure::kExposed)
+  if (has_collected_ && exposure_ == Exposure::kExposed) {
     rendezvous_.SalvageNoted();
+    receiver_.SalvageFins();
+  }
   shared_.state = State::kConcluded;
   rendezvous_.Conclude(cause);
   sender_.Conclude(cause);

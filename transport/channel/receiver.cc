@@ -205,7 +205,8 @@ const char* Receiver::OnMessage(Lane& lane, const ibv_wc& completion,
       header.sequence != static_cast<uint16_t>(lane.arrived)) {
     return "epoch or sequence";
   }
-  if (terms.trailer_bytes != 0 && !HasTrailer(lane, buffer, header.length)) {
+  if (terms.trailer_bytes != 0 &&
+      !HasTrailer(lane.arrived, buffer, header.length)) {
     return "trailer";
   }
   ++shared_.activity;
@@ -213,11 +214,10 @@ const char* Receiver::OnMessage(Lane& lane, const ibv_wc& completion,
   return nullptr;
 }
 
-bool Receiver::HasTrailer(const Lane& lane, const char* buffer,
+bool Receiver::HasTrailer(uint64_t count, const char* buffer,
                           size_t length) const {
   const auto trailer = FieldAt<Trailer>(buffer, length - sizeof(Trailer));
-  return trailer.count == lane.arrived &&
-         trailer.epoch == shared_.terms.receive_epoch;
+  return trailer.count == count && trailer.epoch == shared_.terms.receive_epoch;
 }
 
 void Receiver::Salvage() {
@@ -229,7 +229,7 @@ void Receiver::Salvage() {
   }
 }
 
-void Receiver::SalvageMessages(Lane& lane) {
+std::vector<const char*> Receiver::WholeMessages(const Lane& lane) const {
   const uint32_t trailer_bytes = shared_.terms.trailer_bytes;
   std::map<uint16_t, const char*> landed;
   for (const char* buffer : lane.Landed()) {
@@ -238,19 +238,42 @@ void Receiver::SalvageMessages(Lane& lane) {
       landed[header.sequence] = buffer;
     }
   }
-  while (const auto next = landed.extract(lane.arrived)) {
+  std::vector<const char*> messages;
+  for (auto count = lane.arrived; const auto next = landed.extract(count);
+       ++count) {
     const char* buffer = next.mapped();
     const auto header = FieldAt<Header>(buffer, 0);
     if (header.length < sizeof header + trailer_bytes ||
         std::cmp_greater(header.length, lane.shape.buffer_bytes)) {
-      return;
+      break;
     }
     const bool whole = trailer_bytes != 0
-                           ? HasTrailer(lane, buffer, header.length)
+                           ? HasTrailer(count, buffer, header.length)
                            : header.length <= kOnePacketBytes ||
                                  landed.contains(header.sequence + 1);
-    if (!whole || ended()) return;
-    Deliver(lane, header, buffer);
+    if (!whole) break;
+    messages.push_back(buffer);
+  }
+  return messages;
+}
+
+void Receiver::SalvageMessages(Lane& lane) {
+  uint64_t next = lane.arrived;
+  for (const char* buffer : WholeMessages(lane)) {
+    // One of an unknown kind is not counted, and leaves a gap.
+    if (ended() || lane.arrived != next++) return;
+    Deliver(lane, FieldAt<Header>(buffer, 0), buffer);
+  }
+}
+
+// A FIN is sent only once its payload's write has completed.
+void Receiver::SalvageFins() {
+  Rendezvous& rendezvous = shared_.channel.rendezvous();
+  if (ended() || !rendezvous.awaits_fin()) return;
+  for (const char* buffer : WholeMessages(shared_.lane(kControl))) {
+    if (FieldAt<Header>(buffer, 0).kind == WireKind::kFin &&
+        rendezvous.awaits_fin())
+      rendezvous.OnFin();
   }
 }
 

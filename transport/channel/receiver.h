@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
@@ -37,6 +38,9 @@ class Receiver {
   // Delivers the whole messages that have had no completion. No QP may be able
   // to write a buffer any more.
   void Salvage();
+  // Just before a connection that could not be stopped concludes: finishes the
+  // receives whose FINs have had no completion.
+  void SalvageFins();
 
  private:
   enum class State : uint8_t { kUnstarted, kOpen, kEnded };
@@ -51,7 +55,9 @@ class Receiver {
                         const char* buffer);
   const char* OnImmediate(Lane& lane, const ibv_wc& completion);
 
-  bool HasTrailer(const Lane& lane, const char* buffer, size_t length) const;
+  bool HasTrailer(uint64_t count, const char* buffer, size_t length) const;
+  // Those that come next, as far as they have landed with no gap.
+  std::vector<const char*> WholeMessages(const Lane& lane) const;
   void SalvageMessages(Lane& lane);
   void Deliver(Lane& lane, const Header& header, const char* buffer);
   bool Admits(const Lane& lane, Flow flow);

@@ -47,6 +47,7 @@ class Rendezvous {
   // A successful completion on that lane. Returns the field that is wrong, or
   // null.
   const char* OnPart(const ibv_wc& completion);
+  bool awaits_fin() const { return !awaiting_fin_.empty(); }
   void OnFin();
   // Takes the parts that have landed with no completion. The QP has stopped.
   void Salvage() { TakePartsUpTo(LandedParts()); }
