@@ -3,7 +3,7 @@
 set -euo pipefail
 
 if [[ ${1:-} != --in-guest ]]; then
-  tools/bazel build //tools:faultline
+  tools/bazel build -c opt //tools:faultline
   VM_SECONDS=900 exec tools/interop/softroce-vm "$0" --in-guest bazel-bin/tools/faultline
 fi
 
