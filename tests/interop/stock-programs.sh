@@ -197,7 +197,7 @@ in_guest() {
 
 # Copies what the tests need where any user can read it.
 stage() {
-  tools/bazel build //tools:faultline //tools:multinode //examples/client_server:all || exit
+  tools/bazel build -c opt //tools:faultline //tools:multinode //examples/client_server:all || exit
   mkdir "$work/dropin"
   cp bazel-bin/tools/{faultline,multinode} bazel-bin/examples/client_server/{client,server} tests/interop/stock/* "$0" "$work"
   cp bazel-bin/tools/dropin/libfaultline_{cm,hardware,turns,verbs,view}.so "$work/dropin"
