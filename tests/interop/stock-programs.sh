@@ -200,7 +200,7 @@ stage() {
   tools/bazel build -c opt //tools:faultline //tools:multinode //examples/client_server:all || exit
   mkdir "$work/dropin"
   cp bazel-bin/tools/{faultline,multinode} bazel-bin/examples/client_server/{client,server} tests/interop/stock/* "$0" "$work"
-  cp bazel-bin/tools/dropin/libfaultline_{cm,hardware,turns,verbs,view}.so "$work/dropin"
+  cp bazel-bin/tools/dropin/libfaultline_{cm,crashes,hardware,turns,verbs,view}.so "$work/dropin"
   stage_conda || exit
   chmod -R a+rX "$work"
 }
