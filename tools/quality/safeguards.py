@@ -48,8 +48,8 @@ SAFEGUARDS = (
     _one(
         1,
         "salvage-payloads",
-        "channel/rendezvous.cc",
-        "void Rendezvous::Salvage() {",
+        "channel/rendezvous.h",
+        "void Salvage() {",
         "SAME if (OFF) return;",
     ),
     _one(
