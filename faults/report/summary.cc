@@ -44,6 +44,10 @@ std::string DescribeSampling(const SearchResult& result) {
     parts.push_back(absl::StrCat(result.held.possible,
                                  " of them again with other threads held"));
   }
+  if (result.pause_pairs.possible != 0) {
+    parts.push_back(absl::StrCat(
+        Counted(result.pause_pairs.counts.total(), "pair"), " of pauses"));
+  }
   if (result.pairs.possible != 0) {
     // Only some first faults are followed, so even "all" would overstate it.
     parts.push_back(absl::StrCat(Counted(result.pairs.counts.total(), "pair"),

@@ -76,6 +76,7 @@ std::vector<TableLine> LinesOf(const SearchResult& result) {
   };
   add("the plan's, moved", result.positions);
   add("calls, threads held", result.held);
+  add("pairs of pauses", result.pause_pairs);
   add("pairs of faults", result.pairs);
   add("workloads, no faults", result.workloads);
   const bool generated = result.workloads.counts.total() != 0;

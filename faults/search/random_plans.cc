@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <set>
+#include <string>
 #include <utility>
 
 #include "transport/verbs/verb_traits.h"
@@ -14,6 +16,8 @@ namespace {
 constexpr uint32_t kMostFaults = 5;
 constexpr uint32_t kMostPauses = 3;
 constexpr uint32_t kLongestBurst = 8;
+// When few pairs of steps are left, most draws bring an earlier one.
+constexpr size_t kDrawsForEachPair = 16;
 constexpr double kChances[] = {0.02, 0.1, 0.3};
 // Within the retry budget of an RC QP, and beyond it.
 constexpr absl::Duration kSpells[] = {absl::Milliseconds(10), absl::Seconds(2)};
@@ -102,6 +106,33 @@ void AddRandomFaults(const FaultsByKind& by_kind, uint32_t most,
   }
 }
 
+// The long pause at each sampled step of each thread.
+using PausesByThread = std::vector<std::vector<SiteFault>>;
+
+std::vector<PausesByThread> ThreadedProcesses(const SiteListing& sites,
+                                              SiteIndex& index) {
+  std::map<std::pair<std::string, std::string>,
+           std::map<int, std::vector<SiteFault>>>
+      pauses;
+  for (const LikeSites& like : sites.groups) {
+    if (like.site.stage != FaultStage::kStep) continue;
+    const SiteGroup& step = index.Add(like);
+    if (step.faults.empty()) continue;
+    const Selectors& select = like.site.rule.select;
+    for (const SiteSample& sample : like.samples) {
+      pauses[{select.host, select.process}][select.thread].push_back(
+          {&step, sample.nth, &step.faults.front()});
+    }
+  }
+  std::vector<PausesByThread> processes;
+  for (auto& [process, threads] : pauses) {
+    if (threads.size() < 2) continue;
+    PausesByThread& by_thread = processes.emplace_back();
+    for (auto& [thread, steps] : threads) by_thread.push_back(std::move(steps));
+  }
+  return processes;
+}
+
 }  // namespace
 
 FaultsByKind SortByKind(const SiteIndex& index) {
@@ -175,6 +206,34 @@ std::optional<Plan> RandomOrder(const Plan& base, uint64_t seed,
     plan.rules.back().optional = true;
   }
   return plan;
+}
+
+std::vector<FaultPair> RandomPausePairs(const SiteListing& sites,
+                                        const Quota& quota, SiteIndex& index) {
+  const std::vector<PausesByThread> processes = ThreadedProcesses(sites, index);
+  size_t possible = 0;
+  for (const PausesByThread& threads : processes) {
+    size_t earlier = 0;
+    for (const std::vector<SiteFault>& steps : threads) {
+      possible += earlier * steps.size();
+      earlier += steps.size();
+    }
+  }
+  const size_t wanted = std::min(quota.cells, possible);
+  std::vector<FaultPair> pairs;
+  sim::Generator random(quota.seed);
+  std::set<std::pair<const SiteFault*, const SiteFault*>> drawn;
+  for (size_t draws = 0;
+       pairs.size() < wanted && draws < kDrawsForEachPair * wanted; ++draws) {
+    const PausesByThread& threads = PickFrom(processes, random);
+    const auto count = static_cast<uint32_t>(threads.size());
+    const uint32_t one = random.Below(count);
+    const uint32_t other = (one + 1 + random.Below(count - 1)) % count;
+    const SiteFault& first = PickFrom(threads[std::min(one, other)], random);
+    const SiteFault& second = PickFrom(threads[std::max(one, other)], random);
+    if (drawn.emplace(&first, &second).second) pairs.push_back({first, second});
+  }
+  return pairs;
 }
 
 std::vector<Rule> RandomFaultsFor(const Plan& workload,

@@ -35,6 +35,12 @@ std::optional<Plan> RandomOrder(const Plan& base, uint64_t seed,
                                 const std::vector<FirstFault>& first_faults,
                                 SiteIndex& index);
 
+// Long pauses for two threads of one process: one goes on while the other is
+// still held. Threads are drawn before steps, so that a monitor with few steps
+// is tried as often as a worker with many. No pair comes twice.
+std::vector<FaultPair> RandomPausePairs(const SiteListing& sites,
+                                        const Quota& quota, SiteIndex& index);
+
 // Optional rules for a few faults, to add to `workload`, whose run had `sites`.
 // Its seed decides which. None only if no site takes a fault.
 std::vector<Rule> RandomFaultsFor(const Plan& workload,

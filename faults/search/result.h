@@ -113,8 +113,8 @@ struct SearchResult {
   }
   OutcomeCounts total() const {
     OutcomeCounts sum;
-    for (const auto* phase :
-         {&positions, &singles, &held, &pairs, &workloads, &random}) {
+    for (const auto* phase : {&positions, &singles, &held, &pause_pairs, &pairs,
+                              &workloads, &random}) {
       sum += phase->counts;
     }
     return sum;
@@ -142,6 +142,7 @@ struct SearchResult {
   bool out_of_time = false;
   uint64_t resumed = 0;  // Cells that were taken from the journal.
   bool journal_was_outdated = false;
+  PhaseResult pause_pairs;  // Two threads of one process, with no fault.
 };
 
 }  // namespace faultline::faults

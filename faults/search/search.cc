@@ -49,6 +49,7 @@ class Searcher {
       if (options_.move_base_rules) RunPositions();
       RunSingles();
       RunWithBystandersHeld();
+      RunPausePairs();
       if (options_.depth >= 2 || (WantsRandomRuns() && !generates_)) {
         FollowFirstFaults();
       }
@@ -268,6 +269,29 @@ class Searcher {
     RunAndCount(
         {.cells = cells.size()}, [&](size_t i) { return PlanWith(cells[i]); },
         result_.held.counts);
+  }
+
+  void RunPausePairs() {
+    const std::vector<FaultPair> all = RandomPausePairs(
+        first_sites_,
+        QuotaOf(std::min<uint64_t>(options_.seeds, options_.max_singles)),
+        index_);
+    if (all.empty()) return;
+    result_.pause_pairs.possible = ShareOf(all.size());
+    runner_.BeginPhase("pairs of pauses", ShareOf(all.size()));
+    RunAndCount(
+        {.cells = ShareOf(all.size())},
+        [&](size_t i) {
+          Plan plan = options_.base;
+          for (const SiteFault& pause :
+               {all[Dealt(i)].first, all[Dealt(i)].second}) {
+            pause.AddTo(plan);
+            // Either pause may lead the other thread past its step.
+            plan.rules.back().optional = true;
+          }
+          return plan;
+        },
+        result_.pause_pairs.counts);
   }
 
   // Lists the sites after some of the singles, and keeps one for each path.

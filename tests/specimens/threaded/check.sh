@@ -6,7 +6,7 @@
 # kind; with none, the race makes the specimen give up.
 #
 #   quick  Each plan fails its specimen and not the twin, and without it the
-#          specimen passes. A sampled sweep finds one race.
+#          specimen passes. Small sweeps find a race of one pause, and one of two.
 #   whole  Also, the default sweep finds each race within a minute, the plan that
 #          it writes replays 20 times of 20, and the twin passes its sweep.
 set -uo pipefail
@@ -94,6 +94,8 @@ for name in "${names[@]}"; do
     twin_passes_sweep
   elif [[ $name == lock-order ]]; then
     sweep_finds_race 3 --kinds=pause --max-cells=100 --seeds=0
+  elif [[ $name == monitor-races-rebuild ]] && sweep_finds_race 3 --kinds=pause --seeds=150; then
+    grep -qE '^pairs of pauses +150 +[0-9]+ +- +[1-9]' "$work/report" || fail "no pair of pauses shows the race"
   fi
 done
 echo "${#names[@]} specimens, $failures failures"
