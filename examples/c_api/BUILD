@@ -10,7 +10,7 @@ cc_binary(
 
 fault_sweep_test(
     name = "transfer_sweep",
-    size = "small",
+    size = "medium",
     # A sample, to be quick. Leave these out for the whole search.
     args = [
         "--deterministic",

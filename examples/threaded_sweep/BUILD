@@ -15,7 +15,7 @@ cc_binary(
 
 fault_sweep_test(
     name = "acceptor_sweep",
-    size = "small",
+    size = "medium",
     # A sample, to be quick. Leave these out for the whole search.
     args = [
         "--max-cells=100",

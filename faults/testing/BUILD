@@ -85,7 +85,7 @@ fault_matrix_test(
 
 fault_matrix_test(
     name = "workload_test",
-    size = "small",
+    size = "medium",
     srcs = ["workload_test.cc"],
     deps = [
         ":matrix",

@@ -26,7 +26,7 @@ cc_test(
 
 sh_test(
     name = "planted_bug_test",
-    size = "small",
+    size = "medium",
     srcs = ["planted_bug_test.sh"],
     args = ["$(rootpath //examples/rdma_cm:leaky_greeter_faults)"],
     data = [

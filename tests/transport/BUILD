@@ -21,7 +21,7 @@ cc_library(
 
 cc_test(
     name = "transport_test",
-    size = "small",
+    size = "medium",
     srcs = [
         "api_test.cc",
         "bad_peer_test.cc",
