@@ -280,7 +280,7 @@ a_sweep_finds_each_bug_once() {
   local plans=("$work"/plans/*.plan)
   ((${#plans[@]} == 2)) || fail "plans: ${plans[*]}"
   gives 0 sweep --real-time --jobs=2 -- "$program" patient
-  gives 1 sweep --jobs=1 --handled-exit=0 -- "$program" devices
+  gives 1 sweep --jobs=1 --seeds=0 --handled-exit=0 -- "$program" devices
   says 'exited with status 3'
 
   printf '%s\n' 'open_device -> delay 1ms' 'alloc_pd -> ENOMEM' 'destroy_cq -> EBUSY' >"$work/big.plan"
